@@ -1,0 +1,1 @@
+"""The cloud: enrolment, stored readings and federated training."""

@@ -1,0 +1,1 @@
+"""Messages and tables in, released readings out."""

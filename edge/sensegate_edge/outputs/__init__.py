@@ -1,0 +1,52 @@
+"""Where released readings go. Each kind of output is one module."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from sensegate_edge.pipeline.release import PrivacySettings
+from sensegate_edge.readings import Released
+
+if TYPE_CHECKING:
+    from sensegate_edge.site import Site
+
+# Imported only when a config names them.
+OUTPUTS = {
+    "mqtt": "sensegate_edge.outputs.mqtt:MqttOutputSettings",
+    "file": "sensegate_edge.outputs.file:FileOutputSettings",
+    "cloud": "sensegate_edge.outputs.cloud:CloudOutputSettings",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Releases numbered from `first`. One that is sent again keeps its stream and number."""
+
+    stream: str
+    first: int
+    releases: Sequence[Released]
+
+
+class Output(Protocol):
+    async def write(self, batch: Batch) -> None:
+        """Return once the recipient has it all. After an OSError, the batch is tried again."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputSettings(PrivacySettings):
+    # The journal knows an output by its name. Without one, its destination serves.
+    name: str | None = None
+
+    # Numbers are final only once committed, so a recipient that relies on them must wait.
+    waits_for_commit: ClassVar[bool] = False
+
+    @property
+    def destination(self) -> str:
+        """Where the readings go, with no secret in it."""
+        raise NotImplementedError
+
+    def open(self, site: "Site") -> Output:
+        """Must not wait for the recipient, which may be away."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Interpret, score and release."""

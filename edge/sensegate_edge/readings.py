@@ -1,0 +1,95 @@
+"""What flows through the agent: messages in, samples between the stages, releases out.
+
+Readings travel in columns. Messages of one shape share one `Layout`, so a stage can work
+out what it needs once for each layout, and then touch only the values.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Value = float | int | bool | str | None
+Verdict = Literal["trusted", "untrusted", "unknown"]
+
+
+class Place(NamedTuple):
+    building: str | None = None
+    floor: str | None = None
+    room: str | None = None
+    zone: str | None = None
+
+
+NOWHERE = Place()
+
+
+@dataclass(slots=True)
+class Message:
+    topic: str
+    payload: bytes
+    arrival: float  # Unix seconds on the agent's clock
+    # A table's columns can name these. They win over anything in the payload.
+    device: str | None = None
+    place: Place = NOWHERE
+
+
+class BadMessageError(Exception):
+    """A message that cannot be read. It is set aside with this reason, and the stream goes on."""
+
+
+class Field(NamedTuple):
+    """What a reading is, apart from its value."""
+
+    attribute: str
+    channel: str | None
+    unit: str | None
+    path: str | None  # None once a policy has hidden it
+    unit_guessed: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """A sample's fields. It hashes by identity, which makes it a cheap cache key."""
+
+    fields: tuple[Field, ...]
+
+
+@lru_cache(maxsize=4096)
+def layout_of(fields: tuple[Field, ...]) -> Layout:
+    return Layout(fields)
+
+
+class Judgement(NamedTuple):
+    trust: float | None
+    verdict: Verdict
+    reason: str | None = None
+
+
+UNKNOWN = Judgement(None, "unknown")
+
+
+@dataclass(slots=True)
+class Sample:
+    """One device's readings at one instant, from one message. It never leaves the gateway."""
+
+    device: str
+    time: float
+    arrival: float
+    topic: str
+    layout: Layout
+    values: list[Value]  # one for each field
+    time_replaced: bool = False  # the payload's time was impossible, so this is the arrival
+    judgements: tuple[Judgement, ...] = ()  # one for each field, once scored
+    place: Place = NOWHERE
+
+
+@dataclass(slots=True)
+class Released:
+    """Readings cut to a policy. The release stage makes these, and outputs take nothing else."""
+
+    device: str | None
+    time: float | None
+    place: Place
+    layout: Layout
+    values: list[Value]
+    judgements: tuple[Judgement, ...] | None  # None in an aggregate
+    time_replaced: bool = False

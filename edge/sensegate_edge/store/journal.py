@@ -1,0 +1,165 @@
+"""The agent's one database: logs of records, snapshots of stages, and counters.
+
+Changes gather in memory, and `commit` writes them all in one transaction.
+"""
+
+import asyncio
+import secrets
+import sqlite3
+import time
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlite_utils import Database
+
+from sensegate_edge.store.log import Codec, Log, Record
+from sensegate_models.errors import UserError
+
+FILE_NAME = "journal.sqlite"
+FORMAT_VERSION = 1
+_TRIM_EVERY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class JournalSettings:
+    max_megabytes: float = 1000
+    max_days: float = 30
+
+    def __post_init__(self) -> None:
+        if self.max_megabytes <= 0 or self.max_days <= 0:
+            raise ValueError("max_megabytes and max_days must be above 0")
+
+
+class Snapshot(NamedTuple):
+    data: bytes
+    position: int  # the last record that it covers, in the log that its owner follows
+
+
+class Journal:
+    def __init__(self, state_dir: Path, settings: JournalSettings | None = None) -> None:
+        self._settings = settings or JournalSettings()
+        self._writer = _open_writer(state_dir / FILE_NAME)
+        self._reader = Database(sqlite3.connect(state_dir / FILE_NAME))
+        self._logs: dict[str, Log[Any]] = {}
+        self._snapshots: dict[str, Snapshot] = {}
+        self._one_commit_at_a_time = asyncio.Lock()
+        self._next_trim = 0.0
+        self._bytes_since_trim = 0
+        # Cursors and counts, by name. They are saved with each commit.
+        self.counters = read_counters(self._reader)
+        self._saved_counters = dict(self.counters)
+        # Tells this journal's numbers from an earlier one's, and keys the site's pseudonyms.
+        self.secret: bytes = self._reader.table("secret").get(1)["value"]
+
+    def log(self, name: str, codec: Codec[Record]) -> Log[Record]:
+        if name not in self._logs:
+            self._logs[name] = Log(name, codec, self.counters[f"head/{name}"], self._reader)
+        return self._logs[name]
+
+    def save(self, name: str, data: bytes, position: int = 0) -> None:
+        self._snapshots[name] = Snapshot(data, position)
+
+    def load(self, name: str) -> Snapshot | None:
+        if name in self._snapshots:
+            return self._snapshots[name]
+        for row in self._reader["snapshots"].rows_where("name = ?", [name]):
+            return Snapshot(zlib.decompress(row["data"]), row["position"])
+        return None
+
+    async def commit(self) -> None:
+        """Make every change so far durable. After a failure, all are kept for the next try."""
+        await asyncio.shield(self._commit())  # a write cannot be stopped halfway
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+
+    async def _commit(self) -> None:
+        async with self._one_commit_at_a_time:
+            heads = {log: log.head for log in self._logs.values() if log.head > log.durable}
+            groups = [
+                (log.name, head, log.codec.encode(log.uncommitted())) for log, head in heads.items()
+            ]
+            for log, head in heads.items():
+                self.counters[f"head/{log.name}"] = head
+            counters = dict(self.counters.items() - self._saved_counters.items())
+            snapshots = dict(self._snapshots)
+            if not (groups or counters or snapshots):
+                return
+            await asyncio.to_thread(self._write, groups, snapshots, counters)
+            self._saved_counters.update(counters)
+            for name, snapshot in snapshots.items():
+                if self._snapshots[name] is snapshot:
+                    del self._snapshots[name]
+            for log, head in heads.items():
+                log.committed(head)
+
+    def _write(
+        self,
+        groups: list[tuple[str, int, bytes]],
+        snapshots: dict[str, Snapshot],
+        counters: dict[str, int],
+    ) -> None:
+        # Retention goes by the machine's time, even while a recording drives the agent's clock.
+        now = time.time()
+        rows = [(log, last, now, zlib.compress(data, 1)) for log, last, data in groups]
+        self._bytes_since_trim += sum(len(row[-1]) for row in rows)
+        with self._writer.atomic():
+            write = self._writer.conn.executemany
+            write("insert into groups (log, last, stored, data) values (?, ?, ?, ?)", rows)
+            write(
+                "replace into snapshots values (?, ?, ?)",
+                [(name, at, zlib.compress(data, 1)) for name, (data, at) in snapshots.items()],
+            )
+            write("replace into counters values (?, ?)", counters.items())
+            self._trim(now)
+
+    def _trim(self, now: float) -> None:
+        """Drop the oldest groups that lie beyond either cap."""
+        cap = self._settings.max_megabytes * 1e6
+        if time.monotonic() < self._next_trim and self._bytes_since_trim < cap / 100:
+            return
+        self._next_trim, self._bytes_since_trim = time.monotonic() + _TRIM_EVERY_SECONDS, 0
+        pages, free, page_size = self._writer.execute(
+            "select * from pragma_page_count, pragma_freelist_count, pragma_page_size"
+        ).fetchone()
+        excess = (pages - free) * page_size - cap
+        oldest_kept = now - self._settings.max_days * 86400
+        last_dropped = 0
+        for group, stored, size in self._writer.execute(
+            "select id, stored, length(data) from groups order by id"
+        ):
+            if excess <= 0 and stored >= oldest_kept:
+                break
+            last_dropped, excess = group, excess - size
+        self._writer.execute("delete from groups where id <= ?", [last_dropped])
+
+
+def read_counters(database: Database) -> Counter[str]:
+    return Counter({row["name"]: row["value"] for row in database["counters"].rows})
+
+
+def _open_writer(path: Path) -> Database:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    database = Database(sqlite3.connect(path, check_same_thread=False))
+    version = database.execute("pragma user_version").fetchone()[0]
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer SenseGate. Upgrade this one to open it.")
+    database.enable_wal()
+    database.execute("pragma synchronous = full")  # a commit must survive a power cut
+    if version == 0:
+        with database.atomic():
+            database.table("groups").create(
+                {"id": int, "log": str, "last": int, "stored": float, "data": bytes}, pk="id"
+            ).create_index(["log", "last"], unique=True)
+            database.table("snapshots").create(
+                {"name": str, "position": int, "data": bytes}, pk="name"
+            )
+            database.table("counters").create({"name": str, "value": int}, pk="name")
+            database.table("secret").insert({"id": 1, "value": secrets.token_bytes(32)}, pk="id")
+            database.execute(f"pragma user_version = {FORMAT_VERSION}")
+    return database

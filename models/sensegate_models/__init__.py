@@ -1,0 +1,1 @@
+"""The four papers as numpy functions. Nothing here touches a network, a database or a clock."""

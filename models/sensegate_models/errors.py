@@ -1,0 +1,5 @@
+"""The one kind of error that is shown to a user."""
+
+
+class UserError(Exception):
+    """Names a cause and its mend. Commands print it without a traceback."""

@@ -1,0 +1,1 @@
+"""The gRPC contract between gateways, the cloud and operators."""
