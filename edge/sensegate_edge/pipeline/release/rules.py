@@ -1,0 +1,81 @@
+"""What one policy shows of a place, a device, a field and a value."""
+
+from datetime import datetime, tzinfo
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from sensegate_edge.pipeline.release.settings import PrivacySettings
+from sensegate_edge.readings import Place, Value
+from sensegate_models.attributes.vocabulary import Kind, Vocabulary
+from sensegate_models.errors import UserError
+from sensegate_models.privacy.aggregates import is_active
+from sensegate_models.privacy.levels import FULL, Policy, coarsen, pseudonym
+
+PATH = "path"
+
+
+class Rules:
+    def __init__(
+        self, settings: PrivacySettings, zone: tzinfo, vocabulary: Vocabulary, secret: bytes
+    ) -> None:
+        for name in settings.allow:
+            if name != PATH and name not in vocabulary:
+                guess = get_close_matches(name.lower(), [PATH, *vocabulary], 1) or ["occupancy"]
+                raise UserError(
+                    f'allow has "{name}", which is no attribute. Name one, such as "{guess[0]}".'
+                )
+        self.settings = settings
+        self.policy = Policy.parse(settings.privacy).in_effect()
+        self.zone = zone
+        self.shows_paths = PATH in settings.allow
+        self._vocabulary = vocabulary
+        self._secret = secret
+
+    def kind(self, attribute: str) -> Kind | None:
+        """The attribute's kind, or None if it stays on site."""
+        known = self._vocabulary.get(attribute)
+        if known is None or (known.private and attribute not in self.settings.allow):
+            return None
+        return known.kind
+
+    def place(self, place: Place) -> Place:
+        spatial = self.policy.spatial
+        return place if spatial == FULL else Place(*place[:spatial])
+
+    def names(self, device: str, place: Place, time: float) -> bool:
+        """Whether the device goes by its real name, in the release that covers this time."""
+        if self.policy.identity != 3:
+            return self.policy.identity == FULL
+        rule = self.settings
+        # A day or a month always takes in the unnamed hours.
+        if rule.unnamed_hours and (
+            self.policy.temporal < 3
+            or datetime.fromtimestamp(time, self.zone).hour in rule.unnamed_hours
+        ):
+            return False
+        if rule.unnamed_rooms and (place.room is None or _matches(place.room, rule.unnamed_rooms)):
+            return False  # a device of unknown place might be in such a room
+        return not _matches(device, rule.unnamed_devices)
+
+    def alias(self, window: int, *names: str | None) -> str | None:
+        """What stands for a hidden device, or a device's channel, until the window ends."""
+        if self.policy.identity != 2 or names[-1] is None:
+            return None
+        return pseudonym(self._secret, self.settings.privacy, window, *names)
+
+    def value(self, value: Value, kind: Kind) -> Value:
+        activity = self.policy.activity
+        if activity == FULL or value is None:
+            return value
+        if kind == "state" or isinstance(value, bool):
+            if activity < 3:
+                return None  # rounding to tens would report every alarm as "off"
+            if isinstance(value, str | bool):
+                return is_active(value)
+        # Text cannot be rounded, and might spell out a number.
+        return None if isinstance(value, str) else coarsen(value, activity)
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    name = name.casefold()
+    return any(name == p or fnmatchcase(name, p) for p in map(str.casefold, patterns))

@@ -1,0 +1,142 @@
+"""Turns a closed bucket's tallies into releases."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from math import fsum
+from typing import NamedTuple, TypeVar
+
+from sensegate_edge.pipeline.release.rules import Rules
+from sensegate_edge.pipeline.release.tally import Stream, Tally
+from sensegate_edge.readings import Field, Place, Released, Value, layout_of
+from sensegate_models.attributes.vocabulary import OTHER
+from sensegate_models.privacy.aggregates import circular_mean, mean
+
+_Key = TypeVar("_Key", bound=Hashable)
+# Two meters' kWh add up. Two gauges' millimetres of the same rain do not.
+_DEPTH_UNITS = ("mm", "cm", "in")
+
+
+class _Part(NamedTuple):
+    stream: Stream
+    tally: Tally
+    value: float
+
+
+def summarise(
+    rules: Rules, start: int, tallies: Mapping[Stream, Tally]
+) -> tuple[list[Released], int]:
+    """A bucket's releases, and how many of its readings were withheld."""
+    parts = [
+        _Part(stream, tally, value)
+        for stream, tally in tallies.items()
+        # The allow-list may have shrunk since the bucket opened.
+        if rules.kind(stream.attribute) and (value := tally.result()) is not None
+    ]
+    withheld = sum(part.tally.count for part in parts)
+    rows: dict[tuple[Place, str | None], list[tuple[Field, Value]]] = defaultdict(list)
+    for alike in _split(parts, lambda s: (s.attribute, s.unit, s.kind, s.path)).values():
+        for place, device, channel, group in _groups(rules, start, alike):
+            if (value := _combine(group)) is None:
+                continue
+            withheld -= sum(part.tally.count for part in group)
+            stream, tally, _ = group[0]
+            shows_path = rules.shows_paths and (
+                device == stream.device or stream.attribute == OTHER
+            )
+            field = Field(
+                stream.attribute,
+                channel,
+                stream.unit,
+                tally.path if shows_path else None,
+                device == stream.device and tally.unit_guessed,
+            )
+            rows[place, device].append((field, rules.value(value, stream.kind)))
+    time = float(start) if rules.policy.temporal else None
+    releases = []
+    for (place, device), readings in rows.items():
+        fields, values = zip(*sorted(readings, key=repr), strict=True)
+        releases.append(Released(device, time, place, layout_of(fields), list(values), None))
+    return releases, withheld
+
+
+def public_order(released: Released) -> tuple[float, str]:
+    """A sort key made only of what the recipient sees, so that the order tells it nothing."""
+    shown = released.place, released.device, released.layout.fields, released.values
+    return released.time or 0.0, repr(shown)
+
+
+def _groups(
+    rules: Rules, start: int, parts: list[_Part]
+) -> Iterator[tuple[Place, str | None, str | None, list[_Part]]]:
+    """The place, device and channel of each aggregate. No part goes into two of them."""
+
+    def shown(stream: Stream) -> tuple[Place, str | None, str | None]:
+        place, device, channel = rules.place(stream.place), stream.device, stream.channel
+        if rules.names(device, stream.place, start):
+            return place, device, channel
+        return place, rules.alias(start, device), rules.alias(start, device, channel)
+
+    if not rules.policy.groups_rooms:
+        for label, group in _split(parts, shown).items():
+            yield *label, group
+        return
+    # Floors under k are pooled within their building, and then buildings within the site.
+    waiting = [part for part in parts if part.stream.place.room]
+    for depth in range(rules.policy.spatial, -1, -1):
+        by_place: dict[Place, list[_Part]] = defaultdict(list)
+        for part in waiting:
+            by_place[Place(*part.stream.place[:depth])].append(part)
+        waiting = []
+        for place, group in by_place.items():
+            # A group that lacks this level's name waits for the pool that it would look like.
+            if (depth == 0 or place[depth - 1]) and _count_rooms(group) >= rules.settings.k:
+                yield place, None, None, group
+            else:
+                waiting += group
+
+
+def _count_rooms(parts: list[_Part]) -> int:
+    """Room 12 with no floor given may be the room 12 on floor 1, so they count as one."""
+    rooms = {part.stream.place[:3] for part in parts}
+    vaguer = {
+        guess
+        for building, floor, room in rooms
+        for guess in ((None, floor, room), (building, None, room), (None, None, room))
+        if guess != (building, floor, room)
+    }
+    return len(rooms - vaguer)
+
+
+def _combine(parts: list[_Part]) -> float | None:
+    """Channels make a device, devices a room and rooms a group, so none outweighs its peers."""
+    if len(parts) == 1:
+        return parts[0].value
+    stream = parts[0].stream
+    adds_up = stream.kind == "meter" and stream.unit not in _DEPTH_UNITS
+
+    def merge(values: Iterable[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        if not known:
+            return None
+        if stream.kind == "direction":
+            return circular_mean(known)
+        return fsum(known) if adds_up else mean(known)
+
+    def device_value(channels: list[_Part]) -> float | None:
+        if adds_up:  # a meter's own total already includes its phases and tariffs
+            for part in sorted(channels, key=lambda part: part.stream.channel or ""):
+                if (part.stream.channel or "total").lower() == "total":
+                    return part.value
+        return merge(part.value for part in channels)
+
+    return merge(
+        merge(map(device_value, _split(room, lambda s: s.device).values()))
+        for room in _split(parts, lambda s: s.place[:3]).values()
+    )
+
+
+def _split(parts: list[_Part], key: Callable[[Stream], _Key]) -> dict[_Key, list[_Part]]:
+    groups: dict[_Key, list[_Part]] = defaultdict(list)
+    for part in parts:
+        groups[key(part.stream)].append(part)
+    return groups

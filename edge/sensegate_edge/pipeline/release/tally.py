@@ -1,0 +1,99 @@
+"""Running sums for each stream. They hold real names, and never leave the gateway."""
+
+from dataclasses import dataclass
+from math import cos, radians, sin
+from typing import Any, NamedTuple
+
+from sensegate_edge.readings import Place, Value
+from sensegate_models.attributes.vocabulary import Kind
+from sensegate_models.privacy.aggregates import Meter, bearing, is_active
+
+LARGEST = 1e100  # no quantity is larger, and sums of such numbers stay finite
+# After a longer silence, a meter's increase belongs to no one bucket.
+METER_MEMORY_SECONDS = 3 * 86400
+
+
+class Stream(NamedTuple):
+    place: Place
+    device: str
+    attribute: str
+    channel: str | None
+    unit: str | None
+    kind: Kind
+    path: str | None  # only for `other`, where nothing else tells two fields apart
+
+
+@dataclass(slots=True)
+class Tally:
+    """One stream in one bucket. This one gives the mean."""
+
+    path: str | None
+    unit_guessed: bool
+    count: int = 0
+    total: float = 0.0
+    second_total: float | None = None
+
+    def add(self, value: Value, time: float) -> None:
+        if isinstance(value, (float, int)) and -LARGEST < value < LARGEST:
+            self.add_number(value, time)
+
+    def add_number(self, value: float, time: float) -> None:
+        self.count += 1
+        self.total += value
+
+    def result(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
+class StateTally(Tally):
+    __slots__ = ()
+
+    def add(self, value: Value, time: float) -> None:
+        if (active := is_active(value)) is not None:
+            self.add_number(active, time)
+
+
+class DirectionTally(Tally):
+    __slots__ = ()
+
+    def add_number(self, value: float, time: float) -> None:
+        self.count += 1
+        self.total += sin(radians(value))
+        self.second_total = (self.second_total or 0.0) + cos(radians(value))
+
+    def result(self) -> float | None:
+        return bearing(self.total, self.second_total or 0.0)
+
+
+class MeterTally(Tally):
+    """Sums the values and their increases, since only time tells which of them is the amount."""
+
+    __slots__ = ("meters", "stream")
+    meters: dict[Stream, Meter]  # shared by all buckets, to carry totals across their borders
+    stream: Stream
+
+    def add_number(self, value: float, time: float) -> None:
+        meter = self.meters.get(self.stream)
+        if meter is not None and time == meter.time:
+            return  # delivered twice
+        self.count += 1
+        self.total += value
+        if meter is None or abs(time - meter.time) > METER_MEMORY_SECONDS:
+            self.meters[self.stream] = Meter(time, float(value))
+        elif time > meter.time:
+            self.second_total = (self.second_total or 0.0) + meter.advance(time, float(value))
+
+    def result(self) -> float | None:
+        meter = self.meters.get(self.stream)
+        if self.count and meter is not None and meter.per_interval:
+            return self.total
+        return self.second_total
+
+
+def new_tally(stream: Stream, meters: dict[Stream, Meter], *state: Any) -> Tally:
+    """A tally of the stream's kind, from the values of `Tally`'s fields."""
+    if stream.kind == "meter":
+        tally = MeterTally(*state)
+        tally.meters, tally.stream = meters, stream
+        return tally
+    return {"state": StateTally, "direction": DirectionTally}.get(stream.kind, Tally)(*state)

@@ -1,0 +1,68 @@
+"""The Temporal levels, as stretches of the site's own calendar."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from datetime import date, datetime, timedelta, tzinfo
+from math import floor
+from operator import itemgetter
+
+Span = tuple[int, int]  # Unix seconds, from the first up to but not including the second
+
+SHORTEST_SECONDS = 300
+LONGEST_SECONDS = 32 * 86400
+MAX_SPANS = 1024
+
+
+def bucket_of(time: float, temporal: int, zone: tzinfo) -> Span:
+    """The month (levels 0 and 1), day (2), hour (3) or five minutes (4) around an instant."""
+    second = floor(time)
+    if temporal >= 3:
+        return _part_of_day(second, 3600 if temporal == 3 else SHORTEST_SECONDS, zone)
+    day = datetime.fromtimestamp(second, zone).date()
+    first = day if temporal == 2 else day.replace(day=1)
+    while True:  # twice where clocks go back across midnight
+        after = first + timedelta(1) if temporal == 2 else (first + timedelta(31)).replace(day=1)
+        if second < (end := _midnight(after, zone)):
+            return _midnight(first, zone), end
+        first = after
+
+
+def _midnight(day: date, zone: tzinfo) -> int:
+    return int(datetime(day.year, day.month, day.day, tzinfo=zone).timestamp())
+
+
+def _part_of_day(second: int, length: int, zone: tzinfo) -> Span:
+    def offset(at: int) -> timedelta:
+        return datetime.fromtimestamp(at, zone).utcoffset() or timedelta()
+
+    here = offset(second)
+    start = second - (second + int(here.total_seconds())) % length
+    end = start + length
+    # A clock change of half an hour cuts a bucket short, so that no two overlap.
+    if offset(start) != here:
+        start += bisect_left(range(start, second), True, key=lambda at: offset(at) == here)
+    if offset(end - 1) != here:
+        end = second + bisect_left(range(second, end), True, key=lambda at: offset(at) != here)
+    return start, end
+
+
+class Spans:
+    """Stretches of time, in bounded memory: when full it covers more, and never less."""
+
+    def __init__(self, spans: Iterable[Span] = ()) -> None:
+        self.spans = [(start, end) for start, end in spans]  # sorted, and apart
+
+    def overlaps(self, span: Span) -> bool:
+        index = bisect_right(self.spans, span[0], key=itemgetter(1))
+        return index < len(self.spans) and self.spans[index][0] < span[1]
+
+    def add(self, span: Span) -> None:
+        spans = self.spans
+        first = bisect_left(spans, span[0], key=itemgetter(1))
+        last = bisect_right(spans, span[1], key=itemgetter(0))
+        if first < last:
+            span = min(span[0], spans[first][0]), max(span[1], spans[last - 1][1])
+        spans[first:last] = [span]
+        if len(spans) > MAX_SPANS:
+            index = min(range(MAX_SPANS), key=lambda i: spans[i + 1][0] - spans[i][1])
+            spans[index : index + 2] = [(spans[index][0], spans[index + 1][1])]
