@@ -1,0 +1,157 @@
+"""Reading and writing instants. Inside the agent, a time is Unix seconds."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache
+from typing import Literal
+
+DateOrder = Literal["day-first", "month-first"]
+
+_LONGEST_TEXT = 80
+_EPOCH = datetime(1970, 1, 1)
+_EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
+
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
+_COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{4}|\d{6})?")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.:])(\d\d?)\2(\d\d?)(?!\d)[ ,T_-]*(.*)")
+_YEAR_LAST = re.compile(
+    r"(?:[^\W\d]+\.?,? )?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)[ ,T]*(.*)"
+)
+_DOTTED_CLOCK = re.compile(r"^(\d\d?)[.-](\d\d)(?:[.-](\d\d))?(?![\d:])")
+# "GMT+1" means an hour ahead of UTC to people and to JavaScript, but behind it to dateutil.
+_BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)")
+_TRAILING_ZONE_NAME = re.compile(r" ?(\([A-Za-z ]+\)|\[[\w/+-]+\])$")
+
+# RFC 2822's names, and other common ones that mean one thing the world over.
+_ZONE_HOURS = {
+    "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+    "UT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2,
+    "EEST": 3, "SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11,
+}  # fmt: skip
+
+
+def parse_time(value: object, zone: tzinfo, order: DateOrder | None = None) -> float:
+    """Unix seconds from any ordinary spelling, or a ValueError that names the cause.
+
+    `zone` applies where the value has none. `order` settles dates such as 01/02/2024.
+    """
+    if isinstance(value, str):
+        return _from_text(value.strip(), zone, order)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        # As milliseconds these would be in the 27th century, so they are YYYYMMDDhhmmss.
+        if isinstance(value, int) and 19e12 < value < 21e12:
+            return _from_text(str(value), zone, order)
+        return _from_epoch(value)
+    raise ValueError(f"{value!r} is not a time")
+
+
+def format_time(seconds: float) -> str:
+    """RFC 3339 in UTC, with milliseconds only when there are some."""
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    if milliseconds:
+        return f"{_format_second(whole)}.{milliseconds:03}Z"
+    return _format_second(whole) + "Z"
+
+
+def possible_orders(text: str) -> tuple[DateOrder, ...]:
+    """The orders in which a date such as 01/02/2024 can be read. None for other spellings."""
+    match = _YEAR_LAST.fullmatch(text.strip())
+    if not match:
+        return ()
+    first, second = int(match[1]), int(match[3])
+    if second > 12:
+        return ("month-first",)
+    if first > 12 or match[2] == ".":
+        return ("day-first",)
+    return ("day-first", "month-first")
+
+
+@lru_cache(maxsize=64)
+def _format_second(second: int) -> str:
+    return (_EPOCH + timedelta(seconds=second)).isoformat()
+
+
+def _from_epoch(count: float) -> float:
+    """The size of the number tells seconds from milli-, micro- and nanoseconds."""
+    for ticks in (1, 1000, 1_000_000, 1_000_000_000):
+        if _EARLIEST <= count < 1e11 * ticks:
+            return count / ticks
+    raise ValueError(f"{count} is out of range for a time since 1970")
+
+
+def _from_text(text: str, zone: tzinfo, order: DateOrder | None) -> float:
+    if len(text) > _LONGEST_TEXT:
+        raise ValueError(f"{text[:_LONGEST_TEXT]!r}... is too long to be a time")
+    if text[4:5] != "-" and _NUMBER.fullmatch(text):
+        compact = _COMPACT.fullmatch(text)
+        if not compact:
+            return _from_epoch(float(text.replace(",", ".")))
+        text = f"{compact[1]}T{compact[2] or '00'}"
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _from_other_spelling(text, order)
+    if moment.tzinfo is None:
+        moment = datetime.combine(moment, moment.time(), zone)  # much faster than replace()
+    seconds = moment.timestamp()
+    if not _EARLIEST <= seconds <= _LATEST:
+        raise ValueError(f"{text!r} is out of range for a time")
+    return seconds
+
+
+def _from_other_spelling(text: str, order: DateOrder | None) -> datetime:
+    spelling = _with_iso_date(text, order)
+    try:
+        return datetime.fromisoformat(spelling)
+    except ValueError:
+        pass
+    from dateutil import parser  # slow to import, and most sites never need it
+
+    spelling = _BEFORE_OFFSET.sub("", _TRAILING_ZONE_NAME.sub("", spelling))
+    try:
+        # The parser fills gaps from its default, so two defaults show whether there were any.
+        moment, again = (
+            parser.parse(spelling, default=default, tzinfos=_named_zone)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        )
+    except (ValueError, ArithmeticError) as error:
+        cause = f": {error}" if isinstance(error, _UnknownZoneError) else ""
+        raise ValueError(f"{text!r} is not a valid date and time{cause}") from None
+    if moment != again:
+        raise ValueError(f"{text!r} lacks a year, a month or a day")
+    return moment
+
+
+def _with_iso_date(text: str, order: DateOrder | None) -> str:
+    """Respells a date that is all digits, so that no library guesses at its order."""
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, _, month, day, clock = match.groups()
+    elif match := _YEAR_LAST.fullmatch(text):
+        day, separator, month, year, clock = match.groups()
+        if len(year) == 2:
+            if separator == "-":
+                raise ValueError(f"{text!r} is ambiguous: the year could be first or last")
+            year = ("20" if year < "70" else "19") + year
+        orders = (order,) if order else possible_orders(text)
+        if len(orders) > 1 and int(day) != int(month):
+            raise ValueError(f"{text!r} is ambiguous: the day or the month could be first")
+        if orders[0] == "month-first":
+            day, month = month, day
+    else:
+        return text
+    clock = _DOTTED_CLOCK.sub(lambda parts: ":".join(parts.groups("00")), clock)
+    return f"{year}-{month:0>2}-{day:0>2} {clock}".rstrip()
+
+
+class _UnknownZoneError(ValueError):
+    pass
+
+
+def _named_zone(name: str | None, offset: int | None) -> tzinfo | None:
+    if offset is not None:
+        return timezone(timedelta(seconds=offset)) if offset else UTC
+    if name is None:
+        return None
+    if name not in _ZONE_HOURS:
+        raise _UnknownZoneError(f"the zone {name} is unknown or has several meanings")
+    return timezone(timedelta(hours=_ZONE_HOURS[name]))
