@@ -1,0 +1,84 @@
+"""Instant checks, which act on the reading in hand: sentinel, physical range, impossible step."""
+
+from math import inf, nan
+from typing import NamedTuple
+
+from sensegate_edge.readings import Judgement
+from sensegate_models.attributes.vocabulary import Attribute
+
+SENTINEL = Judgement(0.0, "untrusted", "error code")
+OUT_OF_RANGE = Judgement(0.0, "untrusted", "out of range")
+IMPOSSIBLE_STEP = Judgement(0.0, "untrusted", "impossible step")
+
+# What firmware sends in place of a reading: runs of nines, and the ends of integer types.
+SENTINELS = frozenset({-999, -999.9, -9999, -99999, -32768, 32767, 65535, 2**31 - 1, 2**32 - 1})
+# The same in hundredths of a degree, and a DS18B20 that is unplugged.
+TEMPERATURE_SENTINELS = SENTINELS | {-127, 327.67, 655.35, 999.9}
+LARGEST = 1e15  # beyond any real measurement
+
+
+class StepLimit(NamedTuple):
+    at_once: float
+    per_second: float
+
+
+# Only for what has inertia. Light, CO2 and power really do jump.
+NO_LIMIT = StepLimit(inf, 0)
+STEP_LIMITS = {
+    ("temperature", "degC"): StepLimit(10, 2 / 60),
+    ("dew_point", "degC"): StepLimit(20, 4 / 60),
+    ("humidity", "%"): StepLimit(40, 8 / 60),
+}
+CONFIRMATIONS = 3  # readings that show a jump to have been real
+FORGETTING = 0.99  # what is left of a widened step limit after each window
+
+
+class Checks:
+    """One stream's instant checks."""
+
+    __slots__ = (
+        *("low", "high", "sentinels", "limit", "allowed_step"),
+        *("last", "last_time", "doubted", "confirmations"),
+    )
+
+    def __init__(self, attribute: Attribute, unit: str | None) -> None:
+        comparable = unit == attribute.unit
+        self.low = max(attribute.minimum, -LARGEST) if comparable else -LARGEST
+        self.high = min(attribute.maximum, LARGEST) if comparable else LARGEST
+        self.sentinels = TEMPERATURE_SENTINELS if unit == "degC" else SENTINELS
+        if attribute.kind in ("meter", "state"):  # a count passes through every number
+            self.sentinels = frozenset(code for code in SENTINELS if not 0 < code < 2**31 - 1)
+        self.limit = STEP_LIMITS.get((attribute.name, unit or ""), NO_LIMIT)
+        self.allowed_step = self.limit.at_once
+        self.last, self.last_time = nan, nan  # the last reading that passed
+        self.doubted, self.confirmations = nan, 0
+
+    def fault(self, value: float, time: float) -> Judgement | None:
+        """What is wrong with this reading, if anything."""
+        if value in self.sentinels and not abs(value - self.last) < 0.01 * abs(value):
+            return SENTINEL
+        if not self.low <= value <= self.high:
+            return OUT_OF_RANGE
+        if abs(value - self.last) > self.allowed_step and not self._could_reach(value, time):
+            return IMPOSSIBLE_STEP
+        self.last, self.last_time, self.confirmations = value, time, 0
+        return None
+
+    def narrow(self) -> None:
+        """Let a step limit that was widened shrink back."""
+        self.allowed_step = max(self.allowed_step * FORGETTING, self.limit.at_once)
+
+    def _could_reach(self, value: float, time: float) -> bool:
+        step = abs(value - self.last)
+        if step <= self.limit.per_second * abs(time - self.last_time):
+            return True
+        # A hot pipe jumps and then carries on. A broken sensor comes back, scatters or freezes.
+        if not self.confirmations or abs(value - self.doubted) > step / 2:
+            self.confirmations = 1
+        elif value != self.doubted:
+            self.confirmations += 1
+        self.doubted = value
+        if self.confirmations < CONFIRMATIONS:
+            return False
+        self.allowed_step = 1.5 * step
+        return True
