@@ -1,0 +1,58 @@
+"""The gateways that hold a stream to this server now."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sensegate_proto.exchange import Exchange
+from sensegate_proto.v1.gateway_pb2 import CloudMessage, GatewayMessage, Hello
+from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
+
+NodeExchange = Exchange[CloudMessage, GatewayMessage]
+
+
+@dataclass(frozen=True)
+class _Connection:
+    hello: Hello
+    exchange: NodeExchange
+
+
+class Connections:
+    """Use it only from the server's event loop."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, _Connection] = {}
+
+    def __contains__(self, node: str) -> bool:
+        return node in self._by_node
+
+    def members(self, task: str) -> list[str]:
+        """The connected nodes that have joined a task, in order of name."""
+        return sorted(node for node, held in self._by_node.items() if task in held.hello.tasks)
+
+    async def ask(self, node: str, request: TrainingRequest) -> TrainingReply:
+        """Raises ConnectionError if the node is away or drops. The caller sets the deadline."""
+        if node not in self._by_node:
+            raise ConnectionError(f"{node} is not connected")
+        answer = await self._by_node[node].exchange.ask(CloudMessage(training_request=request))
+        return answer.training_reply
+
+    def drop(self, node: str) -> None:
+        """End the node's stream, if it has one."""
+        if held := self._by_node.pop(node, None):
+            held.exchange.close(f"{node} has disconnected")
+
+    def drop_all(self) -> None:
+        for node in list(self._by_node):
+            self.drop(node)
+
+    @contextmanager
+    def hold(self, node: str, hello: Hello) -> Iterator[NodeExchange]:
+        # A gateway often knows before the cloud that its old stream is dead.
+        self.drop(node)
+        held = self._by_node[node] = _Connection(hello, Exchange())
+        try:
+            yield held.exchange
+        finally:
+            if self._by_node.get(node) is held:
+                self.drop(node)

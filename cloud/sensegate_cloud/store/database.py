@@ -1,0 +1,96 @@
+"""Opens the database, brings it up to date, and keeps its work off the event loop."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy.exc import DBAPIError
+
+from sensegate_models.errors import UserError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Database:
+    """`read` and `write` call `work(connection, ...)` in a thread, within one transaction."""
+
+    def __init__(self, url: URL | str) -> None:
+        self.engine = create_engine(url, hide_parameters=True)
+        if self.engine.name == "sqlite":
+            event.listen(self.engine, "connect", _tune_sqlite)
+        try:
+            _migrate(self.engine)
+        except DBAPIError as error:
+            raise UserError(
+                f"Cannot open the database {self.engine.url.database}: {error.orig}. "
+                "Check the disk and the permissions, or restore a backup."
+            ) from error
+        # SQLite has one writer at a time, and a queue is fairer than its polling for the lock.
+        self._writers = ThreadPoolExecutor(1 if self.engine.name == "sqlite" else 4)
+
+    @classmethod
+    def in_folder(cls, state_dir: Path) -> "Database":
+        path = state_dir / "cloud.db"
+        path.touch(mode=0o600)  # SQLite gives its side files the same mode
+        return cls(URL.create("sqlite", database=str(path)))
+
+    async def read(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        return await self._run(None, lambda connection: work(connection, *args, **kwargs))
+
+    async def write(
+        self,
+        work: Callable[Concatenate[Connection, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        return await self._run(self._writers, lambda connection: work(connection, *args, **kwargs))
+
+    def close(self) -> None:
+        self._writers.shutdown()
+        self.engine.dispose()
+
+    async def _run(
+        self, threads: ThreadPoolExecutor | None, work: Callable[[Connection], Result]
+    ) -> Result:
+        def transact() -> Result:
+            with self.engine.begin() as connection:
+                return work(connection)
+
+        return await asyncio.get_running_loop().run_in_executor(threads, transact)
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    # A gateway may forget what has been acknowledged, so a commit must survive a power cut.
+    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _migrate(engine: Engine) -> None:
+    config = Config()
+    config.set_main_option("script_location", f"{__package__}:migrations")
+    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    with engine.begin() as connection:
+        if engine.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver begins none for DDL
+        found = MigrationContext.configure(connection).get_current_revision()
+        if found is not None and found not in known:
+            raise UserError(
+                f"The database {engine.url.database} has format {found}, which is newer than "
+                f"this SenseGate's ({max(known)}). Upgrade SenseGate."
+            )
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")

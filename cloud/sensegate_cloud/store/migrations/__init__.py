@@ -1,0 +1,1 @@
+"""Alembic runs `env`, which applies the files in `versions`."""

@@ -1,0 +1,98 @@
+"""How gateways and operators reach the cloud, and the settings that both ends must agree on."""
+
+import json
+import tempfile
+from dataclasses import asdict, dataclass, field
+from os import fsync
+from pathlib import Path
+from typing import NamedTuple, Self
+from urllib.parse import urlsplit
+
+import grpc
+
+# The cloud is known by its own CA and this name, so any address that reaches it will do.
+CLOUD_NAME = "cloud.sensegate.invalid"
+MAX_MESSAGE_BYTES = 32 * 2**20
+_PING_MS = 60_000
+
+_BOTH_ENDS = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", _PING_MS),
+    ("grpc.keepalive_timeout_ms", _PING_MS),
+    ("grpc.http2.max_pings_without_data", 0),
+)
+SERVER_OPTIONS = (
+    *_BOTH_ENDS,
+    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+    ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
+)
+_CLIENT_OPTIONS = (
+    *_BOTH_ENDS,
+    ("grpc.ssl_target_name_override", CLOUD_NAME),
+    ("grpc.use_local_subchannel_pool", 1),  # a new channel does not inherit an old one's back-off
+    ("grpc.enable_retries", 0),
+    # No proxy from the environment, and no look-up but that of the host's address.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.address_http_proxy_enabled_addresses", ""),
+    ("grpc.service_config_disable_resolution", 1),
+    ("grpc.dns_enable_srv_queries", 0),
+)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            parts = urlsplit(f"//{text}")
+            if parts.hostname and parts.port is not None and parts.netloc == text:
+                return cls(parts.hostname, parts.port)
+        except ValueError:
+            pass
+        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:7443 or [::1]:7443.")
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """Where a cloud is, how to know it, and how to be known by it. The last three are PEM."""
+
+    address: str
+    authority: str
+    certificate: str
+    key: str = field(repr=False)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Raises ValueError if the file is damaged."""
+        try:
+            return cls(**json.loads(path.read_bytes()))
+        except (TypeError, ValueError):
+            raise ValueError(f"{path} is damaged") from None
+
+    def save(self, path: Path) -> None:
+        write_private(path, json.dumps(asdict(self), indent=2).encode())
+
+    def channel(self) -> grpc.Channel:
+        return grpc.secure_channel(f"dns:///{self.address}", self._tls(), _CLIENT_OPTIONS)
+
+    def aio_channel(self) -> grpc.aio.Channel:
+        return grpc.aio.secure_channel(f"dns:///{self.address}", self._tls(), _CLIENT_OPTIONS)
+
+    def _tls(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(
+            self.authority.encode(), self.key.encode(), self.certificate.encode()
+        )
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file that only its owner can read, whole or not at all."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        file.write(content)
+        file.flush()
+        fsync(file.fileno())
+    Path(file.name).replace(path)
