@@ -10,10 +10,11 @@ from typing import Any
 import orjson
 
 from sensegate_edge.pipeline.release.direct import Direct
+from sensegate_edge.pipeline.release.meters import Meters, Run
 from sensegate_edge.pipeline.release.rules import Rules
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.pipeline.release.summary import public_order, summarise
-from sensegate_edge.pipeline.release.tally import METER_MEMORY_SECONDS, Stream, Tally, new_tally
+from sensegate_edge.pipeline.release.tally import Stream, Tally, new_tally
 from sensegate_edge.readings import Layout, Place, Released, Sample
 from sensegate_models.attributes.vocabulary import OTHER, Kind, Vocabulary
 from sensegate_models.privacy.aggregates import Meter
@@ -39,7 +40,8 @@ class ReleaseStage:
         self._columns = lru_cache(maxsize=4096)(self._find_columns)
         self._open: dict[Span, _Bucket] = {}
         self._released = Spans()
-        self._meters: dict[Stream, Meter] = {}
+        monthly = self._rules.policy.temporal <= 1
+        self._meters: Meters[Stream] = Meters(LONGEST_SECONDS if monthly else 3 * 86400)
         self._last_span: Span = (0, 0)
         self._tally_count = 0
         self.aggregates = self._rules.policy.aggregates
@@ -74,7 +76,7 @@ class ReleaseStage:
         values, judgements = sample.values, sample.judgements
         for index, tally in plan:
             if not judgements or judgements[index].verdict != "untrusted":
-                tally.add(values[index], time)
+                tally.add(values[index], sample)
 
     def close(self, now: float) -> list[Released]:
         """Release every bucket that is due."""
@@ -87,7 +89,7 @@ class ReleaseStage:
             if rows:
                 self._released.add(span)
                 releases += rows
-            self._forget_meters(span)
+            self._meters.forget(span[0], keep=MAX_TALLIES)
         self._take_stock()
         return sorted(releases, key=public_order)
 
@@ -103,7 +105,7 @@ class ReleaseStage:
             "withheld": self.withheld,
             "released": self._released.spans,
             "open": buckets,
-            "meters": list(self._meters.items()),
+            "meters": list(self._meters.runs.items()),
         }
         return orjson.dumps(state, default=list)
 
@@ -112,14 +114,17 @@ class ReleaseStage:
         self.late, self.withheld = state["late"], state["withheld"]
         # Kept under any policy: a second cut of the same hours could be set against the first.
         self._released = Spans(state["released"])
-        self._meters, self._open = {}, {}
+        self._meters.runs, self._open = {}, {}
         for (start, end), rows in state["open"]:
             bucket = self._open[start, end] = _Bucket()
             for key, sums in rows:
                 stream = _stream(key)
                 bucket.tallies[stream] = new_tally(stream, self._meters, *sums)
         if state["terms"] == self._terms():
-            self._meters.update((_stream(key), Meter(**meter)) for key, meter in state["meters"])
+            self._meters.runs = {
+                _stream(key): [Run(run["arrival"], Meter(**run["meter"])) for run in runs]
+                for key, runs in state["meters"]
+            }
         else:
             self.withheld += sum(t.count for b in self._open.values() for t in b.tallies.values())
             self._open = {}
@@ -162,12 +167,6 @@ class ReleaseStage:
                 bucket.plans.clear()
             bucket.plans[sample.device, sample.place, sample.layout] = plan
         return plan
-
-    def _forget_meters(self, closed: Span) -> None:
-        by_age = sorted(self._meters.items(), key=lambda item: -item[1].time)
-        for rank, (stream, meter) in enumerate(by_age):
-            if rank >= MAX_TALLIES or meter.time < closed[0] - METER_MEMORY_SECONDS:
-                del self._meters[stream]
 
     def _take_stock(self) -> None:
         self.due = min((end + self._grace for _, end in self._open), default=inf)

@@ -12,8 +12,6 @@ from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.privacy.aggregates import circular_mean, mean
 
 _Key = TypeVar("_Key", bound=Hashable)
-# Two meters' kWh add up. Two gauges' millimetres of the same rain do not.
-_DEPTH_UNITS = ("mm", "cm", "in")
 
 
 class _Part(NamedTuple):
@@ -112,7 +110,8 @@ def _combine(parts: list[_Part]) -> float | None:
     if len(parts) == 1:
         return parts[0].value
     stream = parts[0].stream
-    adds_up = stream.kind == "meter" and stream.unit not in _DEPTH_UNITS
+    # Two meters' kWh add up. Two gauges' millimetres of the same rain do not.
+    adds_up = stream.kind == "meter" and stream.attribute != "rain"
 
     def merge(values: Iterable[float | None]) -> float | None:
         known = [value for value in values if value is not None]

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from math import cos, radians, sin
 from typing import Any, NamedTuple
 
-from sensegate_edge.readings import Place, Value
+from sensegate_edge.pipeline.release.meters import Meters
+from sensegate_edge.readings import Place, Sample, Value
 from sensegate_models.attributes.vocabulary import Kind
-from sensegate_models.privacy.aggregates import Meter, bearing, is_active
+from sensegate_models.privacy.aggregates import bearing, is_active
 
 LARGEST = 1e100  # no quantity is larger, and sums of such numbers stay finite
-# After a longer silence, a meter's increase belongs to no one bucket.
-METER_MEMORY_SECONDS = 3 * 86400
 
 
 class Stream(NamedTuple):
@@ -31,13 +30,13 @@ class Tally:
     unit_guessed: bool
     count: int = 0
     total: float = 0.0
-    second_total: float | None = None
+    second_total: float | None = None  # for the kinds that need two sums
 
-    def add(self, value: Value, time: float) -> None:
+    def add(self, value: Value, sample: Sample) -> None:
         if isinstance(value, (float, int)) and -LARGEST < value < LARGEST:
-            self.add_number(value, time)
+            self.add_number(value, sample)
 
-    def add_number(self, value: float, time: float) -> None:
+    def add_number(self, value: float, sample: Sample) -> None:
         self.count += 1
         self.total += value
 
@@ -48,15 +47,15 @@ class Tally:
 class StateTally(Tally):
     __slots__ = ()
 
-    def add(self, value: Value, time: float) -> None:
+    def add(self, value: Value, sample: Sample) -> None:
         if (active := is_active(value)) is not None:
-            self.add_number(active, time)
+            self.add_number(active, sample)
 
 
 class DirectionTally(Tally):
     __slots__ = ()
 
-    def add_number(self, value: float, time: float) -> None:
+    def add_number(self, value: float, sample: Sample) -> None:
         self.count += 1
         self.total += sin(radians(value))
         self.second_total = (self.second_total or 0.0) + cos(radians(value))
@@ -69,28 +68,23 @@ class MeterTally(Tally):
     """Sums the values and their increases, since only time tells which of them is the amount."""
 
     __slots__ = ("meters", "stream")
-    meters: dict[Stream, Meter]  # shared by all buckets, to carry totals across their borders
+    meters: Meters[Stream]  # shared by all buckets
     stream: Stream
 
-    def add_number(self, value: float, time: float) -> None:
-        meter = self.meters.get(self.stream)
-        if meter is not None and time == meter.time:
-            return  # delivered twice
+    def add_number(self, value: float, sample: Sample) -> None:
         self.count += 1
         self.total += value
-        if meter is None or abs(time - meter.time) > METER_MEMORY_SECONDS:
-            self.meters[self.stream] = Meter(time, float(value))
-        elif time > meter.time:
-            self.second_total = (self.second_total or 0.0) + meter.advance(time, float(value))
+        increase = self.meters.advance(self.stream, float(value), sample.time, sample.arrival)
+        if increase is not None:
+            self.second_total = (self.second_total or 0.0) + increase
 
     def result(self) -> float | None:
-        meter = self.meters.get(self.stream)
-        if self.count and meter is not None and meter.per_interval:
+        if self.count and self.meters.per_interval(self.stream):
             return self.total
         return self.second_total
 
 
-def new_tally(stream: Stream, meters: dict[Stream, Meter], *state: Any) -> Tally:
+def new_tally(stream: Stream, meters: Meters[Stream], *state: Any) -> Tally:
     """A tally of the stream's kind, from the values of `Tally`'s fields."""
     if stream.kind == "meter":
         tally = MeterTally(*state)
