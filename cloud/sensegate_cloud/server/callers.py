@@ -2,9 +2,13 @@
 
 import hashlib
 import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, Literal, NamedTuple
 
 import grpc
+
+from sensegate_models.errors import UserError
 
 Role = Literal["operator", "node", "token"]
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -38,3 +42,12 @@ async def require(role: Role, context: Context) -> Caller:
 async def require_operator(context: Context) -> Caller:
     """The first line of every method that is meant for operators."""
     return await require("operator", context)
+
+
+@asynccontextmanager
+async def refusing(context: Context) -> AsyncIterator[None]:
+    """Ends the call with the text of a UserError, which the caller's command prints."""
+    try:
+        yield
+    except UserError as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))

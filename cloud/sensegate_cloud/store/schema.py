@@ -78,7 +78,7 @@ readings = Table(
     Column("id", RowId, primary_key=True),
     Column("series_id", BigInteger, ForeignKey("series.id"), nullable=False),
     Column("arrival", BigInteger, nullable=False),
-    Column("time", BigInteger),  # microseconds
+    Column("time", BigInteger),  # milliseconds
     Column("time_replaced", Boolean, nullable=False),
     Column("number", Double),  # the value, if it is a number or a boolean
     Column("literal", Text),  # the value as JSON, unless it is a float

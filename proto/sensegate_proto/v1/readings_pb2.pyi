@@ -75,7 +75,7 @@ class ReadingBatch(_message.Message):
     def time_kinds(self) -> _containers.RepeatedScalarFieldContainer[Global___TimeKind.ValueType]: ...
     @_builtins.property
     def time_steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Microseconds after the release before, or after 1970 for the first."""
+        """Milliseconds after the release before, or after 1970 for the first."""
 
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:

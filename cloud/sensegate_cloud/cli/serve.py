@@ -1,0 +1,59 @@
+"""sensegate serve"""
+
+import asyncio
+import logging
+import signal
+from pathlib import Path
+
+import click
+
+from sensegate_cloud.cli.client import state_dir_option
+from sensegate_proto.channels import Address
+
+
+@click.command()
+@state_dir_option
+@click.option(
+    "--listen",
+    type=Address.parse,
+    default="127.0.0.1:7443",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="For gateways and operators. 0.0.0.0 is every interface, and port 0 any free port.",
+)
+@click.option(
+    "--web",
+    type=Address.parse,
+    default="127.0.0.1:7080",
+    show_default=True,
+    metavar="HOST:PORT",
+    help="For /healthz.",
+)
+@click.option(
+    "--address",
+    type=Address.parse,
+    metavar="HOST:PORT",
+    help="What gateways dial, if that differs from --listen. Tokens carry it.",
+)
+def serve(state_dir: Path, listen: Address, web: Address, address: Address | None) -> None:
+    """Run the cloud until it is interrupted."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("sensegate_cloud").setLevel(logging.INFO)
+    asyncio.run(_serve(state_dir, listen, web, address))
+
+
+async def _serve(state_dir: Path, listen: Address, web: Address, address: Address | None) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+    from sensegate_cloud.server.cloud import running_cloud  # too slow for `sensegate --help`
+
+    async with running_cloud(state_dir, listen, web, address) as cloud:
+        logging.getLogger(__name__).info(
+            "Listening on %s. Gateways dial %s. Web: http://%s",
+            cloud.listen,
+            cloud.address,
+            cloud.web,
+        )
+        await stop.wait()

@@ -1,0 +1,69 @@
+"""sensegate tokens"""
+
+import re
+from datetime import timedelta
+
+import click
+import grpc
+
+from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
+from sensegate_cloud.cli.printing import json_option, print_rows
+from sensegate_proto.v1.operator_pb2 import CreateTokenRequest, ListTokensRequest
+from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _duration(text: str) -> timedelta:
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])", text.strip().lower())
+    if match is None:
+        raise ValueError(f"{text!r} is not a duration such as 90s, 30m, 12h or 7d.")
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+
+
+@click.group()
+def tokens() -> None:
+    """Let gateways join."""
+
+
+@tokens.command()
+@with_operator
+@click.option("--name", default="", help="The gateway's name. Without it, the gateway chooses.")
+@click.option(
+    "--expires",
+    type=_duration,
+    default="24h",
+    show_default=True,
+    metavar="DURATION",
+    help="How long the token lasts, such as 30m or 7d.",
+)
+def create(channel: grpc.Channel, name: str, expires: timedelta) -> None:
+    """Print a token that enrols one gateway."""
+    request = CreateTokenRequest(name=name)
+    request.lifetime.FromTimedelta(expires)
+    reply = OperatorStub(channel).CreateToken(request, timeout=TIMEOUT_SECONDS)
+    click.echo(reply.token)
+    click.echo(f"Give this to `sensegate-edge enrol`, which will dial {reply.address}.", err=True)
+    if reply.replaces_node:
+        click.echo(f"The gateway that uses it will replace the present {name}.", err=True)
+
+
+@tokens.command("list")
+@with_operator
+@json_option
+def list_tokens(channel: grpc.Channel, as_json: bool) -> None:
+    """List the tokens that have been made. The tokens themselves are not kept."""
+    reply = OperatorStub(channel).ListTokens(ListTokensRequest(), timeout=TIMEOUT_SECONDS)
+    rows = (
+        {
+            "id": token.id,
+            "name": token.name or None,
+            "state": token.state,
+            "created": token.created.ToJsonString(),
+            "expires": token.expires.ToJsonString(),
+            "used_by": token.used_by or None,
+        }
+        for token in reply.tokens
+    )
+    columns = ("id", "name", "state", "created", "expires", "used_by")
+    print_rows(rows, columns, as_json, "No tokens yet. Make one with: sensegate tokens create")

@@ -1,0 +1,80 @@
+"""The cloud's own certificate authority."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from sensegate_cloud.server.callers import Role, common_name
+from sensegate_models.errors import UserError
+from sensegate_proto.channels import CLOUD_NAME, write_private
+from sensegate_proto.keys import certificate_pem, key_pem, new_key
+
+# A gateway with no clock wakes in 1970, and must still be able to verify the cloud.
+_ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
+_LIFETIME = timedelta(days=30 * 365)
+_NAME = "SenseGate CA"
+
+
+@dataclass(frozen=True)
+class Authority:
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+
+    @classmethod
+    def create(cls) -> Self:
+        key = new_key()
+        draft = _draft(_NAME, key.public_key(), datetime.now(UTC) + _LIFETIME)
+        draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        return cls(key, draft.sign(key, hashes.SHA256()))
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """The authority in this file, which is made if there is none."""
+        if not path.exists():
+            made = cls.create()
+            write_private(path, (key_pem(made.key) + certificate_pem(made.certificate)).encode())
+        pem = path.read_bytes()
+        try:
+            key = serialization.load_pem_private_key(pem, password=None)
+            if isinstance(key, ec.EllipticCurvePrivateKey):
+                return cls(key, x509.load_pem_x509_certificate(pem))
+        except ValueError:
+            pass
+        raise UserError(
+            f"{path} is damaged. Restore it from a backup, or delete it and enrol every gateway "
+            "again."
+        )
+
+    def certify_cloud(self, key: ec.EllipticCurvePublicKey) -> x509.Certificate:
+        draft = _draft(CLOUD_NAME, key, self.certificate.not_valid_after_utc)
+        names = x509.SubjectAlternativeName([x509.DNSName(CLOUD_NAME)])
+        draft = draft.add_extension(names, critical=False)
+        return self._sign(draft, ExtendedKeyUsageOID.SERVER_AUTH)
+
+    def certify(
+        self, role: Role, name: str, key: ec.EllipticCurvePublicKey, until: datetime | None = None
+    ) -> x509.Certificate:
+        """A client's certificate. It cannot be used to pose as the cloud."""
+        draft = _draft(common_name(role, name), key, until or self.certificate.not_valid_after_utc)
+        return self._sign(draft, ExtendedKeyUsageOID.CLIENT_AUTH)
+
+    def _sign(self, draft: x509.CertificateBuilder, use: x509.ObjectIdentifier) -> x509.Certificate:
+        draft = draft.add_extension(x509.ExtendedKeyUsage([use]), critical=False)
+        return draft.sign(self.key, hashes.SHA256())
+
+
+def _draft(name: str, key: ec.EllipticCurvePublicKey, until: datetime) -> x509.CertificateBuilder:
+    return x509.CertificateBuilder(
+        issuer_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _NAME)]),
+        subject_name=x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]),
+        public_key=key,
+        serial_number=x509.random_serial_number(),
+        not_valid_before=_ALWAYS,
+        not_valid_after=until,
+    )

@@ -1,0 +1,129 @@
+"""Puts the cloud together, and takes it down again."""
+
+import asyncio
+import fcntl
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+from aiohttp import web
+
+from sensegate_cloud.server import OPERATOR_FILE
+from sensegate_cloud.server.authority import Authority
+from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.server.gateway import GatewayService
+from sensegate_cloud.server.operator import OperatorService
+from sensegate_cloud.store.database import Database
+from sensegate_cloud.web.app import make_app
+from sensegate_models.errors import UserError
+from sensegate_proto.channels import SERVER_OPTIONS, Address, Credentials
+from sensegate_proto.keys import certificate_pem, key_pem, new_key
+from sensegate_proto.v1.gateway_pb2_grpc import add_GatewayServicer_to_server
+from sensegate_proto.v1.operator_pb2_grpc import add_OperatorServicer_to_server
+
+# The hosts that mean every interface, and the loopback that reaches each.
+_EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_GRACE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Cloud:
+    database: Database
+    connections: Connections
+    listen: Address
+    web: Address
+    address: Address  # what gateways dial
+
+
+@asynccontextmanager
+async def running_cloud(
+    state_dir: Path, listen: Address, web_address: Address, address: Address | None = None
+) -> AsyncIterator[Cloud]:
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(_sole_use(state_dir))
+        authority = Authority.open(state_dir / "authority.pem")
+        database = Database.in_folder(state_dir)
+        stack.callback(database.close)
+        connections = Connections()
+        web_address = await stack.enter_async_context(_serving_web(web_address))
+
+        server = grpc.aio.server(options=SERVER_OPTIONS)
+        listen = _bind(server, listen, authority)
+        if address is None:
+            host = socket.gethostname() if listen.host in _EVERYWHERE else listen.host
+            address = Address(host, listen.port)
+        add_GatewayServicer_to_server(GatewayService(authority, database, connections), server)
+        add_OperatorServicer_to_server(
+            OperatorService(authority, database, connections, str(address)), server
+        )
+        await server.start()
+        stack.push_async_callback(_stop, server, connections)
+        _local_operator(authority, listen).save(state_dir / OPERATOR_FILE)
+        yield Cloud(database, connections, listen, web_address, address)
+
+
+@contextmanager
+def _sole_use(state_dir: Path) -> Iterator[None]:
+    with (state_dir / "serve.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                f"A cloud is running in {state_dir} already. Stop it, or give another --state-dir."
+            ) from None
+        yield
+
+
+@asynccontextmanager
+async def _serving_web(address: Address) -> AsyncIterator[Address]:
+    runner = web.AppRunner(make_app(), access_log=None, shutdown_timeout=_GRACE_SECONDS)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, *address).start()
+        except OSError as error:
+            raise _cannot_listen(address, "--web") from error
+        yield address._replace(port=runner.addresses[0][1])
+    finally:
+        await runner.cleanup()
+
+
+def _bind(server: grpc.aio.Server, listen: Address, authority: Authority) -> Address:
+    key = new_key()
+    certificate = certificate_pem(authority.certify_cloud(key.public_key()))
+    tls = grpc.ssl_server_credentials(
+        [(key_pem(key).encode(), certificate.encode())],
+        root_certificates=certificate_pem(authority.certificate).encode(),
+        require_client_auth=True,
+    )
+    try:
+        return listen._replace(port=server.add_secure_port(str(listen), tls))
+    except RuntimeError as error:
+        raise _cannot_listen(listen, "--listen") from error
+
+
+def _cannot_listen(address: Address, option: str) -> UserError:
+    return UserError(
+        f"Cannot listen on {address}: the port is in use or reserved, or the host is not this "
+        f"machine. Stop what holds it, or give another {option}."
+    )
+
+
+def _local_operator(authority: Authority, listen: Address) -> Credentials:
+    key = new_key()
+    return Credentials(
+        address=str(listen._replace(host=_EVERYWHERE.get(listen.host, listen.host))),
+        authority=certificate_pem(authority.certificate),
+        certificate=certificate_pem(authority.certify("operator", "local", key.public_key())),
+        key=key_pem(key),
+    )
+
+
+async def _stop(server: grpc.aio.Server, connections: Connections) -> None:
+    stopping = asyncio.create_task(server.stop(_GRACE_SECONDS))
+    connections.drop_all()  # gateways never hang up by themselves
+    await stopping

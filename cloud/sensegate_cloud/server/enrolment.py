@@ -1,0 +1,101 @@
+"""Tokens, and the certificates that they buy.
+
+gRPC's Python server asks every caller for a certificate or none. So a token is itself a
+certificate and its key, with a role that opens nothing but Enrol.
+"""
+
+import re
+import secrets
+import time
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
+from sqlalchemy import Connection
+
+from sensegate_cloud.server.authority import Authority
+from sensegate_cloud.server.callers import fingerprint_of
+from sensegate_cloud.store import nodes, tokens
+from sensegate_models.errors import UserError
+from sensegate_proto.keys import CURVE, certificate_pem, new_key
+from sensegate_proto.tokens import token_to_text
+from sensegate_proto.v1.gateway_pb2 import EnrolReply, EnrolRequest, Token
+
+_MAX_LIFETIME = timedelta(days=365)
+# The certificate outlives its token, so that a late caller is told why and not just cut off.
+_GRACE = timedelta(days=30)
+_ANOTHER = "Make another with: sensegate tokens create"
+
+
+def create_token(
+    connection: Connection, authority: Authority, address: str, name: str, lifetime: timedelta
+) -> str:
+    if name:
+        _check_name(name)
+    if not timedelta(0) < lifetime <= _MAX_LIFETIME:
+        raise UserError(f"A token must last more than 0s, and at most {_MAX_LIFETIME.days}d.")
+    now = datetime.now(UTC)
+    key = new_key()
+    certificate = authority.certify("token", "", key.public_key(), now + lifetime + _GRACE)
+    fingerprint = fingerprint_of(certificate_pem(certificate))
+    tokens.add(connection, fingerprint, name or None, now.timestamp(), (now + lifetime).timestamp())
+    token = Token(
+        address=address,
+        authority=authority.certificate.public_bytes(Encoding.DER),
+        certificate=certificate.public_bytes(Encoding.DER),
+        secret=key.private_numbers().private_value.to_bytes(CURVE.key_size // 8),
+    )
+    return token_to_text(token)
+
+
+def redeem_token(
+    connection: Connection, authority: Authority, fingerprint: str, request: EnrolRequest
+) -> EnrolReply:
+    """A refusal leaves the token as it was."""
+    now = time.time()
+    token = tokens.lock(connection, fingerprint)
+    if token is None:
+        raise UserError(f"The cloud does not know this token. {_ANOTHER}")
+    if token.state(now) == "used":
+        raise UserError(f"This token has been used already. {_ANOTHER}")
+    if token.state(now) == "expired":
+        raise UserError(f"This token has expired. {_ANOTHER}")
+
+    name = request.name or token.name or f"gateway-{secrets.token_hex(4)}"
+    _check_name(name)
+    if token.name and name != token.name:
+        raise UserError(f"This token is for the name {token.name}. Give that name, or none.")
+    if not token.name and nodes.exists(connection, name):
+        raise UserError(
+            f"A node is named {name} already. Choose another name, or replace that node with a "
+            f"token from: sensegate tokens create --name {name}"
+        )
+    certificate = certificate_pem(authority.certify("node", name, _key_of(request)))
+    tokens.spend(connection, fingerprint, name)
+    nodes.enrol(connection, name, fingerprint_of(certificate), now)
+    return EnrolReply(name=name, certificate=certificate)
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}", name):
+        raise UserError(
+            f"{name[:60]!r} cannot name a node. Use up to 48 of a-z, A-Z, 0-9, '.', '_' and '-', "
+            "starting with a letter or digit."
+        )
+
+
+def _key_of(request: EnrolRequest) -> ec.EllipticCurvePublicKey:
+    try:
+        signing_request = x509.load_pem_x509_csr(request.signing_request)
+        key = signing_request.public_key()
+        if (
+            isinstance(key, ec.EllipticCurvePublicKey)
+            and key.curve.name == CURVE.name
+            and signing_request.is_signature_valid
+        ):
+            return key
+    except (ValueError, UnsupportedAlgorithm):
+        pass
+    raise UserError("The signing request must be PEM, signed with its own P-256 key.")

@@ -1,0 +1,103 @@
+"""The service that operators call."""
+
+import sys
+import time
+from collections.abc import AsyncIterator
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from sensegate_cloud.server.authority import Authority
+from sensegate_cloud.server.callers import Context, refusing, require_operator
+from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.server.enrolment import create_token
+from sensegate_cloud.store import nodes, readings, tokens
+from sensegate_cloud.store.database import Database
+from sensegate_proto.v1 import operator_pb2 as api
+from sensegate_proto.v1.operator_pb2_grpc import OperatorServicer
+
+_PAGE_ROWS = 2000
+
+
+class OperatorService(OperatorServicer):
+    def __init__(
+        self, authority: Authority, database: Database, connections: Connections, address: str
+    ) -> None:
+        self._authority = authority
+        self._database = database
+        self._connections = connections
+        self._address = address
+
+    async def CreateToken(
+        self, request: api.CreateTokenRequest, context: Context
+    ) -> api.CreateTokenReply:
+        await require_operator(context)
+        lifetime = request.lifetime.ToTimedelta()
+        async with refusing(context):
+            token = await self._database.write(
+                create_token, self._authority, self._address, request.name, lifetime
+            )
+        taken = await self._database.read(nodes.exists, request.name)
+        return api.CreateTokenReply(token=token, address=self._address, replaces_node=taken)
+
+    async def ListTokens(
+        self, request: api.ListTokensRequest, context: Context
+    ) -> api.ListTokensReply:
+        await require_operator(context)
+        return api.ListTokensReply(
+            tokens=[
+                api.TokenStatus(
+                    id=token.fingerprint[:12],
+                    name=token.name or "",
+                    state=token.state(time.time()),
+                    created=_timestamp(token.created),
+                    expires=_timestamp(token.expires),
+                    used_by=token.used_by or "",
+                )
+                for token in await self._database.read(tokens.list_all)
+            ]
+        )
+
+    async def ListNodes(
+        self, request: api.ListNodesRequest, context: Context
+    ) -> api.ListNodesReply:
+        await require_operator(context)
+        reply = api.ListNodesReply()
+        for node in await self._database.read(nodes.list_all):
+            connected = node["name"] in self._connections
+            reply.nodes.add(
+                name=node["name"],
+                connected=connected,
+                last_seen=_timestamp(time.time() if connected else node["last_seen"]),
+                version=node["version"],
+                machine=node["machine"],
+                policy=node["policy"],
+                tasks=node["tasks"],
+                readings_stored=node["readings_stored"],
+            )
+        return reply
+
+    async def ListReadings(
+        self, request: api.ListReadingsRequest, context: Context
+    ) -> AsyncIterator[api.ReadingPage]:
+        await require_operator(context)
+        # Stop at what is here now, or a busy fleet could keep the list going for ever.
+        newest = await self._database.read(readings.newest_id)
+        allowed = request.limit if request.HasField("limit") else sys.maxsize
+        after = 0
+        while True:
+            # Once the limit is reached, one more row says whether it cut anything.
+            count = min(allowed, _PAGE_ROWS) or 1
+            found, after = await self._database.read(
+                readings.read_page, request, after, newest, count
+            )
+            if not found:
+                return
+            if not allowed:
+                yield api.ReadingPage(cut_short=True)
+                return
+            yield api.ReadingPage(readings=found)
+            allowed -= len(found)
+
+
+def _timestamp(seconds: float | None) -> Timestamp | None:
+    return None if seconds is None else Timestamp(seconds=int(seconds))

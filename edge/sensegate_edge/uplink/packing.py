@@ -1,0 +1,88 @@
+"""Turns releases into the wire's batches, each small enough for a slow link."""
+
+from collections.abc import Iterable, Iterator
+
+import orjson
+
+from sensegate_edge.readings import Judgement, Layout, Place, Released
+from sensegate_proto.v1.readings_pb2 import (
+    TIME_KIND_GIVEN,
+    TIME_KIND_HIDDEN,
+    TIME_KIND_REPLACED,
+    ReadingBatch,
+    TimeKind,
+)
+
+PART_BYTES = 256 * 1024
+_INDEX_BYTES = 12  # about what a release's indexes and time take
+
+
+def pack(stream: str, first: int, releases: Iterable[Released]) -> Iterator[ReadingBatch]:
+    """A part ends with the release that takes it past PART_BYTES."""
+    part = _Part(stream, first)
+    for number, release in enumerate(releases, first):
+        if part.size >= PART_BYTES:
+            yield part.finish()
+            part = _Part(stream, number)
+        part.add(release)
+    if part.size:
+        yield part.finish()
+
+
+class _Part:
+    def __init__(self, stream: str, first: int) -> None:
+        self.size = 0
+        self._batch = ReadingBatch(stream=stream, first=first)
+        self._origins: dict[tuple[str | None, Place], int] = {}
+        self._layouts: dict[Layout, int] = {}
+        self._judgements: dict[Judgement | None, int] = {}
+        self._time = 0
+        # Lists are quicker to append to than the message's own columns.
+        self._releases: list[tuple[int, int, TimeKind.ValueType, int, bytes]] = []
+        self._judgement_indexes: list[int] = []
+
+    def add(self, release: Released) -> None:
+        origin = self._origins.get((release.device, release.place))
+        if origin is None:
+            origin = self._add_origin(release.device, release.place)
+        layout = self._layouts.get(release.layout)
+        if layout is None:
+            layout = self._add_layout(release.layout)
+        for judgement in release.judgements or (None,) * len(release.values):
+            index = self._judgements.get(judgement)
+            if index is None:
+                index = self._add_judgement(judgement)
+            self._judgement_indexes.append(index)
+
+        kind, step = TIME_KIND_HIDDEN, 0
+        if release.time is not None:
+            kind = TIME_KIND_REPLACED if release.time_replaced else TIME_KIND_GIVEN
+            step = round(release.time * 1000) - self._time
+            self._time += step
+        values = orjson.dumps(release.values)
+        self._releases.append((origin, layout, kind, step, values))
+        self.size += len(values) + _INDEX_BYTES
+
+    def finish(self) -> ReadingBatch:
+        origins, layouts, kinds, steps, values = zip(*self._releases, strict=True)
+        self._batch.origin_indexes.extend(origins)
+        self._batch.layout_indexes.extend(layouts)
+        self._batch.time_kinds.extend(kinds)
+        self._batch.time_steps.extend(steps)
+        self._batch.values.extend(values)
+        self._batch.judgement_indexes.extend(self._judgement_indexes)
+        return self._batch
+
+    def _add_origin(self, device: str | None, place: Place) -> int:
+        self.size += self._batch.origins.add(device=device, **place._asdict()).ByteSize()
+        return self._origins.setdefault((device, place), len(self._origins))
+
+    def _add_layout(self, layout: Layout) -> int:
+        fields = [field._asdict() for field in layout.fields]
+        self.size += self._batch.layouts.add(fields=fields).ByteSize()
+        return self._layouts.setdefault(layout, len(self._layouts))
+
+    def _add_judgement(self, judgement: Judgement | None) -> int:
+        fields = judgement._asdict() if judgement else {}
+        self.size += self._batch.judgements.add(**fields).ByteSize()
+        return self._judgements.setdefault(judgement, len(self._judgements))

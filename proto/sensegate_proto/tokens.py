@@ -1,0 +1,25 @@
+"""An enrolment token as text that survives a shell, a mail and a config file."""
+
+import zlib
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+from google.protobuf.message import DecodeError
+
+from sensegate_proto.v1.gateway_pb2 import Token
+
+_PREFIX = "sg1_"
+
+
+def token_to_text(token: Token) -> str:
+    # zlib's checksum also catches a slip in copying.
+    packed = zlib.compress(token.SerializeToString())
+    return _PREFIX + urlsafe_b64encode(packed).decode().rstrip("=")
+
+
+def token_from_text(text: str) -> Token:
+    """Ignores the line breaks that copying can add. Raises ValueError."""
+    body = "".join(text.split()).removeprefix(_PREFIX)
+    try:
+        return Token.FromString(zlib.decompress(urlsafe_b64decode(body + "==")))
+    except (zlib.error, DecodeError) as error:
+        raise ValueError("not a token") from error
