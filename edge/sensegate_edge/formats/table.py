@@ -20,7 +20,9 @@ Row = tuple[int, list[str]]  # a line number and its cells
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
-_MISSING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "inf", "-inf"))
+_MISSING = frozenset(
+    ("", "nan", "na", "n/a", "null", "inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!", "#num!")
+)
 _SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064, counted in days from 1900
 _USE_ISO = "Write times like 2024-01-31 09:00:00."
 

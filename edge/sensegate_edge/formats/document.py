@@ -1,0 +1,27 @@
+"""A decoded message, split into what changes from one message to the next and what does not."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from sensegate_edge.readings import Value
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 64
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+Structure = tuple[object, ...]
+"""A message without its values. Only the format that made it knows how to read it."""
+
+
+class Leaf(NamedTuple):
+    """Where a value stood."""
+
+    path: str  # a JSON Pointer or a plain XPath
+    keys: tuple[str | int, ...]  # names and positions in lists, from below the root downwards
+
+
+Document = tuple[Callable[[Structure], Iterator[Leaf]], Structure, list[Value]]
+"""A function that lists the leaves of a structure, the structure, and one value for each leaf.
+
+Only a new structure needs its leaves listed, so that work is left to the caller.
+"""

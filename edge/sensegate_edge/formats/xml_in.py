@@ -1,0 +1,104 @@
+"""Decodes XML.
+
+A structure lists the document's events in order: a tag opens an element, "@name" is an
+attribute, and two markers close an element with or without a value.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NoReturn
+from xml.parsers import expat
+
+from sensegate_edge.formats.document import MAX_DEPTH, TOO_DEEP, Document, Leaf, Structure
+from sensegate_edge.readings import BadMessageError, Value
+
+_CLOSE, _CLOSE_WITH_VALUE = "/", "="
+
+
+def decode_xml(text: str) -> Document:
+    events: list[str] = []
+    values: list[Value] = []
+    open_texts: list[list[str]] = []
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        if len(open_texts) == MAX_DEPTH:
+            raise BadMessageError(TOO_DEEP)
+        open_texts.append([])
+        events.append(tag)
+        for name, value in attributes.items():
+            if name != "xmlns" and not name.startswith("xmlns:"):
+                events.append("@" + name)
+                values.append(value)
+
+    def end(tag: str) -> None:
+        content = "".join(open_texts.pop()).strip()
+        if content or events[-1] == tag:  # an element with nothing in it is still a field
+            events.append(_CLOSE_WITH_VALUE)
+            values.append(content or None)
+        else:
+            events.append(_CLOSE)
+
+    parser = expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = lambda piece: open_texts[-1].append(piece)
+    # Either kind of declaration lets a small message expand without bound.
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = _refuse_declarations
+    parser.AttlistDeclHandler = _refuse_declarations
+    try:
+        parser.Parse(text, True)
+    except expat.ExpatError as error:
+        raise BadMessageError(f"malformed XML: {error}") from None
+    return _leaves, tuple(events), values
+
+
+def _refuse_declarations(*_: object) -> NoReturn:
+    raise BadMessageError("XML with entity declarations or attribute declarations is refused")
+
+
+@dataclass(slots=True)
+class _Element:
+    tag: str
+    # Its attributes, children and text in order. None stands for the text.
+    contents: list["_Element | str | None"] = field(default_factory=list)
+
+
+def _leaves(structure: Structure) -> Iterator[Leaf]:
+    root = _Element(str(structure[0]))
+    opened = [root]
+    for event in map(str, structure[1:]):
+        contents = opened[-1].contents
+        if event == _CLOSE_WITH_VALUE:
+            contents.append(None)
+        if event in (_CLOSE, _CLOSE_WITH_VALUE):
+            opened.pop()
+        elif event.startswith("@"):
+            contents.append(event)
+        else:
+            opened.append(_Element(event))
+            contents.append(opened[-1])
+    for path, keys in _descend(root, f"/{root.tag}", ()):
+        yield Leaf(path, keys or (_local(root.tag),))
+
+
+def _descend(element: _Element, path: str, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
+    totals = Counter(child.tag for child in element.contents if isinstance(child, _Element))
+    seen: Counter[str] = Counter()
+    for child in element.contents:
+        if child is None:
+            yield Leaf(path, keys)
+        elif isinstance(child, str):
+            yield Leaf(f"{path}/{child}", (*keys, _local(child[1:])))
+        elif totals[child.tag] == 1:
+            yield from _descend(child, f"{path}/{child.tag}", (*keys, _local(child.tag)))
+        else:
+            position = seen[child.tag]
+            seen[child.tag] += 1
+            step = f"{child.tag}[{position + 1}]"
+            yield from _descend(child, f"{path}/{step}", (*keys, _local(child.tag), position))
+
+
+def _local(name: str) -> str:
+    return name.rpartition(":")[2]
