@@ -84,5 +84,5 @@ def window_features(windows: Floats, neighbours: Floats, usual_step: Floats) -> 
     """
     relative = (windows - windows[:, :1]) / usual_step[:, None]
     magnitudes = band_means(np.abs(dct(relative, 2 * BANDS + 1)[:, 1:]))
-    bands = np.log1p(magnitudes) - 1.5
+    bands = np.log1p(magnitudes) / 1.5 - 1
     return np.hstack([bands, pearson(windows, neighbours)]).astype(np.float32)
