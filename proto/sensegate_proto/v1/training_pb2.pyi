@@ -3,8 +3,10 @@
 isort:skip_file
 What the cloud and a gateway say to each other about federated training."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -21,36 +23,373 @@ class TrainingRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    DESCRIBE_FIELD_NUMBER: _builtins.int
+    TRAIN_FIELD_NUMBER: _builtins.int
+    EVALUATE_FIELD_NUMBER: _builtins.int
     task: _builtins.str
+    @_builtins.property
+    def model(self) -> Global___Model:
+        """The model that the step concerns. It is left out when the gateway holds it already."""
+
+    @_builtins.property
+    def describe(self) -> Global___DescribeStep: ...
+    @_builtins.property
+    def train(self) -> Global___TrainStep: ...
+    @_builtins.property
+    def evaluate(self) -> Global___EvaluateStep: ...
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
+        model: Global___Model | None = ...,
+        describe: Global___DescribeStep | None = ...,
+        train: Global___TrainStep | None = ...,
+        evaluate: Global___EvaluateStep | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "model", b"model", "step", b"step", "train", b"train"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "model", b"model", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["describe", "train", "evaluate"]  # noqa: Y015
+    _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
+
+Global___TrainingRequest: _TypeAlias = TrainingRequest  # noqa: Y015
+
+@_typing.final
+class DescribeStep(_message.Message):
+    """Opens a run: what data is there?"""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TrainingRequest: _TypeAlias = TrainingRequest  # noqa: Y015
+Global___DescribeStep: _TypeAlias = DescribeStep  # noqa: Y015
+
+@_typing.final
+class TrainStep(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    PACE_FIELD_NUMBER: _builtins.int
+    seed: _builtins.int
+    pace: _builtins.float
+    """Scales the learning rate, from 0 to 1."""
+    @_builtins.property
+    def model(self) -> Global___ModelId:
+        """The model to start from. A gateway that holds another answers with an error."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelId | None = ...,
+        seed: _builtins.int = ...,
+        pace: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "pace", b"pace", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrainStep: _TypeAlias = TrainStep  # noqa: Y015
+
+@_typing.final
+class EvaluateStep(_message.Message):
+    """Fit the local mixture weights to the model, and test it on the held-out rows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADOPT_AS_VERSION_FIELD_NUMBER: _builtins.int
+    adopt_as_version: _builtins.int
+    """Above 0 at the end of a run: put the model to use under this version."""
+    def __init__(
+        self,
+        *,
+        adopt_as_version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt_as_version", b"adopt_as_version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EvaluateStep: _TypeAlias = EvaluateStep  # noqa: Y015
 
 @_typing.final
 class TrainingReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ERROR_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    UPDATE_FIELD_NUMBER: _builtins.int
+    EVALUATION_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """Why the gateway could not answer; empty on success."""
+    @_builtins.property
+    def summary(self) -> Global___DataSummary: ...
+    @_builtins.property
+    def update(self) -> Global___ModelUpdate: ...
+    @_builtins.property
+    def evaluation(self) -> Global___Evaluation: ...
     def __init__(
         self,
         *,
         error: _builtins.str = ...,
+        summary: Global___DataSummary | None = ...,
+        update: Global___ModelUpdate | None = ...,
+        evaluation: Global___Evaluation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "result", b"result", "summary", b"summary", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "evaluation", b"evaluation", "result", b"result", "summary", b"summary", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["summary", "update", "evaluation"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+
+Global___TrainingReply: _TypeAlias = TrainingReply  # noqa: Y015
+
+@_typing.final
+class DataSummary(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Column(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        TEXTS_FIELD_NUMBER: _builtins.int
+        NUMBERS_FIELD_NUMBER: _builtins.int
+        TOTAL_FIELD_NUMBER: _builtins.int
+        TOTAL_OF_SQUARES_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        texts: _builtins.int
+        numbers: _builtins.int
+        total: _builtins.float
+        """Both are over the numbers' signed logs."""
+        total_of_squares: _builtins.float
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            texts: _builtins.int = ...,
+            numbers: _builtins.int = ...,
+            total: _builtins.float = ...,
+            total_of_squares: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "numbers", b"numbers", "texts", b"texts", "total", b"total", "total_of_squares", b"total_of_squares"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    POSITIVES_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    positives: _builtins.int
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___DataSummary.Column]:
+        """Empty for a task whose features are fixed."""
+
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        positives: _builtins.int = ...,
+        columns: _abc.Iterable[Global___DataSummary.Column] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "positives", b"positives", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___TrainingReply: _TypeAlias = TrainingReply  # noqa: Y015
+Global___DataSummary: _TypeAlias = DataSummary  # noqa: Y015
+
+@_typing.final
+class ModelUpdate(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_FIELD_NUMBER: _builtins.int
+    change: _builtins.bytes
+    """The clipped change to Model.weights, in the same form."""
+    def __init__(
+        self,
+        *,
+        change: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelUpdate: _TypeAlias = ModelUpdate  # noqa: Y015
+
+@_typing.final
+class Evaluation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOSS_FIELD_NUMBER: _builtins.int
+    TRUE_POSITIVES_FIELD_NUMBER: _builtins.int
+    FALSE_POSITIVES_FIELD_NUMBER: _builtins.int
+    TRUE_NEGATIVES_FIELD_NUMBER: _builtins.int
+    FALSE_NEGATIVES_FIELD_NUMBER: _builtins.int
+    loss: _builtins.float
+    """On the training rows. This is all that selectors see of a model's quality."""
+    true_positives: _builtins.int
+    """On the held-out rows."""
+    false_positives: _builtins.int
+    true_negatives: _builtins.int
+    false_negatives: _builtins.int
+    def __init__(
+        self,
+        *,
+        loss: _builtins.float = ...,
+        true_positives: _builtins.int = ...,
+        false_positives: _builtins.int = ...,
+        true_negatives: _builtins.int = ...,
+        false_negatives: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evaluation: _TypeAlias = Evaluation  # noqa: Y015
+
+@_typing.final
+class ModelId(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    run: _builtins.int
+    round: _builtins.int
+    def __init__(
+        self,
+        *,
+        run: _builtins.int = ...,
+        round: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "run", b"run"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelId: _TypeAlias = ModelId  # noqa: Y015
+
+@_typing.final
+class Model(_message.Message):
+    """FedEM's shared components: perceptrons with one hidden layer and one output."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class NumericColumn(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        MEAN_FIELD_NUMBER: _builtins.int
+        SPREAD_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        mean: _builtins.float
+        spread: _builtins.float
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            mean: _builtins.float = ...,
+            spread: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["mean", b"mean", "name", b"name", "spread", b"spread"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    COMPONENTS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    ACTIVATION_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    NUMERIC_COLUMNS_FIELD_NUMBER: _builtins.int
+    TEXT_COLUMNS_FIELD_NUMBER: _builtins.int
+    components: _builtins.int
+    inputs: _builtins.int
+    hidden: _builtins.int
+    activation: _builtins.str
+    weights: _builtins.bytes
+    """Little-endian float16. For each component in turn: hidden weights (inputs x hidden), hidden
+    biases, output weights, output bias.
+    """
+    @_builtins.property
+    def id(self) -> Global___ModelId: ...
+    @_builtins.property
+    def numeric_columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model.NumericColumn]:
+        """How records become inputs. Both are empty for a task whose features are fixed."""
+
+    @_builtins.property
+    def text_columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: Global___ModelId | None = ...,
+        components: _builtins.int = ...,
+        inputs: _builtins.int = ...,
+        hidden: _builtins.int = ...,
+        activation: _builtins.str = ...,
+        weights: _builtins.bytes = ...,
+        numeric_columns: _abc.Iterable[Global___Model.NumericColumn] | None = ...,
+        text_columns: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "components", b"components", "hidden", b"hidden", "id", b"id", "inputs", b"inputs", "numeric_columns", b"numeric_columns", "text_columns", b"text_columns", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class PersonalModel(_message.Message):
+    """What a gateway keeps on its own disk. It is never sent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    @_builtins.property
+    def model(self) -> Global___Model: ...
+    @_builtins.property
+    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        model: Global___Model | None = ...,
+        shares: _abc.Iterable[_builtins.float] | None = ...,
+        version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "shares", b"shares", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PersonalModel: _TypeAlias = PersonalModel  # noqa: Y015
