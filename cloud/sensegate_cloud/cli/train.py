@@ -1,0 +1,142 @@
+"""sensegate train"""
+
+from datetime import UTC, datetime
+
+import click
+import grpc
+import orjson
+
+from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
+from sensegate_cloud.cli.printing import Row, json_option, print_rows
+from sensegate_models.errors import UserError
+from sensegate_proto.v1 import runs_pb2 as wire
+from sensegate_proto.v1.runs_pb2_grpc import TrainingServiceStub
+
+RATES = ("accuracy", "tpr", "fpr")
+
+_COUNT = click.IntRange(1, 10_000)
+_UINT32 = click.IntRange(0, 2**32 - 1)
+_run_argument = click.argument("run", type=_UINT32, default=0, metavar="[RUN]")
+
+
+@click.group()
+def train() -> None:
+    """Train the gateways' trust models together."""
+
+
+@train.command()
+@click.argument("task")
+@click.option("--rounds", type=_COUNT, default=20, show_default=True)
+@click.option("--per-round", type=_COUNT, default=10, show_default=True, help="Nodes that train.")
+@click.option("--selector", default="dqn", show_default=True, help="dqn or random.")
+@click.option("--seed", type=_UINT32, default=0, show_default=True)
+@click.option("--watch", is_flag=True, help="Show progress until the run ends.")
+@with_operator
+def start(
+    channel: grpc.Channel,
+    task: str,
+    rounds: int,
+    per_round: int,
+    selector: str,
+    seed: int,
+    watch: bool,
+) -> None:
+    """Start a run of TASK (sensor-trust or traffic-trust), and print its number."""
+    request = wire.StartRunRequest(
+        task=task, rounds=rounds, per_round=per_round, selector=selector, seed=seed
+    )
+    run = TrainingServiceStub(channel).StartRun(request, timeout=TIMEOUT_SECONDS)
+    click.echo(run.id)
+    if watch:
+        _follow(channel, run.id)
+
+
+@train.command()
+@_run_argument
+@with_operator
+def watch(channel: grpc.Channel, run: int) -> None:
+    """Follow a run, by default the latest. Fails if the run does not finish."""
+    _follow(channel, run)
+
+
+@train.command("list")
+@json_option
+@with_operator
+def list_runs(channel: grpc.Channel, as_json: bool) -> None:
+    """List the runs."""
+    runs = TrainingServiceStub(channel).ListRuns(wire.ListRunsRequest(), timeout=TIMEOUT_SECONDS)
+    columns = ("id", "task", "state", "selector", "rounds_completed", "accuracy", "started")
+    print_rows(map(_run_row, runs), columns, as_json, "There has been no run yet.")
+
+
+@train.command()
+@_run_argument
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@with_operator
+def show(channel: grpc.Channel, run: int, as_json: bool) -> None:
+    """Show a run, by default the latest, round by round."""
+    found = TrainingServiceStub(channel).GetRun(wire.RunRequest(id=run), timeout=TIMEOUT_SECONDS)
+    rounds = [_round_row(each) for each in found.rounds]
+    if as_json:
+        click.echo(orjson.dumps({**_run_row(found), "rounds": rounds}))
+        return
+    click.echo(f"Run {found.id}, {found.plan.task}: {found.state}. {found.error}".strip())
+    print_rows(rounds, ("round", *RATES, "seconds", "selected"), False, "No round has ended.")
+
+
+@train.command()
+@_run_argument
+@with_operator
+def stop(channel: grpc.Channel, run: int) -> None:
+    """Stop a run, by default the latest. The gateways keep the model that they had."""
+    ended = TrainingServiceStub(channel).StopRun(wire.RunRequest(id=run), timeout=TIMEOUT_SECONDS)
+    click.echo(f"Run {ended.id} has {ended.state}.", err=True)
+
+
+def rates(result: wire.Round) -> dict[str, float | None]:
+    known = {field.name: value for field, value in result.ListFields()}
+    return {rate: round(known[rate], 4) if rate in known else None for rate in RATES}
+
+
+def _follow(channel: grpc.Channel, run_id: int) -> None:
+    for run in TrainingServiceStub(channel).WatchRun(wire.RunRequest(id=run_id)):
+        for result in run.rounds:
+            accuracy, tpr, fpr = ("-" if x is None else f"{x:.1%}" for x in rates(result).values())
+            click.echo(
+                f"Round {result.number}/{run.plan.rounds}: accuracy {accuracy}, TPR {tpr}, "
+                f"FPR {fpr}; {len(result.answered)} of {len(result.selected)} nodes answered",
+                err=True,
+            )
+    if run.state != "finished":
+        raise UserError(f"Run {run.id} has {run.state}. {run.error}".strip())
+    click.echo(f"Run {run.id} has finished: {run.plan.task} version {run.version}.", err=True)
+
+
+def _run_row(run: wire.Run) -> Row:
+    last = run.rounds[-1] if run.rounds else wire.Round()
+    return {
+        "id": run.id,
+        "task": run.plan.task,
+        "state": run.state,
+        "error": run.error or None,
+        "selector": run.plan.selector,
+        "per_round": run.plan.per_round,
+        "seed": run.plan.seed,
+        "started": f"{datetime.fromtimestamp(run.started, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "rounds_planned": run.plan.rounds,
+        "rounds_completed": last.number,
+        "version": run.version or None,
+        **rates(last),
+    }
+
+
+def _round_row(result: wire.Round) -> Row:
+    return {
+        "round": result.number,
+        **rates(result),
+        "held_out_rows": result.held_out_rows,
+        "selected": list(result.selected),
+        "answered": list(result.answered),
+        "seconds": round(result.seconds, 3),
+        "bytes": result.traffic_bytes,
+    }
