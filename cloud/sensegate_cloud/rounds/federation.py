@@ -128,7 +128,9 @@ class Federation:
             node: wire.TrainingRequest(
                 task=self._plan.task,
                 model=None if node in self._holders else model,
-                train=wire.TrainStep(model=model.id, seed=int(self._rng.integers(2**32)), pace=pace),
+                train=wire.TrainStep(
+                    model=model.id, seed=int(self._rng.integers(2**32)), pace=pace
+                ),
             )
             for node in selected
         }
@@ -196,6 +198,7 @@ class Federation:
 def _is_usable(summary: wire.DataSummary) -> bool:
     # No float's signed log is beyond 710, so these bounds also rule out NaN.
     return summary.rows >= max(MIN_ROWS, summary.positives) and all(
-        abs(each.total) <= 710 * each.numbers and 0 <= each.total_of_squares <= 710**2 * each.numbers
+        abs(each.total) <= 710 * each.numbers
+        and 0 <= each.total_of_squares <= 710**2 * each.numbers
         for each in summary.columns
     )

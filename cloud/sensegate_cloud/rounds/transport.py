@@ -22,7 +22,7 @@ class Transport(Protocol):
     async def exchange(
         self, requests: Mapping[str, TrainingRequest], enough: int, seconds: float
     ) -> dict[str, Answer]:
-        """Ask all at once. Return when all have answered, `enough` have succeeded, or time is up."""
+        """Ask all at once. Return when all answer, `enough` succeed, or time is up."""
 
 
 class Links(Protocol):

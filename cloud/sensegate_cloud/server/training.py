@@ -56,7 +56,9 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
 
     async def StartRun(self, request: wire.StartRunRequest, context: Context) -> wire.Run:
         async with _operator_call(context):
-            if not (1 <= request.rounds <= _MAX_ROUNDS and 1 <= request.per_round <= _MAX_PER_ROUND):
+            if not (
+                1 <= request.rounds <= _MAX_ROUNDS and 1 <= request.per_round <= _MAX_PER_ROUND
+            ):
                 raise UserError(f"Use 1 to {_MAX_ROUNDS:,} rounds, and as many nodes a round.")
             selector = await asyncio.to_thread(open_selector, request.selector)
             require_members(self._transport, request.task)

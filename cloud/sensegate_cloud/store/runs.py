@@ -55,7 +55,9 @@ def checkpoint(connection: Connection, run: int, result: Round, model: Model) ->
     connection.execute(
         rounds.insert().values(run=run, number=result.number, result=result.SerializeToString())
     )
-    connection.execute(runs.update().where(runs.c.id == run).values(model=model.SerializeToString()))
+    connection.execute(
+        runs.update().where(runs.c.id == run).values(model=model.SerializeToString())
+    )
 
 
 def publish(connection: Connection, run: int, task: str) -> int:
@@ -87,7 +89,9 @@ def get(connection: Connection, run: int, after_round: int = 0) -> Run:
             if run
             else "There has been no run yet. Start one: sensegate train start TASK"
         )
-    results = sa.select(rounds.c.result).where(rounds.c.run == row.id, rounds.c.number > after_round)
+    results = sa.select(rounds.c.result).where(
+        rounds.c.run == row.id, rounds.c.number > after_round
+    )
     return _run(row, connection.scalars(results.order_by(rounds.c.number)).all())
 
 

@@ -93,7 +93,9 @@ class TrafficTrust(SiteTask):
             summaries = columns.merge([*summaries, *more])
         # The total of a column that few rows have would give their values away.
         common = [
-            each if each.numbers >= MIN_ROWS else columns.ColumnSummary(each.name, each.texts, 0, 0, 0)
+            each
+            if each.numbers >= MIN_ROWS
+            else columns.ColumnSummary(each.name, each.texts, 0, 0, 0)
             for each in summaries
             if max(each.texts, each.numbers) >= MIN_ROWS
         ]

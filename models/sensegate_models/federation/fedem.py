@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from sensegate_models.federation.mixture import Mixture
 from sensegate_models.network import Floats, sigmoid, softmax
 
-LOCAL_STEPS = 150
+LOCAL_STEPS = 100
 MAX_EPOCHS = 5
 BATCH_ROWS = 128
-LEARNING_RATE = 0.01
+LEARNING_RATE = 0.02
 _SHARE_STEPS = 3
 _LEAST_SHARE = 1e-3  # a component at zero could never come back
 
