@@ -1,7 +1,9 @@
 """What one running agent shares with its inputs, outputs and tasks."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from hashlib import blake2b
 from pathlib import Path
 
 from sensegate_edge.clock import Clock
@@ -20,3 +22,10 @@ class Site:
     journal: Journal
     runtime: Runtime
     tasks: dict[str, Task] = field(default_factory=dict)
+    _names_given: Counter[str] = field(default_factory=Counter)
+
+    def unique_name(self, purpose: str) -> str:
+        """The same at each start, unlike any other gateway's, and short enough for any broker."""
+        self._names_given[purpose] += 1
+        seed = f"{purpose} {self._names_given[purpose]}".encode()
+        return "sensegate" + blake2b(seed, key=self.journal.secret, digest_size=7).hexdigest()

@@ -1,8 +1,10 @@
 """MQTT topic filters, which also pick out messages that came by other ways."""
 
 import re
+from functools import cache
 
 
+@cache
 def compile_filter(topic_filter: str) -> re.Pattern[str]:
     """A pattern whose `fullmatch` follows MQTT 5, section 4.7. Raises ValueError if invalid."""
     *levels, last = topic_filter.split("/")

@@ -8,6 +8,7 @@ from sensegate_edge.pipeline.release import PrivacySettings
 from sensegate_edge.readings import Released
 
 if TYPE_CHECKING:
+    from sensegate_edge.inputs import InputSettings
     from sensegate_edge.site import Site
 
 # Imported only when a config names them.
@@ -36,7 +37,7 @@ class Output(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class OutputSettings(PrivacySettings):
-    # The journal knows an output by its name. Without one, its destination serves.
+    # Shown in status and logs. Without one, it is named after its type.
     name: str | None = None
 
     # Numbers are final only once committed, so a recipient that relies on them must wait.
@@ -46,6 +47,15 @@ class OutputSettings(PrivacySettings):
     def destination(self) -> str:
         """Where the readings go, with no secret in it."""
         raise NotImplementedError
+
+    @property
+    def kind(self) -> str:
+        """The config's `type`, which is also the name of the output's module."""
+        return type(self).__module__.rpartition(".")[2]
+
+    def feeds(self, source: "InputSettings") -> bool:
+        """Whether what this output sends would come back in through that input."""
+        return False
 
     def open(self, site: "Site") -> Output:
         """Must not wait for the recipient, which may be away."""

@@ -9,6 +9,7 @@ import sqlite3
 import time
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,22 +64,23 @@ class Journal:
         self._snapshots[name] = Snapshot(data, position)
 
     def load(self, name: str) -> Snapshot | None:
-        if name in self._snapshots:
-            return self._snapshots[name]
-        for row in self._reader["snapshots"].rows_where("name = ?", [name]):
-            return Snapshot(zlib.decompress(row["data"]), row["position"])
-        return None
+        return self._snapshots.get(name) or read_snapshot(self._reader, name)
 
-    async def commit(self) -> None:
-        """Make every change so far durable. After a failure, all are kept for the next try."""
-        await asyncio.shield(self._commit())  # a write cannot be stopped halfway
+    async def commit(self, prepare: Callable[[], None] = lambda: None) -> None:
+        """Make every change so far durable. After a failure, all are kept for the next try.
+
+        Nothing else runs between `prepare` and the gathering of changes, so the snapshots that
+        it saves match the logs.
+        """
+        await asyncio.shield(self._commit(prepare))  # a write cannot be stopped halfway
 
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
 
-    async def _commit(self) -> None:
+    async def _commit(self, prepare: Callable[[], None]) -> None:
         async with self._one_commit_at_a_time:
+            prepare()
             heads = {log: log.head for log in self._logs.values() if log.head > log.durable}
             groups = [
                 (log.name, head, log.codec.encode(log.uncommitted())) for log, head in heads.items()
@@ -140,6 +142,12 @@ class Journal:
 
 def read_counters(database: Database) -> Counter[str]:
     return Counter({row["name"]: row["value"] for row in database["counters"].rows})
+
+
+def read_snapshot(database: Database, name: str) -> Snapshot | None:
+    for row in database["snapshots"].rows_where("name = ?", [name]):
+        return Snapshot(zlib.decompress(row["data"]), row["position"])
+    return None
 
 
 def _open_writer(path: Path) -> Database:

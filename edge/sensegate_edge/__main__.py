@@ -1,0 +1,3 @@
+from sensegate_edge.cli.main import main
+
+main()

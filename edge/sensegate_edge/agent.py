@@ -1,0 +1,152 @@
+"""The running agent: a pipeline, with the loops that commit it and deliver from it."""
+
+import asyncio
+import signal
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, closing, suppress
+
+from sensegate_edge.clock import Clock
+from sensegate_edge.config import Config
+from sensegate_edge.inputs import Intake
+from sensegate_edge.pipeline.pipeline import Pipeline
+from sensegate_edge.readings import Message
+from sensegate_edge.retry import Retry
+from sensegate_edge.site import Site
+from sensegate_edge.store.journal import Journal
+from sensegate_edge.store.lock import exclusive
+from sensegate_models.errors import UserError
+from sensegate_models.runtimes import open_runtime
+
+COMMIT_SECONDS = 1.0
+# Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
+SNAPSHOT_SECONDS = 900.0
+GOODBYE_SECONDS = 2.0
+_MOST_UNCOMMITTED_MESSAGES = 4000
+_MOST_UNCOMMITTED_BYTES = 4 << 20
+
+
+class Agent:
+    def __init__(self, config: Config, site: Site) -> None:
+        self.site = site
+        self.pipeline = Pipeline(config, site)
+        self.deliveries = [one for outlet in self.pipeline.outlets for one in outlet.deliveries]
+        self.is_full = False
+        self._accepted = self._durable = self._uncommitted_bytes = 0
+        self._hurried = asyncio.Event()
+        self._progress = asyncio.Condition()
+        self._next_snapshot = time.monotonic() + SNAPSHOT_SECONDS
+        self._saved_at = 0
+
+    def accept(self, message: Message) -> int:
+        self.pipeline.accept(message)
+        self._accepted += 1
+        self._uncommitted_bytes += len(message.payload)
+        if (
+            self._accepted - self._durable >= _MOST_UNCOMMITTED_MESSAGES
+            or self._uncommitted_bytes >= _MOST_UNCOMMITTED_BYTES
+        ):
+            self.is_full = True
+            self.hurry()
+        return self._accepted
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    async def committed(self, number: int) -> int:
+        async with self._progress:
+            await self._progress.wait_for(lambda: self._durable >= number)
+        return self._durable
+
+    async def commit(self, snapshots: bool = False) -> None:
+        accepted, size = self._accepted, self._uncommitted_bytes
+        await self.site.journal.commit(lambda: self.pipeline.save(everything=snapshots))
+        if accepted > self._durable:
+            self._durable, self.is_full = accepted, False
+            self._uncommitted_bytes = max(self._uncommitted_bytes - size, 0)
+            async with self._progress:
+                self._progress.notify_all()
+
+    async def keep_committing(self) -> None:
+        retry = Retry("journal")
+        loop = asyncio.get_running_loop()
+        while True:
+            timer = loop.call_later(COMMIT_SECONDS, self.hurry)
+            await self._hurried.wait()
+            timer.cancel()
+            self._hurried.clear()
+            self.pipeline.tick(self.site.clock.now())
+            snapshots = time.monotonic() > self._next_snapshot and self._accepted > self._saved_at
+            if snapshots:
+                self._next_snapshot = time.monotonic() + SNAPSHOT_SECONDS
+                self._saved_at = self._accepted
+            try:
+                await self.commit(snapshots)
+            except sqlite3.OperationalError as error:
+                await retry.after(error)
+            else:
+                retry.succeeded()
+
+    async def keep_pace(self) -> None:
+        """Let working outputs catch up, so that a fast source cannot push them off the journal."""
+        while any(
+            delivery.backlog > 2 * _MOST_UNCOMMITTED_MESSAGES and delivery.retry.trouble is None
+            for delivery in self.deliveries
+        ):
+            await asyncio.sleep(0.005)
+
+    async def drain(self, patience: float) -> bool:
+        """Wait for the outputs to catch up, unless they all stand still for `patience` seconds."""
+        await self.commit()
+        deadline, last = 0.0, 0
+        while backlog := sum(delivery.backlog for delivery in self.deliveries):
+            if backlog != last:
+                deadline, last = time.monotonic() + patience, backlog
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.01)
+        return True
+
+
+@asynccontextmanager
+async def open_agent(config: Config, clock: Clock) -> AsyncIterator[Agent]:
+    """An agent that commits and delivers, and waits to be fed."""
+    with (
+        exclusive(config.state_dir),
+        closing(Journal(config.state_dir, config.journal)) as journal,
+    ):
+        runtime = open_runtime(config.runtime)
+        site = Site(config.state_dir, config.zone, config.vocabulary, clock, journal, runtime)
+        agent = Agent(config, site)
+        try:
+            async with asyncio.TaskGroup() as group:
+                loops = [agent.keep_committing(), *(one.run() for one in agent.deliveries)]
+                tasks = [group.create_task(loop) for loop in loops]
+                yield agent
+                _cancel(tasks)
+        except* UserError as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            for outlet in agent.pipeline.outlets:
+                await outlet.output.close()
+            await agent.commit(snapshots=True)
+
+
+async def run_until_signal(config: Config, agent: Agent, intake: Intake | None = None) -> None:
+    """Feed the agent from the config's inputs until SIGTERM or SIGINT."""
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    inputs = [settings.open(agent.site) for settings in config.input]
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(source.run(intake or agent)) for source in inputs]
+        await stop.wait()
+        _cancel(tasks)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(agent.drain(GOODBYE_SECONDS), GOODBYE_SECONDS)
+
+
+def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()

@@ -1,0 +1,23 @@
+"""The sensegate-edge command."""
+
+import logging
+import os
+
+import click
+
+from sensegate_models.commands import LazyGroup, run
+
+COMMANDS = ("run", "replay", "translate", "enrol", "check", "status", "rejected")
+
+
+@click.group(cls=LazyGroup, lazy={name: f"sensegate_edge.cli.{name}:{name}" for name in COMMANDS})
+@click.version_option(package_name="sensegate")
+def sensegate_edge() -> None:
+    """The SenseGate agent: understands, scores and releases a site's readings."""
+
+
+def main() -> None:
+    # The models are tiny, and each BLAS thread costs memory and spins.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    run(sensegate_edge)

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+import orjson
+
+from sensegate_edge.cli.options import config_option, json_option
+from sensegate_edge.config import load_config
+from sensegate_edge.store.report import read_rejected
+from sensegate_edge.times import format_time
+
+
+@click.command()
+@config_option
+@click.option("--last", type=click.IntRange(1), default=100, show_default=True, help="How many.")
+@json_option
+def rejected(config_path: Path, last: int, as_json: bool) -> None:
+    """List the messages that were set aside, and why."""
+    rows = [
+        {
+            "time": format_time(one.arrival),
+            "topic": one.topic,
+            "reason": one.reason,
+            "payload": one.payload.encode("latin-1").decode(errors="backslashreplace"),
+        }
+        for one in read_rejected(load_config(config_path).state_dir, last)
+    ]
+    if as_json:
+        click.echo(orjson.dumps(rows))
+        return
+    for row in rows:
+        click.echo(f"{row['time']} {row['topic']!r}: {row['reason']}\n    {row['payload'][:200]!r}")

@@ -1,0 +1,45 @@
+import asyncio
+import time
+from pathlib import Path
+
+import click
+
+from sensegate_edge.cli.options import FILE, config_option
+from sensegate_edge.config import load_config
+from sensegate_edge.formats.recording import Recording
+from sensegate_edge.replay import replay as replay_recording
+from sensegate_models.errors import UserError
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@config_option
+@click.option("--topic", help="The topic of lines that have none.  [default: the file's name]")
+@click.option("--time", "time_column", metavar="COL", help="A table's time column.")
+@click.option("--device", "device_column", metavar="COL", help="A table's device column.")
+def replay(
+    file: Path,
+    config_path: Path,
+    topic: str | None,
+    time_column: str | None,
+    device_column: str | None,
+) -> None:
+    """Feed a recording through the agent, on recorded time.
+
+    FILE is a CSV table, or JSON Lines of {"topic", "payload", "time"}. It may be gzipped.
+    """
+    config = load_config(config_path)
+    recording = Recording(config.zone, time.time(), topic, time_column, device_column)
+    counts = asyncio.run(replay_recording(config, recording.read(file)))
+    messages, rejected = counts["messages"], counts["head/rejected"]
+    click.echo(
+        f"{messages:,} messages, {counts['readings']:,} readings, {rejected:,} set aside", err=True
+    )
+    for name in sorted({key.partition("/")[2] for key in counts if key.startswith(_FATES)}):
+        fates = ", ".join(f"{counts[fate + name]:,} {fate[:-1]}" for fate in _FATES)
+        click.echo(f"output {name}: {fates}", err=True)
+    if messages == rejected:
+        raise UserError(f"Nothing in {file} could be read. `sensegate-edge rejected` says why.")
+
+
+_FATES = ("released/", "withheld/", "late/")

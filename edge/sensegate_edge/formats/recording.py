@@ -1,0 +1,139 @@
+"""Recordings: a CSV table, or JSON Lines of {"topic", "payload", "time"}."""
+
+import codecs
+import gzip
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import tzinfo
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+
+from sensegate_edge.formats.table import Table, open_table
+from sensegate_edge.readings import Message, Place
+from sensegate_edge.times import parse_time
+from sensegate_models.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_ABOUT = frozenset(("device", *Place._fields))
+_TIME = r"(unix|epoch|local|utc)?(timestamp|datetime|time|ts)(utc|local|s|ms)?"
+_DEVICE = r"(device|sensor|mote|node|station|meter)(id|name)?|deveui"
+_DATE = re.compile(
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([T ]|$)"
+    r"|\b[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4}\b"
+)
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm]|Z|[+-]\d\d:?\d\d)?")
+
+
+class Unreadable(NamedTuple):
+    """A line that is no message. It is set aside like a bad one."""
+
+    message: Message
+    reason: str
+
+
+@dataclass(frozen=True)
+class Recording:
+    zone: tzinfo
+    start: float  # the time of lines that come before any that has one
+    topic: str | None = None
+    time_column: str | None = None
+    device_column: str | None = None
+
+    def read(self, path: Path) -> Iterator[Message | Unreadable]:
+        opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
+        with opener(path, "rb") as file:
+            if file.peek(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+                yield from self.read_lines(file)
+                return
+        with open_table(path) as table:
+            yield from self._read_table(table, path.name.partition(".")[0])
+
+    def read_lines(self, lines: Iterable[bytes]) -> Iterator[Message | Unreadable]:
+        time = self.start
+        for number, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            try:
+                message = self._message(line.removeprefix(codecs.BOM_UTF8), time)
+            except ValueError as error:
+                yield Unreadable(Message(self.topic or "", line, time), f"line {number}: {error}")
+            else:
+                time = message.arrival
+                yield message
+
+    def _message(self, line: bytes, last_time: float) -> Message:
+        record = orjson.loads(line)
+        if not isinstance(record, dict) or "payload" not in record:
+            raise ValueError('not an object with a "payload"')
+        payload, time = record["payload"], record.get("time")
+        message = Message(
+            str(record.get("topic") or self.topic or ""),
+            payload.encode() if isinstance(payload, str) else orjson.dumps(payload),
+            last_time if time is None else parse_time(time, self.zone),
+        )
+        if not _ABOUT.isdisjoint(record):
+            message.device, *place = (
+                None if record.get(key) is None else str(record[key])
+                for key in ("device", *Place._fields)
+            )
+            message.place = Place(*place)
+        return message
+
+    def _read_table(self, table: Table, name: str) -> Iterator[Message | Unreadable]:
+        """Each row is a message. Columns for its time, device, topic and place are taken out."""
+        times = [table.column(self.time_column)] if self.time_column else self._find_times(table)
+        device_at = (
+            table.column(self.device_column) if self.device_column else _find(table, _DEVICE)
+        )
+        about = [device_at, *(_find(table, key) for key in ("topic", *Place._fields))]
+        measured = [pair for pair in enumerate(table.columns) if pair[0] not in (*times, *about)]
+        read_time = table.time_reader(times[0], self.zone) if times else None
+        if read_time is None:
+            log.warning("%s has no time column, so its rows take the present time.", table.path)
+
+        @lru_cache(maxsize=4096)
+        def source(*cells: str) -> tuple[str, str | None, Place]:
+            device, topic, *parts = (cell or None for cell in cells)
+            place = Place(*parts)
+            return topic or self.topic or name, device or place.room, place
+
+        value, time = table.value, self.start
+        for number, cells in table.rows():
+            topic, device, place = source(*["" if at is None else cells[at] for at in about])
+            values = {key: got for at, key in measured if (got := value(cells[at])) is not None}
+            message = Message(topic, orjson.dumps(values), time, device, place)
+            try:
+                if read_time:
+                    time = message.arrival = read_time(" ".join([cells[at] for at in times]))
+            except ValueError as error:
+                yield Unreadable(message, f"line {number}: {error}")
+            else:
+                if values:
+                    yield message
+
+    def _find_times(self, table: Table) -> list[int]:
+        """The column of times, or a column of dates and one of times of day."""
+        first = next(table.rows(), (0, []))[1]
+        stamp = _find(table, _TIME)
+        if stamp is not None and first and not _TIME_OF_DAY.fullmatch(first[stamp]):
+            return [stamp]
+        dates = [at for at, cell in enumerate(first) if _DATE.search(cell)][:1]
+        if dates and ":" not in first[dates[0]]:
+            return dates + [at for at, cell in enumerate(first) if _TIME_OF_DAY.fullmatch(cell)][:1]
+        if stamp is not None and first and not dates:
+            raise UserError(f"{table.path} has times of day but no dates. Add a column of dates.")
+        return dates
+
+
+def _find(table: Table, pattern: str) -> int | None:
+    """The first column whose name, without case or punctuation, fits the pattern."""
+    for index, column in enumerate(table.columns):
+        if re.fullmatch(pattern, re.sub(r"[\W_]", "", column).lower()):
+            return index
+    return None

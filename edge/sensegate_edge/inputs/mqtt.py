@@ -1,0 +1,148 @@
+"""Messages from an MQTT broker, acknowledged only once they are on disk."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+import orjson
+from mqttium import MQTTError
+from mqttium.api import AsyncClient
+from mqttium.api import Message as MqttMessage
+
+from sensegate_edge.broker import RECEIVE_MAXIMUM, BrokerSettings, connect, disconnect
+from sensegate_edge.inputs import InputSettings, Intake
+from sensegate_edge.readings import Message
+from sensegate_edge.retry import Retry
+from sensegate_edge.site import Site
+from sensegate_edge.topics import compile_filter
+
+log = logging.getLogger(__name__)
+
+# Commit at half our window, so that the broker can go on sending during the write.
+_LARGEST_GROUP = RECEIVE_MAXIMUM // 2
+# Many brokers keep a smaller window and do not say so. A pause after this many may be one.
+_SMALLEST_WINDOW = 10
+_PAUSE_SECONDS = 0.05
+_WINDOW_GUESS_SECONDS = 5
+_LAST_ACKS_SECONDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class MqttInputSettings(BrokerSettings, InputSettings):
+    topics: tuple[str, ...]
+    client_id: str | None = None
+
+    def __post_init__(self) -> None:
+        self.check_broker()
+        if not self.topics:
+            raise ValueError('topics is empty. List at least one, such as "sensors/#".')
+        for topic in self.topics:
+            compile_filter(topic)
+
+    def open(self, site: Site) -> "MqttInput":
+        return MqttInput(self, site)
+
+
+class MqttInput:
+    def __init__(self, settings: MqttInputSettings, site: Site) -> None:
+        self._settings = settings
+        self._site = site
+        self._client_id = settings.client_id or site.unique_name(f"input {settings.url}")
+
+    async def run(self, intake: Intake) -> None:
+        retry = Retry(f"input {self._settings.url}")
+        while True:
+            try:
+                await self._session(intake, retry)
+            except* (OSError, MQTTError) as errors:
+                await retry.after(errors.exceptions[0])
+
+    async def _session(self, intake: Intake, retry: Retry) -> None:
+        client, resumed = await connect(self._settings, self._client_id, keep_session=True)
+        acks = _Acknowledger(client, intake)
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(acks.run())
+                group.create_task(self._subscribe(client, resumed, retry))
+                now = self._site.clock.now
+                async for message in client.messages():
+                    number = intake.accept(Message(message.topic, message.payload, now()))
+                    if message.qos:
+                        acks.add(number, message)
+                    if intake.is_full:
+                        await intake.committed(number)
+                raise ConnectionError("the broker closed the connection")
+        finally:
+            await acks.finish()
+            await disconnect(client)
+
+    async def _subscribe(self, client: AsyncClient, resumed: bool, retry: Retry) -> None:
+        """Change only what differs: subscribing again would bring retained messages again."""
+        name = f"subscriptions/{self._client_id}"
+        saved = self._site.journal.load(name) if resumed else None
+        held = set(orjson.loads(saved.data)) if saved else set()
+        wanted = set(self._settings.topics)
+        if held - wanted:
+            await client.unsubscribe(sorted(held - wanted))
+        if wanted - held:
+            await client.subscribe(sorted(wanted - held), qos=1)
+        self._site.journal.save(name, orjson.dumps(sorted(wanted)))
+        retry.succeeded()
+        log.info("listening to %s on %s", ", ".join(self._settings.topics), self._settings.url)
+
+
+class _Acknowledger:
+    """Acknowledges in groups, and hurries a commit when the broker seems to be waiting."""
+
+    def __init__(self, client: AsyncClient, intake: Intake) -> None:
+        self._client = client
+        self._intake = intake
+        self._owed: deque[tuple[int, MqttMessage]] = deque()
+        self._any_owed = asyncio.Event()
+        self._window = _LARGEST_GROUP
+        self._window_expires = 0.0
+        self._watching = False
+
+    def add(self, number: int, message: MqttMessage) -> None:
+        self._owed.append((number, message))
+        self._any_owed.set()
+        if len(self._owed) >= self._window:
+            self._intake.hurry()
+        elif len(self._owed) >= _SMALLEST_WINDOW and not self._watching:
+            self._watch_for_pause(0)
+
+    async def run(self) -> None:
+        while await self._any_owed.wait():
+            await self._acknowledge()
+            self._any_owed.clear()
+
+    async def finish(self) -> None:
+        """Settle up before leaving, or the broker would send these again."""
+        self._intake.hurry()
+        with suppress(MQTTError, OSError):
+            await asyncio.wait_for(self._acknowledge(), _LAST_ACKS_SECONDS)
+
+    async def _acknowledge(self) -> None:
+        owed = self._owed
+        while owed:
+            durable = await self._intake.committed(owed[0][0])
+            while owed and owed[0][0] <= durable:
+                await self._client.ack(owed.popleft()[1])
+            if time.monotonic() > self._window_expires:
+                self._window = _LARGEST_GROUP
+
+    def _watch_for_pause(self, last_seen: int) -> None:
+        self._watching = len(self._owed) >= _SMALLEST_WINDOW
+        if not self._watching:
+            return
+        newest = self._owed[-1][0]
+        if newest > last_seen:
+            asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._watch_for_pause, newest)
+            return
+        self._watching = False
+        self._window = min(len(self._owed), _LARGEST_GROUP)
+        self._window_expires = time.monotonic() + _WINDOW_GUESS_SECONDS
+        self._intake.hurry()

@@ -1,0 +1,101 @@
+"""Takes each message through interpret, score and release. It does no input or output itself."""
+
+import logging
+from math import inf
+
+from sensegate_edge.config import Config
+from sensegate_edge.outputs.names import name_outputs
+from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.pipeline.outlet import Outlet
+from sensegate_edge.pipeline.places import Places
+from sensegate_edge.pipeline.score import Scorer
+from sensegate_edge.readings import BadMessageError, Message
+from sensegate_edge.site import Site
+from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
+
+log = logging.getLogger(__name__)
+
+READINGS_LOG = "readings"
+REJECTS_LOG = "rejected"
+_LONGEST_KEPT_PAYLOAD = 2 << 20
+
+
+class Pipeline:
+    def __init__(self, config: Config, site: Site) -> None:
+        self._journal = journal = site.journal
+        self._counters = journal.counters
+        self._readings = journal.log(READINGS_LOG, SAMPLES)
+        self._rejects = journal.log(REJECTS_LOG, REJECTS)
+        self._locate = Places(config.place).locate
+        self._interpreter = Interpreter(site.runtime, site.zone, site.vocabulary)
+        self._scorer = Scorer(config.trust, site.runtime, site.vocabulary)
+        self._restore()
+        site.tasks.update({task.name: task.open(site, self._scorer) for task in config.task})
+        self._tasks = list(site.tasks.values())
+        self.outlets = [
+            Outlet(name, output, site, self._readings)
+            for name, output in zip(
+                name_outputs(config.output, journal), config.output, strict=True
+            )
+        ]
+        self._folding = [outlet for outlet in self.outlets if outlet.stage.aggregates]
+        self._rejected_since_start = 0
+
+    def accept(self, message: Message) -> None:
+        self.tick(message.arrival)
+        self._counters["messages"] += 1
+        try:
+            for task in self._tasks:
+                if task.take(message):
+                    return
+            samples = self._interpreter.interpret(message)
+        except BadMessageError as error:
+            self.reject(message, str(error))
+            return
+        for sample in samples:
+            sample.place = self._locate(sample.topic, sample.device, sample.place)
+            self._scorer.score(sample)
+            self._counters["readings"] += len(sample.values)
+            for outlet in self._folding:
+                outlet.stage.fold(sample)
+        self._readings.append(samples)
+
+    def reject(self, message: Message, reason: str) -> None:
+        payload = message.payload[:_LONGEST_KEPT_PAYLOAD].decode("latin-1")
+        self._rejects.append([Rejected(message.arrival, message.topic, reason, payload)])
+        self._rejected_since_start += 1
+        # The 1st, 2nd, 4th, 8th...: a broken device must not flood the log.
+        if self._rejected_since_start.bit_count() == 1:
+            count = self._rejected_since_start
+            log.warning("set aside a message on %r (%d so far): %s", message.topic, count, reason)
+
+    def tick(self, now: float) -> None:
+        if now >= self._scorer.due:
+            self._scorer.tick(now)
+        for outlet in self._folding:
+            if now >= outlet.stage.due:
+                outlet.close_buckets(now)
+
+    def close_buckets(self) -> None:
+        for outlet in self._folding:
+            outlet.close_buckets(inf)
+
+    def save(self, everything: bool) -> None:
+        """Hand the journal the snapshots that its next commit needs, or all of them."""
+        for outlet in self.outlets:
+            if everything or outlet.unsaved:
+                outlet.save()
+        if everything:
+            self._journal.save("interpreter", self._interpreter.snapshot())
+            self._journal.save("scorer", self._scorer.snapshot(), self._readings.head)
+
+    def _restore(self) -> None:
+        if saved := self._journal.load("interpreter"):
+            self._interpreter.restore(saved.data)
+        if saved := self._journal.load("scorer"):
+            self._scorer.restore(saved.data)
+        for samples in self._readings.since(saved.position if saved else 0):
+            for sample in samples:
+                if sample.arrival >= self._scorer.due:
+                    self._scorer.tick(sample.arrival)
+                self._scorer.score(sample)

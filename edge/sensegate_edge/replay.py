@@ -1,0 +1,93 @@
+"""Feeds a recording through the agent, on the recording's own time."""
+
+import heapq
+import marshal
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import IO
+
+from tqdm import tqdm
+
+from sensegate_edge.agent import Agent, open_agent
+from sensegate_edge.clock import RecordedClock
+from sensegate_edge.config import Config
+from sensegate_edge.formats.recording import Unreadable
+from sensegate_edge.readings import Message, Place
+from sensegate_models.errors import UserError
+
+PATIENCE_SECONDS = 15.0
+_SORTED_IN_MEMORY = 50_000
+_SPILLED_TOGETHER = 200
+_by_arrival = attrgetter("arrival")
+
+
+async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Counter[str]:
+    """Returns how much each of the journal's counters grew."""
+    clock = RecordedClock()
+    async with open_agent(config, clock) as agent:
+        counters = agent.site.journal.counters
+        before = counters.copy()
+        with tempfile.TemporaryFile(dir=config.state_dir) as spill:
+            # Tables are often sorted by sensor, and the agent's clock cannot go back.
+            count, messages = _in_time_order(_readable(lines, agent), spill)
+            for message in tqdm(messages, "replaying", count, unit=" messages", disable=None):
+                clock.advance(message.arrival)
+                number = agent.accept(message)
+                if agent.is_full:
+                    await agent.committed(number)
+                    await agent.keep_pace()
+        agent.pipeline.close_buckets()
+        delivered = await agent.drain(PATIENCE_SECONDS)
+    if not delivered:
+        stuck = {
+            one.name: one.retry.trouble or "no answer" for one in agent.deliveries if one.backlog
+        }
+        raise UserError(
+            "; ".join(f"output {name}: {trouble}" for name, trouble in stuck.items())
+            + ". Its readings wait in the journal, and the agent's next run delivers them."
+        )
+    return counters - before
+
+
+def _readable(lines: Iterable[Message | Unreadable], agent: Agent) -> Iterator[Message]:
+    for line in lines:
+        if isinstance(line, Unreadable):
+            agent.site.journal.counters["messages"] += 1
+            agent.pipeline.reject(*line)
+        else:
+            yield line
+
+
+def _in_time_order(messages: Iterator[Message], spill: IO[bytes]) -> tuple[int, Iterable[Message]]:
+    """The number of messages, and a stable sort of them in bounded memory."""
+    count = 0
+    runs: list[Iterator[Message]] = []
+    while True:
+        run = sorted(islice(messages, _SORTED_IN_MEMORY), key=_by_arrival)
+        count += len(run)
+        if len(run) < _SORTED_IN_MEMORY:
+            return count, heapq.merge(*runs, run, key=_by_arrival)
+        runs.append(_spilled(run, spill))
+
+
+def _spilled(run: list[Message], spill: IO[bytes]) -> Iterator[Message]:
+    """Write a run to disk now, and read it back bit by bit later."""
+    parts = []
+    for start in range(0, len(run), _SPILLED_TOGETHER):
+        rows = [
+            (one.topic, one.payload, one.arrival, one.device, tuple(one.place))
+            for one in run[start : start + _SPILLED_TOGETHER]
+        ]
+        parts.append((spill.tell(), spill.write(marshal.dumps(rows))))
+    spill.flush()
+    return (
+        Message(topic, payload, arrival, device, Place._make(place))
+        for offset, size in parts
+        for topic, payload, arrival, device, place in marshal.loads(
+            os.pread(spill.fileno(), size, offset)
+        )
+    )

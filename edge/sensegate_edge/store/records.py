@@ -1,0 +1,109 @@
+"""How each kind of record is laid out in a journal group."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import orjson
+
+from sensegate_edge.readings import Field, Judgement, Layout, Place, Released, Sample, layout_of
+from sensegate_edge.store.log import Codec
+
+
+class Rejected(NamedTuple):
+    arrival: float
+    topic: str
+    reason: str
+    payload: str  # its bytes, read as Latin-1 so that any of them can be kept
+
+
+class _Numbering(dict[Any, int]):
+    """Numbers things as they are first seen, so that a group stores each only once."""
+
+    def __missing__(self, thing: Any) -> int:
+        self[thing] = number = len(self)
+        return number
+
+
+def _pack(rows: list[Any], layouts: _Numbering, places: _Numbering, judged: _Numbering) -> bytes:
+    fields = [layout.fields for layout in layouts]
+    return orjson.dumps((rows, fields, list(places), list(judged)), default=tuple)
+
+
+def _unpack(data: bytes) -> tuple[list[Any], list[Layout], list[Place], list[Any]]:
+    rows, layouts, places, judged = orjson.loads(data)
+    return (
+        rows,
+        [layout_of(tuple(Field(*field) for field in fields)) for fields in layouts],
+        [Place(*place) for place in places],
+        [None if row is None else tuple(Judgement(*one) for one in row) for row in judged],
+    )
+
+
+def _encode_samples(samples: Sequence[Sample]) -> bytes:
+    layouts, places, judged = _Numbering(), _Numbering(), _Numbering()
+    rows = [
+        (
+            sample.device,
+            sample.topic,
+            layouts[sample.layout],
+            places[sample.place],
+            judged[sample.judgements],
+            sample.time_replaced,
+            None if sample.time == sample.arrival else sample.time,
+            sample.arrival,
+            sample.values,
+        )
+        for sample in samples
+    ]
+    return _pack(rows, layouts, places, judged)
+
+
+def _decode_samples(data: bytes) -> list[Sample]:
+    rows, layouts, places, judged = _unpack(data)
+    return [
+        Sample(
+            device,
+            arrival if time is None else time,
+            arrival,
+            topic,
+            layouts[layout],
+            values,
+            replaced,
+            judged[judgements],
+            places[place],
+        )
+        for device, topic, layout, place, judgements, replaced, time, arrival, values in rows
+    ]
+
+
+def _encode_releases(releases: Sequence[Released]) -> bytes:
+    layouts, places, judged = _Numbering(), _Numbering(), _Numbering()
+    rows = [
+        (
+            release.device,
+            release.time,
+            places[release.place],
+            layouts[release.layout],
+            release.values,
+            judged[release.judgements],
+            release.time_replaced,
+        )
+        for release in releases
+    ]
+    return _pack(rows, layouts, places, judged)
+
+
+def _decode_releases(data: bytes) -> list[Released]:
+    rows, layouts, places, judged = _unpack(data)
+    return [
+        Released(device, time, places[place], layouts[layout], values, judged[judgements], replaced)
+        for device, time, place, layout, values, judgements, replaced in rows
+    ]
+
+
+SAMPLES = Codec(_encode_samples, _decode_samples)
+RELEASES = Codec(_encode_releases, _decode_releases)
+REJECTS: Codec[Rejected] = Codec(
+    lambda rejects: orjson.dumps(rejects, default=tuple),
+    lambda data: [Rejected(*row) for row in orjson.loads(data)],
+)
