@@ -33,6 +33,7 @@ class Link:
 
     def __init__(self, credentials: Credentials, policy: str, tasks: Mapping[str, Task]) -> None:
         self._credentials = credentials
+        self._version = version("sensegate")
         self._policy = policy
         self._tasks = tasks
         self._exchange: CloudExchange = Exchange()
@@ -83,7 +84,7 @@ class Link:
 
     async def _hold(self, exchange: CloudExchange) -> None:
         hello = Hello(
-            version=version("sensegate"),
+            version=self._version,
             machine=platform.machine(),
             policy=self._policy,
             tasks=sorted(self._tasks),

@@ -1,0 +1,116 @@
+import orjson
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sensegate_cloud.store import nodes, readings
+from sensegate_cloud.store.database import Database
+from sensegate_cloud.store.ingest import store_batch
+from sensegate_cloud.store.schema import metadata
+from sensegate_edge.readings import NOWHERE, Field, Released, layout_of
+from sensegate_edge.times import format_time
+from sensegate_edge.uplink.packing import pack
+from sensegate_models.errors import UserError
+from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
+from support.cloud import NINE, release
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    database = Database.in_folder(tmp_path_factory.mktemp("cloud"))
+    with database.engine.begin() as connection:
+        for name in "ab":
+            nodes.enrol(connection, name, name, 0)
+    yield database.engine
+    database.close()
+
+
+def store(connection, releases, first=0, node="a", stream="s"):
+    for part in pack(stream, first, releases):
+        store_batch(connection, node, part, NINE)
+
+
+def stored(connection, **filters):
+    page = readings.read_page(connection, ListReadingsRequest(**filters), 0, 10**9, 1000)
+    return [orjson.loads(reading) for reading in page.readings]
+
+
+def test_the_migrations_give_the_schema(engine):
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_a_newer_or_damaged_database_is_refused(tmp_path):
+    database = Database.in_folder(tmp_path)
+    with database.engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    database.close()
+    with pytest.raises(UserError, match="Upgrade SenseGate"):
+        Database.in_folder(tmp_path)
+    (tmp_path / "bad").mkdir()
+    (tmp_path / "bad" / "cloud.db").write_text("not a database" * 100)
+    with pytest.raises(UserError, match="restore a backup"):
+        Database.in_folder(tmp_path / "bad")
+
+
+VALUES = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(-(2**63), 2**64 - 1),
+    st.floats(allow_nan=False, allow_infinity=False),
+    st.text(),
+)
+
+
+@given(st.lists(st.tuples(st.none() | st.text(), st.none() | st.floats(-1e9, 1e10), VALUES)))
+def test_readings_come_back_as_they_were_released(engine, rows):
+    layout = layout_of((Field("other", "", None, None),))
+    with engine.connect() as connection:
+        store(connection, [Released(d, t, NOWHERE, layout, [v], None) for d, t, v in rows])
+        found = stored(connection)
+    assert [(r["device"], r["time"], r["value"], type(r["value"])) for r in found] == [
+        (device, None if time is None else format_time(time), value, type(value))
+        for device, time, value in rows
+    ]
+    assert all((r["channel"], r["unit"], r["verdict"]) == ("", None, None) for r in found)
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 9)), min_size=1))
+def test_each_reading_is_stored_once_wherever_the_borders_fall(engine, steps):
+    sent = end = 0
+    with engine.connect() as connection:
+        for back, length in steps:
+            first = max(end - back, 0)
+            end = first + length
+            sent = max(sent, end)
+            store(connection, [release(number) for number in range(first, end)], first)
+        assert [reading["value"] for reading in stored(connection)] == list(range(sent))
+        assert nodes.list_all(connection)[0]["readings_stored"] == sent
+
+
+def test_nodes_and_streams_are_numbered_apart(engine):
+    with engine.connect() as connection:
+        for node, stream in ("as", "at", "bs"):
+            store(connection, [release(1)], node=node, stream=stream)
+        assert [reading["node"] for reading in stored(connection)] == ["a", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("column", "entries"),
+    [
+        *(("values", [text]) for text in (b"[1,2]", b"[[1]]", b"1", b"{")),
+        ("values", []),
+        ("origin_indexes", [1]),
+        ("layout_indexes", [1]),
+        ("judgement_indexes", [1]),
+        ("judgement_indexes", []),
+        ("time_steps", [2**62]),
+    ],
+)
+def test_a_malformed_batch_is_refused(engine, column, entries):
+    (batch,) = pack("s", 0, [release(1)])
+    getattr(batch, column)[:] = entries
+    with engine.connect() as connection, pytest.raises(UserError, match="malformed"):
+        store_batch(connection, "a", batch, NINE)

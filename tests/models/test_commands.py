@@ -1,0 +1,32 @@
+import sys
+
+import click
+import pytest
+
+from sensegate_models.commands import LazyGroup, run
+from sensegate_models.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("error", "exit"),
+    [
+        (None, 0),
+        (UserError("Mend it."), "Error: Mend it."),
+        (FileNotFoundError(2, "No such file", "a.csv"), "Error: a.csv: No such file"),
+        (KeyboardInterrupt(), 130),
+        (click.UsageError("No."), 2),
+        (click.exceptions.Exit(3), 3),
+    ],
+)
+def test_how_a_command_ends(monkeypatch, error, exit):
+    group = LazyGroup(lazy={"unused": "no_such_module:command"})
+
+    @group.command()
+    def work():
+        if error:
+            raise error
+
+    monkeypatch.setattr(sys, "argv", ["program", "work"])
+    with pytest.raises(SystemExit) as ended:
+        run(group)
+    assert ended.value.code == exit

@@ -1,0 +1,75 @@
+"""A real cloud on the test's own event loop, with gateways and an operator."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+
+import orjson
+
+from sensegate_cloud.server import OPERATOR_FILE
+from sensegate_cloud.server.cloud import Cloud, running_cloud
+from sensegate_edge.outputs.cloud import CloudOutputSettings
+from sensegate_edge.readings import Field, Judgement, Place, Released, layout_of
+from sensegate_edge.uplink.enrolment import enrol
+from sensegate_proto.channels import Address, Credentials
+from sensegate_proto.v1 import operator_pb2 as api
+from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
+
+ANY_PORT = Address("127.0.0.1", 0)
+NINE = 1_767_258_000  # 2026-01-01T09:00:00Z
+CO2 = layout_of((Field("co2", None, "ppm", "/co2"),))
+
+
+def release(value, device="lab-7", time=NINE, room="413"):
+    return Released(
+        device, time, Place("SDH", "4", room), CO2, [value], (Judgement(0.98, "trusted"),)
+    )
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def cloud_output(state_dir, **tasks):
+    output = CloudOutputSettings().open(SimpleNamespace(state_dir=state_dir, tasks=tasks))
+    try:
+        yield output
+    finally:
+        await output.close()
+
+
+@dataclass
+class Operated:
+    folder: Path
+    cloud: Cloud
+    operator: OperatorStub
+
+    async def token(self, name="", lifetime=None):
+        request = api.CreateTokenRequest(name=name, lifetime=lifetime or {"seconds": 600})
+        return (await self.operator.CreateToken(request)).token
+
+    async def enrolled(self, name):
+        """The state folder of a new gateway."""
+        await asyncio.to_thread(enrol, self.folder / name, await self.token(), name)
+        return self.folder / name
+
+    async def nodes(self):
+        return {n.name: n for n in (await self.operator.ListNodes(api.ListNodesRequest())).nodes}
+
+    async def readings(self, **filters):
+        pages = self.operator.ListReadings(api.ListReadingsRequest(**filters))
+        return [orjson.loads(reading) async for page in pages for reading in page.readings]
+
+
+@asynccontextmanager
+async def operated_cloud(folder, listen=ANY_PORT):
+    async with (
+        running_cloud(folder / "cloud", listen, ANY_PORT) as cloud,
+        Credentials.load(folder / "cloud" / OPERATOR_FILE).aio_channel() as channel,
+    ):
+        yield Operated(folder, cloud, OperatorStub(channel))
