@@ -40,14 +40,13 @@ def new_stream(key: StreamKey, vocabulary: Vocabulary) -> Stream | None:
 def dump(window: int | None, streams: dict[StreamKey, Stream]) -> bytes:
     rows = []
     for key, stream in streams.items():
-        checks, history = stream.checks, stream.history
-        numbers = (checks.last, checks.last_time, checks.doubted, checks.allowed_step)
+        history = stream.history
         rows.append(
             {
                 "key": key,
                 # As text, because JSON has neither NaN nor infinity.
-                "numbers": [str(float(number)) for number in (*numbers, stream.usual_step)],
-                "counts": (checks.confirmations, stream.suspect_windows, stream.restless),
+                "checks": [str(getattr(stream.checks, name)) for name in Checks.STATE],
+                "evidence": (str(stream.usual_step), stream.suspect_windows, stream.restless),
                 "judgement": tuple(stream.judgement),
                 "history": history and (history.newest, b64encode(history.values).decode()),
             }
@@ -63,10 +62,10 @@ def load(snapshot: bytes, vocabulary: Vocabulary) -> tuple[int | None, dict[Stre
         stream = new_stream(key, vocabulary)
         if stream is None:  # the config no longer defines this attribute
             continue
-        checks = stream.checks
-        *numbers, stream.usual_step = map(float, row["numbers"])
-        checks.last, checks.last_time, checks.doubted, checks.allowed_step = numbers
-        checks.confirmations, stream.suspect_windows, stream.restless = row["counts"]
+        for name, number in zip(Checks.STATE, row["checks"], strict=True):
+            setattr(stream.checks, name, float(number))
+        usual_step, stream.suspect_windows, stream.restless = row["evidence"]
+        stream.usual_step = float(usual_step)
         stream.judgement = Judgement(*row["judgement"])
         if row["history"]:
             newest, values = row["history"]

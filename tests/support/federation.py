@@ -1,0 +1,75 @@
+"""Gateways with a real journal and real tasks, reached without a network."""
+
+import asyncio
+import csv
+import gzip
+from datetime import UTC
+
+import numpy as np
+import orjson
+
+from sensegate_cloud.rounds.federation import Federation, Plan
+from sensegate_cloud.rounds.transport import LiveTransport
+from sensegate_cloud.selection.registry import open_selector
+from sensegate_edge.clock import SystemClock
+from sensegate_edge.readings import Message
+from sensegate_edge.site import Site
+from sensegate_edge.store.journal import Journal
+from sensegate_edge.tasks.traffic_trust import TrafficTrustSettings
+from sensegate_models.runtimes import open_runtime
+
+
+def open_site(folder):
+    return Site(folder, UTC, None, SystemClock(), Journal(folder), open_runtime())
+
+
+def flow(record, topic="flows/x"):
+    return Message(topic, orjson.dumps(record), 0.0)
+
+
+def made_up_flows(count, seed=0):
+    """Attacks are large UDP flows, so a model needs both a number and a text column."""
+    rng = np.random.default_rng(seed)
+    sizes, protocols = rng.lognormal(8, 2, count), rng.choice(["tcp", "udp"], count)
+    return [
+        {"bytes": size, "proto": proto, "label": int(size > 2000 and proto == "udp")}
+        for size, proto in zip(sizes.tolist(), protocols.tolist(), strict=True)
+    ]
+
+
+def unsw_flows(shared_data):
+    with gzip.open(shared_data / "traffic" / "unsw_nb15_82k.csv.gz", "rt") as table:
+        return list(csv.DictReader(table))
+
+
+async def traffic_gateway(folder, records=(), **settings):
+    site = open_site(folder)
+    task = TrafficTrustSettings(**settings).open(site, None)
+    for record in records:
+        task.take(flow(record))
+    await site.journal.commit()
+    return task, site
+
+
+class DirectLinks:
+    def __init__(self, tasks, name="traffic-trust"):
+        self.tasks, self.name = tasks, name
+
+    def members(self, task):
+        return list(self.tasks) if task == self.name else []
+
+    async def ask(self, node, request):
+        return await self.tasks[node].answer(request)
+
+
+async def federate(tasks, task="traffic-trust", rounds=10, per_round=10, seed=0, **plan):
+    federation = Federation(
+        Plan(1, task, rounds, per_round, seed, **plan),
+        LiveTransport(DirectLinks(tasks, task)),
+        asyncio.get_running_loop().time,
+        open_selector("dqn"),
+    )
+    await federation.open()
+    results = [await federation.play_round() for _ in range(rounds)]
+    await federation.deliver(1)
+    return results
