@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _JSON_LINES = Codec[bytes](b"\n".join, bytes.splitlines)
 _BATCH_ROWS = 1000
+_MAX_FEATURE_CELLS = 16_000_000  # 64 MB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +86,7 @@ class TrafficTrust(SiteTask):
     async def summarise(self) -> wire.DataSummary:
         rows = positives = 0
         summaries: list[columns.ColumnSummary] = []
-        async for records, labels, held_out in self._batches():
+        async for records, labels, held_out in self._batches(self._max_rows):
             training = [records[row] for row in np.flatnonzero(~held_out)]
             rows += len(training)
             positives += int(labels[~held_out].sum())
@@ -104,13 +105,14 @@ class TrafficTrust(SiteTask):
 
     async def examples(self, encoding: Encoding) -> Split:
         parts = [(encoding.encode([]), np.zeros(0, bool), np.zeros(0, bool))]
-        async for records, labels, held_out in self._batches():
+        newest = min(self._max_rows, _MAX_FEATURE_CELLS // max(encoding.width, 1))
+        async for records, labels, held_out in self._batches(newest):
             parts.append((await asyncio.to_thread(encoding.encode, records), labels, held_out))
         return split(*map(np.concatenate, zip(*parts, strict=True)))
 
-    async def _batches(self) -> AsyncIterator[flows.LabelledFlows]:
+    async def _batches(self, newest: int) -> AsyncIterator[flows.LabelledFlows]:
         """The newest records, a few at a time, so that neither memory nor the loop is held."""
-        after, end = max(self._log.head - self._max_rows, 0), self._log.head
+        after, end = max(self._log.head - newest, 0), self._log.head
         lines: list[bytes] = []
         while after < end or lines:
             while after < end and len(lines) < _BATCH_ROWS:

@@ -28,6 +28,7 @@ async def test_four_gateways_learn_unsw(tmp_path, shared_data):
         folder = tmp_path / str(n)
         tasks[str(n)], _ = await traffic_gateway(folder, records[n::4], drop=("id", "attack_cat"))
     last = (await federate(tasks, rounds=8, per_round=2))[-1]
+    print(last)
     assert last.held_out_rows > 15_000
     assert last.accuracy >= 0.95
 
