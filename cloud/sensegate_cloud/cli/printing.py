@@ -6,10 +6,12 @@ from itertools import islice
 
 import click
 import orjson
+from rich.cells import cell_len
 
 Row = Mapping[str, object]
 
-_TABLE_ROWS = 500
+_TABLE_ROWS = 100
+_WIDEST = 60  # a longer cell is printed whole, but does not widen its column
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON array.")
 
@@ -19,13 +21,21 @@ def print_rows(rows: Iterable[Row], columns: Sequence[str], as_json: bool, empty
     if as_json:
         print_json_array(orjson.dumps(row) for row in rows)
         return
-    remaining = iter(rows)
-    page = list(islice(remaining, _TABLE_ROWS))
-    if not page:
+    # rich's Table is too slow for long lists, so only its measure of text is used.
+    heading = [column.replace("_", " ").upper() for column in columns]
+    lines = ([_cell(row.get(column)) for column in columns] for row in rows)
+    widths = [0] * len(columns)
+    while page := list(islice(lines, _TABLE_ROWS)):
+        needed = [
+            max(width, min(_WIDEST, max(map(cell_len, cells))))
+            for width, *cells in zip(widths, heading, *page, strict=True)
+        ]
+        if needed != widths:
+            widths = needed
+            page.insert(0, heading)
+        click.echo("\n".join(_aligned(cells, widths) for cells in page))
+    if not any(widths):
         click.echo(empty, err=True)
-    while page:
-        _print_table(page, columns)
-        page = list(islice(remaining, _TABLE_ROWS))
 
 
 def print_json_array(items: Iterable[bytes]) -> None:
@@ -38,20 +48,9 @@ def print_json_array(items: Iterable[bytes]) -> None:
     write(b"\n]\n" if started else b"[]\n")
 
 
-def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False)
-    for column in columns:
-        table.add_column(column.replace("_", " ").upper(), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(row.get(column))) for column in columns))
-    # Wider than any terminal, so that a row stays one line and nothing is cut.
-    with (console := Console(width=1000)).capture() as drawn:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+def _aligned(cells: Sequence[str], widths: Sequence[int]) -> str:
+    pairs = zip(cells, widths, strict=True)
+    return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
 
 
 def _cell(value: object) -> str:

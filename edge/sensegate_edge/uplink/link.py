@@ -61,7 +61,7 @@ class Link:
         pause = _FIRST_PAUSE
         while True:
             began, known = monotonic(), self._trouble
-            reason = "the link was closed"
+            reason = "the stream has ended"
             self._exchange = Exchange()
             try:
                 await self._hold(self._exchange)
