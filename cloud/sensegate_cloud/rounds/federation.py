@@ -84,6 +84,8 @@ class Federation:
         self._nodes = {node: NodeRecord(node, s.rows, s.positives) for node, s in summaries.items()}
         self._mixture, self._encoding = STARTS[task](list(summaries.values()), self._rng)
         self._velocity = np.zeros_like(self._mixture.weights)
+        # Nodes prepare their rows now. In a timed round, that would mark the first ones as slow.
+        await self._evaluate()
 
     async def play_round(self) -> Round:
         started = self._clock()
