@@ -1,3 +1,5 @@
+import pkgutil
+
 import orjson
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -5,6 +7,7 @@ from alembic.migration import MigrationContext
 from hypothesis import given
 from hypothesis import strategies as st
 
+import sensegate_cloud.store
 from sensegate_cloud.store import nodes, readings
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.ingest import store_batch
@@ -38,6 +41,8 @@ def stored(connection, **filters):
 
 
 def test_the_migrations_give_the_schema(engine):
+    for module in pkgutil.iter_modules(sensegate_cloud.store.__path__):
+        pkgutil.resolve_name(f"sensegate_cloud.store.{module.name}")  # it may declare tables
     with engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
