@@ -1,0 +1,3 @@
+from sensegate_cloud.cli.main import main
+
+main()
