@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC
 from itertools import groupby
 from pathlib import Path
+from typing import Never
 
 from mqttium.api import PublishMessage
 from tqdm import tqdm
@@ -75,7 +76,8 @@ def run_demo(table: Path | None, keep: bool) -> None:
 def _play_building(fleet: Fleet) -> story.Played:
     messages = list(building.simulate())
     with _step("Starting a broker, the cloud and a gateway for each floor"):
-        fleet.start_broker_and_cloud()
+        fleet.start_broker()
+        fleet.start_cloud()
         places: dict[str, dict[str, Place]] = defaultdict(dict)
         for message in messages:
             places[message.topic.partition("/")[0]][message.topic] = message.place
@@ -99,7 +101,7 @@ async def _publish(fleet: Fleet, messages: list[Message]) -> None:
     # One more hour on the clock closes the last buckets.
     instants = [(at, list(group)) for at, group in groupby(messages, lambda one: one.arrival)]
     instants.append((instants[-1][0] + building.HOUR, []))
-    with tqdm(desc=f"Playing {building.DAYS} days", total=len(messages), unit=" messages") as bar:
+    with _progress(f"Playing {building.DAYS} days", len(messages)) as bar:
         for instant, group in instants:
             sent = [(CLOCK_TOPIC, b"%d" % instant), *((one.topic, one.payload) for one in group)]
             receipt = await client.publish_many(PublishMessage(*one, qos=1) for one in sent)
@@ -123,10 +125,11 @@ def _play_table(fleet: Fleet, table: Path) -> story.Played:
     enough = all(len(rooms) >= ROOMS_FOR_A_FLOOR_MEAN for rooms in shares.values())
     privacy = "2134" if enough else "3234"
     with _step("Starting a broker, the cloud and the gateways"):
-        fleet.start_broker_and_cloud()
+        fleet.start_broker()
+        fleet.start_cloud()
         gateways = [_add_gateway(fleet, recording.stem, privacy, {}) for recording in shares]
     replays = list(map(fleet.start_replay, gateways, shares))
-    with tqdm(desc="Playing the table", unit=" messages") as bar:
+    with _progress("Playing the table") as bar:
         while any(replay.poll() is None for replay in replays):
             time.sleep(0.5)
             fleet.check_alive()
@@ -189,6 +192,11 @@ def _train(fleet: Fleet, gateways: list[Gateway]) -> dict[str, object]:
     fleet.operate("train", "start", "sensor-trust", *plan, "--watch")
     run: dict[str, object] = fleet.query("train", "show")
     return run
+
+
+def _progress(doing: str, messages: int | None = None) -> "tqdm[Never]":
+    seconds = 0.1 if sys.stderr.isatty() else 3  # a log keeps every redraw
+    return tqdm(desc=doing, total=messages, unit=" messages", mininterval=seconds)
 
 
 @contextmanager

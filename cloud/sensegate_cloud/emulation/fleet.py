@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from sensegate_cloud.server import OPERATOR_FILE
 from sensegate_edge.store.report import read_status
 from sensegate_edge.uplink.enrolment import enrol
 from sensegate_models.errors import UserError
@@ -51,6 +52,7 @@ class Fleet:
         self.cloud_dir = folder / "cloud"
         self.broker_port, self.cloud_port, self.web_port = _free_ports(3)
         self._running: dict[subprocess.Popen[bytes], Path] = {}
+        self._servers: set[subprocess.Popen[bytes]] = set()
         self._jobs: set[subprocess.Popen[bytes]] = set()
 
     def __enter__(self) -> Self:
@@ -58,8 +60,7 @@ class Fleet:
 
     def __exit__(self, *_: object) -> None:
         # Agents go first, so that they can take their leave of the broker and the cloud.
-        processes = list(self._running)
-        for group in (processes[2:], processes[:2]):
+        for group in (self._running.keys() - self._servers, self._servers):
             for process in group:
                 process.terminate()
             for process in group:
@@ -69,13 +70,15 @@ class Fleet:
                     finally:
                         process.kill()
 
-    def start_broker_and_cloud(self) -> None:
-        self._start("broker", "broker", self.broker_port)
+    def start_broker(self) -> None:
+        self._servers.add(self._start("broker", "broker", self.broker_port))
+        self.wait_until(lambda: _is_listening(self.broker_port), "the broker to start")
+
+    def start_cloud(self) -> None:
         listen, web = (f"127.0.0.1:{port}" for port in (self.cloud_port, self.web_port))
         serve = ("serve", "--state-dir", self.cloud_dir, "--listen", listen, "--web", web)
-        self._start("cloud", "sensegate", *serve)
-        ports = (self.broker_port, self.cloud_port, self.web_port)
-        self.wait_until(lambda: all(map(_is_listening, ports)), "the broker and the cloud to start")
+        self._servers.add(self._start("cloud", "sensegate", *serve))
+        self.wait_until((self.cloud_dir / OPERATOR_FILE).exists, "the cloud to start")
 
     def add_gateway(self, name: str, config: str) -> Gateway:
         gateway = Gateway(name, self.folder / name)

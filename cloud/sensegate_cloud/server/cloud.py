@@ -16,6 +16,7 @@ from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.connections import Connections
 from sensegate_cloud.server.gateway import GatewayService
 from sensegate_cloud.server.operator import OperatorService
+from sensegate_cloud.server.training import training_service
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.web.app import make_app
 from sensegate_models.errors import UserError
@@ -60,6 +61,7 @@ async def running_cloud(
         add_OperatorServicer_to_server(
             OperatorService(authority, database, connections, str(address)), server
         )
+        await stack.enter_async_context(training_service(server, database, connections))
         await server.start()
         stack.push_async_callback(_stop, server, connections)
         _local_operator(authority, listen).save(state_dir / OPERATOR_FILE)
