@@ -11,8 +11,10 @@ from mqttium import MQTTError, MQTTProtocolVersion
 from mqttium.api import AsyncClient, Properties
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
-# How many messages a version 5 broker may send before it hears back. They share one commit.
-RECEIVE_MAXIMUM = 2000
+# Mosquitto 2.0.11 overruns any smaller window once it has a queue, and the client must then
+# hang up. So the window is the largest there is, and a short queue holds the broker back by TCP.
+_RECEIVE_MAXIMUM = 65_535
+_QUEUED_MESSAGES = 256
 _SESSION_SECONDS = 30 * 86400
 _LARGEST_PACKET = 268_435_455  # MQTT's own limit; a smaller one makes brokers drop in silence
 
@@ -100,8 +102,8 @@ def _client(
         password=settings.password,
         connect_properties=expiry if five and keep_session else None,
         maximum_packet_size=_LARGEST_PACKET,
-        max_inbound_inflight=RECEIVE_MAXIMUM if five else None,
+        max_inbound_inflight=_RECEIVE_MAXIMUM,
         max_iterator_bytes=None,
-        max_iterator_messages=RECEIVE_MAXIMUM,
+        max_iterator_messages=_QUEUED_MESSAGES,
         manual_ack=True,
     )

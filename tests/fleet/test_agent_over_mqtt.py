@@ -62,6 +62,16 @@ def test_a_restart_neither_loses_nor_repeats(tmp_path, mosquitto):
     assert values(tmp_path) == [*range(101)]
 
 
+def test_a_long_queue_at_the_broker_arrives_once(tmp_path, mosquitto):
+    config = write_config(tmp_path, mosquitto)
+    with running_agent(config):
+        pass
+    mosquitto.publish(numbered(range(12_000)))
+    with running_agent(config):
+        wait_for(lambda: 11_999 in values(tmp_path))
+    assert values(tmp_path) == [*range(12_000)]
+
+
 def test_a_kill_loses_nothing(tmp_path, mosquitto):
     config = write_config(tmp_path, mosquitto)
     for start in range(0, 4500, 1500):

@@ -22,7 +22,7 @@ class Mosquitto:
         folder.mkdir(exist_ok=True)
         self.config = folder / "mosquitto.conf"
         self.config.write_text(
-            f"user {getpass.getuser()}\nmax_queued_messages 0\n"
+            f"user {getpass.getuser()}\nmax_queued_messages 1000000\n"
             f"persistence true\npersistence_location {folder}/\n"
             f"listener {self.port} 127.0.0.1\n{settings}\n"
         )

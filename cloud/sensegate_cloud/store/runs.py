@@ -6,34 +6,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from sensegate_cloud.store.schema import RowId, metadata
+from sensegate_cloud.store.schema import rounds, runs
 from sensegate_models.errors import UserError
 from sensegate_proto.v1.runs_pb2 import Round, Run, StartRunRequest
 from sensegate_proto.v1.training_pb2 import Model
-
-runs = sa.Table(
-    "runs",
-    metadata,
-    sa.Column("id", RowId, primary_key=True),
-    sa.Column("task", sa.Text, nullable=False),
-    sa.Column("rounds", sa.Integer, nullable=False),
-    sa.Column("per_round", sa.Integer, nullable=False),
-    sa.Column("selector", sa.Text, nullable=False),
-    sa.Column("seed", sa.BigInteger, nullable=False),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("error", sa.Text),
-    sa.Column("started", sa.Double, nullable=False),
-    sa.Column("model", sa.LargeBinary),  # the Model message of the last round
-    sa.Column("version", sa.Integer),  # counted for each task
-)
-
-rounds = sa.Table(
-    "rounds",
-    metadata,
-    sa.Column("run", sa.BigInteger, sa.ForeignKey("runs.id"), primary_key=True),
-    sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("result", sa.LargeBinary, nullable=False),  # a Round message
-)
 
 _PLAN = ("task", "rounds", "per_round", "selector", "seed")
 _WITHOUT_MODEL = sa.select(*(column for column in runs.c if column is not runs.c.model))

@@ -12,7 +12,7 @@ from mqttium import MQTTError
 from mqttium.api import AsyncClient
 from mqttium.api import Message as MqttMessage
 
-from sensegate_edge.broker import RECEIVE_MAXIMUM, BrokerSettings, connect, disconnect
+from sensegate_edge.broker import BrokerSettings, connect, disconnect
 from sensegate_edge.inputs import InputSettings, Intake
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
@@ -21,9 +21,8 @@ from sensegate_edge.topics import compile_filter
 
 log = logging.getLogger(__name__)
 
-# Commit at half our window, so that the broker can go on sending during the write.
-_LARGEST_GROUP = RECEIVE_MAXIMUM // 2
-# Many brokers keep a smaller window and do not say so. A pause after this many may be one.
+_LARGEST_GROUP = 2000
+# Many brokers keep a small window and do not say so. A pause after this many may be one.
 _SMALLEST_WINDOW = 10
 _PAUSE_SECONDS = 0.05
 _WINDOW_GUESS_SECONDS = 5
