@@ -4,19 +4,19 @@ import asyncio
 import signal
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import closing
 
 from sensegate_edge.clock import Clock
 from sensegate_edge.config import Config
 from sensegate_edge.inputs import Intake
+from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.pipeline.pipeline import Pipeline
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.lock import exclusive
-from sensegate_models.errors import UserError
 from sensegate_models.runtimes import open_runtime
 
 COMMIT_SECONDS = 1.0
@@ -29,6 +29,7 @@ _MOST_UNCOMMITTED_BYTES = 4 << 20
 
 class Agent:
     def __init__(self, config: Config, site: Site) -> None:
+        self.config = config
         self.site = site
         self.pipeline = Pipeline(config, site)
         self.deliveries = [one for outlet in self.pipeline.outlets for one in outlet.deliveries]
@@ -96,7 +97,7 @@ class Agent:
         ):
             await asyncio.sleep(0.005)
 
-    async def drain(self, patience: float) -> bool:
+    async def drain(self, patience: float) -> None:
         """Wait for the outputs to catch up, unless they all stand still for `patience` seconds."""
         await self.commit()
         deadline, last = 0.0, 0
@@ -104,14 +105,14 @@ class Agent:
             if backlog != last:
                 deadline, last = time.monotonic() + patience, backlog
             if time.monotonic() > deadline:
-                return False
+                return
             await asyncio.sleep(0.01)
-        return True
 
 
-@asynccontextmanager
-async def open_agent(config: Config, clock: Clock) -> AsyncIterator[Agent]:
-    """An agent that commits and delivers, and waits to be fed."""
+async def run_agent(
+    config: Config, clock: Clock, feed: Callable[[Agent], Awaitable[None]]
+) -> Agent:
+    """Commit and deliver for as long as `feed` runs. Gives the agent, for its final counts."""
     with (
         exclusive(config.state_dir),
         closing(Journal(config.state_dir, config.journal)) as journal,
@@ -120,33 +121,20 @@ async def open_agent(config: Config, clock: Clock) -> AsyncIterator[Agent]:
         site = Site(config.state_dir, config.zone, config.vocabulary, clock, journal, runtime)
         agent = Agent(config, site)
         try:
-            async with asyncio.TaskGroup() as group:
-                loops = [agent.keep_committing(), *(one.run() for one in agent.deliveries)]
-                tasks = [group.create_task(loop) for loop in loops]
-                yield agent
-                _cancel(tasks)
-        except* UserError as errors:
-            raise errors.exceptions[0] from None
+            deliveries = (delivery.run() for delivery in agent.deliveries)
+            await until_one_ends(feed(agent), agent.keep_committing(), *deliveries)
         finally:
             for outlet in agent.pipeline.outlets:
                 await outlet.output.close()
             await agent.commit(snapshots=True)
+    return agent
 
 
-async def run_until_signal(config: Config, agent: Agent, intake: Intake | None = None) -> None:
-    """Feed the agent from the config's inputs until SIGTERM or SIGINT."""
+async def feed_from_inputs(agent: Agent, intake: Intake | None = None) -> None:
+    """Feed the agent from its config's inputs until SIGTERM or SIGINT."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    inputs = [settings.open(agent.site) for settings in config.input]
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(source.run(intake or agent)) for source in inputs]
-        await stop.wait()
-        _cancel(tasks)
-    with suppress(TimeoutError):
-        await asyncio.wait_for(agent.drain(GOODBYE_SECONDS), GOODBYE_SECONDS)
-
-
-def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
+    inputs = [settings.open(agent.site) for settings in agent.config.input]
+    await until_one_ends(stop.wait(), *(source.run(intake or agent) for source in inputs))
+    await until_one_ends(agent.drain(GOODBYE_SECONDS), asyncio.sleep(GOODBYE_SECONDS))

@@ -12,7 +12,7 @@ from typing import IO
 
 from tqdm import tqdm
 
-from sensegate_edge.agent import Agent, open_agent
+from sensegate_edge.agent import Agent, run_agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import Config
 from sensegate_edge.formats.recording import Unreadable
@@ -27,10 +27,10 @@ _by_arrival = attrgetter("arrival")
 
 async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Counter[str]:
     """Returns how much each of the journal's counters grew."""
-    clock = RecordedClock()
-    async with open_agent(config, clock) as agent:
-        counters = agent.site.journal.counters
-        before = counters.copy()
+    clock, before = RecordedClock(), Counter[str]()
+
+    async def feed(agent: Agent) -> None:
+        before.update(agent.site.journal.counters)
         with tempfile.TemporaryFile(dir=config.state_dir) as spill:
             # Tables are often sorted by sensor, and the agent's clock cannot go back.
             count, messages = _in_time_order(_readable(lines, agent), spill)
@@ -41,16 +41,16 @@ async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Count
                     await agent.committed(number)
                     await agent.keep_pace()
         agent.pipeline.close_buckets()
-        delivered = await agent.drain(PATIENCE_SECONDS)
-    if not delivered:
-        stuck = {
-            one.name: one.retry.trouble or "no answer" for one in agent.deliveries if one.backlog
-        }
+        await agent.drain(PATIENCE_SECONDS)
+
+    agent = await run_agent(config, clock, feed)
+    stuck = {one.name: one.retry.trouble or "no answer" for one in agent.deliveries if one.backlog}
+    if stuck:
         raise UserError(
             "; ".join(f"output {name}: {trouble}" for name, trouble in stuck.items())
             + ". Its readings wait in the journal, and the agent's next run delivers them."
         )
-    return counters - before
+    return agent.site.journal.counters - before
 
 
 def _readable(lines: Iterable[Message | Unreadable], agent: Agent) -> Iterator[Message]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from pathlib import Path
 
-from sensegate_edge.agent import Agent, open_agent, run_until_signal
+from sensegate_edge.agent import Agent, feed_from_inputs, run_agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import load_config
 from sensegate_edge.readings import Message
@@ -40,10 +40,10 @@ class _ClockReader:
 
 
 def run_driven(config_path: Path) -> None:
-    async def run() -> None:
-        config, clock = load_config(config_path), RecordedClock()
-        async with open_agent(config, clock) as agent:
-            await run_until_signal(config, agent, _ClockReader(agent, clock))
+    clock = RecordedClock()
+
+    async def feed(agent: Agent) -> None:
+        await feed_from_inputs(agent, _ClockReader(agent, clock))
 
     logging.basicConfig(level=logging.INFO)
-    asyncio.run(run())
+    asyncio.run(run_agent(load_config(config_path), clock, feed))

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from sensegate_edge.agent import open_agent, run_until_signal
+from sensegate_edge.agent import feed_from_inputs, run_agent
 from sensegate_edge.cli.options import config_option
 from sensegate_edge.clock import SystemClock
-from sensegate_edge.config import Config, load_config
+from sensegate_edge.config import load_config
 from sensegate_models.errors import UserError
 
 
@@ -17,9 +17,4 @@ def run(config_path: Path) -> None:
     config = load_config(config_path)
     if not config.input and not config.output:
         raise UserError(f"{config_path} has nothing to do. Add an [[input]] and an [[output]].")
-    asyncio.run(_run(config))
-
-
-async def _run(config: Config) -> None:
-    async with open_agent(config, SystemClock()) as agent:
-        await run_until_signal(config, agent)
+    asyncio.run(run_agent(config, SystemClock(), feed_from_inputs))

@@ -14,6 +14,7 @@ from mqttium.api import Message as MqttMessage
 
 from sensegate_edge.broker import BrokerSettings, connect, disconnect
 from sensegate_edge.inputs import InputSettings, Intake
+from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
@@ -56,27 +57,33 @@ class MqttInput:
         while True:
             try:
                 await self._session(intake, retry)
-            except* (OSError, MQTTError) as errors:
-                await retry.after(errors.exceptions[0])
+            except (OSError, MQTTError) as error:
+                await retry.after(error)
 
     async def _session(self, intake: Intake, retry: Retry) -> None:
         client, resumed = await connect(self._settings, self._client_id, keep_session=True)
         acks = _Acknowledger(client, intake)
+
+        async def subscribe_and_acknowledge() -> None:
+            await self._subscribe(client, resumed, retry)
+            await acks.run()
+
         try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(acks.run())
-                group.create_task(self._subscribe(client, resumed, retry))
-                now = self._site.clock.now
-                async for message in client.messages():
-                    number = intake.accept(Message(message.topic, message.payload, now()))
-                    if message.qos:
-                        acks.add(number, message)
-                    if intake.is_full:
-                        await intake.committed(number)
-                raise ConnectionError("the broker closed the connection")
+            # A queue from the last session may come before the answer to a subscription.
+            await until_one_ends(self._read(client, intake, acks), subscribe_and_acknowledge())
         finally:
             await acks.finish()
             await disconnect(client)
+
+    async def _read(self, client: AsyncClient, intake: Intake, acks: "_Acknowledger") -> None:
+        now = self._site.clock.now
+        async for message in client.messages():
+            number = intake.accept(Message(message.topic, message.payload, now()))
+            if message.qos:
+                acks.add(number, message)
+            if intake.is_full:
+                await intake.committed(number)
+        raise ConnectionError("the broker closed the connection")
 
     async def _subscribe(self, client: AsyncClient, resumed: bool, retry: Retry) -> None:
         """Change only what differs: subscribing again would bring retained messages again."""
@@ -122,7 +129,8 @@ class _Acknowledger:
         """Settle up before leaving, or the broker would send these again."""
         self._intake.hurry()
         with suppress(MQTTError, OSError):
-            await asyncio.wait_for(self._acknowledge(), _LAST_ACKS_SECONDS)
+            async with asyncio.timeout(_LAST_ACKS_SECONDS):
+                await self._acknowledge()
 
     async def _acknowledge(self) -> None:
         owed = self._owed
