@@ -4,13 +4,16 @@ import asyncio
 import signal
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, closing, contextmanager
+from typing import Any
 
+from sensegate_edge import control
 from sensegate_edge.clock import Clock
 from sensegate_edge.config import Config
 from sensegate_edge.inputs import Intake
 from sensegate_edge.jobs import until_one_ends
+from sensegate_edge.pipeline.delivery import Delivery
 from sensegate_edge.pipeline.pipeline import Pipeline
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
@@ -32,7 +35,7 @@ class Agent:
         self.config = config
         self.site = site
         self.pipeline = Pipeline(config, site)
-        self.deliveries = [one for outlet in self.pipeline.outlets for one in outlet.deliveries]
+        self.deliveries: list[Delivery[Any]] = []
         self.is_full = False
         self._accepted = self._durable = self._uncommitted_bytes = 0
         self._hurried = asyncio.Event()
@@ -61,6 +64,7 @@ class Agent:
         return self._durable
 
     async def commit(self, snapshots: bool = False) -> None:
+        self.pipeline.collect(self.site.clock.now())
         accepted, size = self._accepted, self._uncommitted_bytes
         await self.site.journal.commit(lambda: self.pipeline.save(everything=snapshots))
         if accepted > self._durable:
@@ -109,24 +113,33 @@ class Agent:
             await asyncio.sleep(0.01)
 
 
-async def run_agent(
-    config: Config, clock: Clock, feed: Callable[[Agent], Awaitable[None]]
-) -> Agent:
-    """Commit and deliver for as long as `feed` runs. Gives the agent, for its final counts."""
+@contextmanager
+def open_agent(config: Config, clock: Clock) -> Iterator[Agent]:
+    """An agent with its stored state, not yet in touch with anything."""
     with (
         exclusive(config.state_dir),
         closing(Journal(config.state_dir, config.journal)) as journal,
     ):
         runtime = open_runtime(config.runtime)
         site = Site(config.state_dir, config.zone, config.vocabulary, clock, journal, runtime)
-        agent = Agent(config, site)
-        try:
-            deliveries = (delivery.run() for delivery in agent.deliveries)
-            await until_one_ends(feed(agent), agent.keep_committing(), *deliveries)
-        finally:
-            for outlet in agent.pipeline.outlets:
-                await outlet.output.close()
-            await agent.commit(snapshots=True)
+        yield Agent(config, site)
+
+
+async def run_agent(
+    config: Config, clock: Clock, feed: Callable[[Agent], Awaitable[None]]
+) -> Agent:
+    """Commit and deliver for as long as `feed` runs. Gives the agent, for its final counts."""
+    async with AsyncExitStack() as stack:
+        agent = stack.enter_context(open_agent(config, clock))
+        stack.push_async_callback(agent.commit, snapshots=True)
+        for outlet in agent.pipeline.outlets:
+            output = outlet.settings.open(agent.site)
+            stack.push_async_callback(output.close)
+            agent.deliveries += outlet.connect(output)
+        deliveries = (delivery.run() for delivery in agent.deliveries)
+        await until_one_ends(
+            feed(agent), agent.keep_committing(), control.serve(agent), *deliveries
+        )
     return agent
 
 

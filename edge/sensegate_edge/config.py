@@ -1,20 +1,22 @@
 """The agent's configuration file."""
 
+import dataclasses
 import tomllib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from sensegate_edge.inputs import INPUTS, InputSettings
 from sensegate_edge.outputs import OUTPUTS, OutputSettings
+from sensegate_edge.pipeline.interpret.rules import AttributeRule, FieldRule, build_vocabulary
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.score import ScoreSettings
 from sensegate_edge.settings import read_settings
 from sensegate_edge.store.journal import JournalSettings
 from sensegate_edge.tasks import TASKS, TaskSettings
-from sensegate_models.attributes.vocabulary import STANDARD, Vocabulary
+from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.errors import UserError
 
 
@@ -25,13 +27,15 @@ class Config:
     runtime: str = "auto"
     input: tuple[InputSettings, ...] = ()
     place: tuple[PlaceRule, ...] = ()
+    field: tuple[FieldRule, ...] = ()
+    attribute: tuple[AttributeRule, ...] = ()
     output: tuple[OutputSettings, ...] = ()
     task: tuple[TaskSettings, ...] = ()
-    trust: ScoreSettings = field(default_factory=ScoreSettings)
-    journal: JournalSettings = field(default_factory=JournalSettings)
+    trust: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
+    journal: JournalSettings = dataclasses.field(default_factory=JournalSettings)
 
     def __post_init__(self) -> None:
-        _ = self.zone
+        _ = self.zone, self.vocabulary
         for name, count in Counter(output.name for output in self.output).items():
             if name and count > 1:
                 raise ValueError(f"two outputs are named {name!r}. Give each its own name.")
@@ -59,7 +63,7 @@ class Config:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return STANDARD
+        return build_vocabulary(self.attribute, self.field)
 
 
 def load_config(path: Path) -> Config:

@@ -40,6 +40,7 @@ async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Count
                 if agent.is_full:
                     await agent.committed(number)
                     await agent.keep_pace()
+        await agent.commit()
         agent.pipeline.close_buckets()
         await agent.drain(PATIENCE_SECONDS)
 

@@ -7,7 +7,7 @@ import click
 
 from sensegate_models.commands import LazyGroup, run
 
-COMMANDS = ("demo", "models", "nodes", "readings", "serve", "tokens", "train")
+COMMANDS = ("demo", "emulate", "study", "models", "nodes", "readings", "serve", "tokens", "train")
 _NEEDED = ("aiohttp", "alembic", "rich", "sqlalchemy")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from sensegate_cloud.store.schema import rounds, runs
+from sensegate_cloud.store.training_schema import rounds, runs
 from sensegate_models.errors import UserError
 from sensegate_proto.v1.runs_pb2 import Round, Run, StartRunRequest
 from sensegate_proto.v1.training_pb2 import Model

@@ -7,7 +7,22 @@ import click
 
 from sensegate_models.commands import LazyGroup, run
 
-COMMANDS = ("run", "replay", "translate", "enrol", "check", "status", "rejected")
+COMMANDS = (
+    "run",
+    "replay",
+    "translate",
+    "enrol",
+    "check",
+    "status",
+    "rejected",
+    "score",
+    "fields",
+    "mark",
+    "alerts",
+    "erase",
+    "preview",
+    "init",
+)
 
 
 @click.group(cls=LazyGroup, lazy={name: f"sensegate_edge.cli.{name}:{name}" for name in COMMANDS})

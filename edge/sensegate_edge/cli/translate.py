@@ -52,7 +52,7 @@ def translate(
         lines = recording.read(Path(file))
 
     runtime, encode = open_runtime(config.runtime), open_format(format_name).encode
-    interpreter = Interpreter(runtime, config.zone, config.vocabulary)
+    interpreter = Interpreter(runtime, config.zone, config.vocabulary, config.field)
     scorer = Scorer(config.trust, runtime, config.vocabulary)
     stage = ReleaseStage(PrivacySettings(privacy="4444"), config.zone, config.vocabulary, b"")
     places = Places(config.place)

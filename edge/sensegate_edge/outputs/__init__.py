@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
+from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.pipeline.release import PrivacySettings
 from sensegate_edge.readings import Released
 
@@ -18,19 +19,24 @@ OUTPUTS = {
     "cloud": "sensegate_edge.outputs.cloud:CloudOutputSettings",
 }
 
+Item = TypeVar("Item", Released, ReleasedAlert)
+
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class Batch(Generic[Item]):
     """Releases numbered from `first`. One that is sent again keeps its stream and number."""
 
     stream: str
     first: int
-    releases: Sequence[Released]
+    releases: Sequence[Item]
 
 
 class Output(Protocol):
-    async def write(self, batch: Batch) -> None:
+    async def write(self, batch: Batch[Released]) -> None:
         """Return once the recipient has it all. After an OSError, the batch is tried again."""
+
+    async def alert(self, batch: Batch[ReleasedAlert]) -> None:
+        """The same for alerts, which have a topic or file of their own."""
 
     async def close(self) -> None: ...
 

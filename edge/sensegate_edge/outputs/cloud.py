@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.outputs import Batch, Output, OutputSettings
+from sensegate_edge.readings import Released
 from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.link import Link
 from sensegate_edge.uplink.packing import pack
@@ -30,9 +32,12 @@ class CloudOutput:
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def write(self, batch: Batch) -> None:
+    async def write(self, batch: Batch[Released]) -> None:
         for part in pack(batch.stream, batch.first, batch.releases):
             await self._link.deliver(part)
+
+    async def alert(self, batch: Batch[ReleasedAlert]) -> None:
+        raise NotImplementedError
 
     async def close(self) -> None:
         await self._link.close()

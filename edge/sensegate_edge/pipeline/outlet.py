@@ -8,7 +8,7 @@ it twice.
 
 from typing import Any
 
-from sensegate_edge.outputs import OutputSettings
+from sensegate_edge.outputs import Output, OutputSettings
 from sensegate_edge.pipeline.delivery import Delivery, cursor_name
 from sensegate_edge.pipeline.release import ReleaseStage
 from sensegate_edge.readings import Sample
@@ -30,20 +30,24 @@ class Outlet:
         self._journal = journal = site.journal
         self._readings = readings
         self._buckets = journal.log(bucket_log_name(name), RELEASES)
+        self.settings, self._site = settings, site
         self._restore()
 
-        self.output = output = settings.open(site)
+    def connect(self, output: Output) -> list[Delivery[Any]]:
+        name, settings, site = self.name, self.settings, self._site
+        journal, readings = self._journal, self._readings
         stream = site.unique_name(f"buckets {name}")
-        self.deliveries: list[Delivery[Any]] = [
+        deliveries: list[Delivery[Any]] = [
             Delivery(name, stream, journal, self._buckets, list, output, waits_for_commit=True)
         ]
         if self.stage.sends_at_once:
             # Another policy would number the same readings differently.
             stream = site.unique_name(f"readings {name} {settings.privacy} {settings.allow}")
             cut, waits = self.stage.at_once, settings.waits_for_commit
-            self.deliveries.append(Delivery(name, stream, journal, readings, cut, output, waits))
+            deliveries.append(Delivery(name, stream, journal, readings, cut, output, waits))
         else:
             journal.counters[cursor_name(readings.name, name)] = -1
+        return deliveries
 
     def close_buckets(self, now: float) -> None:
         self._buckets.append(self.stage.close(now))

@@ -1,6 +1,7 @@
 """Takes each message through interpret, score and release. It does no input or output itself."""
 
 import logging
+from collections.abc import Callable
 from math import inf
 
 from sensegate_edge.config import Config
@@ -9,7 +10,7 @@ from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.outlet import Outlet
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.score import Scorer
-from sensegate_edge.readings import BadMessageError, Message
+from sensegate_edge.readings import BadMessageError, Message, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
 
@@ -27,10 +28,10 @@ class Pipeline:
         self._readings = journal.log(READINGS_LOG, SAMPLES)
         self._rejects = journal.log(REJECTS_LOG, REJECTS)
         self._locate = Places(config.place).locate
-        self._interpreter = Interpreter(site.runtime, site.zone, site.vocabulary)
-        self._scorer = Scorer(config.trust, site.runtime, site.vocabulary)
+        self.interpreter = Interpreter(site.runtime, site.zone, site.vocabulary, config.field)
+        self.scorer = Scorer(config.trust, site.runtime, site.vocabulary)
         self._restore()
-        site.tasks.update({task.name: task.open(site, self._scorer) for task in config.task})
+        site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
         self._tasks = list(site.tasks.values())
         self.outlets = [
             Outlet(name, output, site, self._readings)
@@ -48,13 +49,21 @@ class Pipeline:
             for task in self._tasks:
                 if task.take(message):
                     return
-            samples = self._interpreter.interpret(message)
+            samples = self.interpreter.interpret(message)
         except BadMessageError as error:
             self.reject(message, str(error))
             return
+        self._admit(samples, self.scorer.score)
+
+    def collect(self, now: float) -> None:
+        """Take in the readings that tasks have made, which are judged already."""
+        for task in self._tasks:
+            self._admit(task.collect(now), lambda _: None)
+
+    def _admit(self, samples: list[Sample], score: Callable[[Sample], None]) -> None:
         for sample in samples:
             sample.place = self._locate(sample.topic, sample.device, sample.place)
-            self._scorer.score(sample)
+            score(sample)
             self._counters["readings"] += len(sample.values)
             for outlet in self._folding:
                 outlet.stage.fold(sample)
@@ -70,8 +79,8 @@ class Pipeline:
             log.warning("set aside a message on %r (%d so far): %s", message.topic, count, reason)
 
     def tick(self, now: float) -> None:
-        if now >= self._scorer.due:
-            self._scorer.tick(now)
+        if now >= self.scorer.due:
+            self.scorer.tick(now)
         for outlet in self._folding:
             if now >= outlet.stage.due:
                 outlet.close_buckets(now)
@@ -86,16 +95,16 @@ class Pipeline:
             if everything or outlet.unsaved:
                 outlet.save()
         if everything:
-            self._journal.save("interpreter", self._interpreter.snapshot())
-            self._journal.save("scorer", self._scorer.snapshot(), self._readings.head)
+            self._journal.save("interpreter", self.interpreter.snapshot())
+            self._journal.save("scorer", self.scorer.snapshot(), self._readings.head)
 
     def _restore(self) -> None:
         if saved := self._journal.load("interpreter"):
-            self._interpreter.restore(saved.data)
+            self.interpreter.restore(saved.data)
         if saved := self._journal.load("scorer"):
-            self._scorer.restore(saved.data)
+            self.scorer.restore(saved.data)
         for samples in self._readings.since(saved.position if saved else 0):
             for sample in samples:
-                if sample.arrival >= self._scorer.due:
-                    self._scorer.tick(sample.arrival)
-                self._scorer.score(sample)
+                if sample.arrival >= self.scorer.due:
+                    self.scorer.tick(sample.arrival)
+                self.scorer.score(sample)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 if TYPE_CHECKING:
     from sensegate_edge.pipeline.score import Scorer
-    from sensegate_edge.readings import Message
+    from sensegate_edge.readings import Message, Sample
     from sensegate_edge.site import Site
     from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
@@ -19,6 +19,9 @@ TASKS = {
 class Task(Protocol):
     def take(self, message: "Message") -> bool:
         """Keep a message that is this task's own, and say so. May raise BadMessageError."""
+
+    def collect(self, now: float) -> "list[Sample]":
+        """Readings of the task's own making, with judgements. Asked before each commit."""
 
     async def answer(self, request: "TrainingRequest") -> "TrainingReply":
         """Runs on the agent's loop, so the arithmetic belongs in a thread."""

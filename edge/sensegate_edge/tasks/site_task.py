@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sensegate_edge.readings import Sample
 from sensegate_edge.site import Site
 from sensegate_edge.tasks.participant import Participant, Trainee, read_model
 from sensegate_models.federation.columns import Encoding
@@ -34,6 +35,9 @@ class SiteTask(Trainee):
     @abstractmethod
     def use(self, predict: Predict, encoding: Encoding, inputs: int) -> None:
         """Score with this model from now on. Raises ValueError if it does not fit."""
+
+    def collect(self, now: float) -> list[Sample]:
+        return []
 
     async def answer(self, request: wire.TrainingRequest) -> wire.TrainingReply:
         return await self._participant.answer(request)

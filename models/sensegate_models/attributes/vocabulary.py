@@ -71,3 +71,6 @@ STANDARD: Vocabulary = {
         *(Attribute(name, kind="label", private=True) for name in _LABELS),
     )
 }
+
+# Readings that the agent makes itself, and that no field is ever classified as.
+DERIVED: Vocabulary = {"traffic_trust": Attribute("traffic_trust", minimum=0, maximum=1)}

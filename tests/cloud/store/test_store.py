@@ -11,7 +11,7 @@ import sensegate_cloud.store
 from sensegate_cloud.store import nodes, readings
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.ingest import store_batch
-from sensegate_cloud.store.schema import metadata
+from sensegate_cloud.store.training_schema import metadata
 from sensegate_edge.readings import NOWHERE, Field, Released, layout_of
 from sensegate_edge.times import format_time
 from sensegate_edge.uplink.packing import pack

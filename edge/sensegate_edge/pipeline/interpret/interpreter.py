@@ -1,6 +1,6 @@
 """The per-message path: a parse, and lookups of what earlier messages taught."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from datetime import tzinfo
 from typing import TypeVar
@@ -11,6 +11,7 @@ from sensegate_edge.formats.decode import decode
 from sensegate_edge.pipeline.interpret.meanings import Meanings
 from sensegate_edge.pipeline.interpret.origin import find_device, find_time
 from sensegate_edge.pipeline.interpret.plans import Plan, Planner
+from sensegate_edge.pipeline.interpret.rules import FieldRule
 from sensegate_edge.pipeline.interpret.shapes import Record, find_records, kinds_of
 from sensegate_edge.readings import Message, Sample, Value
 from sensegate_models.attributes.vocabulary import Vocabulary
@@ -23,7 +24,13 @@ _Item = TypeVar("_Item")
 
 
 class Interpreter:
-    def __init__(self, runtime: Runtime, zone: tzinfo, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        zone: tzinfo,
+        vocabulary: Vocabulary,
+        rules: Sequence[FieldRule] = (),
+    ) -> None:
         self._zone = zone
         self._meanings = Meanings(runtime, vocabulary)
         self._planner = Planner(self._meanings, vocabulary)

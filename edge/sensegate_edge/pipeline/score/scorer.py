@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from sensegate_edge.alerts import Alert
 from sensegate_edge.pipeline.score import streams, window_model
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.streams import Stream, StreamKey
@@ -77,14 +78,14 @@ class Scorer:
         else:
             sample.judgements = plan.usual
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float) -> list[Alert]:
         """Judge the window that has closed, if one has."""
         window = int(now // WINDOW_SECONDS)
         self.due = (window + 1.0) * WINDOW_SECONDS
         self._earliest = (window - 1.0) * WINDOW_SECONDS
         previous, self._window = self._window, window
         if previous is None or window == previous:
-            return
+            return []
         for stream in self._streams.values():
             stream.checks.narrow()
             if not 0 < window - previous <= HISTORY_WINDOWS:
@@ -93,6 +94,7 @@ class Scorer:
             window_model.judge(group, window, self._predict, self._settings)
         for plan in self._plans.values():
             plan.refresh()
+        return []
 
     def use_model(self, predict: window_model.Predict) -> None:
         """From the next window on, get the probability of a fault from `predict`."""

@@ -1,0 +1,1 @@
+"""The papers' experiments, run again on the user's data."""

@@ -1,0 +1,36 @@
+"""Alerts, as the scorer raises them and as a policy lets them leave."""
+
+from typing import Literal, NamedTuple
+
+from sensegate_edge.readings import Place
+
+AlertKind = Literal["untrusted", "silent"]
+AlertState = Literal["raised", "cleared"]
+
+
+class Alert(NamedTuple):
+    """A change in one stream's health. It never leaves the gateway."""
+
+    time: float
+    kind: AlertKind
+    state: AlertState
+    device: str
+    topic: str
+    place: Place
+    attribute: str | None  # None when it is about the whole device
+    channel: str | None
+    reason: str
+
+
+class ReleasedAlert(NamedTuple):
+    """An alert cut to a policy. Only the release stage makes these."""
+
+    time: float | None
+    kind: AlertKind
+    state: AlertState
+    handle: str  # opaque, and the same when the alert is cleared; the gateway's CLI resolves it
+    device: str | None
+    place: Place
+    attribute: str | None
+    channel: str | None
+    reason: str | None

@@ -1,0 +1,85 @@
+"""Lets a command act on the agent's state, whether or not the agent is running.
+
+A running agent answers on a Unix socket in its state folder, which only its owner can open.
+"""
+
+import asyncio
+import socket
+import sqlite3
+from contextlib import chdir, closing
+from inspect import isawaitable
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from sensegate_edge.config import Config
+from sensegate_models.errors import UserError
+
+if TYPE_CHECKING:
+    from sensegate_edge.agent import Agent
+
+SOCKET_NAME = "control.socket"
+# Each takes the agent and keyword arguments, may be async, and returns something like JSON.
+ACTIONS = {
+    "fields": "sensegate_edge.actions.fields:list_fields",
+    "mark": "sensegate_edge.actions.mark:mark",
+    "alerts": "sensegate_edge.actions.alerts:list_alerts",
+    "erase": "sensegate_edge.actions.erase:erase",
+}
+
+
+def call(config: Config, action: str, **arguments: Any) -> Any:
+    """Run an action in the running agent, or else on its stored state."""
+    if not config.state_dir.is_dir():
+        raise UserError(f"No agent has run in {config.state_dir} yet. Start it first.")
+    with closing(socket.socket(socket.AF_UNIX)) as connection:
+        try:
+            with chdir(config.state_dir):  # a socket's path may have only about 100 bytes
+                connection.connect(SOCKET_NAME)
+        except (FileNotFoundError, ConnectionRefusedError):
+            return orjson.loads(orjson.dumps(asyncio.run(_act_alone(config, action, arguments))))
+        connection.sendall(orjson.dumps([action, arguments]))
+        connection.shutdown(socket.SHUT_WR)
+        answer = connection.makefile("rb").read()
+    if not answer:
+        raise UserError("The agent gave no answer. Its log says why.")
+    error, result = orjson.loads(answer)
+    if error:
+        raise UserError(error)
+    return result
+
+
+async def serve(agent: "Agent") -> None:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            try:
+                reply = [None, await _act(agent, *orjson.loads(await reader.read()))]
+            except (UserError, sqlite3.OperationalError) as error:
+                reply = [str(error), None]
+            writer.write(orjson.dumps(reply))
+            await writer.drain()
+
+    path = agent.site.state_dir / SOCKET_NAME
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    with chdir(path.parent):
+        listener.bind(SOCKET_NAME)
+    path.chmod(0o600)
+    try:
+        await (await asyncio.start_unix_server(answer, sock=listener)).serve_forever()
+    finally:
+        path.unlink(missing_ok=True)
+
+
+async def _act(agent: "Agent", action: str, arguments: dict[str, Any]) -> Any:
+    result = resolve_name(ACTIONS[action])(agent, **arguments)
+    return await result if isawaitable(result) else result
+
+
+async def _act_alone(config: Config, action: str, arguments: dict[str, Any]) -> Any:
+    from sensegate_edge.agent import open_agent
+    from sensegate_edge.clock import SystemClock
+
+    with open_agent(config, SystemClock()) as agent:
+        return await _act(agent, action, arguments)
