@@ -1,6 +1,7 @@
 """Gives every reading a judgement at once, from the instant checks and the latest window."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
@@ -11,7 +12,7 @@ from sensegate_edge.alerts import Alert
 from sensegate_edge.pipeline.score import streams, window_model
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.streams import Stream, StreamKey
-from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Sample
+from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Place, Sample
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.runtimes import Runtime
@@ -96,6 +97,19 @@ class Scorer:
             plan.refresh()
         return []
 
+    def open_alerts(self) -> list[Alert]:
+        """The alerts that are raised and not yet cleared."""
+        return []
+
+    def erase(self, matches: Callable[[str, str, Place], bool]) -> None:
+        """Forget every stream whose device, topic and place match."""
+        self._streams = {
+            key: stream
+            for key, stream in self._streams.items()
+            if not matches(key[0], stream.topic, stream.place)
+        }
+        self._plans.clear()
+
     def use_model(self, predict: window_model.Predict) -> None:
         """From the next window on, get the probability of a fault from `predict`."""
         self._predict = predict
@@ -132,6 +146,7 @@ class Scorer:
             stream = self._streams.get(key) or streams.new_stream(key, self._vocabulary)
             if stream and key not in found:
                 self._streams[key] = stream
+                stream.topic, stream.place = sample.topic, sample.place
                 found[key] = (index, stream)
         plan = _Plan(list(found.values()), (UNKNOWN,) * len(sample.layout.fields))
         plan.refresh()

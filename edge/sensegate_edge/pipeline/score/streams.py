@@ -9,7 +9,7 @@ import orjson
 
 from sensegate_edge.pipeline.score.checks import Checks
 from sensegate_edge.pipeline.score.history import History
-from sensegate_edge.readings import UNKNOWN, Judgement
+from sensegate_edge.readings import NOWHERE, UNKNOWN, Judgement, Place
 from sensegate_models.attributes.vocabulary import Vocabulary
 
 StreamKey = tuple[str, str, str | None, str | None]  # device, attribute, channel, unit
@@ -26,6 +26,8 @@ class Stream:
     suspect_windows: int = 0  # in a row
     usual_step: float = nan
     restless: bool = False  # it seldom repeats a value, so a flat window is news
+    topic: str = ""
+    place: Place = NOWHERE
 
 
 def new_stream(key: StreamKey, vocabulary: Vocabulary) -> Stream | None:
@@ -44,6 +46,7 @@ def dump(window: int | None, streams: dict[StreamKey, Stream]) -> bytes:
         rows.append(
             {
                 "key": key,
+                "origin": (stream.topic, *stream.place),
                 # As text, because JSON has neither NaN nor infinity.
                 "checks": [str(getattr(stream.checks, name)) for name in Checks.STATE],
                 "evidence": (str(stream.usual_step), stream.suspect_windows, stream.restless),
@@ -66,6 +69,7 @@ def load(snapshot: bytes, vocabulary: Vocabulary) -> tuple[int | None, dict[Stre
             setattr(stream.checks, name, float(number))
         usual_step, stream.suspect_windows, stream.restless = row["evidence"]
         stream.usual_step = float(usual_step)
+        stream.topic, stream.place = row["origin"][0], Place(*row["origin"][1:])
         stream.judgement = Judgement(*row["judgement"])
         if row["history"]:
             newest, values = row["history"]
