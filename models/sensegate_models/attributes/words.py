@@ -1,0 +1,18 @@
+"""Splits a field's name into plain words."""
+
+import re
+import unicodedata
+
+LONGEST_NAME = 200  # characters that are read; the end of a name says the most
+
+_WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]+[a-z]*|[a-z]+|[0-9]+|%")
+_LETTERS = str.maketrans({"ß": "ss", "µ": "u", "μ": "u", "°": " ", "/": " "})
+
+
+def words(name: str) -> list[str]:
+    """Lower-case words and numbers, without accents: `AußenTemp2` gives aussen, temp, 2."""
+    name = name[-LONGEST_NAME:]
+    if not name.isascii():
+        letters = unicodedata.normalize("NFKD", name.translate(_LETTERS))
+        name = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return [word.lower() for word in _WORD.findall(name)]
