@@ -1,0 +1,62 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sensegate_models.attributes.units import converter, parse_unit
+from sensegate_models.attributes.vocabulary import STANDARD
+
+SPELLINGS = {
+    "degC": ["°C", "℃", "ºC", "Cel", "CEL", "degrees-celsius", "degreesCelsius", "Grad Celsius"],
+    "degF": ["obix:units/fahrenheit", "[degF]", "FAH", "http://qudt.org/vocab/unit/DEG_F"],
+    "ug/m3": ["µg/m³", "μg/m^3", "GQ", "micrograms-per-cubic-meter", "ug m-3"],
+    "m/s": ["m s-1", "metres per second", "MTS", "wmoUnit:m_s-1"],
+    "kWh": ["KWH", "kilowatt_hours", "kW·h", "kilowattHours"],
+    "%": ["%RH", "% r.F.", "P1", "percent-relative-humidity"],
+    "mW": ["mW"],
+    "MW": ["MW"],
+    "dB": ["dB(A)"],
+}
+
+
+@pytest.mark.parametrize("symbol", SPELLINGS)
+def test_spellings(symbol):
+    assert {parse_unit(text).symbol for text in SPELLINGS[symbol]} == {symbol}
+
+
+def test_canonical_units_spell_themselves():
+    units = {attribute.unit for attribute in STANDARD.values()} - {None}
+    assert {parse_unit(unit).symbol for unit in units} == units
+
+
+@pytest.mark.parametrize("text", ["", "-", "kitchen", "x" * 1000])
+def test_what_is_no_unit(text):
+    assert parse_unit(text) is None
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "target", "expected"),
+    [
+        (70.7, "degF", "degC", 21.5),
+        (21.5, "degC", "degF", 70.7),
+        (294.65, "K", "degC", 21.5),
+        (101325, "Pa", "hPa", 1013.25),
+        (3.6, "GJ", "kWh", 1000),
+        (36, "km/h", "m/s", 10),
+        (0.3, "ppm", "ppb", 300),
+        (-100, "dBW", "dBm", -70),
+    ],
+)
+def test_conversions_leave_no_dust(value, source, target, expected):
+    assert converter(source, target)(value) == expected
+
+
+@pytest.mark.parametrize(("source", "cause"), [("kW", "measures power"), ("zork", "not a known")])
+def test_misfits_name_the_cause(source, cause):
+    with pytest.raises(ValueError, match=cause):
+        converter(source, "kWh")
+
+
+@given(st.text())
+def test_any_text_is_a_unit_or_none(text):
+    unit = parse_unit(text)
+    assert unit is None or parse_unit(unit.symbol) == unit
