@@ -11,15 +11,15 @@ from typing import Any
 from sensegate_edge import control
 from sensegate_edge.clock import Clock
 from sensegate_edge.config import Config
-from sensegate_edge.inputs import Intake
 from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.pipeline.delivery import Delivery
-from sensegate_edge.pipeline.pipeline import Pipeline
+from sensegate_edge.pipeline.pipeline import REJECTS_LOG, Pipeline
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.lock import exclusive
+from sensegate_edge.store.records import REJECTS
 from sensegate_models.runtimes import open_runtime
 
 COMMIT_SECONDS = 1.0
@@ -37,6 +37,8 @@ class Agent:
         self.pipeline = Pipeline(config, site)
         self.deliveries: list[Delivery[Any]] = []
         self.is_full = False
+        self.last_refusal: str | None = None
+        self._rejects = site.journal.log(REJECTS_LOG, REJECTS)
         self._accepted = self._durable = self._uncommitted_bytes = 0
         self._hurried = asyncio.Event()
         self._progress = asyncio.Condition()
@@ -44,7 +46,11 @@ class Agent:
         self._saved_at = 0
 
     def accept(self, message: Message) -> int:
+        rejects = self._rejects.head
         self.pipeline.accept(message)
+        self.last_refusal = (
+            None if rejects == self._rejects.head else self._rejects.uncommitted()[-1].reason
+        )
         self._accepted += 1
         self._uncommitted_bytes += len(message.payload)
         if (
@@ -54,6 +60,15 @@ class Agent:
             self.is_full = True
             self.hurry()
         return self._accepted
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        self.site.journal.counters["messages"] += 1
+        self.pipeline.reject(message, reason)
+
+    async def room(self) -> None:
+        await asyncio.sleep(0)
+        while self.is_full:
+            await self.committed(self._accepted)
 
     def hurry(self) -> None:
         self._hurried.set()
@@ -114,7 +129,7 @@ class Agent:
 
 
 @contextmanager
-def open_agent(config: Config, clock: Clock) -> Iterator[Agent]:
+def open_agent(config: Config, clock: Clock, kind: type[Agent] = Agent) -> Iterator[Agent]:
     """An agent with its stored state, not yet in touch with anything."""
     with (
         exclusive(config.state_dir),
@@ -122,15 +137,18 @@ def open_agent(config: Config, clock: Clock) -> Iterator[Agent]:
     ):
         runtime = open_runtime(config.runtime)
         site = Site(config.state_dir, config.zone, config.vocabulary, clock, journal, runtime)
-        yield Agent(config, site)
+        yield kind(config, site)
 
 
 async def run_agent(
-    config: Config, clock: Clock, feed: Callable[[Agent], Awaitable[None]]
+    config: Config,
+    clock: Clock,
+    feed: Callable[[Agent], Awaitable[None]],
+    kind: type[Agent] = Agent,
 ) -> Agent:
     """Commit and deliver for as long as `feed` runs. Gives the agent, for its final counts."""
     async with AsyncExitStack() as stack:
-        agent = stack.enter_context(open_agent(config, clock))
+        agent = stack.enter_context(open_agent(config, clock, kind))
         stack.push_async_callback(agent.commit, snapshots=True)
         for outlet in agent.pipeline.outlets:
             output = outlet.settings.open(agent.site)
@@ -143,11 +161,11 @@ async def run_agent(
     return agent
 
 
-async def feed_from_inputs(agent: Agent, intake: Intake | None = None) -> None:
+async def feed_from_inputs(agent: Agent) -> None:
     """Feed the agent from its config's inputs until SIGTERM or SIGINT."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     inputs = [settings.open(agent.site) for settings in agent.config.input]
-    await until_one_ends(stop.wait(), *(source.run(intake or agent) for source in inputs))
+    await until_one_ends(stop.wait(), *(source.run(agent) for source in inputs))
     await until_one_ends(agent.drain(GOODBYE_SECONDS), asyncio.sleep(GOODBYE_SECONDS))

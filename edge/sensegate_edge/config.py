@@ -45,6 +45,7 @@ class Config:
             if count > 1:
                 raise ValueError(f"the task {name!r} is listed twice. Remove one.")
         for output in self.output:
+            output.check(self.vocabulary)
             for source in self.input:
                 if output.feeds(source):
                     raise ValueError(

@@ -36,9 +36,9 @@ async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Count
             count, messages = _in_time_order(_readable(lines, agent), spill)
             for message in tqdm(messages, "replaying", count, unit=" messages", disable=None):
                 clock.advance(message.arrival)
-                number = agent.accept(message)
+                agent.accept(message)
                 if agent.is_full:
-                    await agent.committed(number)
+                    await agent.room()
                     await agent.keep_pace()
         await agent.commit()
         agent.pipeline.close_buckets()
@@ -57,8 +57,7 @@ async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Count
 def _readable(lines: Iterable[Message | Unreadable], agent: Agent) -> Iterator[Message]:
     for line in lines:
         if isinstance(line, Unreadable):
-            agent.site.journal.counters["messages"] += 1
-            agent.pipeline.reject(*line)
+            agent.set_aside(*line)
         else:
             yield line
 

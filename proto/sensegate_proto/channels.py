@@ -5,8 +5,7 @@ import tempfile
 from dataclasses import asdict, dataclass, field
 from os import fsync
 from pathlib import Path
-from typing import NamedTuple, Self
-from urllib.parse import urlsplit
+from typing import Self
 
 import grpc
 
@@ -37,24 +36,6 @@ _CLIENT_OPTIONS = (
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.dns_enable_srv_queries", 0),
 )
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        try:
-            parts = urlsplit(f"//{text}")
-            if parts.hostname and parts.port is not None and parts.netloc == text:
-                return cls(parts.hostname, parts.port)
-        except ValueError:
-            pass
-        raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:7443 or [::1]:7443.")
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from sensegate_cloud.server.cloud import Cloud, running_cloud
 from sensegate_edge.outputs.cloud import CloudOutputSettings
 from sensegate_edge.readings import Field, Judgement, Place, Released, layout_of
 from sensegate_edge.uplink.enrolment import enrol
-from sensegate_proto.channels import Address, Credentials
+from sensegate_proto.addresses import Address
+from sensegate_proto.channels import Credentials
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 

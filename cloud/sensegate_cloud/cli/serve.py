@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from sensegate_cloud.cli.client import state_dir_option
-from sensegate_proto.channels import Address
+from sensegate_proto.addresses import Address
 
 
 @click.command()

@@ -20,7 +20,8 @@ from sensegate_cloud.server.training import training_service
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.web.app import make_app
 from sensegate_models.errors import UserError
-from sensegate_proto.channels import SERVER_OPTIONS, Address, Credentials
+from sensegate_proto.addresses import Address
+from sensegate_proto.channels import SERVER_OPTIONS, Credentials
 from sensegate_proto.keys import certificate_pem, key_pem, new_key
 from sensegate_proto.v1.gateway_pb2_grpc import add_GatewayServicer_to_server
 from sensegate_proto.v1.operator_pb2_grpc import add_OperatorServicer_to_server

@@ -21,6 +21,7 @@ from sensegate_models.errors import UserError
 log = logging.getLogger(__name__)
 
 _ABOUT = frozenset(("device", *Place._fields))
+RECORDING_KEYS = _ABOUT | {"topic", "payload", "time"}
 _TIME = r"(unix|epoch|local|utc)?(timestamp|datetime|time|ts)(utc|local|s|ms)?"
 _DEVICE = r"(device|sensor|mote|node|station|meter)(id|name)?|deveui"
 _DATE = re.compile(

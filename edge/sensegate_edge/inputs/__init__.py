@@ -11,11 +11,16 @@ if TYPE_CHECKING:
 # Imported only when a config names them.
 INPUTS = {
     "mqtt": "sensegate_edge.inputs.mqtt:MqttInputSettings",
+    "http": "sensegate_edge.inputs.http:HttpInputSettings",
+    "file": "sensegate_edge.inputs.file:FileInputSettings",
 }
 
 
 class Intake(Protocol):
     """The agent, as an input sees it."""
+
+    is_full: bool  # the input must wait for `room` before it hands over more
+    last_refusal: str | None  # why the last message accepted was set aside, if it was
 
     def accept(self, message: Message) -> int:
         """Take a message, good or bad, and give its number. It is not yet safe."""
@@ -26,9 +31,11 @@ class Intake(Protocol):
     def hurry(self) -> None:
         """Ask for the next commit now, because a source is waiting."""
 
-    @property
-    def is_full(self) -> bool:
-        """True when the input must wait for a commit before it hands over more."""
+    async def room(self) -> None:
+        """Let the agent's other work run, and wait for as long as it is full."""
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        """Keep something that the input itself could not read."""
 
 
 class Input(Protocol):

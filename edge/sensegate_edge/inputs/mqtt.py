@@ -82,7 +82,7 @@ class MqttInput:
             if message.qos:
                 acks.add(number, message)
             if intake.is_full:
-                await intake.committed(number)
+                await intake.room()
         raise ConnectionError("the broker closed the connection")
 
     async def _subscribe(self, client: AsyncClient, resumed: bool, retry: Retry) -> None:

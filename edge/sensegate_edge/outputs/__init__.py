@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.pipeline.release import PrivacySettings
 from sensegate_edge.readings import Released
+from sensegate_models.attributes.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from sensegate_edge.inputs import InputSettings
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 OUTPUTS = {
     "mqtt": "sensegate_edge.outputs.mqtt:MqttOutputSettings",
     "file": "sensegate_edge.outputs.file:FileOutputSettings",
+    "http": "sensegate_edge.outputs.http:HttpOutputSettings",
+    "influxdb": "sensegate_edge.outputs.influxdb:InfluxOutputSettings",
     "cloud": "sensegate_edge.outputs.cloud:CloudOutputSettings",
 }
 
@@ -58,6 +61,9 @@ class OutputSettings(PrivacySettings):
     def kind(self) -> str:
         """The config's `type`, which is also the name of the output's module."""
         return type(self).__module__.rpartition(".")[2]
+
+    def check(self, vocabulary: Vocabulary) -> None:
+        """Raise ValueError if the settings name an attribute that does not fit."""
 
     def feeds(self, source: "InputSettings") -> bool:
         """Whether what this output sends would come back in through that input."""

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import ClassVar
 
 from sensegate_edge.alerts import ReleasedAlert
-from sensegate_edge.formats.encoders import FormatName, open_format
+from sensegate_edge.formats.encoders import FormatName
 from sensegate_edge.formats.encoders.alerts import encode_alert
-from sensegate_edge.outputs import Batch, OutputSettings
+from sensegate_edge.inputs import InputSettings
+from sensegate_edge.inputs.file import FileInputSettings
+from sensegate_edge.outputs import Batch
+from sensegate_edge.outputs.subscriber import Subscriber, SubscriberSettings
 from sensegate_edge.readings import Released
 from sensegate_edge.site import Site
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileOutputSettings(OutputSettings):
+class FileOutputSettings(SubscriberSettings):
     path: Path
     format: FormatName = "jsonl"
     alert_path: Path | None = None
@@ -27,6 +30,14 @@ class FileOutputSettings(OutputSettings):
     def destination(self) -> str:
         return str(self.path.absolute())
 
+    @property
+    def alerts_go_to(self) -> Path:
+        return self.alert_path or self.path.with_suffix(".alerts.jsonl")
+
+    def feeds(self, source: InputSettings) -> bool:
+        ours = (self.path, self.alerts_go_to)
+        return isinstance(source, FileInputSettings) and any(map(source.matches, ours))
+
     def open(self, site: Site) -> "FileOutput":
         return FileOutput(self)
 
@@ -34,11 +45,18 @@ class FileOutputSettings(OutputSettings):
 class FileOutput:
     def __init__(self, settings: FileOutputSettings) -> None:
         self._path = settings.path
-        self._alert_path = settings.alert_path or settings.path.with_suffix(".alerts.jsonl")
-        self._format = open_format(settings.format)
+        self._alert_path = settings.alerts_go_to
+        self._subscriber = Subscriber(settings)
 
     async def write(self, batch: Batch[Released]) -> None:
-        await asyncio.to_thread(_append, self._path, list(map(self._format.encode, batch.releases)))
+        spoken, header = self._subscriber.format, b""
+        if not spoken.closing:  # what opens a document that never closes is the file's header
+            spoken, header = spoken._replace(opening=b""), spoken.opening
+        documents = map(
+            spoken.document, self._subscriber.batches(self._subscriber.adapt(batch.releases))
+        )
+        if lines := list(filter(None, documents)):
+            await asyncio.to_thread(_append, self._path, lines, header)
 
     async def alert(self, batch: Batch[ReleasedAlert]) -> None:
         await asyncio.to_thread(_append, self._alert_path, list(map(encode_alert, batch.releases)))
@@ -47,11 +65,13 @@ class FileOutput:
         """Nothing stays open: opening for each batch lets the file be rotated."""
 
 
-def _append(path: Path, lines: list[bytes]) -> None:
+def _append(path: Path, lines: list[bytes], header: bytes = b"") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if _ends_mid_line(path):
         lines.insert(0, b"")  # a line torn by a crash must not swallow the next
     with path.open("ab") as file:
+        if header and not (file.seekable() and file.tell()):
+            file.write(header)
         file.write(b"\n".join(lines) + b"\n")
         file.flush()
         if path.is_file():  # a pipe or a terminal cannot be synced

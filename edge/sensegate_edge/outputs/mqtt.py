@@ -1,7 +1,8 @@
 """Publishes to an MQTT broker at QoS 1."""
 
 import asyncio
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mqttium import MQTTError
@@ -9,11 +10,12 @@ from mqttium.api import AsyncClient, PublishMessage
 
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.broker import BrokerSettings, connect, disconnect
-from sensegate_edge.formats.encoders import FormatName, open_format
 from sensegate_edge.formats.encoders.alerts import encode_alert
 from sensegate_edge.inputs import InputSettings
 from sensegate_edge.inputs.mqtt import MqttInputSettings
-from sensegate_edge.outputs import Batch, OutputSettings
+from sensegate_edge.outputs import Batch
+from sensegate_edge.outputs.home_assistant import Discovery
+from sensegate_edge.outputs.subscriber import Subscriber, SubscriberSettings
 from sensegate_edge.outputs.topic_template import TopicTemplate
 from sensegate_edge.readings import Released
 from sensegate_edge.site import Site
@@ -21,16 +23,36 @@ from sensegate_edge.topics import compile_filter
 
 
 @dataclass(frozen=True, kw_only=True)
-class MqttOutputSettings(BrokerSettings, OutputSettings):
+class MqttOutputSettings(BrokerSettings, SubscriberSettings):
     topic: str
-    format: FormatName = "json"
     retain: bool = False
     alert_topic: str = "sensegate/alerts"
+    home_assistant: bool = False
+    home_assistant_prefix: str = "homeassistant"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check_broker()
         TopicTemplate(self.topic)
+        for key in ("alert_topic", "home_assistant_prefix"):
+            if not re.fullmatch(r"[^+#{}\0]+", getattr(self, key)):
+                raise ValueError(f"{key} must be a plain topic, without +, # or braces.")
+        if self.home_assistant:
+            self._check_discovery()
+
+    def _check_discovery(self) -> None:
+        if (self.format, self.batch) != ("json", 1):
+            raise ValueError('home_assistant needs format = "json", and no batch.')
+        if self.privacy[1] == "2":
+            raise ValueError(
+                "home_assistant would gain a device for each new pseudonym. "
+                "Choose an Identity level other than 2."
+            )
+        spatial, identity = int(self.privacy[0]), int(self.privacy[1])
+        if spatial >= 2:
+            needed = "{floor}" if spatial == 2 else "{device}" if identity >= 3 else "{room}"
+            if needed not in self.topic:
+                raise ValueError(f"home_assistant needs {needed} in topic, to tell streams apart.")
 
     @property
     def destination(self) -> str:
@@ -45,25 +67,24 @@ class MqttOutputSettings(BrokerSettings, OutputSettings):
         )
 
     def open(self, site: Site) -> "MqttOutput":
-        return MqttOutput(self, site.unique_name(f"output {self.destination}"))
+        return MqttOutput(self, site)
 
 
 class MqttOutput:
-    def __init__(self, settings: MqttOutputSettings, client_id: str) -> None:
+    def __init__(self, settings: MqttOutputSettings, site: Site) -> None:
         self._settings = settings
-        self._client_id = client_id
+        self._client_id = site.unique_name(f"output {settings.destination}")
         self._topics = TopicTemplate(settings.topic)
-        self._format = open_format(settings.format)
+        self._subscriber = Subscriber(settings)
+        self._discovery: Discovery | None = None
+        if settings.home_assistant:
+            prefix = settings.home_assistant_prefix
+            self._discovery = Discovery(prefix, site.vocabulary, settings.names)
         self._client: AsyncClient | None = None
         self._connecting = asyncio.Lock()
 
     async def write(self, batch: Batch[Released]) -> None:
-        encode, retain = self._format.encode, self._settings.retain
-        await self._publish(
-            PublishMessage(topic, encode(part), 1, retain)
-            for release in batch.releases
-            for topic, part in self._topics.route(release)
-        )
+        await self._publish(self._messages(self._subscriber.adapt(batch.releases)))
 
     async def alert(self, batch: Batch[ReleasedAlert]) -> None:
         topic = self._settings.alert_topic
@@ -72,6 +93,27 @@ class MqttOutput:
     async def close(self) -> None:
         if self._client is not None:
             await disconnect(self._client)
+
+    def _messages(self, releases: Sequence[Released]) -> Iterator[PublishMessage]:
+        document, retain = self._subscriber.format.document, self._settings.retain
+        for topic, group in self._by_topic(releases):
+            if self._discovery:
+                for announcement in self._discovery.announce(topic, group[0]):
+                    yield PublishMessage(*announcement, 1, retain=True)
+            if payload := document(group):
+                yield PublishMessage(topic, payload, 1, retain)
+
+    def _by_topic(self, releases: Sequence[Released]) -> Iterator[tuple[str, list[Released]]]:
+        """Each topic's releases in their order, up to `batch` at a time."""
+        size = self._settings.batch
+        waiting: dict[str, list[Released]] = {}
+        for release in releases:
+            for topic, part in self._topics.route(release):
+                group = waiting.setdefault(topic, [])
+                group.append(part)
+                if len(group) == size:
+                    yield topic, waiting.pop(topic)
+        yield from waiting.items()
 
     async def _publish(self, messages: Iterable[PublishMessage]) -> None:
         client = self._client
@@ -88,6 +130,8 @@ class MqttOutput:
         async with self._connecting:  # readings and alerts share the connection
             if self._client is None or not self._client.is_connected:
                 await self.close()
+                if self._discovery:
+                    self._discovery.forget()
                 # The journal is the queue, so the broker need keep no session.
                 self._client, _ = await connect(self._settings, self._client_id, keep_session=False)
             return self._client

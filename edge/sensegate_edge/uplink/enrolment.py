@@ -13,7 +13,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from sensegate_edge.uplink.identity import identity_path
 from sensegate_models.errors import UserError
-from sensegate_proto.channels import Address, Credentials
+from sensegate_proto.addresses import Address
+from sensegate_proto.channels import Credentials
 from sensegate_proto.keys import CURVE, key_pem, new_key
 from sensegate_proto.tokens import token_from_text
 from sensegate_proto.v1.gateway_pb2 import EnrolRequest

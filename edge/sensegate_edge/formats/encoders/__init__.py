@@ -1,17 +1,28 @@
-"""The formats that an output can speak. Each is a module with an `encode` function."""
+"""The formats that an output can speak. Each is a module with a `FORMAT`."""
 
+from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Literal, Protocol, cast
+from typing import Literal, NamedTuple
 
 from sensegate_edge.readings import Released
 
-FormatName = Literal["json", "jsonl"]
+FormatName = Literal["json", "jsonl", "xml", "senml", "senml-xml", "csv", "influx"]
 
 
-class Format(Protocol):
-    def encode(self, release: Released) -> bytes:
-        """One message's worth, with no newline at its end."""
+class Format(NamedTuple):
+    content_type: str
+    # One release, with no newline at its end. Empty if the format can say nothing of it.
+    encode: Callable[[Released], bytes]
+    # What makes a document of several.
+    opening: bytes = b""
+    separator: bytes = b"\n"
+    closing: bytes = b""
+
+    def document(self, releases: Iterable[Released]) -> bytes:
+        body = self.separator.join(filter(None, map(self.encode, releases)))
+        return body and self.opening + body + self.closing
 
 
 def open_format(name: FormatName) -> Format:
-    return cast(Format, import_module(f"{__name__}.{name}_format"))
+    found: Format = import_module(f"{__name__}.{name.replace('-', '_')}_format").FORMAT
+    return found

@@ -1,0 +1,32 @@
+"""One reading in each row, under fixed columns."""
+
+import csv
+from types import SimpleNamespace
+
+from sensegate_edge.formats.encoders import Format
+from sensegate_edge.formats.encoders.rows import heading, rows
+from sensegate_edge.readings import Place, Released
+from sensegate_models.spreadsheets import spreadsheet_cell
+
+COLUMNS = (
+    *("device", "time", "attribute", "channel", "value", "unit", "trust", "verdict", "path"),
+    *Place._fields,
+    *("reason", "unit_guessed", "time_replaced"),
+)
+
+# `writerow` returns what `write` does, which here is the line. The writer keeps its own
+# CRLF ending, since it quotes only the line breaks that its ending holds.
+_line = csv.writer(SimpleNamespace(write=str)).writerow
+
+
+def encode(release: Released) -> bytes:
+    shared = heading(release)
+    lines = (_line(map(_cell, map((shared | row).get, COLUMNS))) for row in rows(release))
+    return "\n".join([line.removesuffix("\r\n") for line in lines]).encode()
+
+
+def _cell(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool) else spreadsheet_cell(value)
+
+
+FORMAT = Format("text/csv", encode, opening=",".join(COLUMNS).encode() + b"\n")

@@ -1,0 +1,82 @@
+"""A recipient's own format, names and units: MSSI's semantic mapper."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+
+from sensegate_edge.formats.encoders import FormatName, open_format
+from sensegate_edge.outputs import OutputSettings
+from sensegate_edge.readings import Layout, Released, layout_of
+from sensegate_edge.settings import choose
+from sensegate_models.attributes.units import converter
+from sensegate_models.attributes.vocabulary import Vocabulary
+
+Convert = Callable[[float], float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubscriberSettings(OutputSettings):
+    format: FormatName = "json"
+    # Both by our attribute's name.
+    names: dict[str, str] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    # The most releases in one message or request.
+    batch: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch < 1:
+            raise ValueError("batch must be at least 1.")
+        if not all(self.names.values()):
+            raise ValueError('names has an empty name. Write names = { temperature = "temp" }.')
+
+    def check(self, vocabulary: Vocabulary) -> None:
+        for key, attributes in (("names", self.names), ("units", self.units)):
+            for attribute in attributes:
+                if choose(attribute, vocabulary, f"{key}: the attribute ") != attribute:
+                    raise ValueError(f"{key}: write {attribute!r} in lower case.")
+        for attribute, unit in self.units.items():
+            try:
+                converter(vocabulary[attribute].unit or "", unit)
+            except ValueError as error:
+                raise ValueError(f"units.{attribute}: {error}") from None
+
+
+class Subscriber:
+    def __init__(self, settings: SubscriberSettings) -> None:
+        self._settings = settings
+        self._plan = lru_cache(maxsize=1024)(self._make_plan)
+        self.format = open_format(settings.format)
+        if settings.format == "json" and settings.batch > 1:
+            self.format = self.format._replace(opening=b"[", separator=b",", closing=b"]")
+
+    def adapt(self, releases: Sequence[Released]) -> Sequence[Released]:
+        if not self._settings.names and not self._settings.units:
+            return releases
+        return list(map(self._adapt, releases))
+
+    def batches(self, releases: Sequence[Released]) -> Iterator[Sequence[Released]]:
+        size = self._settings.batch
+        return (releases[start : start + size] for start in range(0, len(releases), size))
+
+    def _adapt(self, release: Released) -> Released:
+        layout, conversions = self._plan(release.layout)
+        values = list(release.values)
+        for index, convert in conversions:
+            value = values[index]
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                values[index] = convert(value)
+        return replace(release, layout=layout, values=values)
+
+    def _make_plan(self, layout: Layout) -> tuple[Layout, list[tuple[int, Convert]]]:
+        fields, conversions = [], []
+        for index, ours in enumerate(layout.fields):
+            unit = self._settings.units.get(ours.attribute, ours.unit)
+            try:
+                if unit != ours.unit:
+                    conversions.append((index, converter(ours.unit or "", unit or "")))
+            except ValueError:
+                unit = ours.unit  # such as a VOC index, which no unit of ppb fits
+            name = self._settings.names.get(ours.attribute, ours.attribute)
+            fields.append(ours._replace(attribute=name, unit=unit))
+        return layout_of(tuple(fields)), conversions
