@@ -1,0 +1,113 @@
+"""Reads a name as concepts, so that `Vorlauftemperatur` and `supply_temp` look alike."""
+
+import re
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from sensegate_models.attributes.obis import obis_concept
+from sensegate_models.attributes.words import words
+
+UNKNOWN = "unknown.word"
+NUMBER = "number.any"
+
+_MOST_WORDS = 16
+_LONGEST_PHRASE = 4  # words
+_LONGEST_COMPOUND = 40  # letters
+_TELLING = 6  # letters that make a word recognisable inside an unknown one
+_UMLAUT = re.compile("(?<=[aou])e")  # Zaehler and Zähler are one word
+
+
+class Term(NamedTuple):
+    word: str
+    concept: str  # family.concept
+
+
+@cache
+def concepts() -> dict[str, list[str]]:
+    """The words of each concept, commonest first."""
+    text = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").replace("\n  ", " ")
+    lines = (line.split(":") for line in text.splitlines() if line and line[0] != "#")
+    return {concept: listed.split() for concept, listed in lines}
+
+
+@cache
+def _concept_of() -> dict[str, str]:
+    listed = {word: concept for concept, spellings in concepts().items() for word in spellings}
+    return {_UMLAUT.sub("", word): listed[word] for word in listed if len(word) > 4} | listed
+
+
+def _look_up(word: str) -> str | None:
+    known = _concept_of()
+    if word in known or len(word) < 4:
+        return known.get(word)
+    return known.get(word.removesuffix("s")) or known.get(_UMLAUT.sub("", word))
+
+
+@lru_cache(maxsize=1024)
+def _terms(name: str) -> tuple[Term, ...]:
+    if concept := obis_concept(name):
+        return (Term(name, concept),)
+    left, found = words(name)[-_MOST_WORDS:], list[Term]()
+    while left:
+        length, terms = _first_phrase(left)
+        found += terms
+        del left[:length]
+    return tuple(found)
+
+
+def terms(name: str) -> tuple[Term, ...]:
+    return _terms(name[-120:])  # cut first, so that the cache stays small
+
+
+def _first_phrase(parts: list[str]) -> tuple[int, list[Term]]:
+    """How many of the first words belong together, and what they mean."""
+    known, phrase, longest = _concept_of(), parts[0], None
+    for length, part in enumerate(parts[1:_LONGEST_PHRASE], 2):
+        # The point keeps pm_1_0 apart from pm_10.
+        phrase += "." + part if part.isdigit() and phrase[-1].isdigit() else part
+        if concept := known.get(phrase) or (len(phrase) > 7 and _look_up(phrase)):
+            longest = length, [Term(phrase, concept)]
+    if longest:
+        return longest
+    word = parts[0]
+    if concept := _look_up(word):
+        return 1, [Term(word, concept)]
+    if word.isdigit():
+        return 1, [Term(word, NUMBER)]
+    pieces = _split(word) if len(word) <= _LONGEST_COMPOUND else [Term(word, UNKNOWN)]
+    if len(pieces) > 1 and parts[1:] and parts[1].isdigit():  # as in `indoorpm25`
+        length, last = _first_phrase([pieces[-1].word, *parts[1:]])
+        return length, pieces[:-1] + last
+    return 1, pieces
+
+
+def _split(word: str) -> list[Term]:
+    """The fewest known words that make up a compound, or else a long one inside it."""
+    best: dict[int, tuple[float, list[Term]]] = {0: (0, [])}
+    telling = Term("", UNKNOWN)
+    for start in range(len(word)):
+        reached = best.get(start)
+        for end in range(start + (1 if reached else _TELLING), len(word) + 1):
+            piece = word[start:end]
+            if not (concept := _concept_of().get(piece) or (len(piece) > 4 and _look_up(piece))):
+                continue
+            if len(piece) >= max(_TELLING, len(telling.word)):
+                telling = Term(piece, concept)
+            if reached:
+                cost = reached[0] + (1 if len(piece) > 2 else 1.5)
+                if end not in best or cost < best[end][0]:
+                    best[end] = cost, [*reached[1], Term(piece, concept)]
+    pieces = best.get(len(word), (0, []))[1]
+    short = sum(len(piece.word) < 3 for piece in pieces)
+    # Any word can be spelt from single letters, so most of it must be longer words.
+    if pieces and (len(word) == 2 or short <= min(2, len(word) // 3) or len(pieces) == 2):
+        return pieces
+    if not telling.word:
+        return [Term(word, UNKNOWN)]
+    before, _, after = word.partition(telling.word)
+    return [*_remainder(before), telling, *_remainder(after)]
+
+
+def _remainder(letters: str) -> list[Term]:
+    return _split(letters) if len(letters) > 2 else []  # shorter ones only join or inflect
