@@ -1,6 +1,6 @@
 """Alerts, as the scorer raises them and as a policy lets them leave."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sensegate_edge.readings import Place
 
@@ -34,3 +34,19 @@ class ReleasedAlert(NamedTuple):
     attribute: str | None
     channel: str | None
     reason: str | None
+
+
+class Incident(NamedTuple):
+    """An alert with its handle, which is new each time that it is raised."""
+
+    alert: Alert
+    handle: str
+
+    @property
+    def origin(self) -> tuple[str, str, Place]:
+        return self.alert.device, self.alert.topic, self.alert.place
+
+    @staticmethod
+    def load(saved: list[Any]) -> "Incident":
+        alert = Alert(*saved[0])
+        return Incident(alert._replace(place=Place(*alert.place)), saved[1])

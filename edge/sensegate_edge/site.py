@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from hashlib import blake2b
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sensegate_edge.clock import Clock
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.tasks import Task
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.runtimes import Runtime
+
+if TYPE_CHECKING:
+    from sensegate_edge.pipeline.outlet import Outlet
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Site:
     journal: Journal
     runtime: Runtime
     tasks: dict[str, Task] = field(default_factory=dict)
+    outlets: "dict[str, Outlet]" = field(default_factory=dict)  # filled before outputs open
     _names_given: Counter[str] = field(default_factory=Counter)
 
     def unique_name(self, purpose: str) -> str:

@@ -79,10 +79,12 @@ class Recipient:
 
 
 def delivery_of(journal, log, recipient):
-    def cut(values):
+    def cut(_, values):
         return [Released(None, None, Place(), LAYOUT, [value], None) for value in values if value]
 
-    return Delivery("out", "stream", journal, log, cut, recipient, waits_for_commit=True)
+    delivery = Delivery("out", "stream", journal, log, cut)
+    delivery.send = recipient.write
+    return delivery
 
 
 async def drain(delivery):

@@ -1,69 +1,203 @@
 """One output behind its release stage.
 
-Readings that may go at once are read from the journal and cut on the way. Aggregates are
-folded as readings arrive, whatever the recipient's state, and wait in a log of their own. A
-bucket reaches that log in the commit that saves the stage's snapshot, so no crash can make
-it twice.
+Readings that may go at once are read from the journal and cut on the way. Aggregates and alerts
+are made as time passes, whatever the recipient's state, and wait in logs of their own. They
+reach those logs in the commit that saves the stage's snapshot, so no crash can make them twice.
 """
 
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
+import orjson
+
+from sensegate_edge.alerts import Incident
 from sensegate_edge.outputs import Output, OutputSettings
 from sensegate_edge.pipeline.delivery import Delivery, cursor_name
+from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.release import ReleaseStage
-from sensegate_edge.readings import Sample
+from sensegate_edge.pipeline.release.rules import PATH
+from sensegate_edge.pipeline.release.terms import Terms
+from sensegate_edge.readings import Released, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
-from sensegate_edge.store.records import RELEASES
+from sensegate_edge.store.records import RELEASED_ALERTS, RELEASES
+from sensegate_models.privacy.levels import EVERYTHING, Policy
 
-
-def bucket_log_name(output: str) -> str:
-    return f"buckets/{output}"
+# Each is followed by the output's name.
+BUCKETS = "buckets/"  # a log of aggregates, and the stage's snapshot
+ALERTS = "alerts/"  # a log of released alerts
+STANDING = "standing/"  # a JSON snapshot of "privacy", "tightened" and "starved"
+_BACKLOG_TERMS = "backlog terms/"
 
 
 class Outlet:
+    stage: ReleaseStage  # replaced when the policy changes
+
     def __init__(
-        self, name: str, settings: OutputSettings, site: Site, readings: Log[Sample]
+        self,
+        name: str,
+        settings: OutputSettings,
+        site: Site,
+        readings: Log[Sample],
+        limits: Sequence[PlaceRule] = (),
+        others: Collection[str] = (),
     ) -> None:
-        self.name = name
-        self.stage = ReleaseStage(settings, site.zone, site.vocabulary, site.journal.secret)
+        """`others` names the outputs that the config has now."""
+        self.name, self.settings = name, settings
+        self.unsaved = True
+        self._site, self._readings, self._limits = site, readings, tuple(limits)
         self._journal = journal = site.journal
-        self._readings = readings
-        self._buckets = journal.log(bucket_log_name(name), RELEASES)
-        self.settings, self._site = settings, site
-        self._restore()
+        self._at_once = Delivery(
+            name,
+            site.unique_name(f"readings {name}"),
+            journal,
+            readings,
+            self._cut,
+            settings.waits_for_commit,
+        )
+        self._buckets, self._alerts = (
+            Delivery[Any](name, site.unique_name(log.name), journal, log)
+            for log in self._queues(name)
+        )
+        self.deliveries: list[Delivery[Any]] = [self._buckets, self._at_once, self._alerts]
+        self.tightened: str | None = None
+        # Readings up to this position arrived under other terms, and this stage cuts them.
+        self._backlog: tuple[int, ReleaseStage] | None = None
+        self._restore(others)
+
+    @property
+    def privacy(self) -> str:
+        """The policy in force: the file's, as far as the recipient has not tightened it."""
+        return str(self.settings.policy.and_also(Policy.parse(self.tightened or str(EVERYTHING))))
+
+    @property
+    def starved(self) -> str | None:
+        """Why the last bucket released nothing, and the mend."""
+        return self.stage.starved
+
+    def tighten(self, privacy: str | None) -> None:
+        """Show no more than this, from now on. Raises ValueError unless it is a policy or None."""
+        if privacy is not None:
+            Policy.parse(privacy)
+        if privacy == self.tightened:
+            return
+        before, self.tightened, self.unsaved = self.privacy, privacy, True
+        if self.privacy != before:
+            snapshot, self.stage = self.stage.snapshot(), self._open_stage(self._terms())
+            self._follow_terms(self.stage.restore(snapshot))
 
     def connect(self, output: Output) -> list[Delivery[Any]]:
-        name, settings, site = self.name, self.settings, self._site
-        journal, readings = self._journal, self._readings
-        stream = site.unique_name(f"buckets {name}")
-        deliveries: list[Delivery[Any]] = [
-            Delivery(name, stream, journal, self._buckets, list, output, waits_for_commit=True)
-        ]
-        if self.stage.sends_at_once:
-            # Another policy would number the same readings differently.
-            stream = site.unique_name(f"readings {name} {settings.privacy} {settings.allow}")
-            cut, waits = self.stage.at_once, settings.waits_for_commit
-            deliveries.append(Delivery(name, stream, journal, readings, cut, output, waits))
-        else:
-            journal.counters[cursor_name(readings.name, name)] = -1
-        return deliveries
+        self._at_once.send = self._buckets.send = output.write
+        self._alerts.send = output.alert
+        return self.deliveries
+
+    def alert(self, incidents: Sequence[Incident], now: float) -> None:
+        for incident in incidents:
+            self.stage.alert(incident, now)
+        self._alerts.log.append(self.stage.take_alerts())
+        self.unsaved = True
 
     def close_buckets(self, now: float) -> None:
-        self._buckets.append(self.stage.close(now))
+        self._buckets.log.append(self.stage.close(now))
+        self._alerts.log.append(self.stage.take_alerts())
         self.unsaved = True
+
+    def numbers(self, position: int, sample: Sample) -> bool:
+        """Whether the sample at this position goes at once, and so has a number."""
+        return bool(self._cut(position - 1, [sample]))
 
     def save(self) -> None:
-        self._journal.save(self._buckets.name, self.stage.snapshot(), self._readings.head)
-        self._journal.counters[f"late/{self.name}"] = self.stage.late
-        self._journal.counters[f"withheld/{self.name}"] = self.stage.withheld
+        journal, name = self._journal, self.name
+        journal.save(BUCKETS + name, self.stage.snapshot(), self._readings.head)
+        standing = {"privacy": self.privacy, "tightened": self.tightened, "starved": self.starved}
+        journal.save(STANDING + name, orjson.dumps(standing))
+        journal.save(f"output to {self.settings.destination}", name.encode())
+        if self._backlog:
+            until, stage = self._backlog
+            journal.save(_BACKLOG_TERMS + name, orjson.dumps(stage.terms), until)
+        journal.counters[f"late/{name}"] = self.stage.late
+        journal.counters[f"withheld/{name}"] = self.stage.withheld
         self.unsaved = False
 
-    def _restore(self) -> None:
-        self.unsaved = True
-        if saved := self._journal.load(self._buckets.name):
-            self.stage.restore(saved.data)
-            if self.stage.aggregates:
-                for samples in self._readings.since(saved.position):
-                    for sample in samples:
-                        self.stage.fold(sample)
+    def _queues(self, name: str) -> list[Log[Any]]:
+        log = self._journal.log
+        return [log(BUCKETS + name, RELEASES), log(ALERTS + name, RELEASED_ALERTS)]
+
+    def _terms(self) -> Terms:
+        own = self.settings.and_also(self.settings)
+        return Terms(replace(own, privacy=self.privacy), self._limits)
+
+    def _open_stage(self, terms: Terms) -> ReleaseStage:
+        site = self._site
+        return ReleaseStage(
+            terms.settings, site.zone, site.vocabulary, site.journal.secret, terms.limits
+        )
+
+    def _cut(self, after: int, samples: Sequence[Sample]) -> list[Released]:
+        if self._backlog and (old := self._backlog[0] - after) > 0:
+            return self._backlog[1].at_once(samples[:old]) + self.stage.at_once(samples[old:])
+        return self.stage.at_once(samples)
+
+    def _restore(self, others: Collection[str]) -> None:
+        journal = self._journal
+        pointer = journal.load(f"output to {self.settings.destination}")
+        last = pointer.data.decode() if pointer else self.name  # to have written there
+        renamed = last != self.name and last not in others
+        source = last if renamed else self.name
+        if standing := journal.load(STANDING + source):
+            self.tightened = orjson.loads(standing.data)["tightened"]
+        self.stage = self._open_stage(self._terms())
+        if backlog := journal.load(_BACKLOG_TERMS + source):
+            self._hold_backlog(backlog.position, Terms.load(orjson.loads(backlog.data)))
+        if renamed:
+            self._take_over(last)
+        saved = journal.load(BUCKETS + source)
+        earlier = self.stage.restore(saved.data) if saved else self.stage.terms
+        for name in {last, self.name} - {source}:
+            if other := journal.load(BUCKETS + name):
+                self.stage.inherit(other.data)
+        if saved and self.stage.aggregates and self.stage.terms.within(earlier):
+            for samples in self._readings.since(saved.position):
+                for sample in samples:
+                    self.stage.fold(sample)
+        self._follow_terms(earlier)
+
+    def _take_over(self, old_name: str) -> None:
+        """Deliver what the output had waiting under its old name."""
+        counters = self._journal.counters
+        for queue, own in zip(self._queues(old_name), self._queues(self.name), strict=True):
+            cursor = cursor_name(queue.name, old_name)
+            for group in queue.since(counters[cursor]):
+                own.append(group)
+            counters[cursor] = queue.head
+        self._at_once.renumber()
+        old, new = (cursor_name(self._readings.name, name) for name in (old_name, self.name))
+        counters[new], counters[old] = min(counters[old], self._readings.head), -1
+
+    def _hold_backlog(self, until: int, terms: Terms) -> None:
+        # The config may no longer define an attribute that these terms allow.
+        known = self._site.vocabulary
+        allow = tuple(one for one in terms.settings.allow if one in known or one == PATH)
+        settings = replace(terms.settings, allow=allow, noise=None)
+        self._backlog = until, self._open_stage(Terms(settings, terms.limits))
+
+    def _follow_terms(self, earlier: Terms) -> None:
+        """What is waiting may show only what both the earlier terms and the present ones do."""
+        present, head = self.stage.terms, self._readings.head
+        if earlier != present:
+            both = present.and_also(earlier)
+            if self._backlog and self._backlog[0] > head - self._at_once.backlog:
+                both = both.and_also(self._backlog[1].terms)
+            self._hold_backlog(head, both)
+        if not earlier.within(present):
+            self.stage.withhold(sum(len(one.values) for one in self._buckets.waiting()))
+            self._buckets.skip_backlog()
+            self._alerts.skip_backlog()
+            if self.stage.sends_at_once:
+                self._at_once.renumber()
+        if self.stage.sends_at_once:
+            self._at_once.resume()
+        else:
+            self._journal.counters[f"dropped/{self.name}"] += self._at_once.backlog
+            self._at_once.skip_backlog(pause=True)

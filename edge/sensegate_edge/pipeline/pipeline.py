@@ -4,14 +4,18 @@ import logging
 from collections.abc import Callable
 from math import inf
 
+from sensegate_edge.alerts import Alert
 from sensegate_edge.config import Config
 from sensegate_edge.outputs.names import name_outputs
+from sensegate_edge.pipeline.alert_book import AlertBook
 from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.outlet import Outlet
-from sensegate_edge.pipeline.places import Places
+from sensegate_edge.pipeline.places import Places, binding_limits
+from sensegate_edge.pipeline.release.advice import check_destinations
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.readings import BadMessageError, Message, Sample
 from sensegate_edge.site import Site
+from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
 
 log = logging.getLogger(__name__)
@@ -30,16 +34,12 @@ class Pipeline:
         self._locate = Places(config.place).locate
         self.interpreter = Interpreter(site.runtime, site.zone, site.vocabulary, config.field)
         self.scorer = Scorer(config.trust, site.runtime, site.vocabulary)
+        self.alerts = AlertBook(journal)
         self._restore()
         site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
         self._tasks = list(site.tasks.values())
-        self.outlets = [
-            Outlet(name, output, site, self._readings)
-            for name, output in zip(
-                name_outputs(config.output, journal), config.output, strict=True
-            )
-        ]
-        self._folding = [outlet for outlet in self.outlets if outlet.stage.aggregates]
+        self.outlets = _open_outlets(config, site, self._readings)
+        site.outlets.update({outlet.name: outlet for outlet in self.outlets})
         self._rejected_since_start = 0
 
     def accept(self, message: Message) -> None:
@@ -65,8 +65,9 @@ class Pipeline:
             sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
             self._counters["readings"] += len(sample.values)
-            for outlet in self._folding:
-                outlet.stage.fold(sample)
+            for outlet in self.outlets:
+                if outlet.stage.aggregates:
+                    outlet.stage.fold(sample)
         self._readings.append(samples)
 
     def reject(self, message: Message, reason: str) -> None:
@@ -80,13 +81,13 @@ class Pipeline:
 
     def tick(self, now: float) -> None:
         if now >= self.scorer.due:
-            self.scorer.tick(now)
-        for outlet in self._folding:
+            self._raise(self.scorer.tick(now), now)
+        for outlet in self.outlets:
             if now >= outlet.stage.due:
                 outlet.close_buckets(now)
 
     def close_buckets(self) -> None:
-        for outlet in self._folding:
+        for outlet in self.outlets:
             outlet.close_buckets(inf)
 
     def save(self, everything: bool) -> None:
@@ -96,7 +97,15 @@ class Pipeline:
                 outlet.save()
         if everything:
             self._journal.save("interpreter", self.interpreter.snapshot())
+        # An older scorer would raise the same alerts again after a crash, or never clear them.
+        if everything or self.alerts.unsaved:
+            self.alerts.save()
             self._journal.save("scorer", self.scorer.snapshot(), self._readings.head)
+
+    def _raise(self, alerts: list[Alert], now: float) -> None:
+        if incidents := self.alerts.record(alerts):
+            for outlet in self.outlets:
+                outlet.alert(incidents, now)
 
     def _restore(self) -> None:
         if saved := self._journal.load("interpreter"):
@@ -106,5 +115,15 @@ class Pipeline:
         for samples in self._readings.since(saved.position if saved else 0):
             for sample in samples:
                 if sample.arrival >= self.scorer.due:
-                    self.scorer.tick(sample.arrival)
+                    self.scorer.tick(sample.arrival)  # its alerts were recorded the first time
                 self.scorer.score(sample)
+
+
+def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:
+    check_destinations(config)
+    names = name_outputs(config.output, site.journal)
+    limits = binding_limits(config.place, [output.policy for output in config.output])
+    return [
+        Outlet(name, output, site, readings, limits, names)
+        for name, output in zip(names, config.output, strict=True)
+    ]

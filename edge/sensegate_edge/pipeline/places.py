@@ -1,4 +1,4 @@
-"""Where each device is."""
+"""Where each device is, and which places have a stricter policy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from sensegate_edge.readings import Place
 from sensegate_edge.topics import compile_filter
+from sensegate_models.privacy.levels import EVERYTHING, Policy
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,36 @@ class PlaceRule:
     floor: str | None = None
     room: str | None = None
     zone: str | None = None
+    privacy: str | None = None  # no output shows more of these devices than this
+    opt_out: bool = False  # nothing of them leaves at all
 
     def __post_init__(self) -> None:
+        if self.privacy is not None:
+            Policy.parse(self.privacy)
         if self.topic is not None:
             compile_filter(self.topic)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.building, self.floor, self.room, self.zone)
+
+    @property
+    def selects(self) -> bool:
+        """Whether it only limits the place that it names, and puts no device there."""
+        limits = self.opt_out or self.privacy is not None
+        return limits and self.topic is None and self.device is None and any(self.place[1:])
+
+    def covers(self, place: Place) -> bool:
+        """A device whose building or floor is unknown might be in the one that is named."""
+        return all(
+            not named or (part or "").casefold() == named.casefold() or (not part and level < 2)
+            for level, (named, part) in enumerate(zip(self.place, place, strict=True))
+        )
+
+    def sets_apart_from(self, policy: Policy) -> bool:
+        """Whether its devices stay out of the aggregates of an output with this policy."""
+        limit = Policy.parse(self.privacy or str(EVERYTHING))
+        return self.opt_out or sets_apart(limit, policy)
 
     def matches(self, topic: str, device: str) -> bool:
         return (self.device is None or fnmatchcase(device, self.device)) and (
@@ -30,17 +57,44 @@ class PlaceRule:
         )
 
 
+def sets_apart(limit: Policy, policy: Policy) -> bool:
+    """A room that hides in groups never joins rooms that some output may show one by one.
+
+    They could be subtracted from the group.
+    """
+    return limit.groups_rooms or policy.and_also(limit) != policy
+
+
+def binding_limits(rules: Sequence[PlaceRule], outputs: Sequence[Policy]) -> tuple[PlaceRule, ...]:
+    """The rules that are stricter than at least one output."""
+    return tuple(
+        rule
+        for rule in rules
+        if rule.opt_out
+        or (
+            rule.privacy and any(one.and_also(Policy.parse(rule.privacy)) != one for one in outputs)
+        )
+    )
+
+
+def limit_of(rules: Sequence[PlaceRule], device: str, topic: str, place: Place) -> Policy | None:
+    """The most that every rule lets out of a device. None if it has opted out."""
+    limit = EVERYTHING
+    for rule in rules:
+        if rule.covers(place) if rule.selects else rule.matches(topic, device):
+            if rule.opt_out:
+                return None
+            limit = limit.and_also(Policy.parse(rule.privacy or str(EVERYTHING)))
+    return limit
+
+
 class Places:
     def __init__(self, rules: Sequence[PlaceRule]) -> None:
-        self._rules = rules
+        self._rules = [rule for rule in rules if not rule.selects]
         self.locate = lru_cache(maxsize=16_384)(self._locate)
 
     def _locate(self, topic: str, device: str, recorded: Place) -> Place:
         """Each part comes from the first matching rule that gives it, or else the recording."""
-        places = [
-            Place(rule.building, rule.floor, rule.room, rule.zone)
-            for rule in self._rules
-            if rule.matches(topic, device)
-        ]
+        places = [rule.place for rule in self._rules if rule.matches(topic, device)]
         parts = zip(*places, recorded, strict=True)
         return Place(*(next(filter(None, candidates), None) for candidates in parts))

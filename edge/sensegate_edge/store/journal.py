@@ -9,14 +9,14 @@ import sqlite3
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlite_utils import Database
 
-from sensegate_edge.store.log import Codec, Log, Record
+from sensegate_edge.store.log import Codec, Eraser, Log, Record, erased
 from sensegate_models.errors import UserError
 
 FILE_NAME = "journal.sqlite"
@@ -74,6 +74,22 @@ class Journal:
         """
         await asyncio.shield(self._commit(prepare))  # a write cannot be stopped halfway
 
+    async def erase(self, erasers: Mapping[str, Eraser[Any]]) -> None:
+        """Put holes in place of records, in the open logs that are named, one after another."""
+        async with self._one_commit_at_a_time:
+            await asyncio.to_thread(self._erase_at_once, erasers)
+            for name, eraser in erasers.items():
+                self._logs[name].erase_in_memory(eraser)
+
+    async def scrub(self) -> None:
+        """Leave no byte of anything deleted or replaced in the file or its WAL."""
+        async with self._one_commit_at_a_time:
+            await asyncio.to_thread(self._scrub)
+
+    def snapshot_names(self, prefix: str) -> set[str]:
+        stored = (name for (name,) in self._reader.execute("select name from snapshots"))
+        return {name for name in (*stored, *self._snapshots) if name.startswith(prefix)}
+
     def close(self) -> None:
         self._reader.close()
         self._writer.close()
@@ -83,13 +99,13 @@ class Journal:
             prepare()
             heads = {log: log.head for log in self._logs.values() if log.head > log.durable}
             groups = [
-                (log.name, head, log.codec.encode(log.uncommitted())) for log, head in heads.items()
+                (log.name, head, *log.encode(log.uncommitted())) for log, head in heads.items()
             ]
             for log, head in heads.items():
                 self.counters[f"head/{log.name}"] = head
             counters = dict(self.counters.items() - self._saved_counters.items())
             snapshots = dict(self._snapshots)
-            if not (groups or counters or snapshots):
+            if not (groups or counters or snapshots or time.monotonic() >= self._next_trim):
                 return
             await asyncio.to_thread(self._write, groups, snapshots, counters)
             self._saved_counters.update(counters)
@@ -101,29 +117,63 @@ class Journal:
 
     def _write(
         self,
-        groups: list[tuple[str, int, bytes]],
+        groups: list[tuple[str, int, bytes, bytes | None]],
         snapshots: dict[str, Snapshot],
         counters: dict[str, int],
     ) -> None:
         # Retention goes by the machine's time, even while a recording drives the agent's clock.
         now = time.time()
-        rows = [(log, last, now, zlib.compress(data, 1)) for log, last, data in groups]
+        rows = [
+            (log, last, now, holes, zlib.compress(data, 1)) for log, last, data, holes in groups
+        ]
         self._bytes_since_trim += sum(len(row[-1]) for row in rows)
         with self._writer.atomic():
             write = self._writer.conn.executemany
-            write("insert into groups (log, last, stored, data) values (?, ?, ?, ?)", rows)
+            write(
+                "insert into groups (log, last, stored, holes, data) values (?, ?, ?, ?, ?)", rows
+            )
             write(
                 "replace into snapshots values (?, ?, ?)",
                 [(name, at, zlib.compress(data, 1)) for name, (data, at) in snapshots.items()],
             )
             write("replace into counters values (?, ?)", counters.items())
-            self._trim(now)
+            trimmed = self._trim(now)
+        if trimmed and not groups:  # a busy agent soon overwrites its WAL, and an idle one never
+            self._empty_wal()
 
-    def _trim(self, now: float) -> None:
+    def _empty_wal(self) -> bool:
+        return not self._writer.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
+
+    def _erase(self, erasers: Mapping[str, Eraser[Any]]) -> None:
+        execute = self._writer.execute
+        for name, eraser in erasers.items():
+            log = self._logs[name]
+            for (group,) in execute("select id from groups where log = ?", [name]).fetchall():
+                last, data, holes = execute(
+                    "select last, data, holes from groups where id = ?", [group]
+                ).fetchone()
+                records = log.decode(zlib.decompress(data), holes)
+                data, new_holes = log.encode(erased(records, last, eraser))
+                if new_holes != holes:
+                    self._writer.conn.execute(
+                        "update groups set data = ?, holes = ? where id = ?",
+                        [zlib.compress(data, 1), new_holes, group],
+                    )
+
+    def _erase_at_once(self, erasers: Mapping[str, Eraser[Any]]) -> None:
+        with self._writer.atomic():
+            self._erase(erasers)
+
+    def _scrub(self) -> None:
+        self._writer.vacuum()
+        if not self._empty_wal():
+            raise UserError("Another program is reading the journal. Close it, and erase again.")
+
+    def _trim(self, now: float) -> bool:
         """Drop the oldest groups that lie beyond either cap."""
         cap = self._settings.max_megabytes * 1e6
         if time.monotonic() < self._next_trim and self._bytes_since_trim < cap / 100:
-            return
+            return False
         self._next_trim, self._bytes_since_trim = time.monotonic() + _TRIM_EVERY_SECONDS, 0
         pages, free, page_size = self._writer.execute(
             "select * from pragma_page_count, pragma_freelist_count, pragma_page_size"
@@ -138,6 +188,7 @@ class Journal:
                 break
             last_dropped, excess = group, excess - size
         self._writer.execute("delete from groups where id <= ?", [last_dropped])
+        return last_dropped > 0
 
 
 def read_counters(database: Database) -> Counter[str]:
@@ -159,10 +210,19 @@ def _open_writer(path: Path) -> Database:
         raise UserError(f"{path} was written by a newer SenseGate. Upgrade this one to open it.")
     database.enable_wal()
     database.execute("pragma synchronous = full")  # a commit must survive a power cut
+    database.execute("pragma secure_delete = on")  # what retention drops must not linger
     if version == 0:
         with database.atomic():
             database.table("groups").create(
-                {"id": int, "log": str, "last": int, "stored": float, "data": bytes}, pk="id"
+                {
+                    "id": int,
+                    "log": str,
+                    "last": int,
+                    "stored": float,
+                    "holes": bytes,
+                    "data": bytes,
+                },
+                pk="id",
             ).create_index(["log", "last"], unique=True)
             database.table("snapshots").create(
                 {"name": str, "position": int, "data": bytes}, pk="name"

@@ -3,8 +3,9 @@
 import asyncio
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import orjson
 from sqlite_utils import Database
 
 Record = TypeVar("Record")
@@ -15,6 +16,18 @@ class Codec(NamedTuple, Generic[Record]):
     decode: Callable[[bytes], list[Record]]
 
 
+class Hole(NamedTuple):
+    """Where a record was erased. It keeps the positions of the others as they were."""
+
+    outputs: Sequence[str] | None = None  # those that would have sent it, if not all
+
+    def was_for(self, output: str) -> bool:
+        return self.outputs is None or output in self.outputs
+
+
+Eraser = Callable[[int, Record], Hole | None]  # given a position and its record
+
+
 class Log(Generic[Record]):
     def __init__(self, name: str, codec: Codec[Record], head: int, reader: Database) -> None:
         self.name = name
@@ -23,7 +36,7 @@ class Log(Generic[Record]):
         self.durable = head  # the last record committed
         self._reader = reader
         # The newest records stay in memory, so that a reader who keeps up never decodes.
-        self._tail: list[Record] = []
+        self._tail: list[Record | Hole] = []
         self._waiters: list[asyncio.Future[None]] = []
 
     def append(self, records: Sequence[Record]) -> None:
@@ -32,7 +45,7 @@ class Log(Generic[Record]):
         if self._waiters:
             self._wake()
 
-    def read(self, after: int, until: int) -> tuple[int, list[Record]]:
+    def read(self, after: int, until: int) -> tuple[int, list[Record | Hole]]:
         """The next few records in (after, until], and the position just before them.
 
         That position is beyond `after` if the journal's cap has dropped some.
@@ -40,11 +53,12 @@ class Log(Generic[Record]):
         before_tail = self.head - len(self._tail)
         if after < before_tail:
             group = self._reader.execute(
-                "select last, data from groups where log = ? and last > ? order by last limit 1",
+                "select last, data, holes from groups where log = ? and last > ? "
+                "order by last limit 1",
                 [self.name, after],
             ).fetchone()
             if group and group[0] <= before_tail:
-                records = self.codec.decode(zlib.decompress(group[1]))
+                records = self.decode(zlib.decompress(group[1]), group[2])
                 before = group[0] - len(records)
                 after = max(after, before)
                 return after, records[after - before : max(until - before, 0)]
@@ -56,7 +70,25 @@ class Log(Generic[Record]):
         while after < self.head:
             after, records = self.read(after, self.head)
             after += len(records)
-            yield records
+            yield [record for record in records if not isinstance(record, Hole)]
+
+    def encode(self, records: list[Record | Hole]) -> tuple[bytes, bytes | None]:
+        """A group's records, and its holes if it has any."""
+        kept: list[Any] = records
+        if Hole not in map(type, records):
+            return self.codec.encode(kept), None
+        holes = [(at, one.outputs) for at, one in enumerate(records) if isinstance(one, Hole)]
+        kept = [one for one in records if not isinstance(one, Hole)]
+        return self.codec.encode(kept), orjson.dumps(holes)
+
+    def decode(self, data: bytes, holes: bytes | None) -> list[Record | Hole]:
+        records: list[Record | Hole] = [*self.codec.decode(data)]
+        for at, outputs in orjson.loads(holes) if holes else ():
+            records.insert(at, Hole(outputs))
+        return records
+
+    def erase_in_memory(self, eraser: Eraser[Record]) -> None:
+        self._tail = erased(self._tail, self.head, eraser)
 
     async def changed(self) -> None:
         """Wait for the next append or commit."""
@@ -64,7 +96,7 @@ class Log(Generic[Record]):
         self._waiters.append(waiter)
         await waiter
 
-    def uncommitted(self) -> list[Record]:
+    def uncommitted(self) -> list[Record | Hole]:
         return self._tail[len(self._tail) - (self.head - self.durable) :]
 
     def committed(self, position: int) -> None:
@@ -77,3 +109,10 @@ class Log(Generic[Record]):
             if not waiter.done():
                 waiter.set_result(None)
         self._waiters.clear()
+
+
+def erased(records: list[Record | Hole], last: int, eraser: Eraser[Record]) -> list[Record | Hole]:
+    return [
+        record if isinstance(record, Hole) else eraser(position, record) or record
+        for position, record in enumerate(records, last - len(records) + 1)
+    ]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from sensegate_edge.alerts import Incident, ReleasedAlert
 from sensegate_edge.readings import Field, Judgement, Layout, Place, Released, Sample, layout_of
 from sensegate_edge.store.log import Codec
 
@@ -101,9 +102,20 @@ def _decode_releases(data: bytes) -> list[Released]:
     ]
 
 
+def _encode_plainly(records: Sequence[Any]) -> bytes:
+    return orjson.dumps(records, default=tuple)
+
+
+def _decode_released_alerts(data: bytes) -> list[ReleasedAlert]:
+    alerts = (ReleasedAlert(*row) for row in orjson.loads(data))
+    return [alert._replace(place=Place(*alert.place)) for alert in alerts]
+
+
+RELEASED_ALERTS = Codec(_encode_plainly, _decode_released_alerts)
+INCIDENTS = Codec(_encode_plainly, lambda data: list(map(Incident.load, orjson.loads(data))))
 SAMPLES = Codec(_encode_samples, _decode_samples)
 RELEASES = Codec(_encode_releases, _decode_releases)
 REJECTS: Codec[Rejected] = Codec(
-    lambda rejects: orjson.dumps(rejects, default=tuple),
+    _encode_plainly,
     lambda data: [Rejected(*row) for row in orjson.loads(data)],
 )

@@ -26,6 +26,13 @@ class Policy(NamedTuple):
             )
         return cls(*map(int, digits))
 
+    def __str__(self) -> str:
+        return "".join(map(str, self))
+
+    def and_also(self, other: "Policy") -> "Policy":
+        """The policy that shows only what both show."""
+        return Policy(*map(min, self, other))
+
     @property
     def hides_nothing(self) -> bool:
         return min(self) == FULL
@@ -41,6 +48,9 @@ class Policy(NamedTuple):
     def in_effect(self) -> Self:
         """Any name for a device, even a made-up one, would give a hidden room away."""
         return self._replace(identity=min(self.identity, 1)) if self.groups_rooms else self
+
+
+EVERYTHING = Policy(FULL, FULL, FULL, FULL)
 
 
 def coarsen(value: float, activity: int) -> float | None:

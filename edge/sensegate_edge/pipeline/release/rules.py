@@ -3,38 +3,60 @@
 from datetime import datetime, tzinfo
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.readings import Place, Value
 from sensegate_models.attributes.vocabulary import Kind, Vocabulary
 from sensegate_models.errors import UserError
 from sensegate_models.privacy.aggregates import is_active
-from sensegate_models.privacy.levels import FULL, Policy, coarsen, pseudonym
+from sensegate_models.privacy.levels import FULL, coarsen, pseudonym
 
 PATH = "path"
+
+
+def check_names(settings: PrivacySettings, vocabulary: Vocabulary) -> None:
+    for name in settings.allow:
+        if name != PATH and name not in vocabulary:
+            guess = get_close_matches(name.lower(), [PATH, *vocabulary], 1) or ["occupancy"]
+            raise UserError(
+                f'allow has "{name}", which is no attribute. Name one, such as "{guess[0]}".'
+            )
+    if not settings.noise:
+        return
+    if find_spec("opendp") is None:
+        raise UserError("noise needs OpenDP. Install it with: pip install 'sensegate[dp]'")
+    for name in (one.name for one in settings.noise.attributes):
+        if name not in vocabulary or vocabulary[name].kind not in ("level", "state"):
+            raise UserError(f'noise cannot cover "{name}". Name a level or a state, such as "co2".')
+        if vocabulary[name].private and name not in settings.allow:
+            raise UserError(f'noise lists "{name}", which is private. Add it to allow as well.')
 
 
 class Rules:
     def __init__(
         self, settings: PrivacySettings, zone: tzinfo, vocabulary: Vocabulary, secret: bytes
     ) -> None:
-        for name in settings.allow:
-            if name != PATH and name not in vocabulary:
-                guess = get_close_matches(name.lower(), [PATH, *vocabulary], 1) or ["occupancy"]
-                raise UserError(
-                    f'allow has "{name}", which is no attribute. Name one, such as "{guess[0]}".'
-                )
         self.settings = settings
-        self.policy = Policy.parse(settings.privacy).in_effect()
+        self.policy = settings.policy.in_effect()
         self.zone = zone
         self.shows_paths = PATH in settings.allow
         self._vocabulary = vocabulary
         self._secret = secret
 
+    def and_also(self, other: PrivacySettings) -> "Rules":
+        return Rules(self.settings.and_also(other), self.zone, self._vocabulary, self._secret)
+
+    def usual_unit(self, attribute: str) -> str | None:
+        return self._vocabulary[attribute].unit
+
     def kind(self, attribute: str) -> Kind | None:
         """The attribute's kind, or None if it stays on site."""
         known = self._vocabulary.get(attribute)
         if known is None or (known.private and attribute not in self.settings.allow):
+            return None
+        noise = self.settings.noise
+        if noise and all(one.name != attribute for one in noise.attributes):
             return None
         return known.kind
 

@@ -1,177 +1,224 @@
-"""One output's release stage: its open buckets, and its memory of what has gone."""
+"""One output's release stage: it gives each device its policy, and remembers what has gone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import replace
 from datetime import tzinfo
 from functools import lru_cache
 from math import inf
-from typing import Any
 
 import orjson
 
-from sensegate_edge.pipeline.release.direct import Direct
-from sensegate_edge.pipeline.release.meters import Meters, Run
-from sensegate_edge.pipeline.release.rules import Rules
+from sensegate_edge.alerts import Incident, ReleasedAlert
+from sensegate_edge.pipeline.places import PlaceRule, limit_of, sets_apart
+from sensegate_edge.pipeline.release.alerts import alert_order, cut_alerts
+from sensegate_edge.pipeline.release.cohort import MAX_TALLIES, Books, Bucket, Cohort, Matches
+from sensegate_edge.pipeline.release.noise import Noise
+from sensegate_edge.pipeline.release.rules import Rules, check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings
-from sensegate_edge.pipeline.release.summary import public_order, summarise
-from sensegate_edge.pipeline.release.tally import Stream, Tally, new_tally
-from sensegate_edge.readings import Layout, Place, Released, Sample
-from sensegate_models.attributes.vocabulary import OTHER, Kind, Vocabulary
-from sensegate_models.privacy.aggregates import Meter
-from sensegate_models.privacy.buckets import LONGEST_SECONDS, Span, Spans, bucket_of
-
-MAX_TALLIES = 200_000  # over all open buckets; the readings of further streams are withheld
-_MAX_PLANS = 50_000
-
-
-@dataclass(slots=True)
-class _Bucket:
-    tallies: dict[Stream, Tally] = field(default_factory=dict)
-    plans: dict[tuple[str, Place, Layout], list[tuple[int, Tally]]] = field(default_factory=dict)
+from sensegate_edge.pipeline.release.summary import public_order, summarise, why_nothing
+from sensegate_edge.pipeline.release.terms import Terms
+from sensegate_edge.readings import Place, Released, Sample
+from sensegate_models.attributes.vocabulary import Vocabulary
+from sensegate_models.privacy.buckets import Span, Spans
+from sensegate_models.privacy.levels import EVERYTHING, Policy
 
 
 class ReleaseStage:
     def __init__(
-        self, settings: PrivacySettings, zone: tzinfo, vocabulary: Vocabulary, secret: bytes
+        self,
+        settings: PrivacySettings,
+        zone: tzinfo,
+        vocabulary: Vocabulary,
+        secret: bytes,
+        limits: Sequence[PlaceRule] = (),
     ) -> None:
-        self._rules = Rules(settings, zone, vocabulary, secret)
-        self._direct = Direct(self._rules)
-        self._grace = settings.grace_seconds
-        self._columns = lru_cache(maxsize=4096)(self._find_columns)
-        self._open: dict[Span, _Bucket] = {}
-        self._released = Spans()
-        monthly = self._rules.policy.temporal <= 1
-        self._meters: Meters[Stream] = Meters(LONGEST_SECONDS if monthly else 3 * 86400)
-        self._last_span: Span = (0, 0)
-        self._tally_count = 0
-        self.aggregates = self._rules.policy.aggregates
-        self.sends_at_once = not self.aggregates
-        self.due = inf  # when the next bucket closes
-        self.late = 0
-        self.withheld = 0
+        check_names(settings, vocabulary)
+        self.terms = Terms(settings.and_also(settings), tuple(limits))
+        self.noise = Noise()
+        self._rules = Rules(self.terms.settings, zone, vocabulary, secret)
+        self._limits = self.terms.limits
+        self._books = Books()
+        self._main = Cohort(self._rules, self._books)
+        self._cohorts = {EVERYTHING: self._main}  # by their places' policy
+        self._cohort_of = lru_cache(maxsize=16_384)(self._find_cohort)
+        self._alerts: list[ReleasedAlert] = []
+        self.sends_at_once = not self._main.aggregates
+        self.aggregates = self._main.aggregates or any(
+            rule.privacy and Policy.parse(rule.privacy).aggregates for rule in limits
+        )
+        self.starved: str | None = None  # why the last bucket released nothing
+
+    @property
+    def due(self) -> float:
+        return self._books.due
+
+    @property
+    def late(self) -> int:
+        return self._books.late
+
+    @property
+    def withheld(self) -> int:
+        return self._books.withheld
 
     def at_once(self, samples: Sequence[Sample]) -> list[Released]:
         """At most one release for each sample, and the same one every time."""
-        return self._direct.release(samples) if self.sends_at_once else []
+        if not self.sends_at_once:
+            return []
+        if not self._limits:
+            return self._main.direct.release(samples)
+        releases = []
+        for sample in samples:
+            cohort = self._cohort_of(sample.device, sample.topic, sample.place)
+            if cohort and not cohort.aggregates:
+                releases += cohort.direct.release((sample,))
+        return releases
 
     def fold(self, sample: Sample) -> None:
         """Add a sample to its bucket. Its arrival serves as the agent's clock."""
-        if not self.aggregates:
-            return
-        time, span = sample.time, self._last_span
-        if not span[0] <= time < span[1]:
-            if not abs(time - sample.arrival) < LONGEST_SECONDS + self._grace:
-                self.late += len(self._columns(sample.layout))
-                return
-            span = self._last_span = bucket_of(time, self._rules.policy.temporal, self._rules.zone)
-        bucket = self._open.get(span)
-        if sample.arrival >= span[1] + self._grace or (
-            bucket is None and self._released.overlaps(span)
-        ):
-            self.late += len(self._columns(sample.layout))
-            return
-        plan = bucket.plans.get((sample.device, sample.place, sample.layout)) if bucket else None
-        if plan is None:
-            plan = self._plan(span, sample)
-        values, judgements = sample.values, sample.judgements
-        for index, tally in plan:
-            if not judgements or judgements[index].verdict != "untrusted":
-                tally.add(values[index], sample)
+        if not self._limits:
+            self._main.fold(sample)
+        elif cohort := self._cohort_of(sample.device, sample.topic, sample.place):
+            cohort.fold(sample)
+
+    def alert(self, incident: Incident, now: float) -> None:
+        """`take_alerts` gives what may leave of it, at once or when its bucket has closed."""
+        cohort = self._cohort_of(*incident.origin)
+        if cohort and cohort.aggregates:
+            cohort.hold(incident, now)
+        elif cohort:
+            self._alerts += cut_alerts(cohort.rules, [incident])
+
+    def take_alerts(self) -> list[ReleasedAlert]:
+        alerts, self._alerts = self._alerts, []
+        return alerts
 
     def close(self, now: float) -> list[Released]:
         """Release every bucket that is due."""
-        if now < self.due:
+        if now < self._books.due:
             return []
         releases: list[Released] = []
-        for span in sorted(span for span in self._open if span[1] + self._grace <= now):
-            rows, withheld = summarise(self._rules, span[0], self._open.pop(span).tallies)
-            self.withheld += withheld
-            if rows:
-                self._released.add(span)
-                releases += rows
-            self._meters.forget(span[0], keep=MAX_TALLIES)
+        alerts: list[ReleasedAlert] = []
+        grace = self.terms.settings.grace_seconds
+        for cohort in self._cohorts.values():
+            for span in sorted(span for span in cohort.open if span[1] + grace <= now):
+                bucket = cohort.open.pop(span)
+                releases += self._release(cohort, span, bucket)
+                set_apart = cohort is not self._main
+                alerts += cut_alerts(bucket.rules, bucket.alerts, span, bucket.tallies, set_apart)
+        self._alerts += sorted(alerts, key=alert_order)
         self._take_stock()
         return sorted(releases, key=public_order)
 
+    def withhold(self, readings: int) -> None:
+        self._books.withheld += readings
+
+    def erase(self, matches: Matches) -> None:
+        for cohort in self._cohorts.values():
+            cohort.erase(matches)
+        self.forget_meters(matches)
+        self._cohort_of.cache_clear()
+        self._take_stock()
+
+    def forget_meters(self, matches: Matches) -> None:
+        for cohort in self._cohorts.values():
+            for stream in [s for s in cohort.meters.runs if matches(s.device, "", s.place)]:
+                del cohort.meters.runs[stream]
+
     def snapshot(self) -> bytes:
-        names = [each.name for each in fields(Tally)]
-        buckets = [
-            (span, [(s, [getattr(t, name) for name in names]) for s, t in bucket.tallies.items()])
-            for span, bucket in self._open.items()
-        ]
         state = {
-            "terms": self._terms(),
+            "terms": self.terms,
+            "zone": str(self._rules.zone),
             "late": self.late,
             "withheld": self.withheld,
-            "released": self._released.spans,
-            "open": buckets,
-            "meters": list(self._meters.runs.items()),
+            "starved": self.starved,
+            "noise": self.noise.dump(),
+            "released_earlier": self._books.released_earlier.spans,
+            "cohorts": {str(limit): cohort.dump() for limit, cohort in self._cohorts.items()},
         }
         return orjson.dumps(state, default=list)
 
-    def restore(self, data: bytes) -> None:
-        state = orjson.loads(data)
-        self.late, self.withheld = state["late"], state["withheld"]
-        # Kept under any policy: a second cut of the same hours could be set against the first.
-        self._released = Spans(state["released"])
-        self._meters.runs, self._open = {}, {}
-        for (start, end), rows in state["open"]:
-            bucket = self._open[start, end] = _Bucket()
-            for key, sums in rows:
-                stream = _stream(key)
-                bucket.tallies[stream] = new_tally(stream, self._meters, *sums)
-        if state["terms"] == self._terms():
-            self._meters.runs = {
-                _stream(key): [Run(run["arrival"], Meter(**run["meter"])) for run in runs]
-                for key, runs in state["meters"]
-            }
+    def restore(self, data: bytes) -> Terms:
+        """Carry on from a snapshot, and give the terms under which it was taken."""
+        state, books = orjson.loads(data), self._books
+        earlier, same_zone = Terms.load(state["terms"]), state["zone"] == str(self._rules.zone)
+        books.late, books.withheld = state["late"], state["withheld"]
+        books.released_earlier = Spans(state["released_earlier"])
+        self.noise = Noise()
+        self.noise.load(state["noise"])
+        for cohort in self._cohorts.values():
+            cohort.open = {}
+        for digits, saved in state["cohorts"].items():
+            self._cohort(Policy.parse(digits)).load(saved, same_zone)
+        if earlier == self.terms:
+            self.starved = state["starved"]
         else:
-            self.withheld += sum(t.count for b in self._open.values() for t in b.tallies.values())
-            self._open = {}
+            self.inherit(data)
+            for cohort in list(self._cohorts.values()):
+                self._drop_strangers(cohort)
         self._take_stock()
+        return earlier
 
-    def _terms(self) -> list[str]:
-        """What open buckets were gathered under. Other settings apply as a bucket closes."""
-        return [self._rules.settings.privacy, str(self._rules.zone)]
+    def inherit(self, data: bytes) -> None:
+        """Never release the time that another stage has, nor spend its budget again.
 
-    def _find_columns(self, layout: Layout) -> list[tuple[int, Kind]]:
-        """The fields that may leave and have an aggregate. Labels have none."""
-        return [
-            (index, kind)
-            for index, each in enumerate(layout.fields)
-            if (kind := self._rules.kind(each.attribute))
-            and (kind != "label" or each.attribute == OTHER)
-        ]
+        A second cut of the same hours could be set against the first.
+        """
+        state = orjson.loads(data)
+        self.noise.load(state["noise"])
+        cohorts = [cohort["released"] for cohort in state["cohorts"].values()]
+        for spans in (state["released_earlier"], *cohorts):
+            for start, end in spans:
+                self._books.released_earlier.add((start, end))
 
-    def _plan(self, span: Span, sample: Sample) -> list[tuple[int, Tally]]:
-        """Find or start the tally of each of the sample's fields."""
-        columns = self._columns(sample.layout)
-        bucket = self._open.get(span) or _Bucket()
-        plan = []
-        for index, kind in columns:
-            attribute, channel, unit, path, guessed = sample.layout.fields[index]
-            key_path = path if attribute == OTHER else None
-            stream = Stream(sample.place, sample.device, attribute, channel, unit, kind, key_path)
-            if stream not in bucket.tallies:
-                if self._tally_count >= MAX_TALLIES:
-                    self.withheld += 1
-                    continue
-                self._tally_count += 1
-                bucket.tallies[stream] = new_tally(stream, self._meters, path, guessed)
-            plan.append((index, bucket.tallies[stream]))
-        if plan:
-            self._open[span] = bucket
-            self.due = min(self.due, span[1] + self._grace)
-        if len(plan) == len(columns):
-            if len(bucket.plans) >= _MAX_PLANS:
-                bucket.plans.clear()
-            bucket.plans[sample.device, sample.place, sample.layout] = plan
-        return plan
+    def _release(self, cohort: Cohort, span: Span, bucket: Bucket) -> list[Released]:
+        rules, is_main, noise = bucket.rules, cohort is self._main, bucket.rules.settings.noise
+        trouble = self.noise.refusal(noise, span[0]) if noise else None
+        rows: list[Released]
+        # A room in two cohorts would pay for its noise twice.
+        if trouble or (noise and not is_main):
+            rows, withheld = [], sum(tally.count for tally in bucket.tallies.values())
+        else:
+            rows, withheld = summarise(rules, span[0], bucket.tallies, self.noise)
+        self._books.withheld += withheld
+        if rows:
+            cohort.released.add(span)
+            if noise:
+                self.noise.spend(noise, span[0])
+        if is_main and cohort.aggregates and (rows or withheld):
+            self.starved = None if rows else trouble or why_nothing(rules, bucket.tallies)
+        cohort.meters.forget(span[0], keep=MAX_TALLIES)
+        return rows
+
+    def _find_cohort(self, device: str, topic: str, place: Place) -> Cohort | None:
+        limit = limit_of(self._limits, device, topic, place)
+        if limit is None:
+            return None
+        return self._cohort(limit) if sets_apart(limit, self._rules.policy) else self._main
+
+    def _cohort(self, limit: Policy) -> Cohort:
+        if limit not in self._cohorts:
+            own = self.terms.settings
+            settings = replace(own, privacy=str(own.policy.and_also(limit)))
+            self._cohorts[limit] = Cohort(self._rules.and_also(settings), self._books)
+        return self._cohorts[limit]
+
+    def _drop_strangers(self, cohort: Cohort) -> None:
+        cohort.erase(lambda *origin: self._cohort_of(*origin) is not cohort)
 
     def _take_stock(self) -> None:
-        self.due = min((end + self._grace for _, end in self._open), default=inf)
-        self._tally_count = sum(len(bucket.tallies) for bucket in self._open.values())
+        buckets = [pair for cohort in self._cohorts.values() for pair in cohort.open.items()]
+        grace = self.terms.settings.grace_seconds
+        self._books.due = min((span[1] + grace for span, _ in buckets), default=inf)
+        self._books.tallies = sum(len(bucket.tallies) for _, bucket in buckets)
 
 
-def _stream(key: list[Any]) -> Stream:
-    return Stream(Place(*key[0]), *key[1:])
+def without_open_buckets(snapshot: bytes) -> bytes:
+    """A snapshot with no reading in it, which still says what was released and spent."""
+    state = orjson.loads(snapshot)
+    for cohort in state["cohorts"].values():
+        cohort["open"], cohort["meters"] = [], []
+    return orjson.dumps(state)
+
+
+def terms_of(snapshot: bytes) -> Terms:
+    return Terms.load(orjson.loads(snapshot)["terms"])

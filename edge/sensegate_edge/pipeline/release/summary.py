@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from math import fsum
 from typing import NamedTuple, TypeVar
 
+from sensegate_edge.pipeline.release.noise import Noise
 from sensegate_edge.pipeline.release.rules import Rules
 from sensegate_edge.pipeline.release.tally import Stream, Tally
 from sensegate_edge.readings import Field, Place, Released, Value, layout_of
@@ -14,6 +15,12 @@ from sensegate_models.privacy.aggregates import circular_mean, mean
 _Key = TypeVar("_Key", bound=Hashable)
 
 
+_FEWER_ROOMS = (
+    "Give more devices a room in [[place]], lower k, or choose a policy that shows rooms, "
+    'such as privacy = "3134".'
+)
+
+
 class _Part(NamedTuple):
     stream: Stream
     tally: Tally
@@ -21,7 +28,7 @@ class _Part(NamedTuple):
 
 
 def summarise(
-    rules: Rules, start: int, tallies: Mapping[Stream, Tally]
+    rules: Rules, start: int, tallies: Mapping[Stream, Tally], noise: Noise
 ) -> tuple[list[Released], int]:
     """A bucket's releases, and how many of its readings were withheld."""
     parts = [
@@ -31,10 +38,21 @@ def summarise(
         if rules.kind(stream.attribute) and (value := tally.result()) is not None
     ]
     withheld = sum(part.tally.count for part in parts)
+    noisy = rules.settings.noise
+    if noisy:  # a room pays for one figure of each attribute, so there can be only one unit
+        parts = [
+            part._replace(stream=part.stream._replace(unit=unit))
+            for part in parts
+            if part.stream.unit in (None, unit := rules.usual_unit(part.stream.attribute))
+        ]
     rows: dict[tuple[Place, str | None], list[tuple[Field, Value]]] = defaultdict(list)
     for alike in _split(parts, lambda s: (s.attribute, s.unit, s.kind, s.path)).values():
         for place, device, channel, group in _groups(rules, start, alike):
-            if (value := _combine(group)) is None:
+            value = _combine(group)
+            if noisy:
+                rooms = [_combine(room) or 0.0 for room in _split(group, _room).values()]
+                value = noise.mean(noisy, place, group[0].stream.attribute, rooms)
+            if value is None:
                 continue
             withheld -= sum(part.tally.count for part in group)
             stream, tally, _ = group[0]
@@ -55,6 +73,24 @@ def summarise(
         fields, values = zip(*sorted(readings, key=repr), strict=True)
         releases.append(Released(device, time, place, layout_of(fields), list(values), None))
     return releases, withheld
+
+
+def why_nothing(rules: Rules, tallies: Mapping[Stream, Tally]) -> str:
+    """Of a bucket that released nothing. It may be shown to the recipient, so it gives no count."""
+    if rules.policy.groups_rooms and not any(stream.place.room for stream in tallies):
+        return too_few_rooms(0, rules.settings.k)
+    return (
+        f"No attribute came from {rules.settings.k} rooms, which a group needs. {_FEWER_ROOMS}"
+        if rules.policy.groups_rooms
+        else "Its readings gave no usable aggregate."
+    )
+
+
+def too_few_rooms(rooms: int, k: int) -> str:
+    return (
+        f"It releases only groups of at least {k} rooms, and {rooms or 'no'} "
+        f"{'room is' if rooms <= 1 else 'rooms are'} known. {_FEWER_ROOMS}"
+    )
 
 
 def public_order(released: Released) -> tuple[float, str]:
@@ -87,15 +123,16 @@ def _groups(
         waiting = []
         for place, group in by_place.items():
             # A group that lacks this level's name waits for the pool that it would look like.
-            if (depth == 0 or place[depth - 1]) and _count_rooms(group) >= rules.settings.k:
+            rooms = count_rooms(part.stream.place for part in group)
+            if (depth == 0 or place[depth - 1]) and rooms >= rules.settings.k:
                 yield place, None, None, group
             else:
                 waiting += group
 
 
-def _count_rooms(parts: list[_Part]) -> int:
+def count_rooms(places: Iterable[Place]) -> int:
     """Room 12 with no floor given may be the room 12 on floor 1, so they count as one."""
-    rooms = {part.stream.place[:3] for part in parts}
+    rooms = {place[:3] for place in places if place.room}
     vaguer = {
         guess
         for building, floor, room in rooms
@@ -130,8 +167,12 @@ def _combine(parts: list[_Part]) -> float | None:
 
     return merge(
         merge(map(device_value, _split(room, lambda s: s.device).values()))
-        for room in _split(parts, lambda s: s.place[:3]).values()
+        for room in _split(parts, _room).values()
     )
+
+
+def _room(stream: Stream) -> tuple[str | None, ...]:
+    return stream.place[:3]
 
 
 def _split(parts: list[_Part], key: Callable[[Stream], _Key]) -> dict[_Key, list[_Part]]:

@@ -26,6 +26,7 @@ class Stream(NamedTuple):
 class Tally:
     """One stream in one bucket. This one gives the mean."""
 
+    topic: str
     path: str | None
     unit_guessed: bool
     count: int = 0

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
-from sensegate_edge.pipeline.release import stage as stage_module
+from sensegate_edge.pipeline.release import cohort as cohort_module
 from sensegate_edge.readings import NOWHERE, Field, Judgement, Place, Sample, layout_of
 from sensegate_models.attributes.vocabulary import STANDARD
 from sensegate_models.errors import UserError
@@ -345,7 +345,7 @@ def test_a_restart_changes_nothing(privacy, events, stop):
 
 
 def test_streams_past_the_limit_are_withheld(monkeypatch):
-    monkeypatch.setattr(stage_module, "MAX_TALLIES", 3)
+    monkeypatch.setattr(cohort_module, "MAX_TALLIES", 3)
     stage = make("4434")
     assert len(run(stage, floor_of(5) + floor_of(2, time=T0 + 2 * HOUR))) == 3 + 2
     assert stage.withheld == 2

@@ -1,0 +1,57 @@
+"""Differential privacy for one output: its budget, and where each group's values last stood."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sensegate_edge.pipeline.release.settings import NoiseSettings
+from sensegate_edge.readings import Place
+from sensegate_models.privacy.noise import follow, noisy_mean
+
+_MAX_CENTRES = 10_000
+
+
+class Noise:
+    def __init__(self) -> None:
+        self._spent: dict[int, float] = {}  # by day since 1970
+        self._centres: dict[str, float] = {}  # made only of what was released
+
+    def spent(self, settings: NoiseSettings, time: float) -> float:
+        """On buckets that share a budget with this time. History can come in any order."""
+        day, days = time // 86400, settings.budget_days
+        return sum(
+            epsilon
+            for then, epsilon in self._spent.items()
+            if days is None or then // days == day // days
+        )
+
+    def refusal(self, settings: NoiseSettings, time: float) -> str | None:
+        if self.spent(settings, time) + settings.epsilon <= settings.budget * (1 + 1e-9):
+            return None
+        mend = "Wait for it to renew, or raise it" if settings.budget_days else "Raise it to go on"
+        return f"Its privacy budget of {settings.budget:g} is spent. {mend}."
+
+    def spend(self, settings: NoiseSettings, time: float) -> None:
+        day = int(time // 86400)
+        self._spent[day] = self._spent.get(day, 0.0) + settings.epsilon
+
+    def mean(
+        self, settings: NoiseSettings, place: Place, attribute: str, rooms: Sequence[float]
+    ) -> float:
+        [bounds] = (one for one in settings.attributes if one.name == attribute)
+        key = repr((attribute, *place))
+        centre = self._centres.pop(key, bounds.typical)
+        value = noisy_mean(
+            rooms, centre, bounds.spread, settings.epsilon / len(settings.attributes)
+        )
+        self._centres[key] = follow(centre, value)
+        if len(self._centres) > _MAX_CENTRES:
+            del self._centres[next(iter(self._centres))]
+        return value
+
+    def dump(self) -> dict[str, Any]:
+        return {"spent": list(self._spent.items()), "centres": self._centres}
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._centres = state["centres"] | self._centres
+        for day, epsilon in state["spent"]:
+            self._spent[day] = max(epsilon, self._spent.get(day, 0.0))

@@ -1,0 +1,28 @@
+"""Everything that decides what an output may carry, in a form that can be compared and saved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cattrs import structure
+
+from sensegate_edge.pipeline.places import PlaceRule
+from sensegate_edge.pipeline.release.settings import PrivacySettings
+
+
+@dataclass(frozen=True)
+class Terms:
+    settings: PrivacySettings
+    limits: tuple[PlaceRule, ...] = ()  # the places that have a stricter policy
+
+    @staticmethod
+    def load(saved: Any) -> "Terms":
+        return structure(saved, Terms)
+
+    def and_also(self, other: "Terms") -> "Terms":
+        """The terms that show only what both show."""
+        limits = tuple(dict.fromkeys(self.limits + other.limits))
+        return Terms(self.settings.and_also(other.settings), limits)
+
+    def within(self, other: "Terms") -> bool:
+        """Whether `other` shows all that these do."""
+        return self.and_also(other) == self.and_also(self)
