@@ -99,9 +99,9 @@ def _split(word: str) -> list[Term]:
                 if end not in best or cost < best[end][0]:
                     best[end] = cost, [*reached[1], Term(piece, concept)]
     pieces = best.get(len(word), (0, []))[1]
-    short = sum(len(piece.word) < 3 for piece in pieces)
-    # Any word can be spelt from single letters, so most of it must be longer words.
-    if pieces and (len(word) == 2 or short <= min(2, len(word) // 3) or len(pieces) == 2):
+    short = [len(piece.word) < 3 for piece in pieces]
+    # Any word can be spelt from single letters, so a few are allowed, and at one end only.
+    if len(pieces) == 2 or (pieces and sum(short) <= 2 and not (short[0] and short[-1])):
         return pieces
     if not telling.word:
         return [Term(word, UNKNOWN)]

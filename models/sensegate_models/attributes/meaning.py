@@ -1,24 +1,27 @@
-"""Says what a field means."""
+"""Says what a field means, how sure that is, and why."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sensegate_models.attributes.classifier import AttributeClassifier, AttributeModel
-from sensegate_models.attributes.usual_names import USUAL_NAMES
-from sensegate_models.attributes.vocabulary import STANDARD
+import numpy as np
+
+from sensegate_models.attributes.clues import Clues
+from sensegate_models.attributes.features import letter_features, named_features
+from sensegate_models.attributes.lexicon import terms
+from sensegate_models.attributes.model import AttributeModel
+from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.attributes.words import words
+from sensegate_models.network import Floats, softmax
 from sensegate_models.runtimes import Runtime
 
 __all__ = ["Classifier", "Clues", "Guess", "words"]
 
-
-class Clues(NamedTuple):
-    name: str
-    value: float | int | bool | str | None
-    parents: tuple[str, ...] = ()  # outermost first
-    siblings: tuple[str, ...] = ()
-    topic: str = ""
-    unit: str | None = None  # as the message spells it
+_WORTH_MENTIONING = 0.02  # the least chance of a runner-up
+_NOT_A_READING = {
+    "setting": "marks a setting",
+    "about": "marks a fact about a reading",
+    "foreign": "is not among the attributes",
+}
 
 
 class Guess(NamedTuple):
@@ -29,20 +32,52 @@ class Guess(NamedTuple):
 
 
 class Classifier:
-    def __init__(self, runtime: Runtime) -> None:
-        model = AttributeModel.load()
-        self._letters = AttributeClassifier(runtime, model)
-        self.fingerprint = model.fingerprint()
+    def __init__(self, runtime: Runtime, model: AttributeModel | None = None) -> None:
+        self._model = model or AttributeModel.load()
+        self._forward = runtime.load(self._model.network)
+        self._other = self._model.labels.index(OTHER)
+        self.fingerprint = self._model.fingerprint()
+
+    def chances(self, clues: Sequence[Clues]) -> Floats:
+        """A row for each field, with a column for each of the model's labels."""
+        rows, vectors = self._model.rows, self._model.vectors
+        sums = np.empty((len(clues), vectors.shape[1]), np.float32)
+        for field, total in zip(clues, sums, strict=True):
+            known = [rows[name] for name in named_features(field) if name in rows]
+            vectors.take(known + letter_features(field.name), 0).sum(0, np.float32, out=total)
+        return softmax(self._forward(sums))
 
     def classify(self, clues: Sequence[Clues]) -> list[Guess]:
-        guesses = []
-        answers = self._letters.classify([(field.name, field.value) for field in clues])
-        for field, answer in zip(clues, answers, strict=True):
-            name = "_".join(words(field.name))
-            known = (n if n in STANDARD else USUAL_NAMES.get(n) for n in (name, *words(name)))
-            usual = next(filter(None, known), None)
-            if usual:
-                guesses.append(Guess(usual, 0.95, "a usual name", None))
-            else:
-                guesses.append(Guess(*answer, "the letters of its name", None))
+        if not clues:
+            return []
+        chances = self.chances(clues)
+        likeliest = chances.argsort(axis=1)[:, :-3:-1].tolist()
+        labels, guesses = self._model.labels, []
+        for field, chance, (best, second) in zip(clues, chances, likeliest, strict=True):
+            if best != self._other and chance[best] < self._model.threshold:
+                why = f"only {chance[best]:.0%} sure of {labels[best]}"
+                guesses.append(Guess(OTHER, float(chance[self._other]), why, labels[best]))
+                continue
+            why = _why_other(field) if best == self._other else _why_named(field)
+            runner_up = labels[second] if chance[second] >= _WORTH_MENTIONING else None
+            guesses.append(Guess(labels[best], float(chance[best]), why, runner_up))
         return guesses
+
+
+def _why_named(field: Clues) -> str:
+    """The plainest of the evidence. The network weighs more than this."""
+    reasons = []
+    for role, name in (("name", field.name), *(("parent", name) for name in field.parents[-1:])):
+        if telling := [word for word, concept in terms(name) if concept.startswith("topic.")]:
+            reasons.append(f"its {role} says {' '.join(telling)!r}")
+    if field.unit:
+        reasons.append(f"its unit is {field.unit[:20]!r}")
+    return ", ".join(reasons) or "its name, value and surroundings together"
+
+
+def _why_other(field: Clues) -> str:
+    for name in (field.name, *field.parents[-1:]):
+        for word, concept in terms(name):
+            if reason := _NOT_A_READING.get(concept.partition(".")[0]):
+                return f"{word!r} {reason}"
+    return "no attribute fits its name and value"

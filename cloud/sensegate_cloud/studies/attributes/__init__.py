@@ -1,0 +1,1 @@
+"""The MSSI paper's experiment: which classifier names fields best."""

@@ -1,0 +1,136 @@
+"""The evidence about a field, as named features and hashed runs of its name's letters."""
+
+import re
+import zlib
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
+from math import isfinite, log10
+
+from sensegate_models.attributes.clues import Clues, Value
+from sensegate_models.attributes.lexicon import NUMBER, UNKNOWN, terms
+from sensegate_models.attributes.units import parse_unit
+from sensegate_models.attributes.words import words
+
+LETTER_BUCKETS = 3072
+
+_MOST_SIBLINGS = 24
+_MOST_LEVELS = 4  # of parents, and of a topic
+_LONGEST_TEXT = 60
+_QUANTITIES = ("topic.", "foreign.")
+_NUMBER_AND_UNIT = re.compile(r"([-+]?\d{1,19}(?:[.,]\d+)?) ?([^\d\s:.,+-]\S{0,11})?")
+_TEXT_FORMS = re.compile(
+    r"(?P<instant>.*(\d{4}|\d\d[-/.]\d\d[-/.]\d\d).*\d:\d\d.*|.*\d:\d\d.* \d{4}|\d{8}T\d{6}.*)"
+    r"|(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
+    r"|(?P<clock>\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AP]M|Z)?)"
+    r"|(?P<mac>([0-9A-F]{2}[:-]){5,7}[0-9A-F]{2})"
+    r"|(?P<ip>(\d{1,3}\.){3}\d{1,3})"
+    r"|(?P<uuid>[0-9A-F]{8}-[0-9A-F-]{27})"
+    r"|(?P<version>V?\d+\.\d+\.\d.*|V\d+\.\d+)"
+    r"|(?P<link>(https?|urn):.*)"
+    r"|(?P<email>\S+@\S+)"
+    r"|(?P<compass>[NS]?[NSEWO]?[NSEWO])"
+    r"|(?P<switch>on|off|true|false|yes|no)"
+    r"|(?P<hex>(0x)?[0-9A-F]{6,})"
+    r"|(?P<code>.*\d.*)"
+    r"|(?P<word>.+)",
+    re.IGNORECASE,
+)
+
+
+def named_features(clues: Clues) -> list[str]:
+    features = [*_name_features(clues.name[-120:]), *_value_features(clues.value)]
+    if clues.unit:
+        features += _unit_features(clues.unit[:_LONGEST_TEXT])
+    above = clues.parents[-_MOST_LEVELS:]
+    levels = [level for level in clues.topic.split("/")[-_MOST_LEVELS:] if level != clues.name]
+    # A topic stands in for the parent of a field that has none.
+    nearest = [level for level in above or levels if level and not level.isdigit()][-1:]
+    features += _context("parent" if above else "topic", nearest, "")
+    features += _context("above", above, ("topic.", "setting.", "about.", "place."))
+    features += _context("path", levels, ("topic.", "setting.", "place."))
+    siblings = [name for name in clues.siblings[:_MOST_SIBLINGS] if name != clues.name]
+    return features + _context("beside", siblings, ("topic.", "letter.", "foreign."))
+
+
+def letter_features(name: str) -> list[int]:
+    """Buckets for the name, its words and their runs of letters, which survive misspelling."""
+    parts = [word for word in words(name)[-8:] if not word.isdigit()]
+    runs = ["=" + "".join(parts)]
+    for word in parts:
+        marked = f"<{word[:24]}>"
+        runs += [marked, *(marked[start : start + 4] for start in range(len(marked) - 3))]
+    return [zlib.crc32(run.encode()) % LETTER_BUCKETS for run in runs]
+
+
+@lru_cache(maxsize=256)
+def _name_features(name: str) -> tuple[str, ...]:
+    found = terms(name)
+    concepts = [term.concept for term in found if term.concept not in (NUMBER, "word.glue")]
+    quantities = [concept for concept in concepts if concept.startswith(_QUANTITIES)]
+    families = [concept.partition(".")[0] for concept in concepts]
+    features = [
+        f"length {min(len(concepts), 4)}",
+        f"quantities {min(len(set(quantities)), 2)}",
+        *(f"has {term.concept}" for term in found),
+        *(f"has {family}" for family in families),
+        *(f"first {concept}" for concept in concepts[:1]),
+        *(f"last {concept}" for concept in concepts[-1:] + families[-1:]),
+        *(f"head {concept}" for concept in quantities[-1:]),
+        *(f"pair {one} {two}" for one, two in pairwise(concepts)),
+    ]
+    if len(concepts) == 1:
+        features.append(f"only {concepts[0]}")
+    return tuple(dict.fromkeys(features))
+
+
+def _context(role: str, names: Iterable[str], families: str | tuple[str, ...]) -> list[str]:
+    concepts = {concept for name in names for _, concept in terms(name)} - {NUMBER, UNKNOWN}
+    return [f"{role} {concept}" for concept in sorted(concepts) if concept.startswith(families)]
+
+
+def _unit_features(text: str) -> list[str]:
+    if unit := parse_unit(text):
+        return ["unit", f"unit {unit.dimension}", f"symbol {unit.symbol}"]
+    return ["unit unknown", *_context("unit", [text], "")]
+
+
+def _value_features(value: Value) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return ["value switch"]
+    if not isinstance(value, str):
+        return _number_features(value)
+    text = value[:_LONGEST_TEXT].strip()
+    if number := _NUMBER_AND_UNIT.fullmatch(text):
+        features = _number_features(float(number[1].replace(",", ".")))
+        if not number[2]:
+            return [*features, "value digits"]
+        if parse_unit(number[2]):
+            return features + _unit_features(number[2])
+    if not (form := _TEXT_FORMS.fullmatch(text)):
+        return []
+    if form.lastgroup == "switch":
+        return ["value switch"]
+    features = ["value text", f"value {form.lastgroup}"]
+    if parse_unit(text):
+        features.append("value unit")
+    return features + (_context("says", [text], "") if form.lastgroup == "word" else [])
+
+
+def _number_features(number: float) -> list[str]:
+    size = min(abs(number), 1e19)
+    if not isfinite(size):
+        return []
+    if not size:
+        return ["value number", "value zero"]
+    digits = max(log10(size), -2)
+    return [
+        "value number",
+        "value negative" if number < 0 else "value positive",
+        "value fraction" if size % 1 else "value one" if size == 1 else "value whole",
+        f"size {digits // 1}",
+        # Finer steps tell 3.6 V from 36% from 3600 mV. The shift keeps 100 with the percentages.
+        f"step {(min(digits, 5) - 0.01) * 4 // 1}",
+    ]

@@ -1,0 +1,1 @@
+"""Invents labelled fields, and fits the attribute model to them."""

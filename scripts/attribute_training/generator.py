@@ -1,0 +1,137 @@
+"""Invents labelled fields, with the look-alikes and the surroundings that real ones have."""
+
+from collections import defaultdict
+from random import Random
+
+from attribute_training.grammar import Grammar, Pattern
+from attribute_training.values import invent
+from sensegate_models.attributes.clues import Clues
+from sensegate_models.attributes.vocabulary import OTHER, STANDARD
+
+Example = tuple[Clues, str]
+
+_KNOWN_FIELD_SHARE = 0.13
+_LOOK_ALIKE_SHARE = 0.24
+# Attributes that are found in one message.
+_THEMES = [
+    theme.split()
+    for theme in (
+        "temperature humidity pressure co2 voc pm1 pm2_5 pm10 illuminance sound_level dew_point",
+        "temperature humidity pressure wind_speed wind_direction rain solar_radiation dew_point",
+        "voltage current power energy battery_level battery_voltage device_temperature temperature",
+        "energy volume power temperature pressure",
+        "occupancy people_count contact leak temperature battery_level battery_voltage illuminance",
+        "soil_moisture soil_depth temperature distance battery_voltage latitude longitude",
+    )
+]
+_ANYWHERE = ["timestamp", "device_id", "rssi", "battery_level", OTHER, OTHER, OTHER]
+# What a measurement's name becomes with more words ({} is the name), and with which values.
+_LOOK_ALIKES = (
+    *[("{} SETTING HOW?", OTHER, "")] * 4,
+    *[("SETTING {}", OTHER, "")] * 3,
+    *[("{} ABOUT", OTHER, "")] * 2,
+    *[("{} ABOUT|STATE|TYPE|EVENT WORD?", OTHER, "$anything")] * 2,
+    ("{} HIGH|LOW|EXTREME|MIN ALARM|LIMIT", OTHER, ""),
+    ("ALARM|MODE|RATIO|COST|QUALITY|PERIOD {}", OTHER, ""),
+    ("SETTING / {}", OTHER, ""),
+    ("CONFIG|FORECAST|LIMIT / WORD|N / {}", OTHER, ""),
+    ("{} HIGH|LOW|WORD?", OTHER, "true false $state"),
+    ("{} / SYSTEM|ABOUT|TYPE|id|COUNT|MEASURED", OTHER, "$anything"),
+    ("{} UNIT", "unit", "$unit"),
+    ("{} TIME|TIMESTAMP|DATE|WHEN", "timestamp", "$instant $epoch"),
+)
+_STATE_LOOK_ALIKES = (
+    ("{} SETTING|PERIOD|MODE|QUALITY", OTHER, "$anything"),
+    ("{} TIME|TIMESTAMP|WHEN", "timestamp", "$instant $epoch"),
+)
+
+
+class Generator:
+    def __init__(self, seed: int) -> None:
+        self._random = Random(seed)
+        self._grammar = Grammar(self._random)
+        self._names = defaultdict[str, list[str]](list)  # so far, by label, to serve as siblings
+
+    def examples(self, count: int) -> list[Example]:
+        patterns = self._grammar.patterns
+        chosen = self._random.choices(patterns, [pattern.weight for pattern in patterns], k=count)
+        return [
+            self._known_field() if self._chance(_KNOWN_FIELD_SHARE) else self._field(pattern)
+            for pattern in chosen
+        ]
+
+    def _chance(self, share: float) -> bool:
+        return self._random.random() < share
+
+    def _known_field(self) -> Example:
+        label, clues, values = self._random.choice(self._grammar.known_fields)
+        siblings = self._random.sample(clues.siblings, min(len(clues.siblings), 8))
+        return clues._replace(
+            value=invent(values, self._random),
+            siblings=tuple(siblings),
+            unit=clues.unit or (None if label == OTHER else self._unit(self._grammar.usual[label])),
+        ), label
+
+    def _field(self, pattern: Pattern) -> Example:
+        random, attribute = self._random, STANDARD[pattern.label]
+        label, slots, values = pattern.label, pattern.slots, pattern.values
+        measurement = attribute.kind != "label"
+        if measurement and self._chance(_LOOK_ALIKE_SHARE):
+            forms = _STATE_LOOK_ALIKES if attribute.kind == "state" else _LOOK_ALIKES
+            form, label, other_values = random.choice(forms)
+            slots, values = form.format(slots), other_values or values
+        levels = [self._grammar.expand(level) for level in slots.split(" / ")]
+        levels[-1] = levels[-1] or ["value"]
+        if len(levels) == 1:
+            levels = self._rearrange(levels[0], may_nest=measurement or label == OTHER)
+        *parents, name = (self._spell(level) for level in levels)
+        if not parents and self._chance(0.35):
+            stray = len(name) > 6 and self._chance(0.25)
+            parents = [self._spell(self._grammar.expand("STRAY" if stray else "NEUTRAL N?"))]
+        if self._chance(0.15):
+            parents[:0] = self._grammar.expand("NEUTRAL")
+        topic = self._grammar.expand("NEUTRAL NEUTRAL|STRAY NEUTRAL?") if self._chance(0.4) else []
+        if topic and self._chance(0.3):  # a bare value, whose parents are its topic's levels
+            topic, parents = [*topic, *parents, name], []
+
+        value = invent(values, random)
+        unit = self._unit(pattern) if label in (pattern.label, OTHER) else None
+        if measurement and not isinstance(value, str | bool) and self._chance(0.09):
+            value = random.choice((0, 0, None, str(value)))
+        self._names[label].append(name)
+        siblings = self._grammar.expand(pattern.siblings) or self._siblings(pattern.label)
+        return Clues(name, value, tuple(parents), tuple(siblings), "/".join(topic), unit), label
+
+    def _rearrange(self, words: list[str], may_nest: bool) -> list[list[str]]:
+        """Nests some words in a parent, or reorders them as other languages do."""
+        if len(words) > 1 and may_nest and self._chance(0.17):
+            cut = self._random.randrange(1, len(words))
+            return [words[:cut], words[cut:]]
+        if len(words) > 1 and self._chance(0.2):
+            words = [*words[1:], *self._grammar.expand("GLUE?"), words[0]]
+        if self._chance(0.06):
+            words.insert(self._random.choice((0, len(words))), *self._grammar.expand("WORD"))
+        return [words]
+
+    def _spell(self, words: list[str]) -> str:
+        random = self._random
+        if self._chance(0.02) and len(longest := max(words, key=len)) > 7:
+            slip = random.randrange(3, len(longest))
+            words = [word.replace(longest, longest[:slip] + longest[slip + 1 :]) for word in words]
+        if self._chance(0.3):
+            return "".join(word.title() for word in words)
+        return ("" if self._chance(0.1) else "_").join(words)
+
+    def _unit(self, pattern: Pattern) -> str | None:
+        units = pattern.units.removeprefix("!").split()
+        stated = pattern.units.startswith("!") or self._chance(0.25)
+        return self._random.choice(units) if units and stated else None
+
+    def _siblings(self, label: str) -> list[str]:
+        random = self._random
+        if self._chance(0.3):
+            return []
+        themes = [theme for theme in _THEMES if label in theme]
+        theme = random.choice(themes if themes and self._chance(0.85) else _THEMES)
+        labels = random.choices(theme + _ANYWHERE, k=random.randint(1, 9))
+        return [random.choice(self._names[label][:400]) for label in labels if self._names[label]]

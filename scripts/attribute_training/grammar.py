@@ -1,0 +1,96 @@
+"""Reads patterns.txt and devices.txt, and turns a pattern into words."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from attribute_training.values import unknown_word
+from sensegate_models.attributes.clues import Clues
+from sensegate_models.attributes.lexicon import concepts
+
+_OPTIONAL_SHARE = 0.3
+
+
+class Pattern(NamedTuple):
+    label: str
+    weight: int
+    slots: str
+    values: str
+    units: str
+    siblings: str
+
+
+class KnownField(NamedTuple):
+    label: str
+    clues: Clues  # without a value
+    values: str
+
+
+class Grammar:
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self._macros: dict[str, str] = {}
+        self.patterns: list[Pattern] = []
+        self.usual: dict[str, Pattern] = {}  # each label's first
+        for line in _lines("patterns.txt"):
+            if line.startswith("["):
+                label = line.strip("[]")
+            elif line[0].isdigit():
+                self._add_pattern(label, line)
+            else:
+                name, _, self._macros[name] = line.partition(" = ")
+        self._concepts = defaultdict[str, list[str]](list)
+        for concept in concepts():
+            family, short = concept.upper().split(".")
+            self._concepts[concept] = [concept]
+            self._concepts.setdefault(short, [concept])
+            self._concepts[family].append(concept)
+        self.known_fields = list(self._known_fields())
+
+    def expand(self, slots: str) -> list[str]:
+        return [word for slot in slots.split() if (word := self._fill(slot))]
+
+    def _fill(self, slot: str) -> str:
+        random = self._random
+        if slot.endswith("?") and random.random() > _OPTIONAL_SHARE:
+            return ""
+        choice = random.choice(slot.rstrip("?").split("|"))
+        if choice == "WORD":
+            return unknown_word(random)
+        if choice in self._macros:
+            return self._fill(self._macros[choice])
+        if choice.isupper() or choice in self._concepts:
+            if choice not in self._concepts:
+                raise ValueError(f"{choice} is no macro, concept or family")
+            spellings = concepts()[random.choice(self._concepts[choice])]
+            return spellings[int(len(spellings) * random.random() ** 2)]  # favours the commonest
+        return choice
+
+    def _add_pattern(self, label: str, line: str) -> None:
+        weight, _, rest = line.partition(" ")
+        slots, values, units, siblings = (part.strip() for part in f"{rest};;;".split(";")[:4])
+        pattern = Pattern(label, int(weight), slots, values, units, siblings)
+        usual = self.usual.setdefault(label, pattern)
+        units = units or ("" if label == "other" else usual.units)
+        self.patterns.append(pattern._replace(values=values or usual.values, units=units))
+
+    def _known_fields(self) -> Iterator[KnownField]:
+        for block in "\n".join(_lines("devices.txt")).split("\n["):
+            heading, *lines = block.splitlines()
+            outer = heading.partition("]")[2].split()
+            entries = [(line.split(":")[0], entry) for line in lines for entry in line.split()[1:]]
+            names = tuple(entry.split("=")[0].split("/")[-1] for _, entry in entries)
+            for label, entry in entries:
+                described, _, unit = entry.partition("@")
+                path, _, values = described.partition("=")
+                *parents, name = path.split("/")
+                usual = "1~9000" if label == "other" else self.usual[label].values
+                clues = Clues(name, None, (*outer, *parents), names, unit=unit or None)
+                yield KnownField(label, clues, values.replace(",", " ") or usual)
+
+
+def _lines(file_name: str) -> list[str]:
+    text = Path(__file__).with_name(file_name).read_text(encoding="utf-8")
+    return [line for line in text.splitlines() if line and not line.startswith("#")]
