@@ -1,0 +1,1 @@
+"""The experiments of "IoT Data Trust Evaluation via Machine Learning"."""
