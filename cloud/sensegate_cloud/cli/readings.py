@@ -1,7 +1,7 @@
 """sensegate readings"""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import click
@@ -10,6 +10,7 @@ import orjson
 
 from sensegate_cloud.cli.client import with_operator
 from sensegate_cloud.cli.printing import json_option, print_json_array, print_rows
+from sensegate_models.errors import UserError
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
@@ -54,6 +55,37 @@ def list_readings(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
         print_json_array(found)
     else:
         print_rows(map(orjson.loads, found), _COLUMNS, as_json, "No readings match.")
+
+
+@readings.command()
+@with_operator
+@click.option("--node", help="Only from this gateway.")
+@click.option("--building", help="Only for this building.")
+@click.option("--floor", help="Only for this floor.")
+@click.option("--room", help="Only for this room.")
+@click.option("--until", type=_moment, metavar="TIME", help="Use only readings before this time.")
+@json_option
+def forecast(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
+    """Predict each place's mean CO2 in the next hour, beside the error of "same as now"."""
+    from sensegate_cloud.forecast import HISTORY_HOURS, forecast_places
+
+    now = filters["until"] or datetime.now(UTC)
+    recently = max(now, datetime.fromtimestamp(0, UTC)) - timedelta(hours=HISTORY_HOURS)
+    for since in (recently, None):  # years of readings are fetched only if the last weeks fail
+        filters["since"] = since
+        found = _fetch(channel, ListReadingsRequest(attribute="co2", **filters))
+        rows = forecast_places(map(orjson.loads, found), now.timestamp())
+        if any(row["co2"] is not None for row in rows):
+            break
+    else:
+        if not rows:
+            raise UserError(
+                "No CO2 readings match. `sensegate readings list` shows what is stored."
+            )
+        reasons = sorted({row["note"] for row in rows})[-3:]
+        raise UserError(f"Too little to forecast. Stored CO2: {'; '.join(reasons)}.")
+    columns = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    print_rows(rows, columns, as_json, "")
 
 
 def _fetch(channel: grpc.Channel, request: ListReadingsRequest) -> Iterator[bytes]:
