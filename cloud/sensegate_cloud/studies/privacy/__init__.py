@@ -1,0 +1,1 @@
+"""The experiment of the SITA paper, and what each policy gives away."""
