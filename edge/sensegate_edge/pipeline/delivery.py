@@ -49,9 +49,6 @@ class Delivery(Generic[Record]):
         cursor = self._counters[self._cursor]
         return 0 if cursor == _PAUSED else self.log.head - cursor
 
-    def waiting(self) -> list[Record]:
-        return [one for group in self.log.since(self.log.head - self.backlog) for one in group]
-
     def interrupt(self) -> None:
         """Give up the batch in hand, which may wait long for its recipient, and read it anew."""
         self._interrupted.set()

@@ -5,8 +5,9 @@ are made as time passes, whatever the recipient's state, and wait in logs of the
 reach those logs in the commit that saves the stage's snapshot, so no crash can make them twice.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from hashlib import blake2b
 from typing import Any
 
 import orjson
@@ -20,6 +21,7 @@ from sensegate_edge.pipeline.release.rules import PATH
 from sensegate_edge.pipeline.release.terms import Terms
 from sensegate_edge.readings import Released, Sample
 from sensegate_edge.site import Site
+from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import RELEASED_ALERTS, RELEASES
 from sensegate_models.privacy.levels import EVERYTHING, Policy
@@ -31,6 +33,17 @@ STANDING = "standing/"  # a JSON snapshot of "privacy", "tightened" and "starved
 _BACKLOG_TERMS = "backlog terms/"
 
 
+def address_of(settings: OutputSettings) -> str:
+    """Names the snapshot that lists the outputs which last wrote to this destination."""
+    # An HTTP destination shows only its host, because the rest of its URL may be secret.
+    where = getattr(settings, "write_url", settings.destination)
+    return f"writers/{blake2b(where.encode(), digest_size=16).hexdigest()}"
+
+
+def queues(journal: Journal, output: str) -> list[Log[Any]]:
+    return [journal.log(BUCKETS + output, RELEASES), journal.log(ALERTS + output, RELEASED_ALERTS)]
+
+
 class Outlet:
     stage: ReleaseStage  # replaced when the policy changes
 
@@ -40,10 +53,10 @@ class Outlet:
         settings: OutputSettings,
         site: Site,
         readings: Log[Sample],
-        limits: Sequence[PlaceRule] = (),
-        others: Collection[str] = (),
+        limits: Sequence[PlaceRule],
+        addresses: Mapping[str, str],
     ) -> None:
-        """`others` names the outputs that the config has now."""
+        """`addresses` has every output of the config, by name."""
         self.name, self.settings = name, settings
         self.unsaved = True
         self._site, self._readings, self._limits = site, readings, tuple(limits)
@@ -58,13 +71,14 @@ class Outlet:
         )
         self._buckets, self._alerts = (
             Delivery[Any](name, site.unique_name(log.name), journal, log)
-            for log in self._queues(name)
+            for log in queues(self._journal, name)
         )
         self.deliveries: list[Delivery[Any]] = [self._buckets, self._at_once, self._alerts]
         self.tightened: str | None = None
         # Readings up to this position arrived under other terms, and this stage cuts them.
         self._backlog: tuple[int, ReleaseStage] | None = None
-        self._restore(others)
+        self._addresses = addresses
+        self._restore()
 
     @property
     def privacy(self) -> str:
@@ -112,17 +126,15 @@ class Outlet:
         journal.save(BUCKETS + name, self.stage.snapshot(), self._readings.head)
         standing = {"privacy": self.privacy, "tightened": self.tightened, "starved": self.starved}
         journal.save(STANDING + name, orjson.dumps(standing))
-        journal.save(f"output to {self.settings.destination}", name.encode())
+        address = self._addresses[name]
+        writers = [one for one, there in self._addresses.items() if there == address]
+        journal.save(address, orjson.dumps(writers))
         if self._backlog:
             until, stage = self._backlog
             journal.save(_BACKLOG_TERMS + name, orjson.dumps(stage.terms), until)
         journal.counters[f"late/{name}"] = self.stage.late
         journal.counters[f"withheld/{name}"] = self.stage.withheld
         self.unsaved = False
-
-    def _queues(self, name: str) -> list[Log[Any]]:
-        log = self._journal.log
-        return [log(BUCKETS + name, RELEASES), log(ALERTS + name, RELEASED_ALERTS)]
 
     def _terms(self) -> Terms:
         own = self.settings.and_also(self.settings)
@@ -139,22 +151,23 @@ class Outlet:
             return self._backlog[1].at_once(samples[:old]) + self.stage.at_once(samples[old:])
         return self.stage.at_once(samples)
 
-    def _restore(self, others: Collection[str]) -> None:
+    def _restore(self) -> None:
         journal = self._journal
-        pointer = journal.load(f"output to {self.settings.destination}")
-        last = pointer.data.decode() if pointer else self.name  # to have written there
-        renamed = last != self.name and last not in others
-        source = last if renamed else self.name
+        listed = journal.load(self._addresses[self.name])
+        writers: list[str] = orjson.loads(listed.data) if listed else []
+        gone = (name for name in writers if name not in self._addresses)
+        # An output that takes the place of another is that one under a new name.
+        source = self.name if self.name in writers else next(gone, self.name)
         if standing := journal.load(STANDING + source):
             self.tightened = orjson.loads(standing.data)["tightened"]
         self.stage = self._open_stage(self._terms())
         if backlog := journal.load(_BACKLOG_TERMS + source):
             self._hold_backlog(backlog.position, Terms.load(orjson.loads(backlog.data)))
-        if renamed:
-            self._take_over(last)
+        if source != self.name:
+            self._take_over(source)
         saved = journal.load(BUCKETS + source)
         earlier = self.stage.restore(saved.data) if saved else self.stage.terms
-        for name in {last, self.name} - {source}:
+        for name in {*writers, self.name} - {source}:
             if other := journal.load(BUCKETS + name):
                 self.stage.inherit(other.data)
         if saved and self.stage.aggregates and self.stage.terms.within(earlier):
@@ -166,7 +179,10 @@ class Outlet:
     def _take_over(self, old_name: str) -> None:
         """Deliver what the output had waiting under its old name."""
         counters = self._journal.counters
-        for queue, own in zip(self._queues(old_name), self._queues(self.name), strict=True):
+        self._drop_queued()  # they were made for another destination
+        for queue, own in zip(
+            queues(self._journal, old_name), queues(self._journal, self.name), strict=True
+        ):
             cursor = cursor_name(queue.name, old_name)
             for group in queue.since(counters[cursor]):
                 own.append(group)
@@ -182,6 +198,11 @@ class Outlet:
         settings = replace(terms.settings, allow=allow, noise=None)
         self._backlog = until, self._open_stage(Terms(settings, terms.limits))
 
+    def _drop_queued(self) -> None:
+        self._journal.counters[f"dropped/{self.name}"] += self._buckets.backlog
+        self._buckets.skip_backlog()
+        self._alerts.skip_backlog()
+
     def _follow_terms(self, earlier: Terms) -> None:
         """What is waiting may show only what both the earlier terms and the present ones do."""
         present, head = self.stage.terms, self._readings.head
@@ -191,9 +212,7 @@ class Outlet:
                 both = both.and_also(self._backlog[1].terms)
             self._hold_backlog(head, both)
         if not earlier.within(present):
-            self.stage.withhold(sum(len(one.values) for one in self._buckets.waiting()))
-            self._buckets.skip_backlog()
-            self._alerts.skip_backlog()
+            self._drop_queued()
             if self.stage.sends_at_once:
                 self._at_once.renumber()
         if self.stage.sends_at_once:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from math import inf
 
 from sensegate_edge.alerts import Alert
@@ -9,11 +10,14 @@ from sensegate_edge.config import Config
 from sensegate_edge.outputs.names import name_outputs
 from sensegate_edge.pipeline.alert_book import AlertBook
 from sensegate_edge.pipeline.interpret import Interpreter
-from sensegate_edge.pipeline.outlet import Outlet
+from sensegate_edge.pipeline.outlet import BUCKETS, Outlet, address_of
 from sensegate_edge.pipeline.places import Places, binding_limits
 from sensegate_edge.pipeline.release.advice import check_destinations
+from sensegate_edge.pipeline.release.cohort import Matches
+from sensegate_edge.pipeline.release.stage import without_open_buckets
+from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
-from sensegate_edge.readings import BadMessageError, Message, Sample
+from sensegate_edge.readings import BadMessageError, Message, Place, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
@@ -32,7 +36,11 @@ class Pipeline:
         self._readings = journal.log(READINGS_LOG, SAMPLES)
         self._rejects = journal.log(REJECTS_LOG, REJECTS)
         self._locate = Places(config.place).locate
-        self.interpreter = Interpreter(site.runtime, site.zone, site.vocabulary, config.field)
+        self._new_interpreter = partial(
+            Interpreter, site.runtime, site.zone, site.vocabulary, config.field
+        )
+        self.interpreter = self._new_interpreter()
+        self.retention = Retention(journal)
         self.scorer = Scorer(config.trust, site.runtime, site.vocabulary)
         self.alerts = AlertBook(journal)
         self._restore()
@@ -64,6 +72,7 @@ class Pipeline:
         for sample in samples:
             sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
+            self.retention.lately.add(sample.device)
             self._counters["readings"] += len(sample.values)
             for outlet in self.outlets:
                 if outlet.stage.aggregates:
@@ -92,6 +101,9 @@ class Pipeline:
 
     def save(self, everything: bool) -> None:
         """Hand the journal the snapshots that its next commit needs, or all of them."""
+        if self.retention.expire():
+            self._forget_the_silent()
+            everything = True
         for outlet in self.outlets:
             if everything or outlet.unsaved:
                 outlet.save()
@@ -100,7 +112,36 @@ class Pipeline:
         # An older scorer would raise the same alerts again after a crash, or never clear them.
         if everything or self.alerts.unsaved:
             self.alerts.save()
+            self.retention.save()
             self._journal.save("scorer", self.scorer.snapshot(), self._readings.head)
+
+    def erase(self, matches: Matches) -> None:
+        """Take devices out of what the next snapshots will hold."""
+        self.interpreter = self._new_interpreter()
+        for outlet in self.outlets:
+            outlet.stage.erase(matches)
+        self._forget(matches)
+
+    def _forget_the_silent(self) -> None:
+        """Open buckets stay until they close: a month's may outlast the journal's readings."""
+        heard = self.retention.heard
+
+        def is_silent(device: str, topic: str, place: Place) -> bool:
+            return device not in heard
+
+        if not heard:
+            self.interpreter = self._new_interpreter()
+        for outlet in self.outlets:
+            outlet.stage.forget_meters(is_silent)
+        self._forget(is_silent)
+
+    def _forget(self, matches: Matches) -> None:
+        self.scorer.erase(matches)
+        self.alerts.erase(matches)
+        in_use = {BUCKETS + outlet.name for outlet in self.outlets}
+        for name in self._journal.snapshot_names(BUCKETS) - in_use:
+            if saved := self._journal.load(name):  # of an output that the config no longer has
+                self._journal.save(name, without_open_buckets(saved.data), saved.position)
 
     def _raise(self, alerts: list[Alert], now: float) -> None:
         if incidents := self.alerts.record(alerts):
@@ -117,13 +158,15 @@ class Pipeline:
                 if sample.arrival >= self.scorer.due:
                     self.scorer.tick(sample.arrival)  # its alerts were recorded the first time
                 self.scorer.score(sample)
+                self.retention.lately.add(sample.device)
 
 
 def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:
     check_destinations(config)
     names = name_outputs(config.output, site.journal)
     limits = binding_limits(config.place, [output.policy for output in config.output])
+    addresses = dict(zip(names, map(address_of, config.output), strict=True))
     return [
-        Outlet(name, output, site, readings, limits, names)
+        Outlet(name, output, site, readings, limits, addresses)
         for name, output in zip(names, config.output, strict=True)
     ]

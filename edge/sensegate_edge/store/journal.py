@@ -41,7 +41,7 @@ class Snapshot(NamedTuple):
 
 class Journal:
     def __init__(self, state_dir: Path, settings: JournalSettings | None = None) -> None:
-        self._settings = settings or JournalSettings()
+        self.settings = settings or JournalSettings()
         self._writer = _open_writer(state_dir / FILE_NAME)
         self._reader = Database(sqlite3.connect(state_dir / FILE_NAME))
         self._logs: dict[str, Log[Any]] = {}
@@ -171,7 +171,7 @@ class Journal:
 
     def _trim(self, now: float) -> bool:
         """Drop the oldest groups that lie beyond either cap."""
-        cap = self._settings.max_megabytes * 1e6
+        cap = self.settings.max_megabytes * 1e6
         if time.monotonic() < self._next_trim and self._bytes_since_trim < cap / 100:
             return False
         self._next_trim, self._bytes_since_trim = time.monotonic() + _TRIM_EVERY_SECONDS, 0
@@ -179,7 +179,7 @@ class Journal:
             "select * from pragma_page_count, pragma_freelist_count, pragma_page_size"
         ).fetchone()
         excess = (pages - free) * page_size - cap
-        oldest_kept = now - self._settings.max_days * 86400
+        oldest_kept = now - self.settings.max_days * 86400
         last_dropped = 0
         for group, stored, size in self._writer.execute(
             "select id, stored, length(data) from groups order by id"

@@ -67,6 +67,11 @@ def coarsen(value: float, activity: int) -> float | None:
     return nearest if whole > 0 else -nearest
 
 
+def is_pseudonym(name: str) -> bool:
+    """Whether a name has a pseudonym's form, as some real names do too."""
+    return re.fullmatch("[0-9a-f]{16}", name) is not None
+
+
 def pseudonym(secret: bytes, *parts: object) -> str:
     """A name that only the secret's holder can link to its parts, or to another pseudonym."""
     return hmac.digest(secret, ascii(("pseudonym", *parts)).encode(), "sha256")[:8].hex()

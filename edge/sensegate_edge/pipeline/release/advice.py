@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
 import orjson
@@ -11,7 +11,7 @@ from sqlite_utils import Database
 
 from sensegate_edge.config import Config
 from sensegate_edge.outputs import OutputSettings
-from sensegate_edge.pipeline.outlet import BUCKETS, STANDING
+from sensegate_edge.pipeline.outlet import BUCKETS, STANDING, address_of
 from sensegate_edge.pipeline.places import PlaceRule, binding_limits
 from sensegate_edge.pipeline.release.rules import check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings
@@ -74,7 +74,7 @@ def review(config: Config) -> Review:
 def check_destinations(config: Config) -> None:
     for one, other in combinations(config.output, 2):
         if (
-            one.destination == other.destination
+            address_of(one) == address_of(other)
             and one.policy.aggregates
             and other.policy.aggregates
         ):
@@ -178,31 +178,32 @@ def _risk(one: PrivacySettings, other: PrivacySettings) -> str | None:
 
 
 def _changes(config: Config) -> Iterator[str]:
-    path = config.state_dir.absolute() / FILE_NAME
-    if not path.exists():
+    if not (config.state_dir / FILE_NAME).exists():
         return
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+    uri = f"{(config.state_dir.absolute() / FILE_NAME).as_uri()}?mode=ro"
+    with closing(sqlite3.connect(uri, uri=True)) as connection:
         database = Database(connection)
         for output in config.output:
-            name = read_snapshot(database, f"output to {output.destination}")
-            saved = name and read_snapshot(database, BUCKETS + name.data.decode())
-            if not saved:
-                continue
-            standing = name and read_snapshot(database, STANDING + name.data.decode())
-            tightened = standing and orjson.loads(standing.data)["tightened"]
-            earlier, present = terms_of(saved.data).settings, output.and_also(output)
-            if tightened:
-                present = replace(
-                    present, privacy=str(present.policy.and_also(Policy.parse(tightened)))
-                )
-            was = f"{output.destination} had {earlier.privacy} with k = {earlier.k} until now"
-            if earlier.and_also(present) != earlier:
-                yield (
-                    f"{was}. Its recipient keeps what it has, and can use it to guess at what "
-                    f"{present.privacy} hides. Aggregates and alerts still waiting will be dropped."
-                )
-            if present.and_also(earlier) != present:
-                yield (
-                    f"{was}. What {present.privacy} shows can help its recipient to guess at what "
-                    "was hidden before. Readings that have already arrived keep the earlier policy."
-                )
+            writers = read_snapshot(database, address_of(output))
+            for name in orjson.loads(writers.data) if writers else ():
+                saved, standing = (read_snapshot(database, at + name) for at in (BUCKETS, STANDING))
+                if saved and standing:
+                    tightened = orjson.loads(standing.data)["tightened"]
+                    yield from _change(output, terms_of(saved.data).settings, tightened)
+
+
+def _change(
+    output: OutputSettings, earlier: PrivacySettings, tightened: str | None
+) -> Iterator[str]:
+    present = output.and_also(PrivacySettings(privacy=tightened or "4444", k=1, allow=output.allow))
+    was = f"{output.destination} had {earlier.privacy} with k = {earlier.k} until now"
+    if earlier.and_also(present) != earlier:
+        yield (
+            f"{was}. Its recipient keeps what it has, and can use it to guess at what "
+            f"{present.privacy} hides. Aggregates and alerts still waiting will be dropped."
+        )
+    if present.and_also(earlier) != present:
+        yield (
+            f"{was}. What {present.privacy} shows can help its recipient to guess at what was "
+            "hidden before. Readings that have already arrived keep the earlier policy."
+        )

@@ -109,9 +109,6 @@ class ReleaseStage:
         self._take_stock()
         return sorted(releases, key=public_order)
 
-    def withhold(self, readings: int) -> None:
-        self._books.withheld += readings
-
     def erase(self, matches: Matches) -> None:
         for cohort in self._cohorts.values():
             cohort.erase(matches)

@@ -1,0 +1,118 @@
+import asyncio
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import click
+import orjson
+
+from sensegate_edge.cli.options import FILE
+from sensegate_edge.config import Config, load_config
+from sensegate_edge.formats.encoders import FormatName
+from sensegate_edge.formats.recording import Recording
+from sensegate_edge.outputs.file import FileOutputSettings
+from sensegate_edge.pipeline.outlet import STANDING
+from sensegate_edge.pipeline.places import binding_limits
+from sensegate_edge.pipeline.release import PrivacySettings
+from sensegate_edge.pipeline.release.advice import explain
+from sensegate_edge.replay import replay
+from sensegate_edge.store.journal import Journal
+from sensegate_models.errors import UserError
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--privacy", metavar="SITA", help="The policy to try.  [default: the output's]")
+@click.option("--k", type=click.IntRange(1), help="The fewest rooms in a group.")
+@click.option("--allow", multiple=True, metavar="ATTRIBUTE", help="Let a private attribute out.")
+@click.option("--config", "config_path", type=FILE, help="Use this agent's places and outputs.")
+@click.option("--output", metavar="NAME", help="The name or type of the output to start from.")
+@click.option(
+    "--to",
+    "format_name",
+    type=click.Choice(get_args(FormatName), case_sensitive=False),
+    default="jsonl",
+    show_default=True,
+)
+@click.option("--topic", help="The topic of lines that have none.  [default: the file's name]")
+@click.option("--time", "time_column", metavar="COL", help="A table's time column.")
+@click.option("--device", "device_column", metavar="COL", help="A table's device column.")
+def preview(
+    file: Path,
+    privacy: str | None,
+    k: int | None,
+    allow: tuple[str, ...],
+    config_path: Path | None,
+    output: str | None,
+    format_name: FormatName,
+    topic: str | None,
+    time_column: str | None,
+    device_column: str | None,
+) -> None:
+    """Print what a policy would release from a recording. Nothing is sent or kept.
+
+    \b
+    Example:
+      sensegate-edge preview building.csv --privacy 2134
+    """
+    config = load_config(config_path) if config_path else Config()
+    settings = _starting_point(config, output, privacy)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "released")
+        try:
+            trial = replace(
+                FileOutputSettings(**vars(settings), name="preview", path=path, format=format_name),
+                privacy=privacy or settings.privacy,
+                k=k or settings.k,
+                allow=settings.allow + allow,
+            )
+        except ValueError as error:
+            raise UserError(f"{error}.") from None
+        # Which places are set apart depends on every output, so the others' policies stay in play.
+        others = [
+            FileOutputSettings(privacy=one.privacy, path=Path(folder, f"other-{number}"))
+            for number, one in enumerate(config.output)
+            if one.privacy != settings.privacy and binding_limits(config.place, [one.policy])
+        ]
+        config = replace(config, state_dir=Path(folder), input=(), task=(), output=(trial, *others))
+        recording = Recording(config.zone, time.time(), topic, time_column, device_column)
+        counts = asyncio.run(replay(config, recording.read(file)))
+        if path.exists():
+            with path.open("rb") as released:
+                shutil.copyfileobj(released, sys.stdout.buffer)
+            sys.stdout.flush()
+        starved = _why_nothing(Path(folder))
+    if not counts["readings"]:
+        raise UserError(f"{file} holds no reading that can be understood.")
+    click.echo(f"What a recipient learns at {trial.privacy}:", err=True)
+    for line in explain(trial):
+        click.echo(f"  {line}", err=True)
+    click.echo(
+        f"{counts['readings']:,} readings gave {counts['released/preview']:,} released values; "
+        f"{counts['withheld/preview']:,} withheld, {counts['late/preview']:,} late",
+        err=True,
+    )
+    if starved and not counts["released/preview"]:
+        click.echo(f"Nothing would be released. {starved}", err=True)
+
+
+def _why_nothing(state_dir: Path) -> str | None:
+    with closing(Journal(state_dir)) as journal:
+        saved = journal.load(f"{STANDING}preview")
+    starved: str | None = orjson.loads(saved.data)["starved"] if saved else None
+    return starved
+
+
+def _starting_point(config: Config, name: str | None, privacy: str | None) -> PrivacySettings:
+    outputs = [one for one in config.output if name is None or name in (one.name, one.kind)]
+    if len(outputs) == 1:
+        return outputs[0].and_also(outputs[0])
+    if name is None and (privacy or not outputs):
+        return PrivacySettings(privacy="2134")
+    known = ", ".join(one.name or one.kind for one in config.output) or "none in this config"
+    raise UserError(f"Give a policy with --privacy, or one output with --output ({known}).")

@@ -1,0 +1,42 @@
+"""Knows when each device was last heard, so that snapshots can forget it as the journal does."""
+
+import time
+
+import orjson
+
+from sensegate_edge.store.journal import Journal
+
+_SNAPSHOT = "heard"
+_SWEEP_SECONDS = 3600
+_MAX_DEVICES = 100_000
+
+
+class Retention:
+    def __init__(self, journal: Journal) -> None:
+        self.lately: set[str] = set()  # the per-message path adds to this
+        self._journal = journal
+        saved = journal.load(_SNAPSHOT)
+        # On the machine's time, like the journal's own retention.
+        self.heard: dict[str, float] = orjson.loads(saved.data) if saved else {}
+        self._next_sweep = 0.0
+
+    def expire(self) -> bool:
+        """Drop from `heard` the devices that have been silent too long. True if there were any."""
+        now, kept_seconds = time.time(), self._journal.settings.max_days * 86400
+        self.heard.update(dict.fromkeys(self.lately, now))
+        self.lately.clear()
+        if time.monotonic() < self._next_sweep and len(self.heard) <= _MAX_DEVICES:
+            return False
+        self._next_sweep = time.monotonic() + min(_SWEEP_SECONDS, kept_seconds / 10)
+        known = len(self.heard)
+        newest = sorted(self.heard.items(), key=lambda item: -item[1])[: _MAX_DEVICES * 9 // 10]
+        self.heard = {device: at for device, at in newest if at >= now - kept_seconds}
+        return len(self.heard) < known
+
+    def forget(self, devices: set[str]) -> None:
+        self.lately -= devices
+        for device in devices:
+            self.heard.pop(device, None)
+
+    def save(self) -> None:
+        self._journal.save(_SNAPSHOT, orjson.dumps(self.heard))
