@@ -1,5 +1,6 @@
 """Alerts, as the scorer raises them and as a policy lets them leave."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from sensegate_edge.readings import Place
@@ -41,6 +42,7 @@ class Incident(NamedTuple):
 
     alert: Alert
     handle: str
+    attributes: Sequence[str] = ()  # all that its device reports
 
     @property
     def origin(self) -> tuple[str, str, Place]:
@@ -49,4 +51,4 @@ class Incident(NamedTuple):
     @staticmethod
     def load(saved: list[Any]) -> "Incident":
         alert = Alert(*saved[0])
-        return Incident(alert._replace(place=Place(*alert.place)), saved[1])
+        return Incident(alert._replace(place=Place(*alert.place)), *saved[1:])

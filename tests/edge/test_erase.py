@@ -46,7 +46,14 @@ async def test_the_bytes_are_gone_and_the_rest_is_delivered(tmp_path, what):
         assert len(blobs) >= 6
 
         counts = await erase(agent, **what)
-        assert counts == {"devices": 1, "readings": 3, "rejected": 2, "alerts": 0, "aggregates": 1}
+        assert counts == {
+            "devices": 1,
+            "readings": 3,
+            "rejected": 2,
+            "alerts": 0,
+            "aggregates": 1,
+            "flows": 0,
+        }
         assert not holding(tmp_path, '-77"') and not holding(tmp_path, "sensors/77")
         assert holding(tmp_path, "sensor-770")
         on_disk = b"".join(path.read_bytes() for path in tmp_path.glob("state/journal*"))

@@ -1,7 +1,7 @@
 """Erases what the gateway holds of some devices or rooms."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sensegate_edge.agent import Agent
@@ -13,6 +13,8 @@ from sensegate_edge.readings import NOWHERE, Place, Released, Sample
 from sensegate_edge.store.log import Eraser, Hole
 from sensegate_edge.store.records import Rejected
 from sensegate_models.privacy.levels import is_pseudonym
+
+_KINDS = ("rejected", "alerts", "aggregates", "flows")
 
 
 async def erase(
@@ -33,8 +35,10 @@ async def erase(
     for snapshot in journal.snapshot_names(BUCKETS) | {BUCKETS + o.name for o in pipeline.outlets}:
         for log in queues(journal, snapshot.removeprefix(BUCKETS)):
             erasers[log.name] = search.alert if log.name.startswith(ALERTS) else search.aggregate
+    if flows := journal.log_if_open("flows"):
+        erasers[flows.name] = search.flow
 
-    known = set(pipeline.retention.heard) | pipeline.retention.lately
+    known = {*pipeline.retention.heard, *pipeline.retention.lately}
     pipeline.erase(search.matches)  # now, so that no bucket closes on them meanwhile
     await agent.commit(snapshots=True)
     await journal.erase(erasers)
@@ -45,7 +49,7 @@ async def erase(
             delivery.interrupt()
     await agent.commit(snapshots=True)
     await journal.scrub()
-    counts = {kind: len(search.erased[kind]) for kind in ("rejected", "alerts", "aggregates")}
+    counts = {kind: len(search.erased[kind]) for kind in _KINDS}
     return {"devices": len(search.devices), "readings": search.readings, **counts}
 
 
@@ -66,7 +70,7 @@ class _Search:
         self._handles: set[str] = set()
         self._last_sample = 0
         self.readings = 0
-        self.erased: dict[str, set[Any]] = {"rejected": set(), "alerts": set(), "aggregates": set()}
+        self.erased: dict[str, set[Any]] = {kind: set() for kind in _KINDS}
 
     def names_device(self, device: str) -> bool:
         return device.casefold() in self._asked_devices
@@ -95,14 +99,16 @@ class _Search:
     def rejected(self, position: int, message: Rejected) -> Hole | None:
         """An unreadable message has no device, so any mention of one will do."""
         payload = message.payload.encode("latin-1").decode(errors="replace")
-        text = f"{message.topic} {message.reason} {payload}".casefold()
-        names = {*self._asked_devices, *self._asked_rooms, *map(str.casefold, self.devices)}
+        text = f"{message.topic} {message.reason} {payload}"
         found = (
             (message.topic and message.topic in self._topics)
             or self._in_rooms(self._locate(message.topic, message.topic, NOWHERE))
-            or any(re.search(rf"(?<![^\W_]){re.escape(one)}(?![^\W_])", text) for one in names)
+            or self._mentions(text, self._asked_rooms)
         )
         return self._hole(bool(found), "rejected", position)
+
+    def flow(self, position: int, record: bytes) -> Hole | None:
+        return self._hole(self._mentions(record.decode()), "flows", position)
 
     def incident(self, position: int, incident: Incident) -> Hole | None:
         if found := self.matches(*incident.origin):
@@ -123,6 +129,14 @@ class _Search:
         if device is not None and (self.names_device(device) or not is_pseudonym(device)):
             return self.names_device(device) or device in self.devices
         return bool(place.room) and any(place[:3] == known[:3] for known in self._places)
+
+    def _mentions(self, text: str, also: Iterable[str] = ()) -> bool:
+        """Whether the text has a device's name as a word of its own."""
+        text = text.casefold()
+        return any(
+            name in text and re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text)
+            for name in (*self._asked_devices, *map(str.casefold, self.devices), *also)
+        )
 
     def _in_rooms(self, place: Place) -> bool:
         return (place.room or "").casefold() in self._asked_rooms and (

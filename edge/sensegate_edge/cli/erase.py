@@ -36,7 +36,9 @@ def erase(
     elif any(counts.values()):
         click.echo(
             "Erased {readings:,} readings of {devices:,} devices, {rejected:,} messages set aside, "
-            "{alerts:,} alerts and {aggregates:,} aggregates.".format(**counts)
+            "{alerts:,} alerts, {aggregates:,} aggregates and {flows:,} flow records.".format(
+                **counts
+            )
         )
     else:
         click.echo("The gateway holds nothing by that name. Check its spelling.")

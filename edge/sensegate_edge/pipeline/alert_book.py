@@ -1,6 +1,6 @@
 """The gateway's own record of alerts, which gives each its handle."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from sensegate_edge.alerts import Alert, Incident
 from sensegate_edge.pipeline.release.cohort import Matches
@@ -23,18 +23,20 @@ class AlertBook:
         incidents = INCIDENTS.decode(saved.data) if saved else []
         self.open = {_subject(one.alert): one for one in incidents}
 
-    def record(self, alerts: Iterable[Alert]) -> list[Incident]:
+    def record(
+        self, alerts: Iterable[Alert], attributes: Callable[[str], list[str]]
+    ) -> list[Incident]:
         """Those that are news, with their handles."""
         news = []
         for alert in alerts:
             subject = _subject(alert)
             if alert.state == "cleared":
                 if raised := self.open.pop(subject, None):
-                    news.append(Incident(alert, raised.handle))
+                    news.append(raised._replace(alert=alert))
             elif subject not in self.open:
                 # A handle that came back with its device would be a name for it.
                 handle = pseudonym(self._journal.secret, "alert", alert.time, *subject)
-                self.open[subject] = Incident(alert, handle)
+                self.open[subject] = Incident(alert, handle, attributes(alert.device))
                 news.append(self.open[subject])
                 if len(self.open) > _MAX_OPEN:
                     del self.open[next(iter(self.open))]

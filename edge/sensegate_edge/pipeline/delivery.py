@@ -86,7 +86,7 @@ class Delivery(Generic[Record]):
 
     async def _send_next(self, until: int) -> None:
         counters = self._counters
-        cursor, records = self.log.read(counters[self._cursor], until)
+        cursor, records = self.log.read_with_holes(counters[self._cursor], until)
         if dropped := cursor - counters[self._cursor]:
             counters[f"dropped/{self.name}"] += dropped
             counters[self._number] += dropped  # some may have been sent; never reuse their numbers

@@ -31,6 +31,7 @@ BUCKETS = "buckets/"  # a log of aggregates, and the stage's snapshot
 ALERTS = "alerts/"  # a log of released alerts
 STANDING = "standing/"  # a JSON snapshot of "privacy", "tightened" and "starved"
 _BACKLOG_TERMS = "backlog terms/"
+_MOST_RECOUNTED = 50_000
 
 
 def address_of(settings: OutputSettings) -> str:
@@ -162,7 +163,8 @@ class Outlet:
             self.tightened = orjson.loads(standing.data)["tightened"]
         self.stage = self._open_stage(self._terms())
         if backlog := journal.load(_BACKLOG_TERMS + source):
-            self._hold_backlog(backlog.position, Terms.load(orjson.loads(backlog.data)))
+            terms = Terms.load(orjson.loads(backlog.data))
+            self._backlog = backlog.position, self._earlier_stage(terms)
         if source != self.name:
             self._take_over(source)
         saved = journal.load(BUCKETS + source)
@@ -191,12 +193,22 @@ class Outlet:
         old, new = (cursor_name(self._readings.name, name) for name in (old_name, self.name))
         counters[new], counters[old] = min(counters[old], self._readings.head), -1
 
-    def _hold_backlog(self, until: int, terms: Terms) -> None:
+    def _earlier_stage(self, terms: Terms) -> ReleaseStage:
         # The config may no longer define an attribute that these terms allow.
         known = self._site.vocabulary
         allow = tuple(one for one in terms.settings.allow if one in known or one == PATH)
         settings = replace(terms.settings, allow=allow, noise=None)
-        self._backlog = until, self._open_stage(Terms(settings, terms.limits))
+        return self._open_stage(Terms(settings, terms.limits))
+
+    def _numbers_would_shift(self, earlier: Terms) -> bool:
+        """Whether a waiting reading that had a number under the earlier terms now has none."""
+        waiting, old = self._at_once.backlog, self._earlier_stage(earlier)
+        if waiting > _MOST_RECOUNTED:
+            return True
+        return any(
+            len(old.at_once(samples)) != len(self._cut(0, samples))
+            for samples in self._readings.since(self._readings.head - waiting)
+        )
 
     def _drop_queued(self) -> None:
         self._journal.counters[f"dropped/{self.name}"] += self._buckets.backlog
@@ -210,10 +222,11 @@ class Outlet:
             both = present.and_also(earlier)
             if self._backlog and self._backlog[0] > head - self._at_once.backlog:
                 both = both.and_also(self._backlog[1].terms)
-            self._hold_backlog(head, both)
+            self._backlog = head, self._earlier_stage(both)
         if not earlier.within(present):
             self._drop_queued()
-            if self.stage.sends_at_once:
+            self._at_once.interrupt()
+            if self.stage.sends_at_once and self._numbers_would_shift(earlier):
                 self._at_once.renumber()
         if self.stage.sends_at_once:
             self._at_once.resume()

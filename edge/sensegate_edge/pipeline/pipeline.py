@@ -72,7 +72,7 @@ class Pipeline:
         for sample in samples:
             sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
-            self.retention.lately.add(sample.device)
+            self.retention.lately[sample.device] = sample.layout
             self._counters["readings"] += len(sample.values)
             for outlet in self.outlets:
                 if outlet.stage.aggregates:
@@ -144,7 +144,7 @@ class Pipeline:
                 self._journal.save(name, without_open_buckets(saved.data), saved.position)
 
     def _raise(self, alerts: list[Alert], now: float) -> None:
-        if incidents := self.alerts.record(alerts):
+        if incidents := self.alerts.record(alerts, self.retention.attributes):
             for outlet in self.outlets:
                 outlet.alert(incidents, now)
 
@@ -158,7 +158,7 @@ class Pipeline:
                 if sample.arrival >= self.scorer.due:
                     self.scorer.tick(sample.arrival)  # its alerts were recorded the first time
                 self.scorer.score(sample)
-                self.retention.lately.add(sample.device)
+                self.retention.lately[sample.device] = sample.layout
 
 
 def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:

@@ -60,6 +60,9 @@ class Journal:
             self._logs[name] = Log(name, codec, self.counters[f"head/{name}"], self._reader)
         return self._logs[name]
 
+    def log_if_open(self, name: str) -> Log[Any] | None:
+        return self._logs.get(name)
+
     def save(self, name: str, data: bytes, position: int = 0) -> None:
         self._snapshots[name] = Snapshot(data, position)
 

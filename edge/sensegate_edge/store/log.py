@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import orjson
@@ -45,11 +46,20 @@ class Log(Generic[Record]):
         if self._waiters:
             self._wake()
 
-    def read(self, after: int, until: int) -> tuple[int, list[Record | Hole]]:
+    def read(self, after: int, until: int) -> tuple[int, list[Record]]:
         """The next few records in (after, until], and the position just before them.
 
-        That position is beyond `after` if the journal's cap has dropped some.
+        That position is beyond `after` if some were dropped by the journal's cap, or erased.
         """
+        after, entries = self.read_with_holes(after, until)
+        for is_hole, alike in groupby(entries, lambda entry: type(entry) is Hole):
+            run: list[Any] = list(alike)
+            if not is_hole:
+                return after, run
+            after += len(run)
+        return after, []
+
+    def read_with_holes(self, after: int, until: int) -> tuple[int, list[Record | Hole]]:
         before_tail = self.head - len(self._tail)
         if after < before_tail:
             group = self._reader.execute(
@@ -68,7 +78,7 @@ class Log(Generic[Record]):
     def since(self, after: int) -> Iterator[list[Record]]:
         """Every record that is kept beyond a position, a group at a time."""
         while after < self.head:
-            after, records = self.read(after, self.head)
+            after, records = self.read_with_holes(after, self.head)
             after += len(records)
             yield [record for record in records if not isinstance(record, Hole)]
 

@@ -194,3 +194,25 @@ async def test_noise_without_opendp_says_how_to_get_it(tmp_path, monkeypatch):
     with pytest.raises(UserError, match=r"sensegate\[dp\]"):
         async with gateway(tmp_path, NOISY):
             pass
+
+
+async def test_a_batch_in_flight_is_stored_once_across_a_tightening(tmp_path):
+    cloud = Recipient()
+    cloud.answers_get_lost = True
+    async with gateway(tmp_path, output("4444"), cloud) as agent:
+        report(agent, [1, 2])
+        await settle(agent)
+        agent.site.outlets["file"].tighten("3444")
+        cloud.answers_get_lost = False
+        report(agent, [3])
+    assert cloud.values == [401, 402, 403]
+
+
+async def test_a_silent_motion_sensor_raises_no_alert_where_presence_stays_on_site(tmp_path):
+    recipient = Recipient()
+    async with gateway(tmp_path, output("4443"), recipient) as agent:
+        report(agent, [1], occupancy=True)
+        report(agent, [2])
+    async with gateway(tmp_path, output("4443"), recipient) as agent:
+        raise_alerts(agent, T0 + 9, ("raised", 1, "1", None), ("raised", 2, "1", None))
+    assert [one.device for one in recipient.alerts] == ["sensor-2"]

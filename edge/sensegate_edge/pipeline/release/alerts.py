@@ -26,10 +26,11 @@ def cut_alerts(
     if policy.groups_rooms and set_apart and (NOWHERE, None) not in crowds:
         return []  # even with no place, it could only be about those few rooms
     released = []
-    for alert, handle in incidents:
+    for alert, handle, reported in incidents:
         attribute = alert.attribute
-        if attribute and not (policy.hides_nothing or rules.kind(attribute)):
-            continue
+        about = [attribute] if attribute else reported
+        if not (policy.hides_nothing or any(map(rules.kind, about))):
+            continue  # a silent motion sensor says that the room is empty
         if alert.kind == "untrusted" and not policy.activity:
             continue  # a verdict tells of the value
         time = alert.time if span is None else float(span[0])
