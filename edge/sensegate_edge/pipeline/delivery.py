@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import groupby
 from typing import Any, Generic
 
-from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.outputs import Batch
 from sensegate_edge.readings import Released
 from sensegate_edge.retry import Retry
@@ -36,7 +35,8 @@ class Delivery(Generic[Record]):
         self._counters = journal.counters
         self._cut = cut
         self._waits_for_commit = waits_for_commit
-        self._interrupted = asyncio.Event()
+        self._job: asyncio.Task[None] | None = None
+        self._interrupted = False
         self._cursor = cursor_name(log.name, name)
         # Releases are numbered apart from the log, whose gaps would show what a policy withheld.
         self._number = f"number/{log.name}/{name}"
@@ -51,7 +51,9 @@ class Delivery(Generic[Record]):
 
     def interrupt(self) -> None:
         """Give up the batch in hand, which may wait long for its recipient, and read it anew."""
-        self._interrupted.set()
+        self._interrupted = True
+        if self._job:
+            self._job.cancel()
 
     def renumber(self) -> None:
         """The backlog will be cut differently. Some may have been sent, so use fresh numbers."""
@@ -68,13 +70,20 @@ class Delivery(Generic[Record]):
 
     async def run(self) -> None:
         while True:
-            self._interrupted.clear()
-            await until_one_ends(self._follow(), self._interrupted.wait())
+            self._interrupted = False
+            self._job = job = asyncio.create_task(self._follow())
+            try:
+                await asyncio.wait([job])
+            finally:
+                job.cancel()
+                await asyncio.wait([job])
+            if not job.cancelled():
+                job.result()
 
     async def _follow(self) -> None:
         if self._counters[self._cursor] == _PAUSED:
-            await self._interrupted.wait()
-        while not self._interrupted.is_set():
+            await asyncio.Future()  # until interrupted
+        while not self._interrupted:
             until = self.log.durable if self._waits_for_commit else self.log.head
             if self._counters[self._cursor] >= until:
                 await self.log.changed()
@@ -97,7 +106,7 @@ class Delivery(Generic[Record]):
                 counters[self._number] += sum(hole.was_for(self.name) for hole in run)
             elif releases := self._cut(counters[self._cursor], run):
                 await self.send(Batch(self._stream, counters[self._number] + 1, releases))
-                if self._interrupted.is_set():
+                if self._interrupted:  # by the output itself, as it wrote
                     return
                 self.retry.succeeded()
                 counters[self._number] += len(releases)
