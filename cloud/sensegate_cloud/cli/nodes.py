@@ -28,10 +28,11 @@ def list_nodes(channel: grpc.Channel, as_json: bool) -> None:
             "version": node.version or None,
             "machine": node.machine or None,
             "policy": node.policy or None,
+            "problem": node.problem or None,
             "tasks": list(node.tasks),
             "readings_stored": node.readings_stored,
         }
         for node in reply.nodes
     )
-    columns = ("name", "connected", "last_seen", "machine", "policy", "tasks", "readings_stored")
+    columns = ("name", "connected", "last_seen", "machine", "policy", "tasks", "readings_stored", "problem")
     print_rows(rows, columns, as_json, "No nodes yet. Begin with: sensegate tokens create")

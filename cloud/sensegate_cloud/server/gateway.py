@@ -13,6 +13,7 @@ from sensegate_cloud.server.callers import Context, refusing, require
 from sensegate_cloud.server.connections import Connections, NodeExchange
 from sensegate_cloud.server.enrolment import redeem_token
 from sensegate_cloud.store import nodes
+from sensegate_cloud.store.alerts import store_alerts
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.ingest import store_batch
 from sensegate_models.errors import UserError
@@ -28,7 +29,7 @@ from sensegate_proto.v1.gateway_pb2_grpc import GatewayServicer
 
 log = logging.getLogger(__name__)
 
-_MAX_HELLO_BYTES = 1024
+_MAX_HELLO_BYTES = 4096
 
 
 class GatewayService(GatewayServicer):
@@ -55,7 +56,8 @@ class GatewayService(GatewayServicer):
         first = await anext(messages, GatewayMessage())
         if not first.HasField("hello") or first.ByteSize() > _MAX_HELLO_BYTES:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "Begin with a short hello.")
-        if not await self._database.write(nodes.greet, node, fingerprint, first.hello, time.time()):
+        directive = await self._database.write(nodes.greet, node, fingerprint, first.hello, time.time())
+        if directive is None:
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED,
                 f"This certificate no longer speaks for {node}. Enrol the gateway again.",
@@ -63,7 +65,7 @@ class GatewayService(GatewayServicer):
         log.info("%s has connected", node)
         try:
             with self._connections.hold(node, first.hello) as exchange:
-                await exchange.send(CloudMessage(welcome=Welcome()))
+                await exchange.send(CloudMessage(welcome=Welcome(directive=directive)))
                 async with refusing(context):
                     await self._converse(node, messages, exchange, context)
         finally:
@@ -93,9 +95,14 @@ class GatewayService(GatewayServicer):
         async for message in messages:
             if message.HasField("training_reply"):
                 exchange.answered(message)
-            elif message.HasField("batch"):
+            elif message.HasField("report"):
+                await self._database.write(nodes.note_report, node, message.report)
+            else:
                 try:
-                    await self._database.write(store_batch, node, message.batch, time.time())
+                    if message.HasField("alerts"):
+                        await self._database.write(store_alerts, node, message.alerts, time.time())
+                    else:
+                        await self._database.write(store_batch, node, message.batch, time.time())
                 except DBAPIError as error:
                     log.error("Cannot store the readings of %s: %s", node, error.orig)
                     raise UserError("The cloud cannot store readings. See its log.") from error

@@ -10,8 +10,11 @@ from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import Context, refusing, require_operator
 from sensegate_cloud.server.connections import Connections
 from sensegate_cloud.server.enrolment import create_token
-from sensegate_cloud.store import nodes, readings, tokens
+from sensegate_cloud.store import alerts, nodes, readings, tokens
 from sensegate_cloud.store.database import Database
+from sensegate_models.errors import UserError
+from sensegate_models.privacy.levels import Policy
+from sensegate_proto.v1.gateway_pb2 import Directive
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorServicer
 
@@ -71,10 +74,31 @@ class OperatorService(OperatorServicer):
                 version=node["version"],
                 machine=node["machine"],
                 policy=node["policy"],
+                own_policy=node["own_policy"],
+                asked_policy=node["asked_policy"],
+                problem=node["problem"],
                 tasks=node["tasks"],
                 readings_stored=node["readings_stored"],
             )
         return reply
+
+    async def SetPolicy(self, request: api.SetPolicyRequest, context: Context) -> api.SetPolicyReply:
+        await require_operator(context)
+        policy = request.policy if request.HasField("policy") else None
+        async with refusing(context):
+            try:
+                Policy.parse("4444" if policy is None else policy)
+            except ValueError as error:
+                raise UserError(str(error)) from None
+            asked = await self._database.write(nodes.ask_policy, request.nodes, policy)
+        for node in asked:
+            await self._connections.direct(node, Directive(policy=policy))
+        return api.SetPolicyReply(nodes=len(asked))
+
+    async def ListAlerts(self, request: api.ListAlertsRequest, context: Context) -> api.ListAlertsReply:
+        await require_operator(context)
+        rows = await self._database.read(alerts.list_newest, request.with_cleared, request.limit)
+        return api.ListAlertsReply(alerts=map(alerts.as_json, rows))
 
     async def ListReadings(
         self, request: api.ListReadingsRequest, context: Context

@@ -17,7 +17,7 @@ from sensegate_proto.v1.readings_pb2 import TIME_KIND_HIDDEN, TIME_KIND_REPLACED
 Row = dict[str, Any]
 Shape = tuple[int, int]  # the indexes of an origin and a layout
 
-_ORIGIN = ("device", "building", "floor", "room", "zone")
+ORIGIN = ("device", "building", "floor", "room", "zone")
 _FIELD = ("channel", "unit", "path")
 _JUDGEMENT = ("trust", "verdict", "reason")
 # The years 1 to 9999, which RFC 3339 can write.
@@ -41,7 +41,7 @@ def store_batch(connection: Connection, node: str, batch: ReadingBatch, now: flo
         raise UserError(f"A batch is malformed: {error}") from error
     # This locks the node's row, so its batches are stored one at a time, even by two servers.
     nodes.mark_seen(connection, node, now)
-    fresh = releases[_advance(connection, node, batch) :]
+    fresh = releases[advance(connection, node, batch.stream, batch.first, len(releases)) :]
     ids = _series_ids(connection, node, batch, {release.shape for release in fresh})
     arrival = int(now)
     rows = [
@@ -66,7 +66,7 @@ def _unpack(batch: ReadingBatch) -> Iterator[_Release]:
     if batch.first + len(batch.values) >= 2**63:
         raise ValueError("its numbers are too large")
     widths = [len(layout.fields) for layout in batch.layouts]
-    known = [_optional(judgement, _JUDGEMENT) for judgement in batch.judgements]
+    known = [optional_fields(judgement, _JUDGEMENT) for judgement in batch.judgements]
     remaining = iter([known[index] for index in batch.judgement_indexes])
     origins = len(batch.origins)
     for origin, layout, kind, time, text in zip(
@@ -89,28 +89,28 @@ def _unpack(batch: ReadingBatch) -> Iterator[_Release]:
         yield _Release((origin, layout), shown, kind == TIME_KIND_REPLACED, values, judgements)
 
 
-def _advance(connection: Connection, node: str, batch: ReadingBatch) -> int:
-    """Move the stream past this batch, and say how many of its releases are old."""
-    this_stream = (streams.c.node == node) & (streams.c.stream == batch.stream)
+def advance(connection: Connection, node: str, stream: str, first: int, count: int) -> int:
+    """Move the stream past a batch, and say how many of its releases are old."""
+    this_stream = (streams.c.node == node) & (streams.c.stream == stream)
     before: int | None = connection.scalar(select(streams.c.next_number).where(this_stream))
-    after = batch.first + len(batch.values)
+    after = first + count
     if before is None:
-        first_use = streams.insert().values(node=node, stream=batch.stream, next_number=after)
+        first_use = streams.insert().values(node=node, stream=stream, next_number=after)
         connection.execute(first_use)
         return 0
     connection.execute(streams.update().where(this_stream).values(next_number=max(before, after)))
-    return max(before - batch.first, 0)
+    return max(before - first, 0)
 
 
 def _series_ids(
     connection: Connection, node: str, batch: ReadingBatch, shapes: set[Shape]
 ) -> dict[Shape, list[int]]:
     """The series of each field of each shape. New ones are added."""
-    origins = [_optional(origin, _ORIGIN) for origin in batch.origins]
+    origins = [optional_fields(origin, ORIGIN) for origin in batch.origins]
     layouts = [
         [
             {"attribute": field.attribute, "unit_guessed": field.unit_guessed}
-            | _optional(field, _FIELD)
+            | optional_fields(field, _FIELD)
             for field in layout.fields
         ]
         for layout in batch.layouts
@@ -141,5 +141,5 @@ def _look_up(connection: Connection, digests: list[bytes]) -> dict[bytes, int]:
     return ids
 
 
-def _optional(message: Message, names: tuple[str, ...]) -> Row:
+def optional_fields(message: Message, names: tuple[str, ...]) -> Row:
     return {name: getattr(message, name) if message.HasField(name) else None for name in names}

@@ -64,7 +64,7 @@ def _as_json(row: dict[str, Any]) -> bytes:
         "floor": row["floor"],
         "room": row["room"],
         "zone": row["zone"],
-        "time": None if row["time"] is None else _rfc3339(row["time"]),
+        "time": None if row["time"] is None else rfc3339(row["time"]),
         "attribute": row["attribute"],
         "channel": row["channel"],
         "value": row["number"] if row["literal"] is None else orjson.Fragment(row["literal"]),
@@ -79,6 +79,6 @@ def _as_json(row: dict[str, Any]) -> bytes:
     return orjson.dumps(reading)
 
 
-def _rfc3339(milliseconds: int) -> str:
+def rfc3339(milliseconds: int) -> str:
     moment = _EPOCH + timedelta(milliseconds=milliseconds)
     return moment.isoformat(timespec="milliseconds").removesuffix(".000") + "Z"

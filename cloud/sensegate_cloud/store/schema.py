@@ -40,6 +40,9 @@ nodes = Table(
     Column("version", Text),
     Column("machine", Text),
     Column("policy", Text),
+    Column("own_policy", Text),
+    Column("asked_policy", Text),
+    Column("problem", Text),
     Column("tasks", JSON),
     Column("readings_stored", BigInteger, nullable=False, default=0),
 )
@@ -84,5 +87,25 @@ readings = Table(
     Column("literal", Text),  # the value as JSON, unless it is a float
     Column("trust", Double),
     Column("verdict", Text),
+    Column("reason", Text),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("node", Text, ForeignKey("nodes.name"), nullable=False),
+    Column("arrival", Double, nullable=False),
+    Column("time", Double),
+    Column("kind", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("handle", Text, nullable=False),
+    Column("device", Text),
+    Column("building", Text),
+    Column("floor", Text),
+    Column("room", Text),
+    Column("zone", Text),
+    Column("attribute", Text),
+    Column("channel", Text),
     Column("reason", Text),
 )

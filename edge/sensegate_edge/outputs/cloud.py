@@ -8,10 +8,16 @@ from sensegate_edge.outputs import Batch, Output, OutputSettings
 from sensegate_edge.readings import Released
 from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.link import Link
-from sensegate_edge.uplink.packing import pack
+from sensegate_edge.uplink.packing import pack, pack_alerts
+
+from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Report
 
 if TYPE_CHECKING:
+    from sensegate_edge.pipeline.outlet import Outlet
     from sensegate_edge.site import Site
+
+# The reason stays on the gateway, since it can count the site's rooms.
+_RELEASES_NOTHING = "its policy releases nothing; `sensegate-edge check` there says why"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,19 +31,37 @@ class CloudOutputSettings(OutputSettings):
         return "cloud"
 
     def open(self, site: "Site") -> Output:
-        return CloudOutput(Link(load_identity(site.state_dir), self.privacy, site.tasks))
+        outlet = next(one for one in site.outlets.values() if one.settings is self)
+        return CloudOutput(site, outlet)
 
 
 class CloudOutput:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, site: "Site", outlet: "Outlet") -> None:
+        self._outlet = outlet
+        self._link = Link(load_identity(site.state_dir), self, site.tasks)
+
+    @property
+    def privacy(self) -> str:
+        return self._outlet.privacy
+
+    def report(self) -> Report:
+        return Report(
+            policy=self.privacy,
+            own_policy=self._outlet.settings.privacy,
+            problem=_RELEASES_NOTHING if self._outlet.starved else "",
+        )
+
+    def follow(self, directive: Directive) -> None:
+        self._outlet.tighten(directive.policy if directive.HasField("policy") else None)
 
     async def write(self, batch: Batch[Released]) -> None:
+        privacy = self.privacy
         for part in pack(batch.stream, batch.first, batch.releases):
-            await self._link.deliver(part)
+            await self._link.deliver(GatewayMessage(batch=part), privacy)
 
     async def alert(self, batch: Batch[ReleasedAlert]) -> None:
-        raise NotImplementedError
+        alerts = pack_alerts(batch.stream, batch.first, batch.releases)
+        await self._link.deliver(GatewayMessage(alerts=alerts), self.privacy)
 
     async def close(self) -> None:
         await self._link.close()

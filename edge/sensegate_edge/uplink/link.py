@@ -8,13 +8,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from time import monotonic
+from typing import Protocol
 
 import grpc
 
+from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.tasks import Task
 from sensegate_proto.channels import Credentials
 from sensegate_proto.exchange import Exchange
-from sensegate_proto.v1.gateway_pb2 import CloudMessage, GatewayMessage, Hello
+from sensegate_proto.v1.gateway_pb2 import CloudMessage, Directive, GatewayMessage, Hello, Report
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
 from sensegate_proto.v1.readings_pb2 import ReadingBatch
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
@@ -26,15 +28,27 @@ CloudExchange = Exchange[GatewayMessage, CloudMessage]
 WAIT_SECONDS = 5.0  # for a link that is coming up
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _MAX_ANSWERS = 8
+_REPORT_SECONDS = 5
+
+
+class Governed(Protocol):
+    """The gateway, as its link sees it."""
+
+    @property
+    def privacy(self) -> str: ...
+
+    def report(self) -> Report: ...
+
+    def follow(self, directive: Directive) -> None: ...
 
 
 class Link:
     """Starts dialling at once, and dials again whenever the stream ends."""
 
-    def __init__(self, credentials: Credentials, policy: str, tasks: Mapping[str, Task]) -> None:
+    def __init__(self, credentials: Credentials, gateway: Governed, tasks: Mapping[str, Task]) -> None:
         self._credentials = credentials
         self._version = version("sensegate")
-        self._policy = policy
+        self._gateway = gateway
         self._tasks = tasks
         self._exchange: CloudExchange = Exchange()
         self._up = asyncio.Event()
@@ -42,14 +56,16 @@ class Link:
         self._answers: set[asyncio.Task[None]] = set()
         self._dialling = asyncio.create_task(self._keep_dialling())
 
-    async def deliver(self, batch: ReadingBatch) -> None:
+    async def deliver(self, message: GatewayMessage, cut_under: str) -> None:
         """Return once the cloud has stored it. Raises ConnectionError."""
         with suppress(TimeoutError):
             async with asyncio.timeout(WAIT_SECONDS):
                 await self._up.wait()
         if not self._up.is_set():
             raise ConnectionError(self._trouble)
-        await self._exchange.ask(GatewayMessage(batch=batch))
+        if cut_under != self._gateway.privacy:
+            raise ConnectionError("the policy has changed, so the batch must be cut again")
+        await self._exchange.ask(message)
 
     async def close(self) -> None:
         running = [self._dialling, *self._answers]
@@ -64,7 +80,7 @@ class Link:
             reason = "the stream has ended"
             self._exchange = Exchange()
             try:
-                await self._hold(self._exchange)
+                await until_one_ends(self._hold(self._exchange), self._report(self._exchange))
             except grpc.aio.AioRpcError as error:
                 reason = error.details() or error.code().name
             finally:
@@ -86,7 +102,7 @@ class Link:
         hello = Hello(
             version=self._version,
             machine=platform.machine(),
-            policy=self._policy,
+            report=self._gateway.report(),
             tasks=sorted(self._tasks),
         )
         await exchange.send(GatewayMessage(hello=hello))
@@ -99,7 +115,20 @@ class Link:
                     await self._begin_answer(message, exchange)
                 elif message.HasField("welcome"):
                     log.info("Connected to the cloud at %s", self._credentials.address)
+                    self._gateway.follow(message.welcome.directive)
                     self._up.set()
+                elif message.HasField("directive"):
+                    self._gateway.follow(message.directive)
+                    await exchange.send(GatewayMessage(report=self._gateway.report()))
+
+    async def _report(self, exchange: CloudExchange) -> None:
+        told = self._gateway.report()  # in the hello
+        await self._up.wait()
+        while True:
+            if (report := self._gateway.report()) != told:
+                await exchange.send(GatewayMessage(report=report))
+                told = report
+            await asyncio.sleep(_REPORT_SECONDS)
 
     async def _begin_answer(self, message: CloudMessage, exchange: CloudExchange) -> None:
         if len(self._answers) >= _MAX_ANSWERS:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import orjson
 
+from sensegate_edge.alerts import ReleasedAlert
+from sensegate_proto.v1.gateway_pb2 import AlertBatch
 from sensegate_edge.readings import Judgement, Layout, Place, Released
 from sensegate_proto.v1.readings_pb2 import (
     TIME_KIND_GIVEN,
@@ -86,3 +88,12 @@ class _Part:
         fields = judgement._asdict() if judgement else {}
         self.size += self._batch.judgements.add(**fields).ByteSize()
         return self._judgements.setdefault(judgement, len(self._judgements))
+
+
+def pack_alerts(stream: str, first: int, alerts: Iterable[ReleasedAlert]) -> AlertBatch:
+    batch = AlertBatch(stream=stream, first=first)
+    for alert in alerts:
+        fields = alert._asdict()
+        origin = {"device": fields.pop("device"), **fields.pop("place")._asdict()}
+        batch.alerts.add(origin=origin, **fields)
+    return batch

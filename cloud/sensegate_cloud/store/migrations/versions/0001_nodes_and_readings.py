@@ -26,6 +26,9 @@ def upgrade() -> None:
         sa.Column("version", sa.Text),
         sa.Column("machine", sa.Text),
         sa.Column("policy", sa.Text),
+        sa.Column("own_policy", sa.Text),
+        sa.Column("asked_policy", sa.Text),
+        sa.Column("problem", sa.Text),
         sa.Column("tasks", sa.JSON),
         sa.Column("readings_stored", sa.BigInteger, nullable=False),
     )
@@ -62,5 +65,23 @@ def upgrade() -> None:
         sa.Column("literal", sa.Text),
         sa.Column("trust", sa.Double),
         sa.Column("verdict", sa.Text),
+        sa.Column("reason", sa.Text),
+    )
+    op.create_table(
+        "alerts",
+        sa.Column("id", row_id, primary_key=True),
+        sa.Column("node", sa.Text, sa.ForeignKey("nodes.name"), nullable=False),
+        sa.Column("arrival", sa.Double, nullable=False),
+        sa.Column("time", sa.Double),
+        sa.Column("kind", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("handle", sa.Text, nullable=False),
+        sa.Column("device", sa.Text),
+        sa.Column("building", sa.Text),
+        sa.Column("floor", sa.Text),
+        sa.Column("room", sa.Text),
+        sa.Column("zone", sa.Text),
+        sa.Column("attribute", sa.Text),
+        sa.Column("channel", sa.Text),
         sa.Column("reason", sa.Text),
     )
