@@ -37,7 +37,12 @@ async def until(condition):
 
 @asynccontextmanager
 async def cloud_output(state_dir, **tasks):
-    output = CloudOutputSettings().open(SimpleNamespace(state_dir=state_dir, tasks=tasks))
+    settings = CloudOutputSettings()
+    outlet = SimpleNamespace(
+        settings=settings, privacy="2134", starved=None, tighten=lambda _: None
+    )
+    site = SimpleNamespace(state_dir=state_dir, tasks=tasks, outlets={"cloud": outlet})
+    output = settings.open(site)
     try:
         yield output
     finally:

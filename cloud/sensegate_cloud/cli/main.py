@@ -7,7 +7,19 @@ import click
 
 from sensegate_models.commands import LazyGroup, run
 
-COMMANDS = ("alerts", "policy", "demo", "emulate", "study", "models", "nodes", "readings", "serve", "tokens", "train")
+COMMANDS = (
+    "alerts",
+    "policy",
+    "demo",
+    "emulate",
+    "study",
+    "models",
+    "nodes",
+    "readings",
+    "serve",
+    "tokens",
+    "train",
+)
 _NEEDED = ("aiohttp", "alembic", "rich", "sqlalchemy")
 
 

@@ -34,5 +34,14 @@ def list_nodes(channel: grpc.Channel, as_json: bool) -> None:
         }
         for node in reply.nodes
     )
-    columns = ("name", "connected", "last_seen", "machine", "policy", "tasks", "readings_stored", "problem")
+    columns = (
+        "name",
+        "connected",
+        "last_seen",
+        "machine",
+        "policy",
+        "tasks",
+        "readings_stored",
+        "problem",
+    )
     print_rows(rows, columns, as_json, "No nodes yet. Begin with: sensegate tokens create")

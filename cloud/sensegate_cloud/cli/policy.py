@@ -55,9 +55,13 @@ def list_policies(channel: grpc.Channel, as_json: bool) -> None:
     print_rows(rows, ("node", "own", "asked", "in_force", "problem"), as_json, "No nodes yet.")
 
 
-def _change(channel: grpc.Channel, privacy: str | None, nodes: tuple[str], every_node: bool) -> None:
+def _change(
+    channel: grpc.Channel, privacy: str | None, nodes: tuple[str], every_node: bool
+) -> None:
     if bool(nodes) == every_node:
         raise click.UsageError("Name some nodes, or give --all.")
     request = api.SetPolicyRequest(policy=privacy, nodes=nodes)
     reply = OperatorStub(channel).SetPolicy(request, timeout=TIMEOUT_SECONDS)
-    click.echo(f"Asked {reply.nodes} nodes. Those that are away will hear when they return.", err=True)
+    click.echo(
+        f"Asked {reply.nodes} nodes. Those that are away will hear when they return.", err=True
+    )

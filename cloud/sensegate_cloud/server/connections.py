@@ -1,14 +1,17 @@
 """The gateways that hold a stream to this server now."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sensegate_proto.exchange import Exchange
-from sensegate_proto.v1.gateway_pb2 import CloudMessage, GatewayMessage, Hello
+from sensegate_proto.v1.gateway_pb2 import CloudMessage, Directive, GatewayMessage, Hello
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
 NodeExchange = Exchange[CloudMessage, GatewayMessage]
+
+_DIRECT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,15 @@ class Connections:
             raise ConnectionError(f"{node} is not connected")
         answer = await self._by_node[node].exchange.ask(CloudMessage(training_request=request))
         return answer.training_reply
+
+    async def direct(self, node: str, directive: Directive) -> None:
+        """Tell a node now. One that is away or stuck hears it when it next connects."""
+        if held := self._by_node.get(node):
+            try:
+                async with asyncio.timeout(_DIRECT_SECONDS):
+                    await held.exchange.send(CloudMessage(directive=directive))
+            except TimeoutError:
+                self.drop(node)
 
     def drop(self, node: str) -> None:
         """End the node's stream, if it has one."""

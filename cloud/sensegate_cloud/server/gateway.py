@@ -56,7 +56,9 @@ class GatewayService(GatewayServicer):
         first = await anext(messages, GatewayMessage())
         if not first.HasField("hello") or first.ByteSize() > _MAX_HELLO_BYTES:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "Begin with a short hello.")
-        directive = await self._database.write(nodes.greet, node, fingerprint, first.hello, time.time())
+        directive = await self._database.write(
+            nodes.greet, node, fingerprint, first.hello, time.time()
+        )
         if directive is None:
             await context.abort(
                 grpc.StatusCode.PERMISSION_DENIED,

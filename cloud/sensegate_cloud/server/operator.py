@@ -1,5 +1,6 @@
 """The service that operators call."""
 
+import asyncio
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -14,8 +15,8 @@ from sensegate_cloud.store import alerts, nodes, readings, tokens
 from sensegate_cloud.store.database import Database
 from sensegate_models.errors import UserError
 from sensegate_models.privacy.levels import Policy
-from sensegate_proto.v1.gateway_pb2 import Directive
 from sensegate_proto.v1 import operator_pb2 as api
+from sensegate_proto.v1.gateway_pb2 import Directive
 from sensegate_proto.v1.operator_pb2_grpc import OperatorServicer
 
 _PAGE_ROWS = 2000
@@ -82,7 +83,9 @@ class OperatorService(OperatorServicer):
             )
         return reply
 
-    async def SetPolicy(self, request: api.SetPolicyRequest, context: Context) -> api.SetPolicyReply:
+    async def SetPolicy(
+        self, request: api.SetPolicyRequest, context: Context
+    ) -> api.SetPolicyReply:
         await require_operator(context)
         policy = request.policy if request.HasField("policy") else None
         async with refusing(context):
@@ -91,11 +94,13 @@ class OperatorService(OperatorServicer):
             except ValueError as error:
                 raise UserError(str(error)) from None
             asked = await self._database.write(nodes.ask_policy, request.nodes, policy)
-        for node in asked:
-            await self._connections.direct(node, Directive(policy=policy))
+        directive = Directive(policy=policy)
+        await asyncio.gather(*(self._connections.direct(node, directive) for node in asked))
         return api.SetPolicyReply(nodes=len(asked))
 
-    async def ListAlerts(self, request: api.ListAlertsRequest, context: Context) -> api.ListAlertsReply:
+    async def ListAlerts(
+        self, request: api.ListAlertsRequest, context: Context
+    ) -> api.ListAlertsReply:
         await require_operator(context)
         rows = await self._database.read(alerts.list_newest, request.with_cleared, request.limit)
         return api.ListAlertsReply(alerts=map(alerts.as_json, rows))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, RowMapping, select
 
 from sensegate_cloud.store.schema import nodes
-from sensegate_proto.v1.gateway_pb2 import Directive, Hello, Report
 from sensegate_models.errors import UserError
+from sensegate_proto.v1.gateway_pb2 import Directive, Hello, Report
 
 
 def exists(connection: Connection, name: str) -> bool:
@@ -20,7 +20,9 @@ def enrol(connection: Connection, name: str, fingerprint: str, now: float) -> No
     connection.execute(change.values(name=name, fingerprint=fingerprint, enrolled=now))
 
 
-def greet(connection: Connection, name: str, fingerprint: str, hello: Hello, now: float) -> Directive | None:
+def greet(
+    connection: Connection, name: str, fingerprint: str, hello: Hello, now: float
+) -> Directive | None:
     """Record a hello, if this is the certificate that speaks for the node."""
     change = (
         nodes.update()

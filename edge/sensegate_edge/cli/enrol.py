@@ -1,10 +1,15 @@
+from dataclasses import replace
 from pathlib import Path
 
 import click
+import tomlkit
 
 from sensegate_edge.cli.options import config_option
-from sensegate_edge.config import load_config
+from sensegate_edge.cli.presets import choose_policy, privacy_option
+from sensegate_edge.config import Config, load_config
+from sensegate_edge.outputs import OutputSettings
 from sensegate_edge.outputs.cloud import CloudOutputSettings
+from sensegate_edge.pipeline.release.advice import OutputReview, review
 from sensegate_edge.uplink.enrolment import enrol as join_cloud
 
 
@@ -13,13 +18,49 @@ from sensegate_edge.uplink.enrolment import enrol as join_cloud
 @config_option
 @click.option("--name", help="What the cloud should call this gateway.")
 @click.option("--address", metavar="HOST:PORT", help="Dial this, not the token's address.")
-def enrol(token: str, config_path: Path, name: str | None, address: str | None) -> None:
+@privacy_option
+def enrol(
+    token: str, config_path: Path, name: str | None, address: str | None, privacy: str | None
+) -> None:
     """Join a cloud, with a TOKEN from `sensegate tokens create`."""
     config = load_config(config_path)
+    written = next((output for output in config.output if output.kind == "cloud"), None)
+    cloud = written or CloudOutputSettings()
+    nothing = _review(config, cloud).releases_nothing
+    if privacy is None and (written is None or nothing):
+        privacy = choose_policy(cloud.privacy, nothing)
+    cloud = replace(cloud, privacy=privacy or cloud.privacy)
+    outcome = _review(config, cloud)
+    # Before the token is spent, so that a config which cannot be written costs nothing.
+    if cloud != written:
+        _write_policy(config_path, cloud.privacy)
+
     node = join_cloud(config.state_dir, token, name, address)
-    cloud = next((output for output in config.output if output.kind == "cloud"), None)
-    if cloud is None:
-        cloud = CloudOutputSettings()
-        with config_path.open("a") as file:
-            file.write(f'\n[[output]]\ntype = "cloud"\nprivacy = "{cloud.privacy}"\n')
-    click.echo(f"Enrolled as {node}. The cloud gets privacy level {cloud.privacy}.", err=True)
+    click.echo(f"Enrolled as {node}. The cloud's policy is {cloud.privacy}.", err=True)
+    if outcome.releases_nothing:
+        click.echo(
+            f"Warning: the cloud will get nothing. Mend privacy or [[place]] in {config_path}.",
+            err=True,
+        )
+    else:
+        click.echo(" ".join(outcome.learns), err=True)
+
+
+def _review(config: Config, cloud: OutputSettings) -> OutputReview:
+    return review(replace(config, output=(cloud,))).outputs[0]
+
+
+def _write_policy(config_path: Path, privacy: str) -> None:
+    """Keeps the file's comments and order."""
+    document = tomlkit.parse(config_path.read_text(encoding="utf-8-sig"))
+    outputs = document.get("output", tomlkit.aot())
+    if not isinstance(outputs, list):  # a single [output]
+        single, outputs = document.pop("output"), tomlkit.aot()
+        outputs.append(single)
+    clouds = [output for output in outputs if output["type"].lower() == "cloud"]
+    if clouds:
+        clouds[0]["privacy"] = privacy
+    else:
+        outputs.append({"type": "cloud", "privacy": privacy})
+    document.setdefault("output", outputs)
+    config_path.write_text(tomlkit.dumps(document), encoding="utf-8")

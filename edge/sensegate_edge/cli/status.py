@@ -26,5 +26,9 @@ def status(config_path: Path, as_json: bool) -> None:
             "{withheld:,} withheld, {late:,} late; {backlog:,} messages waiting, "
             "{dropped:,} dropped by the journal's cap".format(**output)
         )
+        if output.get("tightened"):
+            click.echo(f"  The recipient has asked for at most {output['tightened']}.")
+        if output.get("starved"):
+            click.echo(f"  It releases nothing. {output['starved']}")
     for task, version in report["models"].items():
         click.echo(f"task {task}: model {version}")

@@ -9,7 +9,6 @@ from sensegate_edge.readings import Released
 from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.link import Link
 from sensegate_edge.uplink.packing import pack, pack_alerts
-
 from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Report
 
 if TYPE_CHECKING:

@@ -28,10 +28,12 @@ def read_status(state_dir: Path) -> dict[str, Any]:
     """The counts as of the last commit."""
     with _reading(state_dir) as database:
         counters = read_counters(database)
-        saved = read_snapshot(database, "outputs")
+        outputs = _json_snapshot(database, "outputs")
+        standing = {name: _json_snapshot(database, f"standing/{name}") for name in outputs}
 
     def backlog(name: str) -> int:
-        cursors = {log: counters[f"cursor/{log}/{name}"] for log in ("readings", f"buckets/{name}")}
+        logs = ("readings", f"buckets/{name}", f"alerts/{name}")
+        cursors = {log: counters[f"cursor/{log}/{name}"] for log in logs}
         return sum(counters[f"head/{log}"] - at for log, at in cursors.items() if at >= 0)
 
     fates = ("released", "withheld", "late", "dropped")
@@ -41,8 +43,9 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         "rejected": counters["head/rejected"],
         "outputs": [
             {"name": name, **output, "backlog": backlog(name)}
+            | standing[name]
             | {fate: counters[f"{fate}/{name}"] for fate in fates}
-            for name, output in (orjson.loads(saved.data) if saved else {}).items()
+            for name, output in outputs.items()
             if output["privacy"]
         ],
         "models": {
@@ -51,6 +54,11 @@ def read_status(state_dir: Path) -> dict[str, Any]:
             if name.startswith("model/")
         },
     }
+
+
+def _json_snapshot(database: Database, name: str) -> dict[str, Any]:
+    saved = read_snapshot(database, name)
+    return orjson.loads(saved.data) if saved else {}
 
 
 def read_rejected(state_dir: Path, last: int) -> list[Rejected]:

@@ -18,7 +18,6 @@ from sensegate_proto.channels import Credentials
 from sensegate_proto.exchange import Exchange
 from sensegate_proto.v1.gateway_pb2 import CloudMessage, Directive, GatewayMessage, Hello, Report
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
-from sensegate_proto.v1.readings_pb2 import ReadingBatch
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,9 @@ class Governed(Protocol):
 class Link:
     """Starts dialling at once, and dials again whenever the stream ends."""
 
-    def __init__(self, credentials: Credentials, gateway: Governed, tasks: Mapping[str, Task]) -> None:
+    def __init__(
+        self, credentials: Credentials, gateway: Governed, tasks: Mapping[str, Task]
+    ) -> None:
         self._credentials = credentials
         self._version = version("sensegate")
         self._gateway = gateway

@@ -54,6 +54,16 @@ class OperatorStub:
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.FromString,
                 _registered_method=True)
+        self.SetPolicy = channel.unary_unary(
+                '/sensegate.v1.Operator/SetPolicy',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyReply.FromString,
+                _registered_method=True)
+        self.ListAlerts = channel.unary_unary(
+                '/sensegate.v1.Operator/ListAlerts',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.FromString,
+                _registered_method=True)
 
 
 class OperatorServicer:
@@ -83,6 +93,18 @@ class OperatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetPolicy(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAlerts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OperatorServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -105,6 +127,16 @@ def add_OperatorServicer_to_server(servicer, server):
                     servicer.ListReadings,
                     request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.SerializeToString,
+            ),
+            'SetPolicy': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPolicy,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyReply.SerializeToString,
+            ),
+            'ListAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAlerts,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -215,6 +247,60 @@ class Operator:
             '/sensegate.v1.Operator/ListReadings',
             sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
             sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPolicy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/SetPolicy',
+            sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/ListAlerts',
+            sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.FromString,
             options,
             channel_credentials,
             insecure,

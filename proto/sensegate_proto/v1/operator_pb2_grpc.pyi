@@ -35,6 +35,8 @@ class OperatorStub:
     ListTokens: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]
     ListNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesReply]
     ListReadings: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]
+    SetPolicy: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SetPolicyRequest, _operator_pb2.SetPolicyReply]
+    ListAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]
 
 @_typing.type_check_only
 class OperatorAsyncStub(OperatorStub):
@@ -43,6 +45,8 @@ class OperatorAsyncStub(OperatorStub):
     ListTokens: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]  # type: ignore[assignment]
     ListNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesReply]  # type: ignore[assignment]
     ListReadings: _aio.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]  # type: ignore[assignment]
+    SetPolicy: _aio.UnaryUnaryMultiCallable[_operator_pb2.SetPolicyRequest, _operator_pb2.SetPolicyReply]  # type: ignore[assignment]
+    ListAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]  # type: ignore[assignment]
 
 class OperatorServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -72,5 +76,19 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.ListReadingsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_operator_pb2.ReadingPage], _abc.AsyncIterator[_operator_pb2.ReadingPage]]: ...
+
+    @_abc_1.abstractmethod
+    def SetPolicy(
+        self,
+        request: _operator_pb2.SetPolicyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.SetPolicyReply, _abc.Awaitable[_operator_pb2.SetPolicyReply]]: ...
+
+    @_abc_1.abstractmethod
+    def ListAlerts(
+        self,
+        request: _operator_pb2.ListAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ListAlertsReply, _abc.Awaitable[_operator_pb2.ListAlertsReply]]: ...
 
 def add_OperatorServicer_to_server(servicer: OperatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -13,7 +13,7 @@ from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.cloud import _bind, _local_operator
 from sensegate_cloud.server.training import training_service
 from sensegate_cloud.store.database import Database
-from sensegate_proto.channels import Address
+from sensegate_proto.addresses import Address
 from support.federation import DirectLinks, made_up_flows, traffic_gateway
 
 

@@ -1,0 +1,169 @@
+import asyncio
+import json
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC
+from pathlib import Path
+
+import click
+
+from sensegate_edge.broker import connect, disconnect
+from sensegate_edge.cli.presets import ask, choose_policy, privacy_option
+from sensegate_edge.inputs.mqtt import MqttInputSettings
+from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.readings import BadMessageError, Message
+from sensegate_models.attributes.vocabulary import STANDARD
+from sensegate_models.errors import UserError
+from sensegate_models.runtimes import open_runtime
+
+LOCAL_BROKER = "mqtt://127.0.0.1:1883"
+_OWN_TOPICS = ("clean", "sensegate")
+_MOST_MESSAGES = 5000
+_DEVICES_SHOWN = 30
+
+_CONFIG = """\
+# SenseGate's agent. `sensegate-edge check` says what is wrong, and what each output reveals.
+state_dir = "state"    # the journal and this gateway's key
+timezone = {timezone}
+
+[[input]]
+type = "mqtt"
+url = {url}
+topics = {topics}
+{login}
+# Readings for this site's own programs.
+[[output]]
+type = "mqtt"
+url = {url}
+topic = "clean/{{device}}"
+format = "json"
+privacy = "4444"    # Spatial, Identity, Temporal, Activity: 4 is everything, 0 is nothing
+{login}{cloud}
+# Where each device is. Policies that group rooms leave out devices with no room.
+{places}"""
+_CLOUD = """
+# Takes effect after `sensegate-edge enrol`.
+[[output]]
+type = "cloud"
+privacy = "{privacy}"
+"""
+_PLACE = """\
+# [[place]]
+# device = {device}
+# floor = "1"
+# room = "..."
+"""
+
+
+@click.command()
+@click.option(
+    "--config",
+    "config_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="sensegate.toml",
+    show_default=True,
+    help="The file to write.",
+)
+@click.option("--url", help="The MQTT broker, such as mqtt://127.0.0.1:1883.  [default: ask]")
+@click.option("--topic", "topics", multiple=True, help="A topic filter.  [default: those heard]")
+@click.option("--username")
+@click.option("--password", envvar="SENSEGATE_MQTT_PASSWORD", show_envvar=True)
+@click.option("--seconds", type=click.FloatRange(0), default=5, help="How long to listen.")
+@privacy_option
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def init(
+    config_path: Path,
+    url: str | None,
+    topics: tuple[str, ...],
+    username: str | None,
+    password: str | None,
+    seconds: float,
+    privacy: str | None,
+    force: bool,
+) -> None:
+    """Listen to a broker for a moment, show what is understood, and write a config."""
+    if config_path.exists() and not force:
+        raise UserError(f"{config_path} exists. Give another --config, or --force to replace it.")
+    if url is None and os.isatty(0):
+        url = ask("MQTT broker", LOCAL_BROKER, str)
+    try:
+        broker = MqttInputSettings(
+            url=url or LOCAL_BROKER, topics=topics or ("#",), username=username, password=password
+        )
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    # A broker that nobody named is written into the file, but not contacted.
+    messages = asyncio.run(_listen(broker, seconds)) if url and seconds else []
+    devices = _show_understood(messages)
+    privacy = privacy or choose_policy(
+        "2134", "No room has a [[place]] yet, and a home with under 5 rooms never has enough."
+    )
+
+    roots = sorted({message.topic.partition("/")[0] for message in messages})
+    login = {"username": username, "password": password}
+    text = _CONFIG.format(
+        timezone=_toml(_local_zone()),
+        url=_toml(broker.url),
+        topics=_toml(topics or [f"{root}/#" for root in roots] or ["sensors/#"]),
+        login="".join(f"{key} = {_toml(value)}\n" for key, value in login.items() if value),
+        cloud=_CLOUD.format(privacy=privacy) if privacy else "",
+        places="\n".join(_PLACE.format(device=_toml(one)) for one in devices or ["lab-*"]),
+    )
+    config_path.touch(mode=0o600)  # it may come to hold passwords
+    config_path.write_text(text, encoding="utf-8")
+    click.echo(f"Wrote {config_path}. Next: sensegate-edge run --config {config_path}", err=True)
+
+
+async def _listen(broker: MqttInputSettings, seconds: float) -> list[Message]:
+    click.echo(f"Listening to {broker.url} for {seconds:g} s...", err=True)
+    try:
+        client, _ = await connect(broker, f"sensegate-init-{os.getpid()}", keep_session=False)
+    except OSError as error:
+        raise UserError(
+            f"No answer from {broker.url}: {error}. Check the address and the login, "
+            "or write the config without listening: --seconds 0"
+        ) from None
+    heard: list[Message] = []
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await client.subscribe(broker.topics)
+            async for message in client.messages():
+                if message.topic.partition("/")[0] not in _OWN_TOPICS:
+                    heard.append(Message(message.topic, message.payload, time.time()))
+                if len(heard) == _MOST_MESSAGES:
+                    break
+    await disconnect(client)
+    if not heard:
+        click.echo("Nothing was heard. Slow sensors need more --seconds.", err=True)
+    return heard
+
+
+def _show_understood(messages: list[Message]) -> list[str]:
+    """Gives the devices that it showed."""
+    interpreter = Interpreter(open_runtime(), UTC, STANDARD)
+    understood: dict[str, dict[str, str]] = defaultdict(dict)
+    for message in messages:
+        with suppress(BadMessageError):
+            for sample in interpreter.interpret(message):
+                named = understood[sample.device]
+                for field, value in zip(sample.layout.fields, sample.values, strict=True):
+                    if STANDARD[field.attribute].kind != "label":
+                        named[field.attribute] = f"{field.attribute} {value!r} {field.unit or ''}"
+    shown = sorted(understood)[:_DEVICES_SHOWN]
+    for device in shown:
+        readings = ", ".join(map(str.strip, understood[device].values()))
+        click.echo(f"{_toml(device)}: {readings or 'nothing recognised'}")
+    if len(understood) > len(shown):
+        click.echo(f"and {len(understood) - len(shown)} more devices")
+    return shown
+
+
+def _local_zone() -> str:
+    return str(Path("/etc/localtime").resolve()).partition("zoneinfo/")[2] or "UTC"
+
+
+def _toml(value: object) -> str:
+    """JSON's strings and lists are TOML's too, except that TOML forbids a bare DEL."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
