@@ -1,6 +1,7 @@
 """The running agent: a pipeline, with the loops that commit it and deliver from it."""
 
 import asyncio
+import logging
 import signal
 import sqlite3
 import time
@@ -12,8 +13,10 @@ from sensegate_edge import control
 from sensegate_edge.clock import Clock
 from sensegate_edge.config import Config
 from sensegate_edge.jobs import until_one_ends
+from sensegate_edge.outputs import BARREN
 from sensegate_edge.pipeline.delivery import Delivery
 from sensegate_edge.pipeline.pipeline import REJECTS_LOG, Pipeline
+from sensegate_edge.pipeline.release.advice import review
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
@@ -21,6 +24,8 @@ from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.lock import exclusive
 from sensegate_edge.store.records import REJECTS
 from sensegate_models.runtimes import open_runtime
+
+log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 1.0
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
@@ -166,6 +171,10 @@ async def feed_from_inputs(agent: Agent) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    for outlet, seen in zip(agent.pipeline.outlets, review(agent.config).outputs, strict=True):
+        agent.site.journal.counters[BARREN + outlet.name] = int(bool(seen.releases_nothing))
+        if seen.releases_nothing:
+            log.warning("output %s can release nothing. %s", outlet.name, seen.releases_nothing)
     inputs = [settings.open(agent.site) for settings in agent.config.input]
     await until_one_ends(stop.wait(), *(source.run(agent) for source in inputs))
     await until_one_ends(agent.drain(GOODBYE_SECONDS), asyncio.sleep(GOODBYE_SECONDS))

@@ -1,6 +1,7 @@
 """A real cloud on the test's own event loop, with gateways and an operator."""
 
 import asyncio
+from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,9 +40,10 @@ async def until(condition):
 async def cloud_output(state_dir, **tasks):
     settings = CloudOutputSettings()
     outlet = SimpleNamespace(
-        settings=settings, privacy="2134", starved=None, tighten=lambda _: None
+        name="cloud", settings=settings, privacy="2134", starved=None, tighten=lambda _: None
     )
     site = SimpleNamespace(state_dir=state_dir, tasks=tasks, outlets={"cloud": outlet})
+    site.journal = SimpleNamespace(counters=Counter())
     output = settings.open(site)
     try:
         yield output

@@ -28,7 +28,8 @@ def status(config_path: Path, as_json: bool) -> None:
         )
         if output.get("tightened"):
             click.echo(f"  The recipient has asked for at most {output['tightened']}.")
-        if output.get("starved"):
-            click.echo(f"  It releases nothing. {output['starved']}")
+        if output["releases_nothing"]:
+            why = output.get("starved") or "`sensegate-edge check` says why."
+            click.echo(f"  It releases nothing. {why}")
     for task, version in report["models"].items():
         click.echo(f"task {task}: model {version}")

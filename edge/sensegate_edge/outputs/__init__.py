@@ -22,6 +22,9 @@ OUTPUTS = {
     "cloud": "sensegate_edge.outputs.cloud:CloudOutputSettings",
 }
 
+# With an output's name, a counter that is 1 while its config lets it release nothing.
+BARREN = "barren/"
+
 Item = TypeVar("Item", Released, ReleasedAlert)
 
 

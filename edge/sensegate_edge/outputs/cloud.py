@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from sensegate_edge.alerts import ReleasedAlert
-from sensegate_edge.outputs import Batch, Output, OutputSettings
+from sensegate_edge.outputs import BARREN, Batch, Output, OutputSettings
 from sensegate_edge.readings import Released
 from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.link import Link
@@ -37,6 +37,7 @@ class CloudOutputSettings(OutputSettings):
 class CloudOutput:
     def __init__(self, site: "Site", outlet: "Outlet") -> None:
         self._outlet = outlet
+        self._counters = site.journal.counters
         self._link = Link(load_identity(site.state_dir), self, site.tasks)
 
     @property
@@ -44,10 +45,11 @@ class CloudOutput:
         return self._outlet.privacy
 
     def report(self) -> Report:
+        barren = self._counters[BARREN + self._outlet.name]
         return Report(
             policy=self.privacy,
             own_policy=self._outlet.settings.privacy,
-            problem=_RELEASES_NOTHING if self._outlet.starved else "",
+            problem=_RELEASES_NOTHING if self._outlet.starved or barren else "",
         )
 
     def follow(self, directive: Directive) -> None:

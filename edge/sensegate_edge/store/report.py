@@ -44,6 +44,11 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         "outputs": [
             {"name": name, **output, "backlog": backlog(name)}
             | standing[name]
+            | {
+                "releases_nothing": bool(
+                    counters[f"barren/{name}"] or standing[name].get("starved")
+                )
+            }
             | {fate: counters[f"{fate}/{name}"] for fate in fates}
             for name, output in outputs.items()
             if output["privacy"]
