@@ -26,6 +26,7 @@ from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import RELEASED_ALERTS, RELEASES
 from sensegate_models.privacy.levels import EVERYTHING, Policy
 
+STARTS = "starts"  # a counter
 # Each is followed by the output's name.
 BUCKETS = "buckets/"  # a log of aggregates, and the stage's snapshot
 ALERTS = "alerts/"  # a log of released alerts
@@ -172,7 +173,14 @@ class Outlet:
         for name in {*writers, self.name} - {source}:
             if other := journal.load(BUCKETS + name):
                 self.stage.inherit(other.data)
-        if saved and self.stage.aggregates and self.stage.terms.within(earlier):
+        counters = journal.counters
+        was_away = counters[f"start/{source}"] < counters[STARTS] - 1
+        counters[f"start/{self.name}"] = counters[STARTS]
+        if saved and was_away and saved.position < self._readings.head:
+            # What arrived while it was out of the config was not meant for it.
+            counters[f"dropped/{self.name}"] += self._at_once.backlog
+            self._at_once.skip_backlog()
+        elif saved and self.stage.aggregates and self.stage.terms.within(earlier):
             for samples in self._readings.since(saved.position):
                 for sample in samples:
                     self.stage.fold(sample)

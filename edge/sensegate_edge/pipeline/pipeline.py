@@ -10,7 +10,7 @@ from sensegate_edge.config import Config
 from sensegate_edge.outputs.names import name_outputs
 from sensegate_edge.pipeline.alert_book import AlertBook
 from sensegate_edge.pipeline.interpret import Interpreter
-from sensegate_edge.pipeline.outlet import BUCKETS, Outlet, address_of
+from sensegate_edge.pipeline.outlet import BUCKETS, STARTS, Outlet, address_of
 from sensegate_edge.pipeline.places import Places, binding_limits
 from sensegate_edge.pipeline.release.advice import check_destinations
 from sensegate_edge.pipeline.release.cohort import Matches
@@ -163,6 +163,7 @@ class Pipeline:
 
 def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:
     check_destinations(config)
+    site.journal.counters[STARTS] += 1
     names = name_outputs(config.output, site.journal)
     limits = binding_limits(config.place, [output.policy for output in config.output])
     addresses = dict(zip(names, map(address_of, config.output), strict=True))

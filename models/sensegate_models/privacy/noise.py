@@ -6,6 +6,8 @@ from typing import Any
 
 from sensegate_models.privacy.aggregates import mean
 
+_USUAL_STEP = 0.15  # how far a true mean moves between releases, as a share of the spread
+
 
 def noisy_mean(values: Sequence[float], centre: float, spread: float, epsilon: float) -> float:
     """Hides any change to one of the values. Their number and `centre` must be public."""
@@ -13,9 +15,13 @@ def noisy_mean(values: Sequence[float], centre: float, spread: float, epsilon: f
     return centre + float(_laplace(2 * spread / len(values), epsilon)(mean(clipped)))
 
 
-def follow(centre: float, released: float) -> float:
-    """The next centre. It comes from released values alone, so it costs no privacy."""
-    return centre + 0.5 * (released - centre)
+def smoothed(last: float, noisy: float, count: int, epsilon: float) -> float:
+    """Moves from the last figure towards a noisy mean, less far the more noise that has.
+
+    It uses no value but these two, so it costs no privacy.
+    """
+    noise_variance = 2 * (2 / count / epsilon) ** 2  # like _USUAL_STEP, in spreads
+    return last + (noisy - last) * _USUAL_STEP**2 / (_USUAL_STEP**2 + noise_variance)
 
 
 @lru_cache(maxsize=256)

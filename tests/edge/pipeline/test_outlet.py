@@ -216,3 +216,16 @@ async def test_a_silent_motion_sensor_raises_no_alert_where_presence_stays_on_si
     async with gateway(tmp_path, output("4443"), recipient) as agent:
         raise_alerts(agent, T0 + 9, ("raised", 1, "1", None), ("raised", 2, "1", None))
     assert [one.device for one in recipient.alerts] == ["sensor-2"]
+
+
+@pytest.mark.parametrize("privacy", ["4444", "4434"])
+async def test_an_output_that_comes_back_gets_nothing_from_its_absence(tmp_path, privacy):
+    recipient = Recipient()
+    async with gateway(tmp_path, output(privacy), recipient) as agent:
+        report(agent, [1])
+    async with gateway(tmp_path, "") as agent:
+        report(agent, [2])
+    async with gateway(tmp_path, output(privacy), recipient) as agent:
+        report(agent, [3])
+        agent.pipeline.close_buckets()
+    assert recipient.values == [401, 403]

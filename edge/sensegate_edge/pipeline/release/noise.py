@@ -5,7 +5,7 @@ from typing import Any
 
 from sensegate_edge.pipeline.release.settings import NoiseSettings
 from sensegate_edge.readings import Place
-from sensegate_models.privacy.noise import follow, noisy_mean
+from sensegate_models.privacy.noise import noisy_mean, smoothed
 
 _MAX_CENTRES = 10_000
 
@@ -39,11 +39,11 @@ class Noise:
     ) -> float:
         [bounds] = (one for one in settings.attributes if one.name == attribute)
         key = repr((attribute, *place))
-        centre = self._centres.pop(key, bounds.typical)
-        value = noisy_mean(
-            rooms, centre, bounds.spread, settings.epsilon / len(settings.attributes)
-        )
-        self._centres[key] = follow(centre, value)
+        last, epsilon = self._centres.pop(key, None), settings.epsilon / len(settings.attributes)
+        value = noisy_mean(rooms, bounds.typical if last is None else last, bounds.spread, epsilon)
+        if last is not None:
+            value = smoothed(last, value, len(rooms), epsilon)
+        self._centres[key] = value
         if len(self._centres) > _MAX_CENTRES:
             del self._centres[next(iter(self._centres))]
         return value
