@@ -1,89 +1,102 @@
-"""Train the bundled sensor-trust model on Intel Lab temperatures, and print its test figures.
+"""Train the bundled sensor-trust model on Intel Lab and SensorScope.
 
 Usage: python scripts/train_sensor_trust.py DATA_FOLDER
 """
 
-import csv
-import gzip
-from datetime import datetime
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 import numpy as np
-import torch
+import pandas as pd
+from bench import trust_data
 
-from sensegate_models.network import Floats, sigmoid
-from sensegate_models.sensor_trust import WEIGHTS_FILE, bundled_network
-from sensegate_models.sensor_trust.examples import Examples, make_examples
-from sensegate_models.sensor_trust.features import FEATURES
+from sensegate_models.federation.fedem import Examples, even_shares, local_update
+from sensegate_models.network import Floats, Network
+from sensegate_models.runtimes import open_runtime
+from sensegate_models.sensor_trust import WEIGHTS_FILE
+from sensegate_models.sensor_trust.detector import Detector
+from sensegate_models.sensor_trust.learner import Learner, as_mixture
+from sensegate_models.sensor_trust.memory import FEATURES, NOBODY, Nature, Records
 from sensegate_models.sensor_trust.windows import SLOT_SECONDS, WINDOW_SLOTS
 
-# Public fault benchmarks use the days up to 6 March, and batteries fail after 17 March.
-START, END = datetime(2004, 3, 7), datetime(2004, 3, 18)
-TRAINING_WINDOWS = 8 * 12
-TRAINING_MOTES, TEST_MOTES = (1, 4, 19, 22, 33, 45), (6, 23, 34)
-HIDDEN_UNITS = 30
+HIDDEN_UNITS = 48
+SITES = 60
+LESSONS = 300
 
 
-def read_history(path: Path) -> Floats:
-    motes = TRAINING_MOTES + TEST_MOTES
-    slots = int((END - START).total_seconds()) // SLOT_SECONDS
-    history = np.full((len(motes), slots), np.nan, np.float32)
-    with gzip.open(path, "rt") as file:
-        for row in csv.DictReader(file):
-            time = datetime.fromisoformat(row["timestamp"])
-            value, mote = float(row["temperature"] or "nan"), int(row["moteid"])
-            if START <= time < END and 12 < value < 37 and mote in motes:
-                slot = int((time - START).total_seconds()) // SLOT_SECONDS
-                history[motes.index(mote), slot] = value
-    return history.reshape(len(motes), -1, WINDOW_SLOTS)
+class Collector(Learner):
+    """Keeps every example that a detector makes, and learns nothing."""
+
+    def add(self, new: Records) -> None:
+        self.examples = np.concatenate([self.examples, new])
+
+    def take_lesson(self, rng: np.random.Generator) -> None:
+        pass
 
 
-def draw_examples(history: Floats, draws: int, rng: np.random.Generator) -> Examples:
-    """Examples from random days of random groups of motes, so that lone sensors are among them."""
-    parts = []
-    for _ in range(draws):
-        motes = rng.permutation(len(history))[: rng.integers(1, len(history) + 1)]
-        first = rng.integers(history.shape[1] - 24 + 1)
-        parts.append(make_examples(history[motes, first : first + 24], rng))
-    return Examples(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+def grid(table: pd.DataFrame) -> Floats:
+    """Sensors x (temperature, humidity) x slots."""
+    sensors = pd.factorize(table["sensor"])[0]
+    slots = ((table["time"] - table["time"].min()) // SLOT_SECONDS).to_numpy(int)
+    values = np.full((sensors.max() + 1, 2, slots.max() + 1), np.nan, np.float32)
+    values[sensors, :, slots] = table[["temperature", "humidity"]]
+    return values
 
 
-def fit(examples: Examples) -> dict[str, Floats]:
-    torch.manual_seed(0)
-    hidden, output = torch.nn.Linear(FEATURES, HIDDEN_UNITS), torch.nn.Linear(HIDDEN_UNITS, 1)
-    model = torch.nn.Sequential(hidden, torch.nn.ReLU(), output)
-    optimiser = torch.optim.Adam(model.parameters(), lr=0.005, weight_decay=1e-3)
-    rows, labels = torch.tensor(examples.features), torch.tensor(examples.labels).float()
-    for _ in range(2000):
-        batch = torch.randint(len(rows), (512,))
-        logits = model(rows[batch])[:, 0]
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels[batch])
-        optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        optimiser.step()
-    return {
-        "hidden_weights": hidden.weight.detach().numpy().T.copy(),
-        "hidden_bias": hidden.bias.detach().numpy(),
-        "output_weights": output.weight.detach().numpy().T.copy(),
-        "output_bias": output.bias.detach().numpy(),
-    }
+def vary(values: Floats, rng: np.random.Generator) -> Floats:
+    """Some days of some sensors, as a site with another period and make of sensor would see them."""
+    sensors = rng.permutation(len(values))[: rng.choice([2, 4, 12, 12])]
+    windows = min(values.shape[2] // WINDOW_SLOTS - 1, 108)
+    first = rng.integers(values.shape[2] - windows * WINDOW_SLOTS)
+    site = values[sensors, : rng.integers(1, 3), first : first + windows * WINDOW_SLOTS].copy()
+    period = rng.choice([1, 1, 1, 1, 4, 10, 10, 20, 30, 60, 120])
+    periods = site.reshape(*site.shape[:2], -1, period)
+    periods[(periods == periods).cumsum(axis=-1) > 1] = np.nan
+    site += rng.choice([0, 0, 0, 0, 0.02, 0.1]) * rng.standard_normal(site.shape)
+    resolution = rng.choice([0, 0, 0, 0, 0.06, 0.1, 0.5])
+    return np.round(site / resolution) * resolution if resolution else site
+
+
+def collect(site: Floats, network: Network, first_window: int) -> Records:
+    detector = Detector(Collector(open_runtime("numpy"), network), false_alarms=0.01)
+    sensors, channels, _ = site.shape
+    detector.grow(sensors * channels)
+    for row in range(sensors * channels):
+        detector.follow(row, Nature.STEADY, row % channels, row - 1 if row % channels else NOBODY)
+    slots = site.reshape(sensors * channels, -1)
+    for index, window in enumerate(np.split(slots, slots.shape[1] // WINDOW_SLOTS, axis=1)):
+        detector.judge(first_window + index, window, np.zeros(len(slots), bool), vouched=True)
+    return detector.learner.examples
+
+
+def fit(network: Network, rows: Records, rng: np.random.Generator) -> Network:
+    mixture = as_mixture(network)
+    for lesson in range(LESSONS):
+        drawn = rng.choice(rows, 4096)
+        batch = Examples(drawn["features"].astype("f4"), drawn["faulty"].astype("f4"))
+        pace = 0.3 * (1 - lesson / LESSONS)
+        change = local_update(mixture, even_shares(mixture), batch, pace, rng)
+        mixture = mixture.moved(change - 0.05 * pace * mixture.weights)
+    return mixture.networks()[0]
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(data: Path) -> None:
     rng = np.random.default_rng(0)
-    history = read_history(data / "sensors" / "intel_lab_9motes.csv.gz")
-    split = len(TRAINING_MOTES)
-    weights = fit(draw_examples(history[:split, :TRAINING_WINDOWS], 200, rng))
+    indoors = trust_data.intel(data, "2004-03-07", "2004-03-18")
+    indoors = indoors[indoors["sensor"].isin(trust_data.TRAINING_MOTES)]
+    places = grid(indoors), grid(trust_data.late_sensorscope(data))
+    shapes = (FEATURES, HIDDEN_UNITS), HIDDEN_UNITS, (HIDDEN_UNITS, 1), 1
+    start = Network(*(rng.normal(0, 0.1, shape).astype("f4") for shape in shapes))
+    sites = (vary(places[site % 2], rng) for site in range(SITES))
+    rows = np.concatenate([collect(site, start, 1000 * at) for at, site in enumerate(sites)])
+    network = fit(start, rows, rng)
+    weights = {name: part for name, part in asdict(network).items() if name != "activation"}
     np.savez(WEIGHTS_FILE, allow_pickle=False, **weights)
-
-    test = draw_examples(history[split:, TRAINING_WINDOWS:], 50, rng)
-    alarms = sigmoid(bundled_network().logits(test.features))[:, 0] > 0.5
-    faulty = test.labels == 1
-    print(f"Other motes on later days: accuracy {np.mean(alarms == faulty):.1%},", end=" ")
-    print(f"recall {alarms[faulty].mean():.1%}, false alarms {alarms[~faulty].mean():.1%}")
+    right = (network.logits(rows["features"].astype("f4"))[:, 0] > 0) == rows["faulty"]
+    print(f"Fitted {len(rows):,} rows, {right.mean():.1%} of them rightly.")
 
 
 if __name__ == "__main__":

@@ -1,88 +1,90 @@
-"""The paper's method on a gateway's history, where streams have gaps and any period.
+"""What is measured in one window of each stream, whatever its period and its gaps.
 
-A history is an array of streams x windows x slots. A slot holds the last reading of five minutes,
-or NaN. One reading, rather than a mean, makes fast and slow sensors look alike.
+A window is a row of slots. Each holds one reading, or NaN.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from numpy.typing import NDArray
 
 from sensegate_models.network import Floats
-from sensegate_models.sensor_trust.features import (
-    BANDS,
-    NEIGHBOURS,
-    band_means,
-    dct,
-    pearson,
-    standardise,
-)
+from sensegate_models.sensor_trust import gaps
 
-SLOT_SECONDS = 300
-WINDOW_SLOTS = 24
+SLOT_SECONDS = 30
+WINDOW_SLOTS = 240
 WINDOW_SECONDS = SLOT_SECONDS * WINDOW_SLOTS
-HISTORY_WINDOWS = 24
-FEWEST_SLOTS = 16  # for a window to be judged
-FEWEST_WINDOWS = 8  # for a stream's usual step to be known
-QUIETEST_STEP = 0.04  # degC. A very still room must not make ordinary life look like noise.
+DAY_WINDOWS = 86400 // WINDOW_SECONDS
+BLOCKS = 8  # streams are compared with each other by their means over quarters of an hour
+
+# The measures. A bend is the change from one step to the next, so a steady climb has none.
+STEP, BEND, WIDE_BEND, JUMP, SPIKE, RANGE = range(6)
+SIZES = slice(0, 6)  # those are in the stream's own unit
+FLAT_RUN, COUNT, FINEST_STEP, MOMENTUM, FALLS, LIKE_NEIGHBOURS, LIKE_SIBLING = range(6, 13)
+MEASURES = 13
+TAIL = 3  # what a window hands to the next: its last two readings, and how often the last repeated
 
 
-def fill_gaps(history: Floats) -> Floats:
-    """Interpolate each window's gaps. A window with too few readings becomes all NaN."""
-    filled = history.copy()
-    windows = filled.reshape(-1, WINDOW_SLOTS)
-    known = ~np.isnan(windows)
+class Summary(NamedTuple):
+    measures: Floats
+    blocks: Floats
+    steps: Floats  # in the slot of the reading that each leads to
+    tail: Floats
+
+
+def summarise(slots: Floats, tail: Floats) -> Summary:
+    known = slots == slots
     counts = known.sum(axis=1)
-    windows[counts < FEWEST_SLOTS] = np.nan
-    slots = np.arange(WINDOW_SLOTS)
-    for row in np.flatnonzero((counts >= FEWEST_SLOTS) & (counts < WINDOW_SLOTS)):
-        windows[row] = np.interp(slots, slots[known[row]], windows[row, known[row]])
-    return filled
+    used = np.arange(max(counts.max(), 1)) < counts[:, None]
+    readings = np.full((len(slots), used.shape[1] + 2), np.nan, np.float32)
+    readings[:, :2] = tail[:, :2]
+    readings[:, 2:][used] = slots[known]
+    steps = np.diff(readings)
+    steps[:, 2:] /= _allowance(np.flatnonzero(known), used, counts.astype(np.float32))
+    before, after = steps[:, :-1], steps[:, 1:]
+    sizes = np.abs(after)
+    runs = _flat_runs(after == 0, gaps.or_else(tail[:, 2]))
+
+    measures = np.full((len(slots), MEASURES), np.nan, np.float32)
+    measures[:, STEP] = gaps.mean(sizes)
+    measures[:, BEND], measures[:, WIDE_BEND] = gaps.quantiles(np.abs(after - before), 0.5, 0.87)
+    measures[:, JUMP] = gaps.highest(sizes)
+    measures[:, SPIKE] = gaps.highest(np.minimum(np.abs(before), sizes) * (before * after < 0))
+    measures[:, RANGE] = gaps.highest(readings[:, 2:]) - gaps.lowest(readings[:, 2:])
+    measures[:, FLAT_RUN] = runs.max(axis=1)
+    measures[:, COUNT] = counts
+    moves = np.abs(np.diff(readings))
+    measures[:, FINEST_STEP] = gaps.lowest(np.where(moves > 0, moves, np.nan))
+    measures[:, MOMENTUM] = gaps.cosine(before, after)
+    measures[:, FALLS] = (after < 0).sum(axis=1)
+    measures[counts == 0] = np.nan
+
+    placed = np.full_like(slots, np.nan)
+    placed[known] = after[used]
+    rows = np.arange(len(slots))
+    ends = readings[rows, counts], readings[rows, counts + 1], runs[rows, counts - 1]
+    next_tail = np.where(counts[:, None] > 0, np.stack(ends, axis=1), np.nan)
+    return Summary(measures, _blocks(slots, counts < BLOCKS), placed, next_tail.astype(np.float32))
 
 
-def usual_steps(history: Floats) -> Floats:
-    """How far each stream moves in a slot in its livelier windows, or NaN if too few are known."""
-    steps = np.abs(np.diff(history, axis=2))
-    known = ~np.isnan(steps)
-    pairs = known.sum(axis=2)
-    usable = (~np.isnan(history)).sum(axis=2) >= FEWEST_SLOTS
-    means = np.where(usable, np.nansum(steps, axis=2) / np.maximum(pairs, 1), np.nan)
-    counts = usable.sum(axis=1)
-    upper_quartile = np.sort(means, axis=1)[np.arange(len(history)), counts * 3 // 4]
-    # A coarse sensor that flickers between two values is not noisy.
-    resolution = np.nan_to_num(np.where(steps > 0, steps, np.inf).min(axis=(1, 2)), posinf=0)
-    usual = np.maximum(np.maximum(upper_quartile, resolution / 2), QUIETEST_STEP)
-    return np.where(counts >= FEWEST_WINDOWS, usual, np.nan).astype(np.float32)
+def _allowance(positions: np.ndarray, used: np.ndarray, counts: Floats) -> Floats:
+    """A step across a gap may be larger, as a random walk's would be."""
+    times = np.zeros(used.shape, np.float32)
+    times[used] = positions % WINDOW_SLOTS
+    return np.asarray(np.sqrt(np.maximum(np.diff(times) * counts[:, None] / WINDOW_SLOTS / 2, 1)))
 
 
-def rank_neighbours(history: Floats) -> NDArray[np.intp]:
-    """For each stream, the others that its history correlates with, best first."""
-    series = standardise(history.reshape(len(history), -1))
-    correlation = series @ series.T
-    np.fill_diagonal(correlation, -np.inf)
-    return np.argsort(-correlation, axis=1, kind="stable")[:, :-1]
+def _flat_runs(repeated: np.ndarray, earlier: Floats) -> Floats:
+    """How many times in a row each reading has been repeated."""
+    places = np.arange(1, repeated.shape[1] + 1, dtype=np.float32)
+    last_change = np.maximum.accumulate(np.where(repeated, -earlier[:, None], places), axis=1)
+    return np.asarray(places - last_change, np.float32)
 
 
-def neighbour_windows(windows: Floats, ranking: NDArray[np.intp]) -> Floats:
-    """Each stream's seven best neighbours among `windows`, which all cover the same two hours.
-
-    Where there are fewer, they repeat, since zeros would read as disagreement.
-    """
-    chosen = np.full((len(windows), NEIGHBOURS, WINDOW_SLOTS), np.nan, np.float32)
-    moving = np.ptp(windows, axis=1) > 0
-    for stream, ranked in enumerate(ranking):
-        best = ranked[moving[ranked]]
-        if len(best):
-            chosen[stream] = windows[best[np.arange(NEIGHBOURS) % len(best)]]
-    return chosen
-
-
-def window_features(windows: Floats, neighbours: Floats, usual_step: Floats) -> Floats:
-    """Ten DCT bands and seven correlations for each window, all of about unit size.
-
-    The bands are log magnitudes, in units of the stream's usual step and without the mean. The
-    paper's signed, absolute bands would tie the model to one room's climate and one make of sensor.
-    """
-    relative = (windows - windows[:, :1]) / usual_step[:, None]
-    magnitudes = band_means(np.abs(dct(relative, 2 * BANDS + 1)[:, 1:]))
-    bands = np.log1p(magnitudes) / 1.5 - 1
-    return np.hstack([bands, pearson(windows, neighbours)]).astype(np.float32)
+def _blocks(slots: Floats, sparse: np.ndarray) -> Floats:
+    """A slow sensor's readings also stand for the blocks beside them, so that any two overlap."""
+    blocks = gaps.mean(slots.reshape(len(slots), BLOCKS, -1))
+    for _ in range(2 if sparse.any() else 0):
+        beside = np.full((int(sparse.sum()), BLOCKS, 2), np.nan, np.float32)
+        beside[:, 1:, 0], beside[:, :-1, 1] = blocks[sparse, :-1], blocks[sparse, 1:]
+        blocks[sparse] = gaps.or_else(blocks[sparse], gaps.mean(beside))
+    return blocks

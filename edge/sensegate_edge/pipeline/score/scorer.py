@@ -1,33 +1,38 @@
 """Gives every reading a judgement at once, from the instant checks and the latest window."""
 
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import inf
+from math import inf, isnan
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sensegate_edge.alerts import Alert
-from sensegate_edge.pipeline.score import streams, window_model
+from sensegate_edge.pipeline.score import snapshots
+from sensegate_edge.pipeline.score.devices import ROLL_CALL_SECONDS, Device
+from sensegate_edge.pipeline.score.roster import Roster
 from sensegate_edge.pipeline.score.settings import ScoreSettings
-from sensegate_edge.pipeline.score.streams import Stream, StreamKey
+from sensegate_edge.pipeline.score.streams import Quantity, Stream
 from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Place, Sample
 from sensegate_models.attributes.vocabulary import Vocabulary
-from sensegate_models.network import Floats, sigmoid
+from sensegate_models.network import Floats
 from sensegate_models.runtimes import Runtime
-from sensegate_models.sensor_trust import bundled_network
-from sensegate_models.sensor_trust.examples import make_examples
-from sensegate_models.sensor_trust.features import FEATURES
-from sensegate_models.sensor_trust.windows import HISTORY_WINDOWS, WINDOW_SECONDS
+from sensegate_models.sensor_trust import bundled_network, marks
+from sensegate_models.sensor_trust.detector import Detector
+from sensegate_models.sensor_trust.learner import Learner, Predict
+from sensegate_models.sensor_trust.memory import HISTORY_WINDOWS, NOBODY
+from sensegate_models.sensor_trust.rules import REASONS
+from sensegate_models.sensor_trust.windows import SLOT_SECONDS, WINDOW_SECONDS, WINDOW_SLOTS
 
 HELD_OUT_EVERY = 5  # windows. It does not divide a day, so every hour takes its turn.
+_MOST_FAILURES = 0.1  # of a window's readings. Below this, only those readings are distrusted.
 
 
 @dataclass(slots=True)
 class _Plan:
     """The streams behind one device's layout."""
 
+    device: Device
     streams: list[tuple[int, Stream]]  # with each one's place among the fields
     usual: tuple[Judgement, ...]  # when every check passes
     exceptional: tuple[Judgement, ...] = ()  # the last time that one did not
@@ -51,117 +56,185 @@ class Scorer:
 
     def __init__(self, settings: ScoreSettings, runtime: Runtime, vocabulary: Vocabulary) -> None:
         self.due = -inf
+        self.vouched_until = -inf  # windows that end by then are taken to be sound
         self._settings = settings
         self._vocabulary = vocabulary
-        forward = runtime.load(bundled_network())
-        self._predict: window_model.Predict = lambda rows: sigmoid(forward(rows))
-        self._streams: dict[StreamKey, Stream] = {}
+        self._detector = Detector(Learner(runtime, bundled_network()), settings.false_alarms)
+        self._roster = Roster(settings, vocabulary, self._detector)
         self._plans: dict[tuple[str, Layout], _Plan] = {}
         self._window: int | None = None  # the open one, counted from 1970
-        self._earliest = -inf  # an arrival before this means that the clock was set back
+        self._start = -inf  # of the open window
+        self._last_tick: float | None = None
+        self._cleared: list[Alert] = []  # by a mark, since the last tick
 
     def score(self, sample: Sample) -> None:
         plan = self._plans.get((sample.device, sample.layout)) or self._plan(sample)
-        values, time, arrival = sample.values, sample.time, sample.arrival
-        if arrival < self._earliest:
-            self.due = -inf
+        values, time, device = sample.values, sample.time, plan.device
+        device.heard, device.topic, device.place = True, sample.topic, sample.place
+        offset = time - self._start
+        if not 0 <= offset < WINDOW_SECONDS:
+            offset = self._stray_offset(sample, device)
+        slot = int(offset // SLOT_SECONDS)
         changes = []
         for index, stream in plan.streams:
             value = values[index]
             if type(value) is not float and type(value) is not int:
                 changes.append((index, UNKNOWN))
-            elif fault := stream.checks.fault(value, time):
+                continue
+            previous = stream.checks.last
+            if fault := stream.checks.fault(value, time):
                 changes.append((index, fault))
-            elif stream.history:
-                stream.history.record(arrival, value)
+                stream.failures, stream.failure = stream.failures + 1, fault.reason
+            elif (slots := stream.slots) and slot >= 0:
+                held = slots[slot]
+                if held != held:
+                    slots[slot], stream.before = value, previous
+                # Of a fast sensor's readings, the one that moved most is kept, so no spike is lost.
+                elif abs(value - stream.before) > abs(held - stream.before):
+                    slots[slot] = value
         if changes:
             sample.judgements = plan.exceptional = plan.amended(changes, plan.exceptional)
         else:
             sample.judgements = plan.usual
 
     def tick(self, now: float) -> list[Alert]:
-        """Judge the window that has closed, if one has."""
-        window = int(now // WINDOW_SECONDS)
-        self.due = (window + 1.0) * WINDOW_SECONDS
-        self._earliest = (window - 1.0) * WINDOW_SECONDS
-        previous, self._window = self._window, window
-        if previous is None or window == previous:
-            return []
-        for stream in self._streams.values():
-            stream.checks.narrow()
-            if not 0 < window - previous <= HISTORY_WINDOWS:
-                stream.suspect_windows = 0
-        for group in window_model.neighbourhoods(self._streams):
-            window_model.judge(group, window, self._predict, self._settings)
-        for plan in self._plans.values():
-            plan.refresh()
-        return []
+        """Judge the window that has closed, if one has, and look for silent devices."""
+        self.due = (now // ROLL_CALL_SECONDS + 1) * ROLL_CALL_SECONDS
+        alerts, self._cleared = self._cleared, []
+        window, previous = int(now // WINDOW_SECONDS), self._window
+        # A clock that is set back a little leaves the window open.
+        if previous is None or not previous - 1 <= window <= previous:
+            self._window = window
+            if previous is not None:
+                alerts += self._close(previous, now)
+        self._start = float((self._window or 0) * WINDOW_SECONDS)
+        last, self._last_tick = self._last_tick, now
+        if last is not None and now // ROLL_CALL_SECONDS != last // ROLL_CALL_SECONDS:
+            listened = min(abs(now - last), 2 * ROLL_CALL_SECONDS)
+            devices = self._roster.devices.values()
+            alerts += filter(None, [device.roll_call(now, listened) for device in devices])
+        return alerts
+
+    def last_window(self) -> Iterator[tuple[str, Quantity, Judgement]]:
+        """Each stream's verdict on the window that closed last."""
+        return ((d.name, quantity, stream.window) for d, quantity, stream in self._roster.streams())
 
     def open_alerts(self) -> list[Alert]:
         """The alerts that are raised and not yet cleared."""
-        return []
+        return [alert for device in self._roster.devices.values() for alert in device.open_alerts()]
 
     def erase(self, matches: Callable[[str, str, Place], bool]) -> None:
         """Forget every stream whose device, topic and place match."""
-        self._streams = {
-            key: stream
-            for key, stream in self._streams.items()
-            if not matches(key[0], stream.topic, stream.place)
-        }
+        devices = self._roster.devices.values()
+        self._roster.keep([one for one in devices if not matches(one.name, one.topic, one.place)])
+        self._cleared = [a for a in self._cleared if not matches(a.device, a.topic, a.place)]
         self._plans.clear()
 
-    def use_model(self, predict: window_model.Predict) -> None:
-        """From the next window on, get the probability of a fault from `predict`."""
-        self._predict = predict
+    def quantities(self, device: str) -> list[Quantity]:
+        """The device's streams that the window model follows."""
+        found = self._roster.devices.get(device)
+        return [key for key, stream in found.streams.items() if stream.slots] if found else []
+
+    def mark(
+        self, device: str, quantity: Quantity, start: float, end: float, faulty: bool
+    ) -> tuple[int, int]:
+        """Label a span. Gives how many windows it covered, and how many others the label reached."""
+        found = self._roster.devices[device]
+        stream = found.streams[quantity]
+        first, last = int(start // WINDOW_SECONDS), int(-(-end // WINDOW_SECONDS)) - 1
+        counts = marks.mark(self._detector, np.array([stream.row]), first, last, faulty)
+        if counts[0] and not faulty and last >= self._detector.window:
+            if stream.alerted_since is not None:
+                self._cleared.append(found.distrust(self._last_tick or end, "cleared", quantity))
+            stream.judgement, stream.suspect_windows, stream.alerted_since = UNKNOWN, 0, None
+            self._plans.clear()
+            self.due = -inf
+        return counts
+
+    def use_model(self, predict: Predict) -> None:
+        """From the next window on, blend this model with the site's own."""
+        self._detector.learner.use_shared(predict)
 
     def training_rows(self) -> tuple[Floats, NDArray[np.int8], NDArray[np.bool_]]:
-        """Features, labels (1 is faulty) and which rows are held out: at most 3,072, or none."""
-        followed = {
-            key: stream
-            for key, stream in self._streams.items()
-            if stream.history and not stream.suspect_windows
-        }
-        groups = window_model.neighbourhoods(followed)
-        if self._window is None or not groups:
-            return np.empty((0, FEATURES), np.float32), np.empty(0, np.int8), np.empty(0, np.bool_)
-        # On a large site, the groups take turns.
-        history = window_model.histories(groups[self._window % len(groups)], self._window)
-        examples = make_examples(history, np.random.default_rng(zlib.crc32(history.tobytes())))
-        windows = examples.windows + self._window - HISTORY_WINDOWS
-        return examples.features, examples.labels, windows % HELD_OUT_EVERY == 0
+        """Features, labels (1 is faulty) and which rows are held out: at most 4,096, or none."""
+        rows = self._detector.learner.examples
+        held_out = rows["window"] % HELD_OUT_EVERY == 0
+        return rows["features"].astype(np.float32), rows["faulty"].astype(np.int8), held_out
 
     def snapshot(self) -> bytes:
-        return streams.dump(self._window, self._streams)
+        state = snapshots.State(self._window, self._last_tick, self._roster.devices)
+        return snapshots.dump(state, self._detector)
 
     def restore(self, snapshot: bytes) -> None:
-        self._window, self._streams = streams.load(snapshot, self._vocabulary)
+        """Raises ValueError if the bytes are damaged."""
+        state = snapshots.load(snapshot, self._detector, self._vocabulary)
+        self._window, self._last_tick = state.window, state.last_tick
+        self._start = -inf if state.window is None else float(state.window * WINDOW_SECONDS)
+        self._roster.keep(state.devices.values())
         self._plans.clear()
         self.due = -inf
 
+    def _stray_offset(self, sample: Sample, device: Device) -> float:
+        """Where in the window a reading goes whose own time is outside it. Negative for nowhere."""
+        offset = sample.arrival - self._start
+        if offset < -WINDOW_SECONDS:  # the clock was set back
+            self.due = -inf
+        fresh = device.keeps_pace(sample.time, sample.arrival)
+        return offset if fresh and 0 <= offset < WINDOW_SECONDS else -1
+
+    def _close(self, window: int, now: float) -> list[Alert]:
+        streams = list(self._roster.streams())
+        slots = np.full((len(self._detector.streams), WINDOW_SLOTS), np.nan, np.float32)
+        failures = np.zeros(len(slots))
+        for _, _, stream in streams:
+            if stream.slots:
+                slots[stream.row], failures[stream.row] = stream.slots, stream.failures
+        counts = (slots == slots).sum(axis=1)
+        failed = failures > _MOST_FAILURES * (counts + failures)
+        trusts, reasons = [], []
+        if len(slots):
+            vouched = (window + 1) * WINDOW_SECONDS <= self.vouched_until
+            verdicts = self._detector.judge(window, slots, failed, vouched)
+            trusts, reasons = verdicts.trust.tolist(), verdicts.reasons.tolist()
+
+        alerts = []
+        for device, quantity, stream in streams:
+            row = stream.row
+            if stream.failures and (row == NOBODY or failed[row]):
+                verdict = Judgement(0.0, "untrusted", stream.failure) if stream.slots else UNKNOWN
+            elif row != NOBODY and counts[row]:
+                verdict = _judgement(trusts[row], REASONS[reasons[row]])
+            else:
+                stream.skip_window()
+                if device.quiet > HISTORY_WINDOWS * WINDOW_SECONDS:
+                    stream.forget_readings()
+                continue
+            if state := stream.close_window(verdict, now, self._settings.sustained_windows):
+                alerts.append(device.distrust(now, state, quantity))
+            if self._window != window + 1 and stream.judgement.verdict == "trusted":
+                stream.judgement = UNKNOWN  # that was long ago
+        for plan in self._plans.values():
+            plan.refresh()
+        return alerts
+
     def _plan(self, sample: Sample) -> _Plan:
-        self._make_room()
-        found: dict[StreamKey, tuple[int, Stream]] = {}
+        if self._roster.make_room() or len(self._plans) >= self._settings.max_streams:
+            self._plans.clear()
+        device = self._roster.device(sample)
+        found: dict[Quantity, tuple[int, Stream]] = {}
         for index, field in enumerate(sample.layout.fields):
-            key = (sample.device, field.attribute, field.channel, field.unit)
-            stream = self._streams.get(key) or streams.new_stream(key, self._vocabulary)
-            if stream and key not in found:
-                self._streams[key] = stream
-                stream.topic, stream.place = sample.topic, sample.place
-                found[key] = (index, stream)
-        plan = _Plan(list(found.values()), (UNKNOWN,) * len(sample.layout.fields))
+            quantity = Quantity(field.attribute, field.channel, field.unit)
+            if quantity not in found and (stream := self._roster.stream(device, quantity)):
+                found[quantity] = (index, stream)
+        plan = _Plan(device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields))
         plan.refresh()
         self._plans[sample.device, sample.layout] = plan
         return plan
 
-    def _make_room(self) -> None:
-        limit = self._settings.max_streams
-        if len(self._streams) >= limit:
-            by_age = sorted(self._streams.items(), key=lambda item: _last_heard(item[1]))
-            self._streams = dict(by_age[-(limit * 9 // 10) :])
-            self._plans.clear()
-        elif len(self._plans) >= limit:
-            self._plans.clear()
 
-
-def _last_heard(stream: Stream) -> float:
-    return max(-inf, stream.checks.last_time)  # never heard is NaN, which would not sort
+def _judgement(trust: float, reason: str) -> Judgement:
+    if isnan(trust):
+        return UNKNOWN
+    if trust < 0.5:
+        return Judgement(min(round(trust, 2), 0.49), "untrusted", reason)
+    return Judgement(round(trust, 2), "trusted")

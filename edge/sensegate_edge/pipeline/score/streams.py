@@ -1,78 +1,90 @@
-"""What the stage remembers of each stream, and how that is saved."""
+"""One stream's open window, and how its windows' verdicts become its readings' and its alerts."""
 
-import zlib
-from base64 import b64decode, b64encode
-from dataclasses import dataclass
+from array import array
+from dataclasses import dataclass, field
 from math import nan
+from typing import NamedTuple
 
-import orjson
-
+from sensegate_edge.alerts import AlertState
 from sensegate_edge.pipeline.score.checks import Checks
-from sensegate_edge.pipeline.score.history import History
-from sensegate_edge.readings import NOWHERE, UNKNOWN, Judgement, Place
-from sensegate_models.attributes.vocabulary import Vocabulary
+from sensegate_edge.readings import UNKNOWN, Judgement
+from sensegate_models.attributes.vocabulary import DERIVED, STANDARD, Attribute, Vocabulary
+from sensegate_models.sensor_trust.memory import NOBODY, Nature
+from sensegate_models.sensor_trust.windows import WINDOW_SLOTS
 
-StreamKey = tuple[str, str, str | None, str | None]  # device, attribute, channel, unit
+EMPTY_WINDOW = array("f", [nan]) * WINDOW_SLOTS
+_STEADY = ("temperature", "dew_point", "humidity", "pressure")
+_UNMODELLED = ("latitude", "longitude", "people_count", "rssi", "snr", *DERIVED)
+_WINDOWS_TO_DISTRUST = 2  # a single suspect window says little about the readings after it
+_WINDOWS_TO_CLEAR = 2
 
-# The window model has learned nothing else.
-MODELLED = ("temperature", "degC")
+
+class Quantity(NamedTuple):
+    attribute: str
+    channel: str | None
+    unit: str | None
 
 
 @dataclass(slots=True)
 class Stream:
     checks: Checks
-    history: History | None  # only where the window model applies
-    judgement: Judgement = UNKNOWN  # the window model's latest
+    periodic: bool  # it is reported whether or not anything happens
+    row: int = NOBODY  # in the detector
+    slots: "array[float]" = field(default_factory=lambda: array("f"))  # empty without a row
+    before: float = nan  # the reading before the newest slot
+    failures: int = 0  # of the instant checks, in the open window
+    failure: str | None = None
+    window: Judgement = UNKNOWN  # on the last closed window
+    judgement: Judgement = UNKNOWN  # what its readings carry now
     suspect_windows: int = 0  # in a row
-    usual_step: float = nan
-    restless: bool = False  # it seldom repeats a value, so a flat window is news
-    topic: str = ""
-    place: Place = NOWHERE
+    sound_windows: int = 0
+    alerted_since: float | None = None
+    alert_reason: str = ""
+
+    def close_window(self, verdict: Judgement, now: float, sustained: int) -> AlertState | None:
+        """Take the verdict on the window that has closed. Gives the change in its alert, if any."""
+        self.window = Judgement(0.0, "untrusted", self.failure) if self.failures else verdict
+        self.failures, self.failure = 0, None
+        self.slots[:] = EMPTY_WINDOW[: len(self.slots)]
+        self.checks.narrow()
+        if verdict.verdict == "untrusted":
+            self.suspect_windows, self.sound_windows = self.suspect_windows + 1, 0
+            lasting = verdict.reason == "stuck" and verdict.trust == 0
+            enough = lasting or self.suspect_windows >= min(_WINDOWS_TO_DISTRUST, sustained)
+            self.judgement = verdict if enough else UNKNOWN
+            if self.suspect_windows >= sustained and self.alerted_since is None:
+                self.alerted_since, self.alert_reason = now, verdict.reason or ""
+                return "raised"
+            return None
+        self.judgement, self.suspect_windows = verdict, 0
+        self.sound_windows += 1
+        if self.sound_windows >= _WINDOWS_TO_CLEAR and self.alerted_since is not None:
+            self.alerted_since = None
+            return "cleared"
+        return None
+
+    def skip_window(self) -> None:
+        """A gap neither adds to a run of suspect windows nor ends it."""
+        self.window = UNKNOWN
+        if self.judgement.verdict == "trusted":
+            self.judgement = UNKNOWN
+
+    def forget_readings(self) -> None:
+        self.before = self.checks.last = self.checks.previous = nan
 
 
-def new_stream(key: StreamKey, vocabulary: Vocabulary) -> Stream | None:
+def new_stream(quantity: Quantity, vocabulary: Vocabulary) -> Stream | None:
     """A stream with no past, or None for what is not a quantity."""
-    _, name, _, unit = key
-    attribute = vocabulary.get(name)
+    attribute = vocabulary.get(quantity.attribute)
     if attribute is None or attribute.kind == "label":
         return None
-    return Stream(Checks(attribute, unit), History() if (name, unit) == MODELLED else None)
+    return Stream(Checks(attribute, quantity.unit), nature_of(attribute) != Nature.UNUSED)
 
 
-def dump(window: int | None, streams: dict[StreamKey, Stream]) -> bytes:
-    rows = []
-    for key, stream in streams.items():
-        history = stream.history
-        rows.append(
-            {
-                "key": key,
-                "origin": (stream.topic, *stream.place),
-                # As text, because JSON has neither NaN nor infinity.
-                "checks": [str(getattr(stream.checks, name)) for name in Checks.STATE],
-                "evidence": (str(stream.usual_step), stream.suspect_windows, stream.restless),
-                "judgement": tuple(stream.judgement),
-                "history": history and (history.newest, b64encode(history.values).decode()),
-            }
-        )
-    return zlib.compress(orjson.dumps({"window": window, "streams": rows}), 1)
-
-
-def load(snapshot: bytes, vocabulary: Vocabulary) -> tuple[int | None, dict[StreamKey, Stream]]:
-    saved = orjson.loads(zlib.decompress(snapshot))
-    streams = {}
-    for row in saved["streams"]:
-        key = tuple(row["key"])
-        stream = new_stream(key, vocabulary)
-        if stream is None:  # the config no longer defines this attribute
-            continue
-        for name, number in zip(Checks.STATE, row["checks"], strict=True):
-            setattr(stream.checks, name, float(number))
-        usual_step, stream.suspect_windows, stream.restless = row["evidence"]
-        stream.usual_step = float(usual_step)
-        stream.topic, stream.place = row["origin"][0], Place(*row["origin"][1:])
-        stream.judgement = Judgement(*row["judgement"])
-        if row["history"]:
-            newest, values = row["history"]
-            stream.history = History(newest, b64decode(values))
-        streams[key] = stream
-    return saved["window"], streams
+def nature_of(attribute: Attribute) -> Nature:
+    if attribute.kind == "meter":
+        return Nature.METER
+    if attribute.kind != "level" or attribute.name in _UNMODELLED:
+        return Nature.UNUSED
+    steady = attribute.name in _STEADY or attribute.name not in STANDARD
+    return Nature.STEADY if steady else Nature.EVENTFUL

@@ -1,0 +1,45 @@
+"""Runs the scorer over recorded readings, and reports its verdict on each window."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from sensegate_edge.pipeline.score.scorer import Scorer
+from sensegate_edge.pipeline.score.streams import Quantity
+from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Sample, Value
+from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
+
+CALIBRATING = Judgement(None, "unknown", "calibrating")
+LEARNING = Judgement(None, "unknown", "too little history")
+
+Row = tuple[float, str, list[Value]]  # a time, a sensor and one value for each field
+
+
+class Window(NamedTuple):
+    sensor: str
+    field: int  # its place in the layout
+    start: float
+    end: float
+    judgement: Judgement
+
+
+def judge_windows(scorer: Scorer, layout: Layout, rows: Iterable[Row]) -> Iterator[Window]:
+    """A verdict for each window in which a stream has readings. The rows are in order of time."""
+    quantities = [Quantity(field.attribute, field.channel, field.unit) for field in layout.fields]
+    for number, together in groupby(rows, key=lambda row: row[0] // WINDOW_SECONDS):
+        heard: set[tuple[str, int]] = set()
+        for time, sensor, values in together:
+            if time >= scorer.due:
+                scorer.tick(time)
+            scorer.score(Sample(sensor, time, time, "", layout, values))
+            for field, value in enumerate(values):
+                if value is not None:
+                    heard.add((sensor, field))
+        start, end = number * WINDOW_SECONDS, (number + 1) * WINDOW_SECONDS
+        scorer.tick(end)
+        verdicts = {(sensor, quantity): verdict for sensor, quantity, verdict in scorer.last_window()}
+        for sensor, field in sorted(heard):
+            verdict = verdicts.get((sensor, quantities[field]), UNKNOWN)
+            if verdict.verdict != "untrusted" and end <= scorer.vouched_until:
+                verdict = CALIBRATING
+            yield Window(sensor, field, start, end, LEARNING if verdict == UNKNOWN else verdict)

@@ -1,0 +1,102 @@
+"""The stage's state as bytes: JSON for the devices, and plain arrays for the detector."""
+
+import io
+import zlib
+from dataclasses import fields
+from typing import Any, NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+import orjson
+
+from sensegate_edge.pipeline.score.checks import Checks
+from sensegate_edge.pipeline.score.devices import Device
+from sensegate_edge.pipeline.score.streams import EMPTY_WINDOW, Quantity, Stream, new_stream
+from sensegate_edge.readings import Judgement, Place
+from sensegate_models.attributes.vocabulary import Vocabulary
+from sensegate_models.sensor_trust.detector import Detector
+from sensegate_models.sensor_trust.memory import NOBODY
+
+_DEVICE = [field.name for field in fields(Device) if field.name not in ("place", "streams")]
+_STREAM = [field.name for field in fields(Stream) if field.name not in ("checks", "slots")]
+_MAY_BE_NAN = ("stray_time", "stray_arrival", "before")  # which JSON writes as null
+
+
+class State(NamedTuple):
+    window: int | None  # the open one, counted from 1970
+    last_tick: float | None
+    devices: dict[str, Device]
+
+
+def dump(state: State, detector: Detector) -> bytes:
+    devices = [
+        {
+            **{name: getattr(device, name) for name in _DEVICE},
+            "place": tuple(device.place),
+            "streams": [_dump_stream(*item) for item in device.streams.items()],
+        }
+        for device in state.devices.values()
+    ]
+    text = orjson.dumps([state.window, state.last_tick, detector.window, devices], default=tuple)
+    slots = b"".join(s.slots for device in state.devices.values() for s in device.streams.values())
+    parts = {"text": zlib.compress(text, 1), "slots": zlib.compress(slots, 1)}
+    arrays: dict[str, Any] = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
+    arrays |= {name: getattr(owner, name) for owner, name in _arrays(detector)}
+    saved = io.BytesIO()
+    np.savez(saved, **arrays)
+    return saved.getvalue()
+
+
+def load(snapshot: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
+    """Fills the detector. Raises ValueError, and then leaves it as it was."""
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(snapshot)) as saved:
+            window, last_tick, judged, rows = orjson.loads(zlib.decompress(saved["text"].data))
+            slots = io.BytesIO(zlib.decompress(saved["slots"].data))
+            arrays = [(owner, name, saved[name]) for owner, name in _arrays(detector)]
+        devices = {row["name"]: _load_device(row, slots, vocabulary) for row in rows}
+    except (BadZipFile, zlib.error, KeyError, TypeError, EOFError, OSError, RuntimeError) as error:
+        raise ValueError(f"the trust state is damaged ({error})") from None
+    for owner, name, array in arrays:
+        present = getattr(owner, name)
+        if (array.dtype, array.shape[1:]) != (present.dtype, present.shape[1:]):
+            raise ValueError("the trust state is from another version of SenseGate")
+    for owner, name, array in arrays:
+        setattr(owner, name, array)
+    detector.window = judged
+    return State(window, last_tick, devices)
+
+
+def _arrays(detector: Detector) -> list[tuple[object, str]]:
+    learned = [(detector.learner, name) for name in ("change", "examples", "taught")]
+    return [(detector, "streams"), (detector, "past"), *learned]
+
+
+def _dump_stream(quantity: Quantity, stream: Stream) -> dict[str, Any]:
+    return {
+        **{name: getattr(stream, name) for name in _STREAM},
+        "quantity": quantity,
+        # As text, because JSON has neither NaN nor infinity.
+        "checks": [str(getattr(stream.checks, name)) for name in Checks.STATE],
+    }
+
+
+def _load_device(row: dict[str, Any], slots: io.BytesIO, vocabulary: Vocabulary) -> Device:
+    device = Device(row["name"], row["topic"], Place(*row["place"]))
+    _fill(device, row, _DEVICE)
+    for saved in row["streams"]:
+        quantity = Quantity(*saved["quantity"])
+        window = slots.read(0 if saved["row"] == NOBODY else 4 * len(EMPTY_WINDOW))
+        if stream := new_stream(quantity, vocabulary):  # the config may no longer define it
+            _fill(stream, saved, _STREAM)
+            stream.window, stream.judgement = (Judgement(*saved[n]) for n in ("window", "judgement"))
+            stream.slots.frombytes(window)
+            for name, number in zip(Checks.STATE, saved["checks"], strict=True):
+                setattr(stream.checks, name, float(number))
+            device.streams[quantity] = stream
+    return device
+
+
+def _fill(target: object, row: dict[str, Any], names: list[str]) -> None:
+    for name in names:
+        setattr(target, name, np.nan if row[name] is None and name in _MAY_BE_NAN else row[name])

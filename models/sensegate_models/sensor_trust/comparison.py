@@ -1,0 +1,146 @@
+"""The model's inputs: a window against its stream's past, its neighbours and its sibling.
+
+Every feature is a ratio, so none depends on the unit, the climate or the make of sensor.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sensegate_models.network import Floats
+from sensegate_models.sensor_trust import gaps
+from sensegate_models.sensor_trust import windows as w
+from sensegate_models.sensor_trust.memory import NOBODY, Records, Rows
+from sensegate_models.sensor_trust.profiles import implied
+
+_LIMIT = 5.0
+
+
+class Comparison(NamedTuple):
+    features: Floats
+    measures: Floats  # the summary's, with the two that need other streams
+    error: Floats  # the window's mean distance from what the neighbours imply
+    reasons: Rows  # the likeliest of REASONS, should the window be faulty
+
+
+REASONS = ("stuck", "spiking", "noisy", "drifting from its neighbours", "out of its usual range")
+STUCK, SPIKING, NOISY, DRIFTING, UNUSUAL = range(len(REASONS))
+
+
+class Scene:
+    """One window of every stream at a site."""
+
+    def __init__(self, streams: Records, summary: w.Summary, window: int) -> None:
+        self.streams, self.summary, self._hour = streams, summary, window % w.DAY_WINDOWS
+        profiles = streams["profile"]
+        # What a stream tells others: if they too are restless or far out, it is the weather.
+        self._unrest = np.column_stack(
+            [
+                excess(summary.measures, profiles["usual"], profiles),
+                _squash(_beyond_range(summary.blocks, profiles) * 4),
+            ]
+        )
+        theirs = _of(summary.blocks, profiles["neighbours"])
+        errors = summary.blocks - gaps.median(implied(profiles, theirs).swapaxes(1, 2))
+        self._strays = gaps.mean(errors) / profiles["error"]
+
+    def compare(self, rows: Rows, own: w.Summary, neighbours: Rows, siblings: Rows) -> Comparison:
+        """Features for these streams, had `own` been their windows."""
+        streams = self.streams[rows]
+        profiles, measures = streams["profile"], own.measures.copy()
+        usual, spread, scale = profiles["usual"], profiles["spread"], profiles["error"]
+
+        theirs = _of(self.summary.blocks, neighbours)
+        each = implied(profiles, theirs)
+        expected = gaps.median(each.swapaxes(1, 2))
+        errors, misses = own.blocks - expected, np.abs(own.blocks[:, None] - each)
+        error, worst = gaps.mean(errors), gaps.highest(np.abs(errors))
+        shifted = np.abs(own.blocks[:, None] - theirs - profiles["offsets"][..., None])
+        unhabitual = _beyond(errors, *profiles["error_by_hour"][:, self._hour].T)
+        closest = gaps.lowest(gaps.highest(misses))
+        distances = [
+            np.abs(error),
+            worst,
+            gaps.lowest(np.abs(errors)),
+            unhabitual,
+            closest,
+            gaps.lowest(gaps.highest(shifted)),
+            2 * (gaps.highest(errors) - gaps.lowest(errors)),
+            np.abs(error - gaps.or_else(streams["recent_error"])),
+            gaps.median(gaps.mean(np.abs(each - expected[:, None]))),
+        ]
+        measures[:, w.LIKE_NEIGHBOURS] = gaps.cosine(np.diff(own.blocks), np.diff(expected))
+        measures[:, w.LIKE_SIBLING] = gaps.cosine(own.steps, _of(self.summary.steps, siblings))
+        kinship = usual[:, w.LIKE_SIBLING]
+        sibling_moves = np.diff(_of(self.summary.blocks, siblings))
+        sibling_stray = _of(self._strays, siblings) * np.sign(error * kinship)
+
+        over_high = excess(measures, profiles["high"], profiles)
+        sizes = np.log(measures[:, w.SIZES] + profiles["floor"][:, None])
+        beyond = _beyond_range(own.blocks, profiles)
+        flat_share = np.minimum(measures[:, w.FLAT_RUN] / measures[:, w.COUNT], 2)
+        columns = [
+            excess(measures, usual, profiles),
+            over_high,
+            excess(measures, profiles["high_by_hour"][:, self._hour], profiles),
+            gaps.median(_of(self._unrest, neighbours).swapaxes(1, 2)),
+            _of(self._unrest, siblings)[:, [w.STEP, w.JUMP, w.RANGE, -1]],
+            (sizes[:, w.JUMP] - sizes[:, w.WIDE_BEND]) / 1.5,
+            _squash(10 * measures[:, w.JUMP] / spread),
+            2 * flat_share,
+            np.log(measures[:, w.COUNT]) / 2 - 1.5,
+            np.log(measures[:, w.COUNT] / usual[:, w.COUNT]),
+            np.log(profiles["windows"] / 48),
+            2 * measures[:, w.MOMENTUM],
+            2 * (measures - usual)[:, w.MOMENTUM],
+            _squash(4 * beyond),
+            _squash(4 * _beyond(own.blocks, *profiles["level_by_hour"][:, self._hour].T) / spread),
+            _squash(np.column_stack(distances) / scale[:, None]),
+            _squash(4 * closest / spread),
+            np.sqrt((theirs == theirs).any(axis=2).sum(axis=1)),
+            measures[:, w.LIKE_NEIGHBOURS],
+            usual[:, w.LIKE_NEIGHBOURS] * (error == error),
+            3 * measures[:, w.LIKE_SIBLING] * np.sign(kinship),
+            3 * np.abs(kinship) * (measures[:, w.LIKE_SIBLING] > -2),
+            gaps.cosine(np.diff(own.blocks), sibling_moves) * np.sign(kinship),
+            np.sign(sibling_stray) * _squash(np.abs(sibling_stray)),
+        ]
+        features = np.clip(gaps.or_else(np.column_stack(columns)), -_LIMIT, _LIMIT)
+
+        signs = [  # in the order of REASONS
+            np.where(flat_share > 0.2, 4 * over_high[:, w.FLAT_RUN], -_LIMIT),
+            np.where(over_high[:, w.SPIKE] > over_high[:, w.BEND] + 1, over_high[:, w.SPIKE], -1),
+            over_high[:, [w.BEND, w.WIDE_BEND]].max(axis=1),
+            np.maximum(np.log(worst / scale + 1e-6) / 1.5 - 0.4, 0.1),
+            np.where(error == error, -_LIMIT, _squash(2 * beyond) + 0.1),
+        ]
+        reasons = gaps.or_else(np.column_stack(signs), -_LIMIT).argmax(axis=1)
+        return Comparison(features, measures, error, reasons)
+
+
+def excess(measures: Floats, reference: Floats, profiles: Records) -> Floats:
+    """The sizes and the flat run, as logarithms of their ratios to a reference."""
+    floors = np.ones((len(measures), w.FLAT_RUN + 1), np.float32)
+    floors[:, w.SIZES] = profiles["floor"][:, None]
+    ratios = (measures[:, : w.FLAT_RUN + 1] + floors) / (reference[:, : w.FLAT_RUN + 1] + floors)
+    return np.asarray(np.log(ratios) / 1.5, np.float32)
+
+
+def _of(values: Floats, rows: Rows) -> Floats:
+    picked = values[rows]
+    picked[rows == NOBODY] = np.nan
+    return picked
+
+
+def _beyond(values: Floats, low: Floats, high: Floats) -> Floats:
+    outside = np.maximum(gaps.highest(values) - high, low - gaps.lowest(values))
+    return np.asarray(np.maximum(outside, 0))
+
+
+def _beyond_range(blocks: Floats, profiles: Records) -> Floats:
+    outside = _beyond(blocks, profiles["low_level"], profiles["high_level"])
+    return np.asarray(outside / profiles["spread"])
+
+
+def _squash(ratios: Floats) -> Floats:
+    return np.asarray(np.log1p(ratios))

@@ -1,0 +1,236 @@
+"""Judges a site's streams one window at a time, and learns from them as it goes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sensegate_models.network import Floats, sigmoid
+from sensegate_models.sensor_trust import gaps, memory, rules
+from sensegate_models.sensor_trust.comparison import DRIFTING, STUCK, Comparison, Scene
+from sensegate_models.sensor_trust.faults import with_faults
+from sensegate_models.sensor_trust.learner import Learner, examples
+from sensegate_models.sensor_trust.memory import (
+    HISTORY_WINDOWS,
+    NOBODY,
+    PAST,
+    STREAM,
+    Flags,
+    Nature,
+    Records,
+    Rows,
+    blank,
+)
+from sensegate_models.sensor_trust.profiles import FEWEST_WINDOWS, fit_profiles
+from sensegate_models.sensor_trust.windows import COUNT, DAY_WINDOWS, Summary, summarise
+
+WARM_UP_WINDOWS = 10  # sound windows before a stream's first verdict
+RELEARN_WINDOWS = 30 * DAY_WINDOWS  # a sensor that was moved must not be distrusted for ever
+GROUP_SIZE = 64  # neighbours are sought within a group, which keeps the work linear
+_BATCH = 256
+_REFIT_EVERY = 4  # windows, once a stream has two days behind it
+_EXAMPLE_PAIRS = 24  # made from each window
+# Evidence is a logit of a fault. A site's threshold for it lies between these.
+_LOWEST_THRESHOLD, _FIRST_THRESHOLD, _HIGHEST_THRESHOLD = 1.5, 4.0, 7.0
+_DOUBT = 3.0  # evidence this far above the threshold is beyond doubt
+_CARRIED, _MOST_CARRIED = 0.6, 2.0  # of one window's evidence, to the next
+
+
+class Verdicts(NamedTuple):
+    """For each stream. Trust is under a half if the window is faulty, and NaN if unknown."""
+
+    trust: Floats
+    reasons: Rows  # of rules.REASONS
+
+
+class Detector:
+    def __init__(self, learner: Learner, false_alarms: float) -> None:
+        self.learner = learner
+        self._false_alarms = false_alarms
+        self.streams = blank(STREAM, 0)
+        self.past = blank(PAST, 0, HISTORY_WINDOWS)
+        self.window = 0  # the last one judged, counted from 1970
+
+    def grow(self, rows: int) -> None:
+        if (more := rows - len(self.streams)) > 0:
+            self.streams = np.concatenate([self.streams, blank(STREAM, more)])
+            self.past = np.concatenate([self.past, blank(PAST, more, HISTORY_WINDOWS)])
+
+    def follow(self, row: int, nature: Nature, quantity: int, sibling: int = NOBODY) -> None:
+        """Start a stream in a row that is free."""
+        streams = self.streams
+        streams["nature"][row], streams["quantity"][row] = nature, quantity
+        streams["sibling"][row] = sibling
+        if sibling != NOBODY and streams["sibling"][sibling] == NOBODY:
+            streams["sibling"][sibling] = row
+
+    def forget(self, rows: Rows) -> None:
+        self.streams[rows], self.past[rows] = blank(STREAM), blank(PAST)
+        for links in (self.streams["sibling"], self.streams["profile"]["neighbours"]):
+            links[np.isin(links, rows)] = NOBODY
+        self.learner.forget(rows)
+
+    def judge(self, window: int, slots: Floats, failed: Flags, vouched: bool = False) -> Verdicts:
+        """Judge one window of every row. `failed` says where an instant check did.
+
+        A window that is `vouched` for is learned from, whatever the network makes of it.
+        """
+        self._move_to(window)
+        streams = self.streams
+        summary = _summarise_all(slots, streams["tail"])
+        heard = summary.measures[:, COUNT] > 0
+        learned = streams["profile"]["windows"]
+        rows = np.flatnonzero(heard & (learned >= FEWEST_WINDOWS) & rules.is_steady(streams))
+        ready = heard & (learned >= WARM_UP_WINDOWS)
+        certain = np.where(ready, rules.certain_faults(streams, summary), rules.NO_FAULT)
+        broken = failed | (certain != rules.NO_FAULT)
+        suspected = streams["suspect_run"] > 0
+
+        scene, thresholds = Scene(streams, summary, window), self._thresholds()
+        neighbours = _without(streams["profile"]["neighbours"], broken | suspected)
+        evidence, compared = self._weigh(scene, rows, neighbours, thresholds)
+        margin = gaps.or_else(evidence - thresholds, -_DOUBT)
+        faulty = broken | (ready & (margin > 0) & (not vouched))
+        sound = heard & ~faulty
+        creeping = rules.follow_creep(streams, gaps.mean(summary.blocks), sound) & sound
+        faulty |= creeping
+        reasons = np.where(creeping, DRIFTING, certain)
+        reasons[rows] = np.where(reasons[rows] == rules.NO_FAULT, compared.reasons, reasons[rows])
+        trust = np.where(broken | creeping, 0, np.where(ready, sigmoid(-margin), np.nan))
+
+        # A lone, mild alarm may well be false. Leaving those out would lower the threshold for ever.
+        ordinary = sound | (~broken & ~suspected & (margin < _DOUBT))
+        self._remember(summary, rows, compared, sound, np.where(ordinary & ready, evidence, np.nan))
+        rng = np.random.default_rng(window % 2**32)
+        self._practise(scene, slots, rows[ordinary[rows]], _without(neighbours, faulty), rng)
+        self._carry_on(summary, evidence, faulty, reasons)
+        self.refit(np.flatnonzero(self._due_for_refit(sound)))
+        return Verdicts(trust.astype(np.float32), reasons)
+
+    def refit(self, rows: Rows) -> None:
+        wanted = np.zeros(len(self.streams), bool)
+        wanted[rows] = True
+        for group in self._groups():
+            if wanted[group].any():
+                fitted = fit_profiles(self.past[group], group, self.window % HISTORY_WINDOWS)
+                # After an outage or a long fault, the old profile is better than a thin new one.
+                had = gaps.or_else(self.streams["profile"]["windows"][group])
+                fit = wanted[group] & (fitted["windows"] >= np.minimum(had, 2 * DAY_WINDOWS))
+                self.streams["profile"][group[fit]] = fitted[fit]
+
+    def start_afresh(self, rows: Rows) -> None:
+        """Take these streams as they are now for normal."""
+        fresh = blank(STREAM, len(rows))
+        for name in ("nature", "quantity", "sibling"):
+            fresh[name] = self.streams[name][rows]
+        self.streams[rows], self.past["sound"][rows] = fresh, False
+
+    def _groups(self) -> Iterator[Rows]:
+        used = self.streams["nature"] != Nature.UNUSED
+        for quantity in np.unique(self.streams["quantity"][used]):
+            rows = np.flatnonzero(used & (self.streams["quantity"] == quantity))
+            yield from np.array_split(rows, -(-len(rows) // GROUP_SIZE))
+
+    def _move_to(self, window: int) -> None:
+        ahead = window - self.window
+        passed = np.arange(ahead if 0 < ahead < HISTORY_WINDOWS else HISTORY_WINDOWS)
+        self.past[:, (window - passed) % HISTORY_WINDOWS] = blank(PAST)
+        if ahead != 1:
+            self.streams["tail"] = self.streams["evidence"] = np.nan
+        self.window = window
+
+    def _thresholds(self) -> Floats:
+        """For each quantity, the evidence that its sound windows seldom reach."""
+        thresholds = np.full(len(self.streams), _FIRST_THRESHOLD, np.float32)
+        steady = self.streams["nature"] == Nature.STEADY
+        for quantity in np.unique(self.streams["quantity"][steady]):
+            members = self.streams["quantity"] == quantity
+            seen = self.past["evidence"][members].astype(np.float32)
+            if len(seen := seen[seen == seen]):
+                found = np.quantile(seen, 1 - self._false_alarms)
+                weight = len(seen) / (len(seen) + 0.5 / self._false_alarms)
+                thresholds[members] += weight * (found - _FIRST_THRESHOLD)
+        return np.clip(thresholds, _LOWEST_THRESHOLD, _HIGHEST_THRESHOLD)
+
+    def _weigh(
+        self, scene: Scene, rows: Rows, neighbours: Rows, thresholds: Floats
+    ) -> tuple[Floats, Comparison]:
+        evidence = np.full(len(self.streams), np.nan, np.float32)
+        carried = np.clip(_CARRIED * gaps.or_else(self.streams["evidence"]), 0, _MOST_CARRIED)
+
+        def look(rows: Rows, neighbours: Rows) -> Comparison:
+            own = Summary(*(part[rows] for part in scene.summary))
+            compared = scene.compare(rows, own, neighbours, self.streams["sibling"][rows])
+            if len(rows):
+                evidence[rows] = self.learner.logits(compared.features) + carried[rows]
+            return compared
+
+        looks = [look(batch, neighbours[batch]) for batch in _batches(rows)]
+        # A neighbour that has just gone wrong makes others look wrong. They get a second look.
+        worse = evidence[neighbours] > np.maximum(evidence, thresholds)[:, None]
+        again = np.flatnonzero((evidence > 0) & (worse & (neighbours != NOBODY)).any(axis=1))
+        if len(again):
+            look(again, np.where(worse, NOBODY, neighbours)[again])
+        return evidence, Comparison(*map(np.concatenate, zip(*looks, strict=True)))
+
+    def _remember(
+        self, summary: Summary, rows: Rows, compared: Comparison, sound: Flags, evidence: Floats
+    ) -> None:
+        now = self.past[:, self.window % HISTORY_WINDOWS]
+        now["measures"], now["blocks"] = summary.measures, summary.blocks
+        now["sound"], now["evidence"] = sound, np.clip(evidence, -50, 50)
+        now["measures"][rows], now["judged"][rows] = compared.measures, True
+        now["features"][rows] = np.round(compared.features / memory.FEATURE_STEP)
+        recent = gaps.or_else(self.streams["recent_error"][rows])
+        change = gaps.or_else(compared.error - recent) * sound[rows]
+        self.streams["recent_error"][rows] = recent + change / 6
+
+    def _practise(
+        self, scene: Scene, slots: Floats, rows: Rows, neighbours: Rows, rng: np.random.Generator
+    ) -> None:
+        """Learn to tell some of these windows from the same windows with faults."""
+        if not len(rows):
+            return
+        rows = np.resize(rng.permutation(rows), min(_EXAMPLE_PAIRS, 4 * len(rows)))
+        streams = self.streams[rows]
+        # Neighbours and siblings come and go, so some examples do without them.
+        absent = rng.random(neighbours[rows].shape) < rng.choice([0, 0, 0, 0.5, 1], (len(rows), 1))
+        neighbours = np.where(absent, NOBODY, neighbours[rows])
+        siblings = np.where(rng.random(len(rows)) < 0.15, NOBODY, streams["sibling"])
+        faulty, tails = with_faults(slots[rows], streams, (neighbours == NOBODY).all(axis=1), rng)
+        sound_tails = np.where(rng.random((len(rows), 1)) < 0.25, np.nan, streams["tail"])
+        summary = summarise(np.vstack([slots[rows], faulty]), np.vstack([sound_tails, tails]))
+        twice = np.tile(rows, 2)
+        compared = scene.compare(twice, summary, np.tile(neighbours, (2, 1)), np.tile(siblings, 2))
+        labels = np.arange(len(twice)) >= len(rows)
+        self.learner.add(examples(compared.features, labels, twice, self.window))
+        self.learner.take_lesson(rng)
+
+    def _carry_on(self, summary: Summary, evidence: Floats, faulty: Flags, reasons: Rows) -> None:
+        streams, heard = self.streams, summary.measures[:, COUNT] > 0
+        # The step back from a fault is no new fault, so only a frozen value is handed on.
+        frozen = summary.tail[:, 2] > 0
+        streams["tail"] = np.where((faulty & ~frozen)[:, None], np.nan, summary.tail)
+        streams["evidence"] = evidence
+        streams["suspect_run"] = np.where(faulty, streams["suspect_run"] + 1, streams["suspect_run"] * ~heard)
+        overdue = (streams["suspect_run"] >= RELEARN_WINDOWS) & heard & (reasons != STUCK)
+        if overdue.any():
+            self.start_afresh(np.flatnonzero(overdue))
+
+    def _due_for_refit(self, sound: Flags) -> Flags:
+        young = ~(self.streams["profile"]["windows"] >= 2 * DAY_WINDOWS)
+        return np.asarray(sound & (young | (self.window % _REFIT_EVERY == 0)))
+
+
+def _without(neighbours: Rows, doubted: Flags) -> Rows:
+    return np.where(doubted[neighbours], NOBODY, neighbours)
+
+
+def _batches(rows: Rows) -> list[Rows]:
+    """Small enough to stay in the processor's cache."""
+    return np.array_split(rows, len(rows) // _BATCH + 1)
+
+
+def _summarise_all(slots: Floats, tails: Floats) -> Summary:
+    parts = [summarise(slots[rows], tails[rows]) for rows in _batches(np.arange(len(slots)))]
+    return Summary(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,90 @@
+"""All that the detector remembers of a stream, as one record of a fixed size."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sensegate_models.sensor_trust.windows import BLOCKS, DAY_WINDOWS, MEASURES, TAIL
+
+HISTORY_WINDOWS = 7 * DAY_WINDOWS
+NEIGHBOURS = 5
+FEATURES = 60
+FEATURE_STEP = 1 / 24  # features are remembered as bytes
+NOBODY = -1
+
+Records = NDArray[Any]
+Rows = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+
+class Nature(IntEnum):
+    UNUSED = 0
+    STEADY = 1  # it has inertia and follows its surroundings, as temperature does
+    EVENTFUL = 2  # it may truly leap, rest or differ from its neighbours, as light does
+    METER = 3
+
+
+# What is usual for the stream. It is fitted to the history, and stands still during a fault.
+PROFILE = np.dtype(
+    [
+        ("windows", "f4"),  # how many it was fitted to
+        ("usual", "f4", MEASURES),
+        ("high", "f4", MEASURES),
+        ("high_by_hour", "f4", (DAY_WINDOWS, MEASURES)),
+        ("floor", "f4"),  # differences below this mean nothing
+        ("low_level", "f4"),
+        ("high_level", "f4"),
+        ("spread", "f4"),
+        ("level_by_hour", "f4", (DAY_WINDOWS, 2)),
+        ("rests", "?"),  # it spends hours at its lowest value
+        ("neighbours", "i4", NEIGHBOURS),
+        ("slopes", "f4", NEIGHBOURS),
+        ("intercepts", "f4", NEIGHBOURS),
+        ("offsets", "f4", NEIGHBOURS),  # the intercepts for a slope of one
+        ("error", "f4"),  # how far it strays from what its neighbours imply
+        ("error_by_hour", "f4", (DAY_WINDOWS, 2)),
+    ]
+)
+
+# One window. A stream's last week of them is a ring.
+PAST = np.dtype(
+    [
+        ("measures", "f4", MEASURES),
+        ("blocks", "f4", BLOCKS),
+        ("features", "i1", FEATURES),
+        ("evidence", "f2"),  # kept only where it shows what a sound window can score
+        ("judged", "?"),
+        ("sound", "?"),
+    ]
+)
+
+STREAM = np.dtype(
+    [
+        ("nature", "i4"),
+        ("quantity", "i4"),  # neighbours share it
+        ("sibling", "i4"),  # another channel of the same device
+        ("suspect_run", "i4"),
+        ("evidence", "f4"),
+        ("tail", "f4", TAIL),
+        ("recent_error", "f4"),
+        ("anchor", "f4"),  # its level among its neighbours, over months
+        ("anchored_windows", "f4"),
+        ("creep", "f4"),  # how far it has moved from there
+        ("profile", PROFILE),
+    ]
+)
+
+
+def blank(dtype: np.dtype[Any], *shape: int) -> Records:
+    """Records that know nothing."""
+    records = np.zeros(shape, dtype)
+    for name in dtype.names or ():
+        if dtype[name].names:
+            records[name] = blank(dtype[name])
+        elif dtype[name].base.kind == "f":
+            records[name] = np.nan
+        elif name in ("sibling", "neighbours"):
+            records[name] = NOBODY
+    return records

@@ -1,0 +1,99 @@
+"""Learns what is usual for each stream, and how its neighbours predict it."""
+
+import numpy as np
+
+from sensegate_models.network import Floats
+from sensegate_models.sensor_trust import gaps
+from sensegate_models.sensor_trust.memory import NEIGHBOURS, NOBODY, PROFILE, Records, Rows, blank
+from sensegate_models.sensor_trust.windows import (
+    BLOCKS,
+    DAY_WINDOWS,
+    FINEST_STEP,
+    RANGE,
+    STEP,
+)
+
+FEWEST_WINDOWS = 4
+# The newest windows wait before they count as usual, or a fault could creep in step by step.
+WAITING_WINDOWS = 6
+_LEAST_CORRELATION = 0.4
+
+
+def fit_profiles(past: Records, rows: Rows, newest: int) -> Records:
+    """Profiles for streams of one quantity. `newest` is the latest window's place in the ring."""
+    sound = past["sound"].copy()
+    waiting = (newest - np.arange(WAITING_WINDOWS)) % sound.shape[1]
+    sound[np.ix_(sound.sum(axis=1) >= 2 * DAY_WINDOWS + WAITING_WINDOWS, waiting)] = False
+    measures = np.where(sound[..., None], past["measures"], np.nan).swapaxes(1, 2)
+    blocks = np.where(sound[..., None], past["blocks"], np.nan)
+    levels = blocks.reshape(len(past), -1)
+
+    profiles = blank(PROFILE, len(past))
+    profiles["windows"] = sound.sum(axis=1)
+    usual, high = profiles["usual"], profiles["high"] = gaps.quantiles(measures, 0.5, 0.9)
+    by_hour = gaps.or_else(_most_by_hour(measures), high[..., None])
+    profiles["high_by_hour"] = by_hour.swapaxes(1, 2)
+    low, top = profiles["low_level"], profiles["high_level"] = gaps.quantiles(levels, 0.03, 0.97)
+    finest = gaps.or_else(gaps.quantiles(measures[:, FINEST_STEP], 0.25)[0])
+    least = 1e-6 * np.abs(top) + 1e-12  # float32 tells nothing finer apart
+    floor = profiles["floor"] = np.fmax(np.fmax(finest / 2, usual[:, STEP] / 10), least)
+    spread = profiles["spread"] = np.fmax(top - low, 2 * high[:, RANGE]) + 8 * floor
+    profiles["level_by_hour"] = _bounds_by_hour(blocks, low, top)
+    resting = (measures[:, RANGE] == 0) & (gaps.highest(blocks) <= low[:, None]) & (low >= 0)[:, None]
+    near_zero = np.abs(low) < 0.1 * (top - low)
+    profiles["rests"] = near_zero & (resting.sum(axis=1) > 0.15 * profiles["windows"])
+
+    chosen = _choose_neighbours(profiles, levels)
+    profiles["neighbours"] = np.where(chosen == NOBODY, NOBODY, rows[chosen])
+    theirs = np.where(chosen[..., None] == NOBODY, np.nan, levels[chosen])
+    errors = levels - gaps.median(implied(profiles, theirs).swapaxes(1, 2))
+    error = profiles["error"] = gaps.quantiles(np.abs(errors), 0.85)[0] + floor + spread / 100
+    profiles["error_by_hour"] = _bounds_by_hour(errors.reshape(blocks.shape), -error, error)
+    return profiles
+
+
+def implied(profiles: Records, theirs: Floats) -> Floats:
+    """What each neighbour's levels imply for the stream."""
+    return np.asarray(theirs * profiles["slopes"][..., None] + profiles["intercepts"][..., None])
+
+
+def _choose_neighbours(profiles: Records, levels: Floats) -> Rows:
+    """Take the best correlated, and fit a line to each. All pairs are done in a few products."""
+    centres = gaps.or_else(gaps.median(levels)).astype(float)
+    reach = profiles["spread"][:, None] / 2
+    bounded = np.clip(levels, profiles["low_level"][:, None] - reach, None)
+    bounded = np.clip(bounded, None, profiles["high_level"][:, None] + reach)
+    known = (levels == levels).astype(float)
+    values = gaps.or_else(bounded - centres[:, None]).astype(float)
+    shared = np.maximum(known @ known.T, 1)
+    means = values @ known.T / shared  # of the row's stream, while the column's had readings too
+    variances = np.maximum((values * values) @ known.T / shared - means**2, 1e-24)
+    covariances = values @ values.T / shared - means * means.T
+    correlations = covariances / np.sqrt(variances * variances.T)
+    correlations[shared < np.maximum(FEWEST_WINDOWS * BLOCKS / 2, known.sum(axis=1)[:, None] / 4)] = 0
+    np.fill_diagonal(correlations, 0)
+    # Halfway to equal swings. Least squares alone falls short in weather that it has not seen.
+    slopes = np.sqrt(variances / variances.T) * (1 + correlations) / 2
+    own, other = means + centres[:, None], means.T + centres
+
+    best = np.argsort(-correlations, axis=1, kind="stable")[:, :NEIGHBOURS]
+    pairs = np.arange(len(best))[:, None], best
+    filled = slice(0, best.shape[1])
+    profiles["slopes"][:, filled] = slopes[pairs]
+    profiles["intercepts"][:, filled] = (own - slopes * other)[pairs]
+    profiles["offsets"][:, filled] = (own - other)[pairs]
+    chosen = np.full((len(best), NEIGHBOURS), NOBODY)
+    chosen[:, filled] = np.where(correlations[pairs] > _LEAST_CORRELATION, best, NOBODY)
+    return chosen
+
+
+def _most_by_hour(values: Floats) -> Floats:
+    """The most seen at about each time of day: the sun reaches a sensor at its own hours."""
+    most = np.fmax.reduce(values.reshape(*values.shape[:-1], -1, DAY_WINDOWS), axis=-2)
+    return np.asarray(np.fmax(most, np.fmax(np.roll(most, 1, -1), np.roll(most, -1, -1))))
+
+
+def _bounds_by_hour(blocks: Floats, low: Floats, high: Floats) -> Floats:
+    least = gaps.or_else(-_most_by_hour(-gaps.lowest(blocks)), low[:, None])
+    most = gaps.or_else(_most_by_hour(gaps.highest(blocks)), high[:, None])
+    return np.stack([least, most], axis=-1)

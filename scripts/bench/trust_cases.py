@@ -1,0 +1,79 @@
+"""Tables of readings in which some are known to be faulty, and how a method does on them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import trust_data
+import trust_faults
+from trust_data import DAY, TEST_MOTES
+from trust_methods import Alarms
+
+from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
+
+VARIANTS = ("random", "malfunction", "bias", "drift", "polydrift", "mixed")
+
+
+class Case(NamedTuple):
+    """The table has `faulty`, `spike` and `counted` beside each reading."""
+
+    kind: str
+    table: pd.DataFrame
+    until: float  # the end of calibration
+
+
+def outcomes(case: Case, alarms: Alarms) -> pd.DataFrame:
+    """A window is faulty if a quarter of its readings are or it holds a spike, and clean if none."""
+    table = case.table[case.table["counted"]]
+    grouped = table.groupby([table["sensor"], (table["time"] // WINDOW_SECONDS).astype(int)])
+    windows = grouped.agg(share=("faulty", "mean"), spike=("spike", "any"))
+    windows["faulty"] = (windows["share"] >= 0.25) | windows["spike"]
+    windows["alarm"] = [(str(sensor), window) in alarms for sensor, window in windows.index]
+    return windows[windows["faulty"] | (windows["share"] == 0)].assign(kind=case.kind)
+
+
+def nine_kinds(table: pd.DataFrame, kind: str, seed: int) -> Case:
+    """After four days of calibration, each test mote has one faulty day out of the next four."""
+    rng = np.random.default_rng([seed, trust_faults.NINE_KINDS.index(kind)])
+    until = (table["time"].min() // DAY + 4) * DAY
+    table = table[table["time"] < until + 4 * DAY].assign(faulty=False)
+    for day, mote in enumerate(rng.permutation(TEST_MOTES)):
+        own = table[table["sensor"] == mote]
+        span = own[(own["time"] - until) // DAY == day]
+        changed = trust_faults.day_long(kind, span, own, rng)
+        table.loc[span.index, "faulty"] = kind != "spike" or changed != span["temperature"]
+        table.loc[span.index, "temperature"] = changed
+    counted = table["sensor"].isin(TEST_MOTES) & (table["time"] >= until)
+    return Case(kind, table.assign(spike=table["faulty"] & (kind == "spike"), counted=counted), until)
+
+
+def episodes(table: pd.DataFrame, kind: str, seed: int, days: float) -> Case:
+    """After calibration, a quarter of the sensors have faults that come and go."""
+    rng = np.random.default_rng([seed, trust_faults.EPISODE_KINDS.index(kind)])
+    until = (table["time"].min() + days * DAY) // WINDOW_SECONDS * WINDOW_SECONDS
+    table = table[["sensor", "time", "temperature"]].assign(faulty=False)
+    sensors = rng.permutation(table.loc[table["time"] >= until, "sensor"].unique())
+    for sensor in sensors[: max(len(sensors) // 4, 1)]:
+        span = table[(table["sensor"] == sensor) & (table["time"] >= until)]
+        values = span["temperature"].to_numpy(float)
+        changed = trust_faults.episodes(kind, values, span["time"].to_numpy(float), rng)
+        table.loc[span.index, "faulty"], table.loc[span.index, "temperature"] = changed != values, changed
+    spikes = table["faulty"] & (kind == "spikes")
+    return Case(kind, table.assign(spike=spikes, counted=table["time"] >= until), until)
+
+
+def spliced(path: Path, seed: int) -> Iterator[Case]:
+    """Every sensor is clean for half of the span. Then a quarter take each faulty variant in turn."""
+    table = trust_data.read(path, "mote_id", "timestamp")
+    until = (table["time"].min() + table["time"].max()) / 2 // WINDOW_SECONDS * WINDOW_SECONDS
+    later = table["time"] >= until
+    rng = np.random.default_rng(seed)
+    sensors = rng.permutation(table.loc[later, "sensor"].unique())
+    count = -(-len(sensors) // 4)
+    for turn, variant in enumerate(VARIANTS):
+        swapped = later & table["sensor"].isin(np.roll(sensors, -turn * count)[:count])
+        case = table[table["variant"] == np.where(swapped, variant, "clean")]
+        labels = {"faulty": case["fault"] != 0, "spike": case["fault"] == 1}
+        yield Case(variant, case.assign(**labels, counted=case["time"] >= until), until)

@@ -1,0 +1,47 @@
+"""The public sensor data, as tables of `sensor`, `time` and values, and who may use which part."""
+
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+DAY = 86400
+TRAINING_MOTES, TEST_MOTES = (1, 4, 19, 22, 33), (6, 23, 34, 45)
+# The stations of the public fault benchmark, whose days end on 6 October.
+BENCHMARK_STATIONS = (2, 6, 7, 9, 15, 17, 18, 19, 20, 29)
+
+
+def seconds(date: str) -> float:
+    return pd.Timestamp(date, tz="UTC").timestamp()
+
+
+@cache
+def read(path: Path, sensor: str, time: str) -> pd.DataFrame:
+    table = pd.read_csv(path).rename(columns={sensor: "sensor", time: "time"})
+    if not pd.api.types.is_numeric_dtype(table["time"]):
+        times = pd.to_datetime(table["time"], format="ISO8601", utc=True)
+        table["time"] = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+    return table.sort_values("time", kind="stable", ignore_index=True)
+
+
+def raw_intel(data: Path) -> pd.DataFrame:
+    return read(data / "sensors" / "intel_lab_9motes.csv.gz", "moteid", "timestamp")
+
+
+def intel(data: Path, first: str, end: str) -> pd.DataFrame:
+    """Batteries fail after 17 March. Until then, temperatures from 12 to 37 degC are sound."""
+    table = raw_intel(data)
+    sound = table["temperature"].between(12, 37) & table["humidity"].between(0, 100)
+    return table[sound & table["time"].between(seconds(first), seconds(end))]
+
+
+def late_sensorscope(data: Path) -> pd.DataFrame:
+    """The stations and days that the fault benchmark leaves alone, without the known error value."""
+    table = read(data / "sensors" / "sensorscope_23stations.csv.gz", "station", "unix_time")
+    table = table.rename(columns={"ambient_temp": "temperature"})
+    apart = ~table["sensor"].isin(BENCHMARK_STATIONS) & (table["time"] >= seconds("2007-10-07"))
+    return table[apart & table["temperature"].between(-25, 25) & (table["temperature"] != -1)]
+
+
+def keti(data: Path) -> pd.DataFrame:
+    return read(data / "buildings" / "keti-sdh-1min.csv.gz", "room", "timestamp")
