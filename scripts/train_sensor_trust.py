@@ -45,7 +45,7 @@ def grid(table: pd.DataFrame) -> Floats:
 
 
 def vary(values: Floats, rng: np.random.Generator) -> Floats:
-    """Some days of some sensors, as a site with another period and make of sensor would see them."""
+    """Some days of some sensors, as another make of sensor with another period would see them."""
     sensors = rng.permutation(len(values))[: rng.choice([2, 4, 12, 12])]
     windows = min(values.shape[2] // WINDOW_SLOTS - 1, 108)
     first = rng.integers(values.shape[2] - windows * WINDOW_SLOTS)

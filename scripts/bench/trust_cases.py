@@ -25,7 +25,7 @@ class Case(NamedTuple):
 
 
 def outcomes(case: Case, alarms: Alarms) -> pd.DataFrame:
-    """A window is faulty if a quarter of its readings are or it holds a spike, and clean if none."""
+    """A faulty window holds a spike or is a quarter faulty. A clean one has no faulty reading."""
     table = case.table[case.table["counted"]]
     grouped = table.groupby([table["sensor"], (table["time"] // WINDOW_SECONDS).astype(int)])
     windows = grouped.agg(share=("faulty", "mean"), spike=("spike", "any"))
@@ -46,7 +46,9 @@ def nine_kinds(table: pd.DataFrame, kind: str, seed: int) -> Case:
         table.loc[span.index, "faulty"] = kind != "spike" or changed != span["temperature"]
         table.loc[span.index, "temperature"] = changed
     counted = table["sensor"].isin(TEST_MOTES) & (table["time"] >= until)
-    return Case(kind, table.assign(spike=table["faulty"] & (kind == "spike"), counted=counted), until)
+    return Case(
+        kind, table.assign(spike=table["faulty"] & (kind == "spike"), counted=counted), until
+    )
 
 
 def episodes(table: pd.DataFrame, kind: str, seed: int, days: float) -> Case:
@@ -59,13 +61,16 @@ def episodes(table: pd.DataFrame, kind: str, seed: int, days: float) -> Case:
         span = table[(table["sensor"] == sensor) & (table["time"] >= until)]
         values = span["temperature"].to_numpy(float)
         changed = trust_faults.episodes(kind, values, span["time"].to_numpy(float), rng)
-        table.loc[span.index, "faulty"], table.loc[span.index, "temperature"] = changed != values, changed
+        table.loc[span.index, "faulty"], table.loc[span.index, "temperature"] = (
+            changed != values,
+            changed,
+        )
     spikes = table["faulty"] & (kind == "spikes")
     return Case(kind, table.assign(spike=spikes, counted=table["time"] >= until), until)
 
 
 def spliced(path: Path, seed: int) -> Iterator[Case]:
-    """Every sensor is clean for half of the span. Then a quarter take each faulty variant in turn."""
+    """All are clean for half of the span. Then a quarter of the sensors take a faulty variant."""
     table = trust_data.read(path, "mote_id", "timestamp")
     until = (table["time"].min() + table["time"].max()) / 2 // WINDOW_SECONDS * WINDOW_SECONDS
     later = table["time"] >= until

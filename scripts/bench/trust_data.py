@@ -36,7 +36,7 @@ def intel(data: Path, first: str, end: str) -> pd.DataFrame:
 
 
 def late_sensorscope(data: Path) -> pd.DataFrame:
-    """The stations and days that the fault benchmark leaves alone, without the known error value."""
+    """The stations and days that the fault benchmark leaves alone, without their error value."""
     table = read(data / "sensors" / "sensorscope_23stations.csv.gz", "station", "unix_time")
     table = table.rename(columns={"ambient_temp": "temperature"})
     apart = ~table["sensor"].isin(BENCHMARK_STATIONS) & (table["time"] >= seconds("2007-10-07"))

@@ -25,7 +25,9 @@ def day_long(kind: str, day: pd.DataFrame, own: pd.DataFrame, rng: np.random.Gen
         case "rwi":
             return np.asarray(random_walk_infill(regular, 0.1, 10, rng)[0, nearest], float)
         case "hardened rwi":
-            changed = random_walk_infill(regular, float(np.diff(regular).std()), 10, rng)[0, nearest]
+            changed = random_walk_infill(regular, float(np.diff(regular).std()), 10, rng)[
+                0, nearest
+            ]
         case "drift":
             changed = drift(regular, sign * 0.005, 0.01, 5, rng)[0, nearest]
         case "stuck":

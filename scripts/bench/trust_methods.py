@@ -40,7 +40,9 @@ def rules(table: pd.DataFrame, until: float) -> Alarms:
     windows, known = _statistics(table, until)
     sensors = windows.index.get_level_values("sensor")
     calibration = table[table["time"] < until].groupby("sensor")["temperature"]
-    centre, spread = (part.reindex(sensors).to_numpy() for part in (calibration.mean(), calibration.std()))
+    centre, spread = (
+        part.reindex(sensors).to_numpy() for part in (calibration.mean(), calibration.std())
+    )
     largest_step = known["step"].groupby("sensor").max().reindex(sensors).to_numpy()
     far = np.maximum(windows["max"] - centre, centre - windows["min"]) > 3 * spread
     return _alarms(windows[far | (windows["std"] == 0) | (windows["step"] > largest_step)])

@@ -17,7 +17,6 @@ from sensegate_models.sensor_trust.memory import (
     STREAM,
     Flags,
     Nature,
-    Records,
     Rows,
     blank,
 )
@@ -98,7 +97,7 @@ class Detector:
         reasons[rows] = np.where(reasons[rows] == rules.NO_FAULT, compared.reasons, reasons[rows])
         trust = np.where(broken | creeping, 0, np.where(ready, sigmoid(-margin), np.nan))
 
-        # A lone, mild alarm may well be false. Leaving those out would lower the threshold for ever.
+        # A lone, mild alarm may be false. Leaving those out would lower the threshold for ever.
         ordinary = sound | (~broken & ~suspected & (margin < _DOUBT))
         self._remember(summary, rows, compared, sound, np.where(ordinary & ready, evidence, np.nan))
         rng = np.random.default_rng(window % 2**32)
@@ -212,7 +211,9 @@ class Detector:
         frozen = summary.tail[:, 2] > 0
         streams["tail"] = np.where((faulty & ~frozen)[:, None], np.nan, summary.tail)
         streams["evidence"] = evidence
-        streams["suspect_run"] = np.where(faulty, streams["suspect_run"] + 1, streams["suspect_run"] * ~heard)
+        streams["suspect_run"] = np.where(
+            faulty, streams["suspect_run"] + 1, streams["suspect_run"] * ~heard
+        )
         overdue = (streams["suspect_run"] >= RELEARN_WINDOWS) & heard & (reasons != STUCK)
         if overdue.any():
             self.start_afresh(np.flatnonzero(overdue))

@@ -39,7 +39,9 @@ def fit_profiles(past: Records, rows: Rows, newest: int) -> Records:
     floor = profiles["floor"] = np.fmax(np.fmax(finest / 2, usual[:, STEP] / 10), least)
     spread = profiles["spread"] = np.fmax(top - low, 2 * high[:, RANGE]) + 8 * floor
     profiles["level_by_hour"] = _bounds_by_hour(blocks, low, top)
-    resting = (measures[:, RANGE] == 0) & (gaps.highest(blocks) <= low[:, None]) & (low >= 0)[:, None]
+    resting = (
+        (measures[:, RANGE] == 0) & (gaps.highest(blocks) <= low[:, None]) & (low >= 0)[:, None]
+    )
     near_zero = np.abs(low) < 0.1 * (top - low)
     profiles["rests"] = near_zero & (resting.sum(axis=1) > 0.15 * profiles["windows"])
 
@@ -70,7 +72,9 @@ def _choose_neighbours(profiles: Records, levels: Floats) -> Rows:
     variances = np.maximum((values * values) @ known.T / shared - means**2, 1e-24)
     covariances = values @ values.T / shared - means * means.T
     correlations = covariances / np.sqrt(variances * variances.T)
-    correlations[shared < np.maximum(FEWEST_WINDOWS * BLOCKS / 2, known.sum(axis=1)[:, None] / 4)] = 0
+    correlations[
+        shared < np.maximum(FEWEST_WINDOWS * BLOCKS / 2, known.sum(axis=1)[:, None] / 4)
+    ] = 0
     np.fill_diagonal(correlations, 0)
     # Halfway to equal swings. Least squares alone falls short in weather that it has not seen.
     slopes = np.sqrt(variances / variances.T) * (1 + correlations) / 2

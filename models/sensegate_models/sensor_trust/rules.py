@@ -28,7 +28,7 @@ def certain_faults(streams: Records, summary: w.Summary) -> Rows:
     meter = streams["nature"] == Nature.METER
     level = summary.tail[:, 1]
     # Darkness, calm and a machine that is off all rest at the bottom of their range.
-    may_rest = (level == 0) | (np.abs(level) < profiles["low_level"] + spread / 20)
+    may_rest = (np.abs(level) < spread / 10) | (np.abs(level - profiles["low_level"]) <= floor)
     restless = high[w.FLAT_RUN] < np.maximum(usual[w.COUNT] / 4, 1)
     frozen = (now[w.RANGE] == 0) & (now[w.FLAT_RUN] >= 8 * (high[w.FLAT_RUN] + 1))
     stuck = frozen & np.where(is_steady(streams), True, restless & ~may_rest)
@@ -67,5 +67,7 @@ def follow_creep(streams: Records, levels: Floats, sound: Flags) -> Flags:
     streams["creep"] = creep + np.where(known & ~young, lead - creep, 0) / w.DAY_WINDOWS
     distance = np.abs(streams["creep"])
     others = np.where(neighbours == NOBODY, np.nan, distance[neighbours])
-    limit = np.maximum(np.maximum(0.6 * profiles["spread"], 4 * profiles["error"]), 5 * gaps.median(others))
+    limit = np.maximum(
+        np.maximum(0.6 * profiles["spread"], 4 * profiles["error"]), 5 * gaps.median(others)
+    )
     return np.asarray(is_steady(streams) & (distance > limit) & ((others >= 0).sum(axis=1) >= 2))

@@ -88,4 +88,6 @@ class Device:
         channel: str | None,
         reason: str,
     ) -> Alert:
-        return Alert(time, kind, state, self.name, self.topic, self.place, attribute, channel, reason)
+        return Alert(
+            time, kind, state, self.name, self.topic, self.place, attribute, channel, reason
+        )

@@ -37,7 +37,9 @@ def judge_windows(scorer: Scorer, layout: Layout, rows: Iterable[Row]) -> Iterat
                     heard.add((sensor, field))
         start, end = number * WINDOW_SECONDS, (number + 1) * WINDOW_SECONDS
         scorer.tick(end)
-        verdicts = {(sensor, quantity): verdict for sensor, quantity, verdict in scorer.last_window()}
+        verdicts = {
+            (sensor, quantity): verdict for sensor, quantity, verdict in scorer.last_window()
+        }
         for sensor, field in sorted(heard):
             verdict = verdicts.get((sensor, quantities[field]), UNKNOWN)
             if verdict.verdict != "untrusted" and end <= scorer.vouched_until:

@@ -82,4 +82,3 @@ class Roster:
         number = zlib.crc32(f"{quantity.attribute} {quantity.unit}".encode()) >> 1
         detector.follow(self._free_rows[-1], nature, number, next(siblings, NOBODY))
         stream.row, stream.slots = self._free_rows.pop(), EMPTY_WINDOW[:]
-

@@ -138,7 +138,7 @@ class Scorer:
     def mark(
         self, device: str, quantity: Quantity, start: float, end: float, faulty: bool
     ) -> tuple[int, int]:
-        """Label a span. Gives how many windows it covered, and how many others the label reached."""
+        """Label a span. Gives how many windows it covered, and how many others it reached."""
         found = self._roster.devices[device]
         stream = found.streams[quantity]
         first, last = int(start // WINDOW_SECONDS), int(-(-end // WINDOW_SECONDS)) - 1

@@ -20,6 +20,7 @@ from sensegate_models.sensor_trust.memory import NOBODY
 _DEVICE = [field.name for field in fields(Device) if field.name not in ("place", "streams")]
 _STREAM = [field.name for field in fields(Stream) if field.name not in ("checks", "slots")]
 _MAY_BE_NAN = ("stray_time", "stray_arrival", "before")  # which JSON writes as null
+_DAMAGE = BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, OSError, RuntimeError
 
 
 class State(NamedTuple):
@@ -55,7 +56,7 @@ def load(snapshot: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
             slots = io.BytesIO(zlib.decompress(saved["slots"].data))
             arrays = [(owner, name, saved[name]) for owner, name in _arrays(detector)]
         devices = {row["name"]: _load_device(row, slots, vocabulary) for row in rows}
-    except (BadZipFile, zlib.error, KeyError, TypeError, EOFError, OSError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"the trust state is damaged ({error})") from None
     for owner, name, array in arrays:
         present = getattr(owner, name)
@@ -89,7 +90,9 @@ def _load_device(row: dict[str, Any], slots: io.BytesIO, vocabulary: Vocabulary)
         window = slots.read(0 if saved["row"] == NOBODY else 4 * len(EMPTY_WINDOW))
         if stream := new_stream(quantity, vocabulary):  # the config may no longer define it
             _fill(stream, saved, _STREAM)
-            stream.window, stream.judgement = (Judgement(*saved[n]) for n in ("window", "judgement"))
+            stream.window, stream.judgement = (
+                Judgement(*saved[n]) for n in ("window", "judgement")
+            )
             stream.slots.frombytes(window)
             for name, number in zip(Checks.STATE, saved["checks"], strict=True):
                 setattr(stream.checks, name, float(number))

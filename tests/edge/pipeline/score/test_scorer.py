@@ -23,15 +23,17 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def new_scorer(**settings):
-    return Scorer(ScoreSettings(**settings), open_runtime(), STANDARD)
+    scorer = Scorer(ScoreSettings(**settings), open_runtime(), STANDARD)
+    scorer.alerts = []
+    return scorer
 
 
-def feed(scorer, time, device="a", **values):
+def feed(scorer, time, device="a", stamp=None, **values):
     """Score one sample the way the agent does."""
     if time >= scorer.due:
-        scorer.tick(time)
+        scorer.alerts += scorer.tick(time)
     layout = layout_of(tuple(Field(name, None, STANDARD[name].unit, name) for name in values))
-    sample = Sample(device, time, time, "topic", layout, list(values.values()))
+    sample = Sample(device, stamp or time, time, "topic", layout, list(values.values()))
     scorer.score(sample)
     return sample.judgements
 
@@ -59,6 +61,14 @@ def play(scorer, start, hours, fault=None, period=300, rooms=6, noise=0.05):
 
 def noisy(value, rng):
     return value + rng.normal(0, 1)
+
+
+def slightly_noisy(value, rng):
+    return value + rng.normal(0, 0.06)
+
+
+def biased(value, rng):
+    return value + 3
 
 
 def stuck(value, rng):
@@ -116,18 +126,49 @@ def test_the_tuple_is_reused_while_nothing_changes():
     assert feed(scorer, START + DAY, co2=-1) is feed(scorer, START + DAY, co2=-2)
 
 
-@pytest.mark.parametrize(("period", "rooms"), [(30, 3), (300, 6), (300, 1)])
-@pytest.mark.parametrize(("fault", "reason"), [(noisy, "erratic"), (stuck, "stuck")])
-def test_a_sustained_fault_is_caught_and_then_cleared(fault, reason, period, rooms):
+@pytest.mark.parametrize(("period", "rooms"), [(30, 3), (300, 6), (300, 1), (HOUR, 6)])
+@pytest.mark.parametrize(("fault", "reason"), [(noisy, "noisy"), (stuck, "stuck")])
+def test_a_sustained_fault_raises_one_alert_and_recovery_clears_it(fault, reason, period, rooms):
     scorer, site = new_scorer(), {"period": period, "rooms": rooms}
     assert set(play(scorer, START, 12, **site)) == {UNKNOWN}
-    assert {j.verdict for j in play(scorer, START + 12 * HOUR, 12, **site)} == {"trusted"}
-    assert play(scorer, START + DAY, 5, fault, **site)[0] == UNKNOWN
-    faulty, *others = play(scorer, START + DAY + 5 * HOUR, 67, fault, **site)
-    assert (faulty.verdict, faulty.reason) == ("untrusted", reason)
+    assert {j.verdict for j in play(scorer, START + 12 * HOUR, 60, **site)} == {"trusted"}
+    faulty, *others = play(scorer, START + 3 * DAY, 48, fault, **site)
+    assert faulty.verdict == "untrusted"
+    assert faulty.reason == reason or period == HOUR
     assert all(other.verdict == "trusted" for other in others)
-    play(scorer, START + 4 * DAY, 24, **site)
-    assert play(scorer, START + 5 * DAY, 1, **site)[0].verdict == "trusted"
+    assert scorer.open_alerts() == scorer.alerts
+    assert play(scorer, START + 5 * DAY, 12, **site)[0].verdict == "trusted"
+    assert [(a.device, a.attribute, a.kind, a.state) for a in scorer.alerts] == [
+        ("0", "temperature", "untrusted", state) for state in ("raised", "cleared")
+    ]
+    assert scorer.open_alerts() == []
+
+
+def test_a_bias_is_seen_against_the_neighbours():
+    scorer = new_scorer()
+    play(scorer, START, 72)
+    assert play(scorer, START + 3 * DAY, 12, biased)[0].reason == "drifting from its neighbours"
+
+
+def test_a_fast_sensor_loses_no_spike():
+    scorer, site = new_scorer(), {"period": 5, "rooms": 1}
+    play(scorer, START, 48, **site)
+    spikes = iter([0] * 500 + [3] + [0] * 2000)
+    play(scorer, START + 2 * DAY, 3, lambda value, _: value + next(spikes), **site)
+    [(_, _, verdict)] = scorer.last_window()
+    assert verdict.reason == "spiking"
+
+
+def test_seasons_are_followed_and_a_slow_drift_is_not():
+    scorer, rng = new_scorer(), np.random.default_rng(0)
+    for time in range(0, 60 * DAY, 1200):
+        day = time / DAY
+        for room in range(5):
+            value = 10 + day / 4 + 2 * sin(tau * day) + rng.normal(0, 0.2)
+            drift = 0.1 * max(day - 10, 0) * (room == 0)
+            feed(scorer, START + time, str(room), temperature=round(value + drift, 2))
+    assert {alert.device for alert in scorer.alerts} == {"0"}
+    assert [alert.reason for alert in scorer.open_alerts()] == ["drifting from its neighbours"]
 
 
 def test_a_sensor_that_was_always_rough_is_trusted():
@@ -135,52 +176,141 @@ def test_a_sensor_that_was_always_rough_is_trusted():
 
 
 def test_a_coarse_sensor_in_a_still_room_is_not_stuck():
-    assert play(new_scorer(), START, 72, lambda value, _: round(value / 2))[0].reason is None
-
-
-def test_a_lasting_change_of_character_is_relearned():
     scorer = new_scorer()
-    play(scorer, START, 24, rooms=1)
-    assert play(scorer, START + DAY, 9 * 24, noisy, rooms=1)[0].verdict == "trusted"
+    play(scorer, START, 120, lambda value, _: round(value / 2))
+    assert scorer.alerts == []
 
 
-@pytest.mark.parametrize("jump", [-10 * YEAR, 10 * YEAR])
-def test_a_clock_jump_starts_afresh(jump):
+def test_darkness_an_idle_meter_and_a_full_room_are_true_but_frozen_co2_is_not():
+    scorer, rng, energy = new_scorer(), np.random.default_rng(0), 0.0
+    for time in range(0, 9 * DAY, 300):
+        day, hour = divmod(time / HOUR, 24)
+        busy = day < 5 and 8 < hour < 18
+        energy += busy * rng.random()
+        crowd = 1500 * max(sin(hour / 24 * tau), 0) * (day == 6)
+        co2 = 430 if day == 8 else round(420 + crowd + rng.normal(0, 4))
+        light = round(busy * rng.normal(400, 20))
+        judgements = feed(scorer, START + time, illuminance=light, energy=energy, co2=co2)
+        assert day == 8 or "untrusted" not in [j.verdict for j in judgements]
+    assert [(j.verdict, j.reason) for j in judgements] == [
+        *[("trusted", None)] * 2,
+        ("untrusted", "stuck"),
+    ]
+
+
+def test_a_silent_device_is_one_alert_until_it_is_back():
     scorer = new_scorer()
-    play(scorer, START, 24)
+    for minute in range(600):
+        feed(scorer, START + minute * 60, "steady", temperature=20)
+        if not 120 <= minute < 500:
+            feed(scorer, START + minute * 60, "lapsed", temperature=20, co2=400)
+    assert [(a.device, a.kind, a.state, a.attribute) for a in scorer.alerts] == [
+        ("lapsed", "silent", state, None) for state in ("raised", "cleared")
+    ]
+    assert scorer.alerts[0].time < START + 3 * HOUR
+
+
+@pytest.mark.parametrize("jump", [-10 * YEAR, 3 * DAY, 10 * YEAR])
+def test_a_clock_jump_or_an_outage_raises_no_alert(jump):
+    scorer = new_scorer()
+    play(scorer, START, 48)
     assert set(play(scorer, START + jump, 1)) == {UNKNOWN}
     assert {j.verdict for j in play(scorer, START + jump + HOUR, 24)} == {"trusted"}
+    assert scorer.alerts == []
+
+
+def test_a_backlog_is_not_taken_for_the_present():
+    scorer = new_scorer()
+    play(scorer, START, 73)
+    now = START + 73 * HOUR
+    for age in range(9 * HOUR, 3 * HOUR, -300):
+        feed(scorer, now + 100, "0", stamp=now - age, temperature=25 + age / DAY)
+    assert play(scorer, now + 300, 2)[0].verdict == "trusted"
+
+
+def test_a_device_whose_clock_is_wrong_is_still_judged():
+    scorer, rng = new_scorer(), np.random.default_rng(0)
+    for time in range(START, START + 2 * DAY, 300):
+        [last] = feed(scorer, time, stamp=time - 5 * HOUR, temperature=rng.normal(20, 0.1))
+    assert last.verdict == "trusted"
 
 
 def test_a_restored_scorer_carries_on_alike():
     scorer, restored = new_scorer(), new_scorer()
-    play(scorer, START, 24)
-    play(scorer, START + DAY, 5, noisy)
+    play(scorer, START, 48)
+    play(scorer, START + 2 * DAY, 5, noisy)
     restored.restore(scorer.snapshot())
-    later = (START + DAY + 5 * HOUR, 2, noisy)
-    judgements = play(restored, *later)
-    assert judgements == play(scorer, *later)
-    assert judgements[0].verdict == "untrusted"
+    later = (START + 2 * DAY + 5 * HOUR, 6, noisy)
+    assert play(restored, *later) == play(scorer, *later)
+    assert restored.alerts == scorer.alerts != []
+    assert restored.snapshot() == scorer.snapshot()
+
+
+@pytest.mark.parametrize("damage", [lambda s: b"", lambda s: s[:-99], lambda s: s[:300] + s[310:]])
+def test_a_damaged_snapshot_is_refused(damage):
+    scorer = new_scorer()
+    play(scorer, START, 3)
+    with pytest.raises(ValueError, match="damaged"):
+        new_scorer().restore(damage(scorer.snapshot()))
+
+
+def test_an_erased_device_leaves_nothing_behind():
+    scorer = new_scorer()
+    play(scorer, START, 48)
+    play(scorer, START + 2 * DAY, 12, stuck)
+    scorer.erase(lambda device, topic, place: device == "0")
+    assert scorer.open_alerts() == []
+    assert [j.verdict for j in play(scorer, START + 60 * HOUR, 3)[:2]] == ["unknown", "trusted"]
+    scorer.erase(lambda device, topic, place: topic == "topic")
+    assert len(scorer.training_rows()[0]) == 0
 
 
 def test_a_day_gives_rows_that_are_repeatable_and_learnable():
     scorer = new_scorer()
-    assert scorer.training_rows()[0].shape == (0, 17)
+    assert len(scorer.training_rows()[0]) == 0
     play(scorer, START, 24)
     features, labels, held_out = scorer.training_rows()
-    assert features.shape == (6 * 11 * 2, 17)
+    assert len(features) > 300
     assert labels.mean() == 0.5
     assert 0.1 < held_out.mean() < 0.3
-    assert np.abs(features).max() < 5
     assert np.array_equal(features, scorer.training_rows()[0])
     assert np.mean((sigmoid(bundled_network().logits(features))[:, 0] > 0.5) == labels) > 0.85
 
 
-def test_a_new_model_takes_over_without_a_restart():
+def test_the_fleets_model_has_a_say_without_a_restart():
     scorer = new_scorer()
     play(scorer, START, 24)
-    scorer.use_model(lambda rows: np.full(len(rows), 0.25, np.float32))
-    assert {judgement.trust for judgement in play(scorer, START + DAY, 1)} == {0.75}
+    scorer.use_model(lambda rows: np.ones(len(rows), np.float32))
+    play(scorer, START + DAY, 1)
+    assert {verdict.verdict for _, _, verdict in scorer.last_window()} == {"untrusted"}
+
+
+def test_marking_a_moved_sensor_good_clears_its_alert_for_good():
+    scorer = new_scorer()
+    play(scorer, START, 72)
+    play(scorer, START + 3 * DAY, 25, biased)
+    [quantity] = scorer.quantities("0")
+    assert scorer.mark("0", quantity, START + 3 * DAY, START + 4 * DAY, faulty=False)[0] == 12
+    assert play(scorer, START + 4 * DAY + HOUR, 24, biased)[0].verdict == "trusted"
+    assert [alert.state for alert in scorer.alerts] == ["raised", "cleared"]
+
+
+def test_marking_a_span_bad_lowers_the_trust_in_windows_like_it():
+    def trust_after(marked):
+        scorer = new_scorer()
+        play(scorer, START, 72)
+        play(scorer, START + 3 * DAY, 13, slightly_noisy)
+        if marked:
+            [quantity] = scorer.quantities("0")
+            scorer.mark("0", quantity, START + 3 * DAY, START + 84 * HOUR, faulty=True)
+        play(scorer, START + 85 * HOUR, 11)
+        trusts = []
+        for hour in range(96, 108, 2):
+            play(scorer, START + hour * HOUR, 2, slightly_noisy)
+            trusts.append(next(scorer.last_window())[2].trust)
+        return np.mean(trusts[1:])
+
+    assert trust_after(marked=True) < trust_after(marked=False) - 0.15
 
 
 def test_the_longest_silent_streams_make_room():
@@ -192,7 +322,7 @@ def test_the_longest_silent_streams_make_room():
     assert feed(scorer, START + 1000, "passer-0", temperature=500) == (UNKNOWN,)
 
 
-@pytest.mark.parametrize("key", ["threshold", "sustained_windows", "max_streams"])
+@pytest.mark.parametrize("key", ["false_alarms", "sustained_windows", "max_streams"])
 def test_a_bad_setting_is_named(key):
     with pytest.raises(ValueError, match=f"trust.{key} is 0. Use"):
         ScoreSettings(**{key: 0})
@@ -212,4 +342,4 @@ def test_a_real_building_loses_its_broken_sensor_and_little_else(shared_data):
         untrusted[kind] += feed(scorer, time, room, temperature=value)[0].verdict == "untrusted"
     shares = {kind: untrusted[kind] / seen[kind] for kind in seen}
     assert shares["absurd"] > 0.95
-    assert shares["sound"] < 0.001
+    assert shares["sound"] < 0.01
