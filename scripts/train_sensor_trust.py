@@ -1,6 +1,6 @@
 """Train the bundled sensor-trust model on Intel Lab and SensorScope.
 
-Usage: python scripts/train_sensor_trust.py DATA_FOLDER
+Usage: python -m scripts.train_sensor_trust DATA_FOLDER
 """
 
 from dataclasses import asdict
@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-from bench import trust_data
+from scripts.bench import trust_data
 
 from sensegate_models.federation.fedem import Examples, even_shares, local_update
+from sensegate_models.federation.mixture import Mixture, Shape
 from sensegate_models.network import Floats, Network
 from sensegate_models.runtimes import open_runtime
 from sensegate_models.sensor_trust import WEIGHTS_FILE
@@ -88,8 +89,8 @@ def main(data: Path) -> None:
     indoors = trust_data.intel(data, "2004-03-07", "2004-03-18")
     indoors = indoors[indoors["sensor"].isin(trust_data.TRAINING_MOTES)]
     places = grid(indoors), grid(trust_data.late_sensorscope(data))
-    shapes = (FEATURES, HIDDEN_UNITS), HIDDEN_UNITS, (HIDDEN_UNITS, 1), 1
-    start = Network(*(rng.normal(0, 0.1, shape).astype("f4") for shape in shapes))
+    shape = Shape(1, FEATURES, HIDDEN_UNITS)
+    [start] = Mixture(shape, rng.normal(0, 0.1, (1, shape.weights_each)).astype("f4")).networks()
     sites = (vary(places[site % 2], rng) for site in range(SITES))
     rows = np.concatenate([collect(site, start, 1000 * at) for at, site in enumerate(sites)])
     network = fit(start, rows, rng)

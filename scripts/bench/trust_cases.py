@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import trust_data
-import trust_faults
-from trust_data import DAY, TEST_MOTES
-from trust_methods import Alarms
+from scripts.bench import trust_data, trust_faults
+from scripts.bench.trust_data import DAY, TEST_MOTES
+from scripts.bench.trust_methods import Alarms
 
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 

@@ -12,7 +12,7 @@ BENCHMARK_STATIONS = (2, 6, 7, 9, 15, 17, 18, 19, 20, 29)
 
 
 def seconds(date: str) -> float:
-    return pd.Timestamp(date, tz="UTC").timestamp()
+    return float(pd.Timestamp(date, tz="UTC").timestamp())
 
 
 @cache

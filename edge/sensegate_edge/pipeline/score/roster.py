@@ -79,6 +79,6 @@ class Roster:
         natures = detector.streams["nature"]
         rows_beside = (other.row for other in device.streams.values() if other.row != NOBODY)
         siblings = (row for row in rows_beside if natures[row] == nature == Nature.STEADY)
-        number = zlib.crc32(f"{quantity.attribute} {quantity.unit}".encode()) >> 1
+        number = zlib.crc32(str(tuple(quantity)).encode()) >> 1
         detector.follow(self._free_rows[-1], nature, number, next(siblings, NOBODY))
         stream.row, stream.slots = self._free_rows.pop(), EMPTY_WINDOW[:]
