@@ -1,6 +1,7 @@
 """The detector and its two baselines. Each gives a verdict for every (sensor, window number)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,20 +18,25 @@ Method = Callable[[pd.DataFrame, float], Alarms]
 """From readings, and the end of calibration, to the windows whose temperature it distrusts."""
 
 
-def run_scorer(table: pd.DataFrame, until: float, attributes: Sequence[str]) -> list[Window]:
-    scorer = Scorer(ScoreSettings(), open_runtime(), STANDARD)
+def new_scorer(**settings: Any) -> Scorer:
+    return Scorer(ScoreSettings(**settings), open_runtime(), STANDARD)
+
+
+def run_scorer(
+    scorer: Scorer, table: pd.DataFrame, until: float, attributes: Sequence[str]
+) -> Iterator[Window]:
     scorer.vouched_until = until
     layout = layout_of(tuple(Field(name, None, STANDARD[name].unit, name) for name in attributes))
     values = table[list(attributes)].to_numpy(float).tolist()
     rows = zip(table["time"].tolist(), map(str, table["sensor"].tolist()), values, strict=True)
-    return list(judge_windows(scorer, layout, rows))
+    return judge_windows(scorer, layout, rows)
 
 
-def sensegate(table: pd.DataFrame, until: float) -> Alarms:
+def sensegate(table: pd.DataFrame, until: float, **settings: Any) -> Alarms:
     attributes = [name for name in ("temperature", "humidity") if name in table]
     return {
         (window.sensor, int(window.start // WINDOW_SECONDS))
-        for window in run_scorer(table, until, attributes)
+        for window in run_scorer(new_scorer(**settings), table, until, attributes)
         if window.field == 0 and window.judgement.verdict == "untrusted"
     }
 

@@ -76,7 +76,7 @@ class Detector:
         """
         self._move_to(window)
         streams = self.streams
-        summary = _summarise_all(slots, streams["tail"])
+        summary = summarise_all(slots, streams["tail"])
         heard = summary.measures[:, COUNT] > 0
         learned = streams["profile"]["windows"]
         rows = np.flatnonzero(heard & (learned >= FEWEST_WINDOWS) & rules.is_steady(streams))
@@ -232,6 +232,6 @@ def _batches(rows: Rows) -> list[Rows]:
     return np.array_split(rows, len(rows) // _BATCH + 1)
 
 
-def _summarise_all(slots: Floats, tails: Floats) -> Summary:
+def summarise_all(slots: Floats, tails: Floats) -> Summary:
     parts = [summarise(slots[rows], tails[rows]) for rows in _batches(np.arange(len(slots)))]
     return Summary(*map(np.concatenate, zip(*parts, strict=True)))

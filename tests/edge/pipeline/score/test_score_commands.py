@@ -71,6 +71,6 @@ def test_a_mark_is_kept_and_clears_the_alert(tmp_path):
     mark = ("mark", "good", "--config", config, "--device", "r0", "--from", "2024-10-07")
     assert "--attribute humidity" in edge(*mark, ok=False).stderr
     alerts = ("alerts", "--config", config, "--json")
-    assert len(json.loads(edge(*alerts).stdout)) == 1
+    assert [alert["cleared"] for alert in json.loads(edge(*alerts).stdout)] == [None]
     assert "Marked 12 windows as good" in edge(*mark, "--attribute", "temperature").stdout
-    assert json.loads(edge(*alerts).stdout) == []
+    assert [bool(alert["cleared"]) for alert in json.loads(edge(*alerts).stdout)] == [True]
