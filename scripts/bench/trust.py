@@ -161,7 +161,7 @@ PARTS = {part.__name__: part for part in (faults, published, alerts, cost)}
 def main(data: Path, parts: tuple[str, ...], seeds: int, as_json: bool) -> None:
     for part in parts or PARTS:
         rows = list(PARTS[part](data, seeds))
-        print_rows(rows, list(rows[0]), as_json)
+        print_rows(rows, list(rows[0]), as_json, "")
 
 
 if __name__ == "__main__":
