@@ -18,16 +18,14 @@ from sensegate_models.attributes.meaning import Classifier
 from sensegate_models.attributes.model import BUNDLED_WEIGHTS, AttributeModel
 from sensegate_models.runtimes import open_runtime
 
-# Both were chosen on folds of the training vendors, which --folds reports.
-SOFTENING = 1.5
-THRESHOLD = 0.7
+THRESHOLD = 0.7  # chosen on folds of the training vendors, which --folds reports
 VENDOR_FOLDS = 4
 
 Trial = tuple[AttributeModel, Sequence[Labelled]]  # a model, and fields that it has not seen
 
 
 def fit(trainer: Trainer, fields: Sequence[Labelled]) -> AttributeModel:
-    return trainer.model([(field.clues, field.label) for field in fields], SOFTENING, THRESHOLD)
+    return trainer.model([(field.clues, field.label) for field in fields], THRESHOLD)
 
 
 def leave_out(

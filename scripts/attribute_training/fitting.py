@@ -22,8 +22,10 @@ LABELS = tuple(STANDARD)
 _WIDTH, _HIDDEN = 64, 128
 _RAREST = 12  # times that a named feature must occur
 _BATCH = 512
-_FIRST_STEPS, _TUNING_STEPS = 1800, 250
-_REAL_SHARE = 0.25  # of each batch, in tuning
+_SMOOTHING = 0.02  # of the labels, which keeps the confidences true
+_PASSES = 5  # over the invented fields
+_TUNING_STEPS = 250
+_REAL_SHARE = 0.5  # of each batch, in tuning
 # How often training hides a kind of evidence, so that the model can do without it.
 _LETTERS_HIDDEN, _SIBLINGS_HIDDEN, _ONE_HIDDEN = 0.5, 0.25, 0.04
 
@@ -61,10 +63,10 @@ class Trainer:
         )
         self._invented = self._encode(invented, named)
         self._net = _Net(LETTER_BUCKETS + len(kept))
-        self._fit(self._net, [(self._invented, _BATCH)], _FIRST_STEPS, 0.008)
+        steps = _PASSES * len(invented) // _BATCH
+        self._fit(self._net, [(self._invented, _BATCH)], steps, 0.008)
 
-    def model(self, real: Sequence[Example], softening: float, threshold: float) -> AttributeModel:
-        """`softening` divides the logits, to make the confidences true."""
+    def model(self, real: Sequence[Example], threshold: float) -> AttributeModel:
         net = deepcopy(self._net)
         if real:
             encoded = self._encode(real, [named_features(clues) for clues, _ in real])
@@ -76,8 +78,8 @@ class Trainer:
         network = Network(
             np.ascontiguousarray(tensors["hidden.weight"].T * step),
             tensors["hidden.bias"],
-            np.ascontiguousarray(tensors["output.weight"].T / softening),
-            tensors["output.bias"] / softening,
+            np.ascontiguousarray(tensors["output.weight"].T),
+            tensors["output.bias"],
         )
         vectors = np.round(tensors["vectors.weight"] / step).astype(np.int8)
         return AttributeModel(self._rows, vectors, network, LABELS, threshold)
@@ -99,7 +101,9 @@ class Trainer:
             fields = [part.features[index] for part, indices in picks for index in indices]
             labels = np.concatenate([part.labels[indices] for part, indices in picks])
             logits = net(*self._hide_some(fields, random))
-            loss = nn.functional.cross_entropy(logits, torch.from_numpy(labels))
+            loss = nn.functional.cross_entropy(
+                logits, torch.from_numpy(labels), label_smoothing=_SMOOTHING
+            )
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()

@@ -36,13 +36,20 @@ _LOOK_ALIKES = (
     ("SETTING / {}", OTHER, ""),
     ("CONFIG|FORECAST|LIMIT / WORD|N / {}", OTHER, ""),
     ("{} HIGH|LOW|WORD?", OTHER, "true false $state"),
+    ("{}", OTHER, "$state $product"),
     ("{} / SYSTEM|ABOUT|TYPE|id|COUNT|MEASURED", OTHER, "$anything"),
+    ("{} MEASURED|SYSTEM|THING", OTHER, "$anything"),
     ("{} UNIT", "unit", "$unit"),
     ("{} TIME|TIMESTAMP|DATE|WHEN", "timestamp", "$instant $epoch"),
 )
 _STATE_LOOK_ALIKES = (
     ("{} SETTING|PERIOD|MODE|QUALITY", OTHER, "$anything"),
+    ("{} SETTING|SYSTEM|THING|WORD", OTHER, "$anything"),
     ("{} TIME|TIMESTAMP|WHEN", "timestamp", "$instant $epoch"),
+)
+_LABEL_LOOK_ALIKES = (
+    ("{} WORD?", OTHER, "true false"),
+    ("{} STATE|MODE|COUNT|ABOUT", OTHER, "$anything"),
 )
 
 
@@ -76,8 +83,9 @@ class Generator:
         random, attribute = self._random, STANDARD[pattern.label]
         label, slots, values = pattern.label, pattern.slots, pattern.values
         measurement = attribute.kind != "label"
-        if measurement and self._chance(_LOOK_ALIKE_SHARE):
-            forms = _STATE_LOOK_ALIKES if attribute.kind == "state" else _LOOK_ALIKES
+        if label != OTHER and self._chance(_LOOK_ALIKE_SHARE if measurement else 0.1):
+            special = {"state": _STATE_LOOK_ALIKES, "label": _LABEL_LOOK_ALIKES}
+            forms = special.get(attribute.kind, _LOOK_ALIKES)
             form, label, other_values = random.choice(forms)
             slots, values = form.format(slots), other_values or values
         levels = [self._grammar.expand(level) for level in slots.split(" / ")]
@@ -96,7 +104,8 @@ class Generator:
 
         value = invent(values, random)
         unit = self._unit(pattern) if label in (pattern.label, OTHER) else None
-        if measurement and not isinstance(value, str | bool) and self._chance(0.09):
+        may_be_idle = measurement and label != "battery_voltage"  # a flat battery sends nothing
+        if may_be_idle and not isinstance(value, str | bool) and self._chance(0.09):
             value = random.choice((0, 0, None, str(value)))
         self._names[label].append(name)
         siblings = self._grammar.expand(pattern.siblings) or self._siblings(pattern.label)
@@ -107,8 +116,9 @@ class Generator:
         if len(words) > 1 and may_nest and self._chance(0.17):
             cut = self._random.randrange(1, len(words))
             return [words[:cut], words[cut:]]
-        if len(words) > 1 and self._chance(0.2):
-            words = [*words[1:], *self._grammar.expand("GLUE?"), words[0]]
+        if len(words) > 1 and self._chance(0.25):
+            rest = words[1:] if self._chance(0.5) else words[:0:-1]
+            words = [*rest, *self._grammar.expand("GLUE?"), words[0]]
         if self._chance(0.06):
             words.insert(self._random.choice((0, len(words))), *self._grammar.expand("WORD"))
         return [words]

@@ -17,7 +17,7 @@ _LISTS = {
     "$place": "Kitchen Office Berlin Hall Wohnzimmer Salon Room-12 B2 Warehouse Lyon North Garden",
     "$unit": "°C C % V A W kWh hPa ppm m3 l/min lx m/s mm dB Cel Hz var celsius F",
     "$someone": "alice j.smith Maria user17 kim@example.org",
-    "$state": "ok normal auto idle error running ON OFF none heat low high unknown 1.2.3 v2.1",
+    "$state": "ok normal auto idle error running ON OFF none heat low high good 1.2.3 v2.1",
 }
 _ANYTHING = ("0", "0", "1", "true", "false", "0:9", "0:255", "0.01~90000", "-90..90", "$state")
 
@@ -40,6 +40,8 @@ def invent(description: str, random: Random) -> Value:
 
 
 def unknown_word(random: Random) -> str:
+    if random.random() < 0.2:  # an abbreviation
+        return "".join(random.choices("abcdefghiklmnoprstuvw", k=random.randint(3, 4)))
     syllables = range(random.randint(1, 3))
     stem = "".join(random.choice("bcdfghjklmnprstvwz") + random.choice("aeiou") for _ in syllables)
     return stem + random.choice(("r", "n", "k", "st", "x", "ng", "l", "ck"))

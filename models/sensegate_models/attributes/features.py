@@ -20,7 +20,8 @@ _LONGEST_TEXT = 60
 _QUANTITIES = ("topic.", "foreign.")
 _NUMBER_AND_UNIT = re.compile(r"([-+]?\d{1,19}(?:[.,]\d+)?) ?([^\d\s:.,+-]\S{0,11})?")
 _TEXT_FORMS = re.compile(
-    r"(?P<instant>.*(\d{4}|\d\d[-/.]\d\d[-/.]\d\d).*\d:\d\d.*|.*\d:\d\d.* \d{4}|\d{8}T\d{6}.*)"
+    r"(?P<missing>nan|n/?a|null|unknown|unavailable|undefined|no ?sensor|-+)"
+    r"|(?P<instant>.*(\d{4}|\d\d[-/.]\d\d[-/.]\d\d).*\d:\d\d.*|.*\d:\d\d.* \d{4}|\d{8}T\d{6}.*)"
     r"|(?P<date>\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})"
     r"|(?P<clock>\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AP]M|Z)?)"
     r"|(?P<mac>([0-9A-F]{2}[:-]){5,7}[0-9A-F]{2})"
@@ -109,7 +110,8 @@ def _value_features(value: Value) -> list[str]:
             return [*features, "value digits"]
         if parse_unit(number[2]):
             return features + _unit_features(number[2])
-    if not (form := _TEXT_FORMS.fullmatch(text)):
+    form = _TEXT_FORMS.fullmatch(text)
+    if not form or form.lastgroup == "missing":
         return []
     if form.lastgroup == "switch":
         return ["value switch"]

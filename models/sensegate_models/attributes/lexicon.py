@@ -95,13 +95,14 @@ def _split(word: str) -> list[Term]:
             if len(piece) >= max(_TELLING, len(telling.word)):
                 telling = Term(piece, concept)
             if reached:
-                cost = reached[0] + (1 if len(piece) > 2 else 1.5)
+                # Among equal splits, long pieces win: temp-f, not tem-pf.
+                cost = reached[0] + (1 if len(piece) > 2 else 1.5) - len(piece) ** 2 / 1000
                 if end not in best or cost < best[end][0]:
                     best[end] = cost, [*reached[1], Term(piece, concept)]
     pieces = best.get(len(word), (0, []))[1]
     short = [len(piece.word) < 3 for piece in pieces]
     # Any word can be spelt from single letters, so a few are allowed, and at one end only.
-    if len(pieces) == 2 or (pieces and sum(short) <= 2 and not (short[0] and short[-1])):
+    if pieces and (len(word) == 2 or (sum(short) <= 2 and not (short[0] and short[-1]))):
         return pieces
     if not telling.word:
         return [Term(word, UNKNOWN)]

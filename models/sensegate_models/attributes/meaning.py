@@ -17,6 +17,9 @@ from sensegate_models.runtimes import Runtime
 __all__ = ["Classifier", "Clues", "Guess", "words"]
 
 _WORTH_MENTIONING = 0.02  # the least chance of a runner-up
+# To doubt only which kind of voltage or temperature a field is, is no reason to leave it unnamed.
+_KIN = ({"voltage", "battery_voltage"}, {"temperature", "device_temperature"})
+_SURE_OF_KIN = 0.9
 _NOT_A_READING = {
     "setting": "marks a setting",
     "about": "marks a fact about a reading",
@@ -54,7 +57,11 @@ class Classifier:
         likeliest = chances.argsort(axis=1)[:, :-3:-1].tolist()
         labels, guesses = self._model.labels, []
         for field, chance, (best, second) in zip(clues, chances, likeliest, strict=True):
-            if best != self._other and chance[best] < self._model.threshold:
+            sure = chance[best] >= self._model.threshold or (
+                {labels[best], labels[second]} in _KIN
+                and chance[best] + chance[second] >= _SURE_OF_KIN
+            )
+            if best != self._other and not sure:
                 why = f"only {chance[best]:.0%} sure of {labels[best]}"
                 guesses.append(Guess(OTHER, float(chance[self._other]), why, labels[best]))
                 continue
