@@ -1,22 +1,31 @@
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
-from typing import get_args
+from typing import Any, TypeVar, get_args
 
 import click
+import orjson
 
 from sensegate_edge.cli.options import FILE
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.formats.encoders import FormatName, open_format
 from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.pipeline.interpret.report import describe, in_words, printable
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.readings import BadMessageError, Message
+from sensegate_edge.times import format_time
+from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.errors import UserError
 from sensegate_models.runtimes import open_runtime
+
+_Result = TypeVar("_Result")
 
 
 @click.command()
@@ -30,9 +39,11 @@ from sensegate_models.runtimes import open_runtime
     show_default=True,
 )
 @click.option("--each-line", is_flag=True, help="FILE is a recording of many messages.")
-@click.option("--config", "config_path", type=FILE, help="Use this agent's time zone and places.")
+@click.option("--explain", is_flag=True, help="Show each field's meaning, unit, confidence and why.")
+@click.option("--json", "as_json", is_flag=True, help="With --explain, print JSON, for scripts.")
+@click.option("--config", "config_path", type=FILE, help="Use this agent's zone, places and rules.")
 def translate(
-    file: str, topic: str | None, format_name: FormatName, each_line: bool, config_path: Path | None
+    file: str, topic: str | None, format_name: FormatName, each_line: bool, explain: bool, as_json: bool, config_path: Path | None
 ) -> None:
     """Print the readings of one message, from FILE or standard input. Nothing is stored.
 
@@ -51,26 +62,57 @@ def translate(
     else:
         lines = recording.read(Path(file))
 
-    runtime, encode = open_runtime(config.runtime), open_format(format_name).encode
+    runtime = open_runtime(config.runtime)
     interpreter = Interpreter(runtime, config.zone, config.vocabulary, config.field)
+    if explain:
+        explained = _each(lines, each_line, partial(_explain, interpreter, config.vocabulary))
+        _print_explanations([row for rows in explained for row in rows], as_json)
+        return
     scorer = Scorer(config.trust, runtime, config.vocabulary)
     stage = ReleaseStage(PrivacySettings(privacy="4444"), config.zone, config.vocabulary, b"")
-    places = Places(config.place)
+    places, encode = Places(config.place), open_format(format_name).encode
+    for samples in _each(lines, each_line, interpreter.interpret):
+        for sample in samples:
+            sample.place = places.locate(sample.topic, sample.device, sample.place)
+            scorer.score(sample)
+        sys.stdout.buffer.writelines(encode(release) + b"\n" for release in stage.at_once(samples))
+
+
+def _each(
+    lines: Iterable[Message | Unreadable], is_recording: bool, read: Callable[[Message], _Result]
+) -> Iterator[_Result]:
     number = rejected = 0
     for number, line in enumerate(lines, 1):
         try:
             if isinstance(line, Unreadable):
                 raise BadMessageError(line.reason)
-            samples = interpreter.interpret(line)
+            yield read(line)
         except BadMessageError as error:
-            if not each_line:
+            if not is_recording:
                 raise UserError(f"The message cannot be read: {error}") from None
             click.echo(f"message {number} set aside: {error}", err=True)
             rejected += 1
-            continue
-        for sample in samples:
-            sample.place = places.locate(sample.topic, sample.device, sample.place)
-            scorer.score(sample)
-        sys.stdout.buffer.writelines(encode(release) + b"\n" for release in stage.at_once(samples))
     if rejected == number:
         raise UserError("The recording holds no message that can be read.")
+
+
+def _explain(
+    interpreter: Interpreter, vocabulary: Vocabulary, message: Message
+) -> list[dict[str, Any]]:
+    return [
+        describe(meaning._replace(path=field.path or ""), vocabulary)
+        | {"time": format_time(sample.time), "channel": field.channel, "value": value}
+        for sample, meanings in interpreter.explain(message)
+        for field, value, meaning in zip(sample.layout.fields, sample.values, meanings, strict=True)
+    ]
+
+
+def _print_explanations(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        click.echo(orjson.dumps(rows))
+        return
+    for (device, when), group in groupby(rows, itemgetter("device", "time")):
+        click.echo(f"{printable(device)} at {when}")
+        for row in group:
+            place = printable(row["path"] or row["name"])
+            click.echo(f"  {place} = {row['value']!r}\n      {in_words(row)}")

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 import orjson
 
 from sensegate_edge.formats.document import MAX_BYTES, Document, Leaf, Structure
+from sensegate_edge.formats.form_in import decode_form, is_form
 from sensegate_edge.formats.json_in import decode_json
 from sensegate_edge.formats.xml_in import decode_xml
 from sensegate_edge.readings import BadMessageError, Value
 
+_XML_STARTS = (b"<?xml", b"\xff\xfe<\x00", b"\xfe\xff\x00<")
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -21,6 +23,8 @@ def decode(payload: bytes) -> Document:
     try:
         text = payload.removeprefix(BOM_UTF8).decode().strip()
     except UnicodeDecodeError as error:
+        if payload.startswith(_XML_STARTS):  # XML names its own encoding
+            return decode_xml(payload)
         raise BadMessageError(f"not UTF-8 text, at byte {error.start}") from None
     if not text:
         raise BadMessageError("empty message")
@@ -28,6 +32,8 @@ def decode(payload: bytes) -> Document:
         return decode_json(text)
     if text[0] == "<":
         return decode_xml(text)
+    if "=" in text and is_form(text):
+        return decode_form(text)
     return _bare_leaf, (), [_bare_value(text)]
 
 
@@ -43,4 +49,4 @@ def _bare_value(text: str) -> Value:
 
 
 def _bare_leaf(_: Structure) -> Iterator[Leaf]:
-    yield Leaf("", ())
+    yield Leaf("", ("",))

@@ -7,6 +7,7 @@ from sensegate_edge.readings import Value
 
 MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 64
+OWN_TEXT = "#text"  # the key of an XML element's text, where it has more than text
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 Structure = tuple[object, ...]
@@ -17,7 +18,7 @@ class Leaf(NamedTuple):
     """Where a value stood."""
 
     path: str  # a JSON Pointer or a plain XPath
-    keys: tuple[str | int, ...]  # names and positions in lists, from below the root downwards
+    keys: tuple[str | int, ...]  # the root's name, then names and positions in lists
 
 
 Document = tuple[Callable[[Structure], Iterator[Leaf]], Structure, list[Value]]

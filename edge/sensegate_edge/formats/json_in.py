@@ -19,6 +19,10 @@ def decode_json(text: str) -> Document:
     except orjson.JSONDecodeError as error:
         too_deep = "depth" in error.msg or "recursion" in error.msg
         raise BadMessageError(TOO_DEEP if too_deep else f"malformed JSON: {error}") from None
+    return flatten(root)
+
+
+def flatten(root: dict[str, Any] | list[Any]) -> Document:
     if not root:
         raise BadMessageError("empty message: it has no fields")
     nodes: list[object] = []
@@ -46,7 +50,7 @@ def _flatten(container: Any, nodes: list[object], values: list[Value], depth: in
 
 
 def _leaves(structure: Structure) -> Iterator[Leaf]:
-    return _descend(iter(structure), "", ())
+    return _descend(iter(structure), "", ("",))
 
 
 def _descend(nodes: Iterator[Any], path: str, keys: tuple[str | int, ...]) -> Iterator[Leaf]:

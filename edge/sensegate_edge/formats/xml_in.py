@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 from xml.parsers import expat
 
-from sensegate_edge.formats.document import MAX_DEPTH, TOO_DEEP, Document, Leaf, Structure
+from sensegate_edge.formats.document import MAX_DEPTH, OWN_TEXT, TOO_DEEP, Document, Leaf, Structure
 from sensegate_edge.readings import BadMessageError, Value
 
 _CLOSE, _CLOSE_WITH_VALUE = "/", "="
 
 
-def decode_xml(text: str) -> Document:
+def decode_xml(text: str | bytes) -> Document:
     events: list[str] = []
     values: list[Value] = []
     open_texts: list[list[str]] = []
@@ -49,7 +49,7 @@ def decode_xml(text: str) -> Document:
     parser.AttlistDeclHandler = _refuse_declarations
     try:
         parser.Parse(text, True)
-    except expat.ExpatError as error:
+    except (expat.ExpatError, LookupError, ValueError) as error:  # or an unknown encoding
         raise BadMessageError(f"malformed XML: {error}") from None
     return _leaves, tuple(events), values
 
@@ -79,8 +79,7 @@ def _leaves(structure: Structure) -> Iterator[Leaf]:
         else:
             opened.append(_Element(event))
             contents.append(opened[-1])
-    for path, keys in _descend(root, f"/{root.tag}", ()):
-        yield Leaf(path, keys or (_local(root.tag),))
+    return _descend(root, f"/{root.tag}", (_local(root.tag),))
 
 
 def _descend(element: _Element, path: str, keys: tuple[str | int, ...]) -> Iterator[Leaf]:
@@ -88,7 +87,7 @@ def _descend(element: _Element, path: str, keys: tuple[str | int, ...]) -> Itera
     seen: Counter[str] = Counter()
     for child in element.contents:
         if child is None:
-            yield Leaf(path, keys)
+            yield Leaf(path, keys if len(element.contents) == 1 else (*keys, OWN_TEXT))
         elif isinstance(child, str):
             yield Leaf(f"{path}/{child}", (*keys, _local(child[1:])))
         elif totals[child.tag] == 1:

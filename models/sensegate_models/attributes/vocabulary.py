@@ -22,6 +22,8 @@ class Attribute:
     maximum: float = inf
     # Stays on site below policy 4444, unless an output names it.
     private: bool = False
+    # Fields with one of these names have this attribute, whatever the classifier says.
+    names: tuple[str, ...] = ()
 
 
 Vocabulary = Mapping[str, Attribute]

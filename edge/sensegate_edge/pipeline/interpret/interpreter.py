@@ -1,26 +1,42 @@
 """The per-message path: a parse, and lookups of what earlier messages taught."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import tzinfo
+from operator import itemgetter
 from typing import TypeVar
 
 from cachetools import FIFOCache
 
 from sensegate_edge.formats.decode import decode
-from sensegate_edge.pipeline.interpret.meanings import Meanings
-from sensegate_edge.pipeline.interpret.origin import find_device, find_time
-from sensegate_edge.pipeline.interpret.plans import Plan, Planner
-from sensegate_edge.pipeline.interpret.rules import FieldRule
-from sensegate_edge.pipeline.interpret.shapes import Record, find_records, kinds_of
-from sensegate_edge.readings import Message, Sample, Value
+from sensegate_edge.formats.document import Document
+from sensegate_edge.pipeline.interpret.meanings import Meaning, Meanings
+from sensegate_edge.pipeline.interpret.origin import LONGEST_ID, find_time
+from sensegate_edge.pipeline.interpret.outline import outline
+from sensegate_edge.pipeline.interpret.plans import Plan, Planner, make_layout, weigh
+from sensegate_edge.pipeline.interpret.points import Record
+from sensegate_edge.pipeline.interpret.rules import FieldRule, find_rule
+from sensegate_edge.pipeline.interpret.tree import Node, Reader, build_tree
+from sensegate_edge.pipeline.interpret.values import as_number, kinds_of
+from sensegate_edge.readings import Layout, Message, Sample, Value
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.runtimes import Runtime
 
-_SHAPE_BYTES = 8 * 1024 * 1024
-_PLAN_BYTES = 32 * 1024 * 1024
+_MIB = 1024 * 1024
 
 _Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Shape:
+    """Messages of one structure. Their outlines differ only by the values that steer them."""
+
+    indexes: frozenset[int]
+    steering: Callable[[list[Value]], Hashable] | None
+    needs_topic: bool
+    records: tuple[Record, ...] | None  # if nothing steers
+    weight: int
 
 
 class Interpreter:
@@ -32,31 +48,43 @@ class Interpreter:
         rules: Sequence[FieldRule] = (),
     ) -> None:
         self._zone = zone
+        self.rules = rules
         self._meanings = Meanings(runtime, vocabulary)
-        self._planner = Planner(self._meanings, vocabulary)
+        self._planner = Planner(self._meanings, vocabulary, rules)
         # First in, first out, because keeping an order of use would slow every message.
-        self._shapes: FIFOCache[Hashable, tuple[Record, ...]] = FIFOCache(
-            _SHAPE_BYTES, getsizeof=lambda records: sum(record.weight for record in records)
+        self._shapes: FIFOCache[Hashable, _Shape] = FIFOCache(8 * _MIB, lambda one: one.weight)
+        self._outlines: FIFOCache[Hashable, tuple[tuple[Record, ...], int]] = FIFOCache(
+            16 * _MIB, itemgetter(1)
         )
-        self._plans: FIFOCache[Hashable, Plan] = FIFOCache(
-            _PLAN_BYTES, getsizeof=lambda plan: plan.weight
-        )
+        self._plans: FIFOCache[Hashable, Plan] = FIFOCache(48 * _MIB, lambda one: one.weight)
+        self._joined: FIFOCache[Hashable, Layout] = FIFOCache(4 * _MIB, weigh)
 
     def interpret(self, message: Message) -> list[Sample]:
-        """One sample for each record that has readings. Raises BadMessageError if unreadable."""
-        list_leaves, structure, values = decode(message.payload)
-        kinds = kinds_of(values)
-        try:
-            records = self._shapes[structure, kinds]
-        except KeyError:
-            records = find_records(list_leaves(structure), kinds)
-            _remember(self._shapes, (structure, kinds), records)
-        samples = []
-        for record in records:
-            sample = self._sample(message, record, values[record.span])
-            if sample.values:
-                samples.append(sample)
-        return samples
+        """One sample for each device and instant. Raises BadMessageError if it is unreadable."""
+        document = decode(message.payload)
+        records = self._records(document, message.topic)
+        if len(records) == 1:
+            sample, _ = self._sample(message, records[0], document[2])
+            return [sample] if sample.values else []
+        return self._join([self._sample(message, record, document[2])[0] for record in records])
+
+    def explain(self, message: Message) -> Iterator[tuple[Sample, tuple[Meaning, ...]]]:
+        """Samples, with the meaning of each of their fields."""
+        document = decode(message.payload)
+        for record in self._records(document, message.topic):
+            sample, plan = self._sample(message, record, document[2])
+            yield sample, plan.meanings
+
+    def seen(self) -> list[Meaning]:
+        """The fields that are remembered."""
+        return list(self._meanings.seen.values())
+
+    def forget(self, is_meant: Callable[[str], bool]) -> None:
+        """Drops all that is remembered of some devices."""
+        seen = self._meanings.seen
+        for key in [key for key, meaning in seen.items() if is_meant(meaning.device)]:
+            del seen[key]
+        self._plans.clear()
 
     def snapshot(self) -> bytes:
         """The meanings settled so far. Plans follow from them, so they need no saving."""
@@ -66,34 +94,100 @@ class Interpreter:
         self._meanings.restore(snapshot)
         self._plans.clear()
 
-    def _sample(self, message: Message, record: Record, values: list[Value]) -> Sample:
-        device, device_fields = find_device(message, record, values)
-        time, time_fields = find_time(record, values, message.arrival, self._zone)
-        used = device_fields + time_fields
-        bare_name = "" if record.leaves[0].keys else message.topic.rpartition("/")[2]
-        key = (device, record, used, bare_name)
+    def _records(self, document: Document, topic: str) -> tuple[Record, ...]:
+        list_leaves, structure, values = document
+        kinds = kinds_of(values)
+        shape = None
+        try:
+            shape = self._shapes[structure, kinds]
+            return shape.records or self._outlines[_outline_key(shape, values, topic)][0]
+        except KeyError:
+            pass
+        reader = Reader(values, topic)
+        root = build_tree(list_leaves(structure), kinds)
+        records = outline(root, reader, lambda leaf: self._ruled(leaf, reader))
+        weight = sum(record.weight for record in records)
+        if not (
+            shape and reader.indexes <= shape.indexes and reader.read_topic <= shape.needs_topic
+        ):
+            indexes = frozenset(reader.indexes).union(shape.indexes if shape else ())
+            needs_topic = reader.read_topic or bool(shape and shape.needs_topic)
+            steering = itemgetter(*indexes) if indexes else None
+            fixed = None if indexes or needs_topic else records
+            shape = _Shape(indexes, steering, needs_topic, fixed, weight)
+            _remember(self._shapes, (structure, kinds), shape)
+        if not shape.records:
+            weight += len(topic) + sum(len(str(values[index])) for index in shape.indexes)
+            _remember(self._outlines, _outline_key(shape, values, topic), (records, weight))
+        return records
+
+    def _ruled(self, leaf: Node, reader: Reader) -> str | None:
+        """Rules for one device do not count here, since the device is yet to be found."""
+        rules = [rule for rule in self.rules if rule.device is None]
+        topic = reader.topic() if any(rule.topic for rule in rules) else ""
+        rule = find_rule([r for r in rules if r.path or r.name], leaf.path, leaf.key, topic, "")
+        return rule.attribute if rule else None
+
+    def _sample(self, message: Message, record: Record, values: list[Value]) -> tuple[Sample, Plan]:
+        topic, time = message.topic, message.arrival
+        used: tuple[int, ...] = ()  # the values that give the device and the time
+        at, device, is_local = record.device
+        if message.device:
+            device = message.device
+        elif at is not None and 0 < len(stated := str(values[at]).strip()) <= LONGEST_ID:
+            device, used = f"{topic}/{stated}" if is_local and topic else stated, (at,)
+        elif not device:
+            device = topic or "unknown"
+        replaced = False
+        if record.times:
+            time, time_fields = find_time(record.times, values, time, self._zone)
+            replaced = time_fields is None and record.claims_time
+            used += time_fields or ()
+        key = (device, topic, record, used)
         try:
             plan = self._plans[key]
+            for at, settles in plan.unsettled:
+                if values[at] and settles(values[at]):
+                    raise KeyError(key)
         except KeyError:
-            plan = self._planner.plan(device, record, values, used, bare_name)
+            plan = self._planner.plan(device, topic, record, values, used)
             _remember(self._plans, key, plan)
-        if used:
+        if plan.position and all(as_number(values[at]) == 0 for at in plan.position):
+            no_fix = plan.position
+            plan = self._plans.get((key, no_fix)) or self._planner.plan(
+                device, topic, record, values, used, no_fix
+            )
+            _remember(self._plans, (key, no_fix), plan)
+        if plan.picks is not None:
             values = [values[index] for index in plan.picks]
-        for position in plan.numerals:
-            text = str(values[position])
-            values[position] = int(text) if text.isdigit() else float(text)
-        time_replaced = bool(record.time_sources) and not time_fields
-        return Sample(
-            device,
-            time,
-            message.arrival,
-            message.topic,
-            plan.layout,
-            values,
-            time_replaced,
-            (),
-            message.place,
+        for position, read in plan.readers:
+            values[position] = read(values[position])
+        sample = Sample(
+            device, time, message.arrival, topic, plan.layout, values, replaced, (), message.place
         )
+        return sample, plan
+
+    def _join(self, samples: list[Sample]) -> list[Sample]:
+        """Records that turn out to share a device and an instant make one sample."""
+        instants: dict[tuple[str, float], list[Sample]] = {}
+        for sample in samples:
+            if sample.values:
+                instants.setdefault((sample.device, sample.time), []).append(sample)
+        for first, *others in instants.values():
+            if others:
+                layouts = (first.layout, *(other.layout for other in others))
+                layout = self._joined.get(layouts)
+                if layout is None:
+                    layout = make_layout([field for one in layouts for field in one.fields])
+                    _remember(self._joined, layouts, layout)
+                first.layout = layout
+                first.values += [value for other in others for value in other.values]
+                first.time_replaced |= any(other.time_replaced for other in others)
+        return [group[0] for group in instants.values()]
+
+
+def _outline_key(shape: _Shape, values: list[Value], topic: str) -> Hashable:
+    return shape, shape.steering and shape.steering(values), shape.needs_topic and topic
 
 
 def _remember(cache: FIFOCache[Hashable, _Item], key: Hashable, item: _Item) -> None:

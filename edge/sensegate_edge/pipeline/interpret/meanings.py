@@ -1,117 +1,239 @@
-"""What each of a device's fields means. It is decided once, and then stays the same."""
+"""What each of a device's fields means. Its first telling value decides, and then it stays."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
+from hashlib import blake2b
 from typing import NamedTuple
 
 import orjson
 from cachetools import LRUCache
 
-from sensegate_edge.pipeline.interpret.shapes import FLAG, TEXT
+from sensegate_edge.pipeline.interpret.conventions import IMPERIAL, Setting
+from sensegate_edge.pipeline.interpret.measuring import (
+    Measure,
+    MisfitError,
+    choose_factor,
+    guessed_measure,
+    stated_measure,
+)
+from sensegate_edge.pipeline.interpret.naming import Namer
+from sensegate_edge.pipeline.interpret.points import Point
+from sensegate_edge.pipeline.interpret.rules import FieldRule
+from sensegate_edge.pipeline.interpret.values import (
+    FLAG,
+    TEXT,
+    as_bearing,
+    as_number,
+    as_state,
+    is_numeric,
+    is_telling,
+)
 from sensegate_edge.readings import Value
-from sensegate_models.attributes.classifier import AttributeClassifier, AttributeModel
-from sensegate_models.attributes.usual_names import USUAL_NAMES
-from sensegate_models.attributes.vocabulary import OTHER, Vocabulary
+from sensegate_models.attributes.meaning import Guess, words
+from sensegate_models.attributes.vocabulary import OTHER, Attribute, Vocabulary
 from sensegate_models.runtimes import Runtime
 
-_MAX_REMEMBERED = 20_000
-_LONGEST_NAME = 80
-_LONGEST_DEVICE = 256
-_ONLY_FITS = {TEXT: "label", FLAG: "state"}  # "light": true is a lamp, not an illuminance
+_REMEMBERED_BYTES = 24 * 1024 * 1024
+_BYTES_PER_MEANING = 600
+_LONGEST_TEXT = 256
+_MOST_NEW_FIELDS = 5000  # in one record; it bounds the time that a message can take
+_TOO_MANY = Guess(OTHER, 0.0, f"the message has over {_MOST_NEW_FIELDS:,} new fields", None)
 
-_WORD = re.compile(r"(?i:e?co2|pm_?\d+(?:[._]\d)?)|[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
-# Words that say which one is meant, and not what is measured.
-_POSITIONS = frozenset(("indoor", "outdoor", "inside", "outside", "supply", "return"))
-_FILLERS = frozenset(("air", "ambient", "relative"))
-# Values are not converted, so a field in one of these units must not pass for a canonical one.
-_FOREIGN_UNIT = re.compile(
-    r"(.*_)?(°?f|degf|fahrenheit|k|kelvin|mv|ma|kw|mw|wh|mwh|pa|kpa|bar|psi|inhg|mmhg|kmh|km_h"
-    r"|kph|knots|in|inch|ft|cm|l|liters|litres)|temp.*f|.*mph|.*(rain|barom...)in"
-)
+
+class Meaning(NamedTuple):
+    measure: Measure
+    confidence: float
+    why: str
+    runner_up: str | None
+    is_settled: bool
+    rule: str | None  # the operator's, as it was then
+    # Where it was first seen, for the operator.
+    device: str
+    topic: str
+    path: str
+    name: str
 
 
 class Question(NamedTuple):
-    name: str
-    kind: str
+    point: Point
     value: Value
+    rule: FieldRule | None
 
 
-class Name(NamedTuple):
-    core: str  # in snake case, without the words that make the channel
-    channel: str | None
-
-
-def split_name(name: str) -> Name:
-    """For example, outdoorTemp2 is `temp`, on the channel `outdoor_2`."""
-    return _split_name(name) if len(name) <= _LONGEST_NAME else Name("", None)
-
-
-@lru_cache(maxsize=4096)
-def _split_name(name: str) -> Name:
-    words = [word.lower() for word in _WORD.findall(name)]
-    channel = [word for word in words if word in _POSITIONS or word.isdigit()]
-    core = [word for word in words if word not in channel and word not in _FILLERS]
-    return Name("_".join(core), "_".join(channel) or None)
-
-
-def is_foreign_unit(text: str) -> bool:
-    return bool(_FOREIGN_UNIT.fullmatch(split_name(text).core))
+Answer = tuple[Meaning, Callable[[Value], bool] | None]
+"""A meaning and, until it is settled, a test for a value that would settle it."""
 
 
 class Meanings:
     def __init__(self, runtime: Runtime, vocabulary: Vocabulary) -> None:
-        model = AttributeModel.load()
-        self._classifier = AttributeClassifier(runtime, model)
+        self._namer = Namer(runtime, vocabulary)
         self._vocabulary = vocabulary
-        self._basis = [model.fingerprint(), *sorted(vocabulary)]
-        self._settled: LRUCache[tuple[str, str, str], str] = LRUCache(_MAX_REMEMBERED)
+        self.seen: LRUCache[str, Meaning] = LRUCache(_REMEMBERED_BYTES, getsizeof=_weigh)
 
-    def attributes(self, device: str, questions: Sequence[Question]) -> list[str]:
-        """One attribute for each question. The device's first value for a name settles it."""
-        device = device[-_LONGEST_DEVICE:]
-        keys = [(device, self._core(name), kind) for name, kind, _ in questions]
-        answers = {key: self._settled[key] for key in keys if key in self._settled}
-        new: dict[tuple[str, str, str], Value] = {}
+    def answer(self, device: str, topic: str, questions: Sequence[Question]) -> list[Answer]:
+        keys = [self._key(device, question) for question in questions]
+        answers: dict[str, Answer] = {}
+        new: dict[str, Question] = {}
         for key, question in zip(keys, questions, strict=True):
-            if key not in answers:
-                new.setdefault(key, 0 if question.value is None else question.value)
-        guesses = self._classifier.classify([(key[1], value) for key, value in new.items()])
-        for (key, value), guess in zip(new.items(), guesses, strict=True):
-            question = Question(key[1], key[2], value)
-            answers[key] = self._settled[key] = self._decide(question, guess.attribute)
+            if (known := self.seen.get(key)) and known.is_settled:
+                answers[key] = known, None
+            elif key not in new or not is_telling(new[key].value):
+                new[key] = question
+        asked = [(point, value) for point, value, _ in new.values()][:_MOST_NEW_FIELDS]
+        guesses = self._namer.name(asked, topic) + [_TOO_MANY] * (len(new) - len(asked))
+        drafts = [self._draft(*pair) for pair in zip(new.values(), guesses, strict=True)]
+        around = _Surroundings(drafts)
+        for key, draft in zip(new, drafts, strict=True):
+            guess, measure, settles = self._finish(draft, around)
+            why = "; ".join(filter(None, (guess.why, measure.why)))
+            point, _, rule = draft.question
+            where = (text[:_LONGEST_TEXT] for text in (device, topic, point.path, point.name))
+            meaning = Meaning(measure, guess.confidence, why, guess.runner_up, not settles, repr(rule) if rule else None, *where)
+            answers[key] = meaning, settles
+            if guess is not _TOO_MANY:
+                self.seen[key] = meaning
         return [answers[key] for key in keys]
 
     def snapshot(self) -> bytes:
-        settled = [(*key, attribute) for key, attribute in self._settled.items()]
-        return orjson.dumps({"basis": self._basis, "settled": settled})
+        seen = [(key, *meaning.measure, *meaning[1:]) for key, meaning in self.seen.items()]
+        return orjson.dumps({"model": self._namer.fingerprint, "seen": seen})
 
     def restore(self, snapshot: bytes) -> None:
         """Ignores a damaged snapshot, or another model's: meanings can be worked out again."""
+        size = len(Measure._fields)
         with suppress(ValueError, TypeError, KeyError):
             saved = orjson.loads(snapshot)
-            if saved["basis"] == self._basis:
-                for device, name, kind, attribute in saved["settled"]:
-                    self._settled[device, name, kind] = self._vocabulary[attribute].name
+            for key, *row in saved["seen"] if saved["model"] == self._namer.fingerprint else ():
+                if row[0] in self._vocabulary:
+                    self.seen[key] = Meaning(Measure(*row[:size]), *row[size:])
 
-    def _core(self, name: str) -> str:
-        return name if name in self._vocabulary else split_name(name).core
+    def _key(self, device: str, question: Question) -> str:
+        """The operator's word is part of it, so a change to the config decides the field anew."""
+        point, _, rule = question
+        kind = point.kind if point.kind in (TEXT, FLAG) else ""
+        defined = self._vocabulary.get(self._namer.defined(point) or "")
+        choices = len(point.scale.factors) if point.scale else None
+        parts = (device, point.names, point.parents, kind, point.unit, point.hints, choices)
+        said = (point.fixed, point.in_envelope, rule, defined)
+        return blake2b(ascii((parts, said)).encode(), digest_size=12).hexdigest()
 
-    def _decide(self, question: Question, guess: str) -> str:
-        name, kind, _ = question
-        if not self._is_believable(question, guess):
-            guess = OTHER
-        known = name if name in self._vocabulary else USUAL_NAMES.get(name, guess)
-        attribute = self._vocabulary.get(known)
-        if attribute is None or _ONLY_FITS.get(kind, attribute.kind) != attribute.kind:
-            return OTHER
-        return attribute.name
+    def _draft(self, question: Question, guess: Guess) -> "_Draft":
+        """Goes as far as the field's own evidence takes it."""
+        point, value, rule = question
+        is_ruled = bool(rule and rule.attribute)
+        if rule and rule.attribute:
+            guess = Guess(rule.attribute, 1.0, "the config says so", None)
+        attribute = self._vocabulary.get(guess.attribute, self._vocabulary[OTHER])
+        measure: Measure | None = None
+        try:
+            if rule and rule.unit:
+                measure = Measure(attribute.name, rule.unit, why="the config gives the unit")
+            elif attribute.kind == "label":
+                measure = Measure(attribute.name, None)
+            elif point.kind in (TEXT, FLAG):
+                if not is_ruled and not _can_hold(attribute, value):
+                    raise MisfitError(f"its value is no {attribute.name}")
+                measure = Measure(attribute.name, attribute.unit)
+            elif point.scale and not point.scale.factors:
+                raise MisfitError("its scale factor is unusable")
+            else:
+                measure = stated_measure(point, attribute, self._vocabulary)
+        except MisfitError as error:
+            if not is_ruled:
+                guess, measure = _vetoed(guess, error)
+        if is_ruled and (measure is None or measure.attribute != attribute.name):
+            measure = Measure(attribute.name, attribute.unit, guessed=bool(attribute.unit))
+        return _Draft(question, guess, measure)
 
-    def _is_believable(self, question: Question, guess: str) -> bool:
-        """Whether the classifier's guess can stand: "battery": 2930 is no percentage."""
-        name, kind, value = question
-        attribute = self._vocabulary.get(guess)
-        if not name or attribute is None or _FOREIGN_UNIT.fullmatch(name):
-            return False
-        return kind == TEXT or attribute.minimum <= float(value or 0) <= attribute.maximum
+    def _finish(
+        self, draft: "_Draft", around: "_Surroundings"
+    ) -> tuple[Guess, Measure, Callable[[Value], bool] | None]:
+        (point, value, rule), guess, measure = draft
+        if point.kind in (TEXT, FLAG) and measure:
+            wanted = self._vocabulary.get(guess.runner_up or "")
+            # A contact that first says "unknown" is still a contact.
+            if wanted and measure.why and point.kind == TEXT and wanted.kind != "level":
+                return guess, measure, partial(_can_hold, wanted)
+            return guess, measure, None
+        attribute = self._vocabulary[measure.attribute if measure else guess.attribute]
+        is_open = not is_telling(value) and not point.fixed and not (rule and rule.unit)
+        number = as_number(value) or 0
+        if rule and rule.scale:
+            point, number = point._replace(scale=None), float(number * rule.scale)
+        if is_open:
+            usual = around.setting(point, attribute).like or attribute.unit
+            measure = measure or Measure(attribute.name, usual, guessed=bool(usual))
+            return guess, measure, is_telling
+        setting = around.setting(point, attribute)
+        try:
+            measure = measure or guessed_measure(point, attribute, number, setting)
+            if not (rule and rule.attribute and not point.scale):
+                measure = choose_factor(point, measure, self._vocabulary[measure.attribute], number)
+        except MisfitError as error:
+            retry = None if draft.measure else partial(_suggests_a_unit, point, attribute, setting)
+            return *_vetoed(guess, error), retry
+        return guess, measure, None
+
+
+class _Draft(NamedTuple):
+    question: Question
+    guess: Guess
+    measure: Measure | None  # None if the message states no unit
+
+
+class _Surroundings:
+    """What a record's fields say about each other's units."""
+
+    def __init__(self, drafts: Sequence[_Draft]) -> None:
+        self._units: dict[str, set[str]] = {}
+        self._first: dict[str, float] = {}
+        systems: set[str] = set()
+        for (point, value, _), guess, measure in drafts:
+            number = as_number(value) if is_numeric(point.kind) and is_telling(value) else None
+            if measure and measure.unit and point.kind not in (TEXT, FLAG):
+                self._units.setdefault(measure.attribute, set()).add(measure.unit)
+            if number is not None and not point.scale:
+                self._first.setdefault(guess.attribute, number)
+            if measure is None and number and guess.attribute == "energy" and number >= 1e6:
+                self._units.setdefault("energy", set()).add("Wh")
+            systems.update(text.lower() for _, text in point.hints)
+        stated = set().union(*self._units.values())
+        self._is_imperial = not systems.isdisjoint(("imperial", "us", "english")) or (
+            (bool(stated & IMPERIAL - {"psi"}) or 27 <= self._first.get("pressure", 0) <= 32)
+            and stated.isdisjoint(("degC", "mm", "km/h", "m/s", "hPa"))
+            and self._first.get("temperature", 99) > 40 * (not stated & IMPERIAL)
+        )
+
+    def setting(self, point: Point, attribute: Attribute) -> Setting:
+        units = self._units.get("temperature" if attribute.unit == "degC" else attribute.name, ())
+        return Setting(
+            " ".join(word for name in (*point.parents, *point.names) for word in words(name)),
+            self._is_imperial or "imperial" in map(str.lower, point.parents),
+            next(iter(units)) if len(units) == 1 else None,
+            self._first.get("voltage", 0) * self._first.get("current", 0),
+        )
+
+
+def _vetoed(guess: Guess, error: MisfitError) -> tuple[Guess, Measure]:
+    why = f"it looks like {guess.attribute}"
+    return Guess(OTHER, 0.5, why, guess.attribute), Measure(OTHER, None, why=f"but {error}")
+
+
+def _can_hold(attribute: Attribute, value: Value) -> bool:
+    """Whether text or a flag can be this: "light": true is a lamp, not an illuminance."""
+    if attribute.kind == "state":
+        return isinstance(as_state(value), bool)
+    return attribute.kind == "direction" and isinstance(as_bearing(value), float)
+
+
+def _suggests_a_unit(point: Point, attribute: Attribute, setting: Setting, value: Value) -> bool:
+    try:
+        guessed_measure(point, attribute, as_number(value) or 0, setting)
+    except MisfitError:
+        return False
+    return is_telling(value)
+
+
+def _weigh(meaning: Meaning) -> int:
+    return _BYTES_PER_MEANING + sum(map(len, (meaning.why, meaning.device, meaning.topic, meaning.path, meaning.name)))

@@ -1,45 +1,140 @@
-"""Which device a record is from, and when it was measured."""
+"""Which device a reading is from, and when it was measured."""
 
+import re
+from collections.abc import Callable, Iterator
 from datetime import UTC, tzinfo
+from typing import NamedTuple
 
-from sensegate_edge.pipeline.interpret.shapes import Record
-from sensegate_edge.readings import Message, Value
+from sensegate_edge.pipeline.interpret import terms
+from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
+from sensegate_edge.pipeline.interpret.values import FLAG, NULL, NUMBER, TEXT, as_number
+from sensegate_edge.readings import Value
 from sensegate_edge.times import parse_time
 
-_LONGEST_ID = 256
+LONGEST_ID = 256
 _DAY = 86_400  # a wrong time zone puts a clock ahead by less than this
 # Clocks that were never set count from 1970, from GPS's 1980, or from 2000.
 _YEAR_1981, _YEAR_2000 = 347_155_200, 946_684_800
+_RELATIVE_BELOW = 2**28  # RFC 8428, section 4.5.3
+_MOST_SOURCES = 6
+_TIME_RANKS = {tag: rank for rank, tag in enumerate(terms.TIMES + terms.MAYBE_TIMES)}
+_DEVICE_RANKS = {
+    tag: rank for rank, tag in enumerate(terms.DEVICES + terms.NEAR_DEVICES + terms.VAGUE_DEVICES)
+}
+_ELSEWHERE = terms.ENVELOPES | terms.SETTINGS
+_EVENT = re.compile("last|prev|next|boot|reset|alarm|error|firmware|sun|max|min|peak")
 
-Used = tuple[int, ...]
-"""The indexes of the fields that gave the answer, and so are not readings."""
+looks_like_id = re.compile(
+    r"0x[\da-f]{4,}|([\da-f]{2}[:-]){5,7}[\da-f]{2}|(eui-|\d\d-)?(?=[a-f]*\d)[\da-f]{8,32}"
+    r"|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|urn:.*",
+    re.IGNORECASE,
+).fullmatch
+looks_like_time = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.{2,24})?|1\d{9}(\d{3})?").fullmatch
 
 
-def find_device(message: Message, record: Record, values: list[Value]) -> tuple[str, Used]:
-    if message.device:
-        return message.device, ()
-    index = record.device_index
-    if index is not None and 0 < len(device := str(values[index]).strip()) <= _LONGEST_ID:
-        if record.id_is_local and message.topic:
-            device = f"{message.topic}/{device}"
-        return device, (index,)
-    # A bare value's topic ends with the value's name.
-    topic = message.topic if record.leaves[0].keys else message.topic.rpartition("/")[0]
-    return topic or "unknown", ()
+class DeviceSource(NamedTuple):
+    at: int | None = None  # the index of the value that holds it
+    name: str = ""  # or the name itself
+    is_local: bool = False  # such as "id": 0, which only tells apart the things on one topic
+
+
+class TimeSource(NamedTuple):
+    indexes: tuple[int, ...]  # one field, a date and a time of day, or numbers to add up
+    is_utc: bool = False
+    is_sure: bool = True  # if not, the field may well hold something other than a time
+    is_sum: bool = False
+    delay: float = 0.0
+    text: str = ""  # a time that stood in a key
+
+
+class Origins:
+    """Finds the fields that hold the device and the time."""
+
+    def __init__(self, reader: Reader, ruled: Callable[[Node], str | None]) -> None:
+        self._reader = reader
+        self._ruled = ruled  # the attribute that an operator gave a field, if any
+
+    def find(
+        self, node: Node, deep: bool, taken: set[int]
+    ) -> tuple[tuple[str, DeviceSource] | None, tuple[TimeSource, ...]]:
+        """The best device field with its tag, and the time fields, best first.
+
+        With `deep`, objects such as headers are searched too. `taken` values name a reading.
+        """
+        devices: list[tuple[float, str, Node]] = []
+        times: list[tuple[tuple[bool, int, int], TimeSource]] = []
+        parts: dict[str, int] = {}
+        for depth, tag, leaf in self._entries(node, 0, deep):
+            ruled = self._ruled(leaf)
+            if ruled == "device_id":
+                devices.append((-1, terms.DEVICES[0], leaf))
+            elif ruled == "timestamp":
+                times.append(((False, -1, 0), TimeSource((leaf.index,))))
+            if ruled or leaf.kind in (FLAG, NULL):
+                continue
+            if tag in _DEVICE_RANKS and leaf.index not in taken and _is_device(tag, leaf, depth):
+                # An id that is a plain number may only count messages.
+                is_good_id = tag == "id" and leaf.kind != NUMBER
+                devices.append((_DEVICE_RANKS["sensor"] - 0.5 if is_good_id else _DEVICE_RANKS[tag], tag, leaf))
+            if tag in _TIME_RANKS and (tag in terms.TIMES or not depth):
+                source = TimeSource((leaf.index,), tag in terms.UTC_TIMES, tag in terms.TIMES)
+                times.append(((not source.is_sure, depth, _TIME_RANKS[tag]), source))
+            parts.setdefault(tag, leaf.index)
+        date = next((parts[tag] for tag in terms.DATES if tag in parts), None)
+        clock = next((parts[tag] for tag in terms.CLOCKS if tag in parts), None)
+        if date is not None and clock is not None:
+            times.append(((False, 0, _TIME_RANKS["datetime"]), TimeSource((date, clock))))
+        sources = tuple(source for _, source in sorted(times)[:_MOST_SOURCES])
+        if not devices:
+            return None, sources
+        _, tag, leaf = min(devices, key=lambda found: found[0])
+        is_local = tag == "id" and leaf.kind != TEXT and self._reader.holds(leaf, _is_short)
+        return (tag, DeviceSource(leaf.index, is_local=is_local)), sources
+
+    def _entries(self, node: Node, depth: int, deep: bool) -> Iterator[tuple[int, str, Node]]:
+        for group in node.members.values():
+            for child in group:
+                leaf = child.inner(terms.SURE_VALUES)
+                if leaf and leaf is not child and (name := child.members.get("name")):
+                    yield depth, squash(self._reader.text(name[0])), leaf
+                if len(group) > 1 or child.tag in _ELSEWHERE:
+                    continue
+                if leaf:
+                    is_own_id = child.tag == "id" and node.tag in terms.DEVICE_OBJECTS and depth
+                    yield depth, "deviceid" if is_own_id else child.tag, leaf
+                elif deep and child.position is None and not _EVENT.match(child.tag):
+                    yield from self._entries(child, depth + 1, deep)
+
+
+def _is_device(tag: str, leaf: Node, depth: int) -> bool:
+    if tag in terms.VAGUE_DEVICES:  # "sensor": 21.5 may well be a reading
+        return not depth and (tag == "id" or leaf.kind == TEXT)
+    return tag in terms.DEVICES or not depth or (depth == 1 and tag.startswith("serial"))
+
+
+def _is_short(value: Value) -> bool:
+    return len(str(value)) < 8
 
 
 def find_time(
-    record: Record, values: list[Value], arrival: float, zone: tzinfo
-) -> tuple[float, Used]:
-    """The first believable time in the record, or else the arrival time."""
-    for used, is_utc in record.time_sources:
-        stated = values[used[0]] if len(used) == 1 else f"{values[used[0]]} {values[used[1]]}"
+    sources: tuple[TimeSource, ...], values: list[Value], arrival: float, zone: tzinfo
+) -> tuple[float, tuple[int, ...] | None]:
+    """The first believable time and the indexes that gave it, or else the arrival and None."""
+    for used, is_utc, _, is_sum, delay, text in sources:
+        stated: Value
+        if is_sum:
+            stated = sum(as_number(values[index]) or 0 for index in used)
+            stated += arrival if stated < _RELATIVE_BELOW else 0
+        elif len(used) == 1:
+            stated = values[used[0]]
+        else:
+            stated = text or f"{values[used[0]]} {values[used[1]]}"
         try:
-            time = parse_time(stated, UTC if is_utc else zone)
+            time = parse_time(stated, UTC if is_utc else zone) + delay
         except ValueError:
             continue
         unset = time < _YEAR_1981 or abs(time - _YEAR_2000) < _DAY
         # A gateway whose own clock is unset cannot tell what lies in the future.
         if not unset and (time <= arrival + _DAY or arrival < _YEAR_1981):
             return time, used
-    return arrival, ()
+    return arrival, None

@@ -1,108 +1,173 @@
-"""How one device's records of one shape become readings."""
+"""How one device's records of one outline become readings."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sensegate_edge.formats.document import Leaf
-from sensegate_edge.pipeline.interpret.meanings import (
-    Meanings,
-    Question,
-    is_foreign_unit,
-    split_name,
+from sensegate_edge.pipeline.interpret.meanings import Meaning, Meanings, Question
+from sensegate_edge.pipeline.interpret.measuring import conversion, dimension_of
+from sensegate_edge.pipeline.interpret.names import channel_of, read_name, split_levels
+from sensegate_edge.pipeline.interpret.points import Point, Record
+from sensegate_edge.pipeline.interpret.rules import FieldRule, find_rule
+from sensegate_edge.pipeline.interpret.values import (
+    NUMBER,
+    TEXT,
+    as_bearing,
+    as_number,
+    as_state,
+    error_codes,
+    is_numeric,
 )
-from sensegate_edge.pipeline.interpret.origin import Used
-from sensegate_edge.pipeline.interpret.shapes import NUMERAL, Record
 from sensegate_edge.readings import Field, Layout, Value, layout_of
-from sensegate_models.attributes.vocabulary import OTHER, Vocabulary
+from sensegate_models.attributes.vocabulary import OTHER, Attribute, Vocabulary
 
-_WRAPPERS = frozenset(("value", "val", "state"))
-_UNIT_NAMES = frozenset(("unit", "units", "uom"))
-# Parents whose children are not measurements, whatever they are called.
-_SETTINGS = frozenset(("config", "configuration", "settings", "thresholds", "limits", "setpoint"))
 # `layout_of` bounds how many layouts it keeps but not their size, so heavy ones stay out of it.
-_HEAVIEST_SHARED_LAYOUT = 50_000
+_HEAVIEST_SHARED_LAYOUT = 12_000
+_BYTES_PER_FIELD = 200
+_LARGEST = 1e30  # converting more than this could overflow
+
+Read = Callable[[Value], Value]
 
 
 class Plan(NamedTuple):
     layout: Layout
-    picks: tuple[int, ...]  # the index of each field's value in the record
-    numerals: tuple[int, ...]  # the fields whose text is to be read as a number
+    picks: tuple[int, ...] | None  # each field's index in the message; None for all, in order
+    readers: tuple[tuple[int, Read], ...]  # for the fields whose values change, by position
+    # The indexes of values that could still settle a meaning, each with its test.
+    unsettled: tuple[tuple[int, Callable[[Value], bool]], ...]
+    position: tuple[int, ...]  # the indexes of a latitude and a longitude
+    meanings: tuple[Meaning, ...]
     weight: int
 
 
 class Planner:
-    def __init__(self, meanings: Meanings, vocabulary: Vocabulary) -> None:
-        self._meanings = meanings
-        self._vocabulary = vocabulary
+    def __init__(
+        self, meanings: Meanings, vocabulary: Vocabulary, rules: Sequence[FieldRule]
+    ) -> None:
+        self._meanings, self._vocabulary, self._rules = meanings, vocabulary, rules
 
     def plan(
-        self, device: str, record: Record, values: list[Value], used: Used, bare_name: str
+        self,
+        device: str,
+        topic: str,
+        record: Record,
+        values: list[Value],
+        used: tuple[int, ...],
+        no_fix: tuple[int, ...] = (),
     ) -> Plan:
-        picks = tuple(index for index in range(len(values)) if index not in used)
-        leaves = [record.leaves[index] for index in picks]
-        names = [_name(leaf) or bare_name for leaf in leaves]
-        questions = [
-            Question(name, record.kinds[index], values[index])
-            for name, index in zip(names, picks, strict=True)
-        ]
-        attributes = self._meanings.attributes(device, questions)
-        foreign = _parents_with_foreign_units(record, values)
-        fields = _keep_apart(
-            [
-                self._field(attribute, name, leaf, foreign)
-                for attribute, name, leaf in zip(attributes, names, leaves, strict=True)
-            ],
-            leaves,
+        """`used` values gave the device or the time. `no_fix` ones are a position of 0, 0."""
+        points = [point for point in record.points if point.at not in used]
+        rules = [find_rule(self._rules, p.path, p.name, topic, device) for p in points]
+        questions = [Question(p, values[p.at], r) for p, r in zip(points, rules, strict=True)]
+        answers = self._meanings.answer(device, topic, questions)
+        meanings, fields, readers = [], [], []
+        twins = self._twins(questions, [meaning for meaning, _ in answers])
+        for position, ((point, _, rule), (meaning, _)) in enumerate(
+            zip(questions, answers, strict=True)
+        ):
+            if position in twins:
+                meaning = _demoted(meaning, "another field gives it in another unit")
+            elif point.at in no_fix and not rule:
+                meaning = _demoted(meaning, "a position of 0, 0 means that there is no fix")
+            field, read = self._field(point, meaning, rule)
+            meanings.append(meaning)
+            fields.append(field)
+            if read:
+                readers.append((position, read))
+        picks = tuple(point.at for point in points)
+        places = {field.attribute: at for field, at in zip(fields, picks, strict=True)}
+        has_position = "latitude" in places and "longitude" in places
+        return Plan(
+            make_layout(fields, [point.trail for point in points]),
+            None if picks == tuple(range(len(values))) else picks,
+            tuple(readers),
+            tuple((at, test) for at, (_, test) in zip(picks, answers, strict=True) if test),
+            (places["latitude"], places["longitude"]) if has_position else (),
+            tuple(meanings),
+            2 * record.weight + len(device) + len(topic),
         )
-        numerals = tuple(
-            position
-            for position, (field, question) in enumerate(zip(fields, questions, strict=True))
-            if question.kind == NUMERAL and self._vocabulary[field.attribute].kind != "label"
-        )
-        weight = record.weight + len(device) + len(bare_name)
-        layout = layout_of(fields) if weight <= _HEAVIEST_SHARED_LAYOUT else Layout(fields)
-        return Plan(layout, picks, numerals, weight)
 
     def _field(
-        self, attribute: str, name: str, leaf: Leaf, foreign: set[tuple[str | int, ...]]
-    ) -> Field:
-        unit = self._vocabulary[attribute].unit
-        is_setting = any(str(key).lower() in _SETTINGS for key in leaf.keys[:-1])
-        is_foreign = unit is not None and (leaf.keys in foreign or leaf.keys[:-1] in foreign)
-        if attribute == OTHER or is_setting or is_foreign:
-            return Field(OTHER, _dotted(leaf) or name or None, None, leaf.path)
-        channel = None if name == attribute else split_name(name).channel
-        return Field(attribute, channel, unit, leaf.path, unit_guessed=unit is not None)
+        self, point: Point, meaning: Meaning, rule: FieldRule | None
+    ) -> tuple[Field, Read | None]:
+        measure = meaning.measure
+        attribute = self._vocabulary[measure.attribute]
+        channel = rule.channel if rule and rule.channel else self._channel(point, attribute)
+        scale, offset = measure.factor, 0.0
+        if point.scale and point.scale.factors:
+            scale, offset = scale * point.scale.factors[measure.choice], point.scale.offset
+        is_scaled = rule is not None and (rule.scale, rule.offset) != (None, None)
+        if rule and is_scaled:
+            scale, offset = rule.scale or 1.0, rule.offset or 0.0
+        elif attribute.kind == "label":
+            return Field(attribute.name, channel, measure.unit, point.path), None
+        unit, convert = conversion(measure.unit, attribute, scale)
+        field = Field(attribute.name, channel, unit, point.path, measure.guessed)
+        if point.kind == TEXT:
+            return field, {"state": as_state, "direction": as_bearing}.get(attribute.kind)
+        if not is_numeric(point.kind):
+            return field, None
+        if (scale, offset, unit) == (1, 0, measure.unit):
+            return field, None if point.kind == NUMBER else as_number
+        return field, _converting(convert, offset / scale, error_codes(attribute, scale))
+
+    def _channel(self, point: Point, attribute: Attribute) -> str | None:
+        if attribute.name in (OTHER, "unit"):
+            return point.trail or None
+        levels, last = split_levels(point.name)
+        rest = () if last in attribute.names else read_name(last, dimension_of(attribute)).rest
+        return channel_of((*point.parents, *levels), rest, attribute.name)
+
+    def _twins(self, questions: Sequence[Question], meanings: Sequence[Meaning]) -> set[int]:
+        """The positions of fields that repeat another in a second unit, as tempf does tempc."""
+        groups: dict[object, list[tuple[bool, int, str]]] = {}
+        for position, ((point, _, rule), meaning) in enumerate(
+            zip(questions, meanings, strict=True)
+        ):
+            name, unit, *_ = meaning.measure
+            attribute = self._vocabulary[name]
+            if unit and not rule and not point.unit and not meaning.measure.guessed:
+                key = (name, self._channel(point, attribute), point.path.rpartition("/")[0])
+                groups.setdefault(key, []).append((unit != attribute.unit, position, unit))
+        twins = set()
+        for group in groups.values():
+            kept = min(group)[2]
+            twins |= {position for _, position, unit in group if unit != kept}
+        return twins
 
 
-def _name(leaf: Leaf) -> str:
-    """The nearest key that says something: in {"co2": {"value": 600}} that is co2."""
-    names = [key for key in leaf.keys if isinstance(key, str)]
-    if len(names) > 1 and names[-1].lower() in _WRAPPERS:
-        names.pop()
-    return names[-1] if names else ""
-
-
-def _parents_with_foreign_units(record: Record, values: list[Value]) -> set[tuple[str | int, ...]]:
-    return {
-        keys[:-1]
-        for (_, keys), value in zip(record.leaves, values, strict=True)
-        if keys and str(keys[-1]).lower() in _UNIT_NAMES and is_foreign_unit(str(value))
-    }
-
-
-def _keep_apart(fields: list[Field], leaves: list[Leaf]) -> tuple[Field, ...]:
+def make_layout(fields: list[Field], trails: Sequence[str] = ()) -> Layout:
     """Fields that would share a stream take their place in the message as their channel."""
-    for channels in ([_dotted(leaf) for leaf in leaves], [leaf.path for leaf in leaves]):
+    paths = [field.path or "" for field in fields]
+    for channels in (trails or paths, paths, [f"{path}#{n}" for n, path in enumerate(paths)]):
         streams = Counter((field.attribute, field.channel) for field in fields)
+        if len(streams) == len(fields):
+            break
         fields = [
-            field._replace(channel=channel)
-            if streams[field.attribute, field.channel] > 1
-            else field
+            field._replace(channel=channel) if streams[field[:2]] > 1 else field
             for field, channel in zip(fields, channels, strict=True)
         ]
-    return tuple(fields)
+    layout = Layout(tuple(fields))
+    return layout_of(layout.fields) if weigh(layout) <= _HEAVIEST_SHARED_LAYOUT else layout
 
 
-def _dotted(leaf: Leaf) -> str:
-    return ".".join(map(str, leaf.keys))
+def weigh(layout: Layout) -> int:
+    """Roughly the bytes that it holds."""
+    texts = (len(field.path or "") + len(field.channel or "") for field in layout.fields)
+    return _BYTES_PER_FIELD * len(layout.fields) + sum(texts)
+
+
+def _demoted(meaning: Meaning, why: str) -> Meaning:
+    measure = meaning.measure._replace(attribute=OTHER, unit=None, guessed=False)
+    return meaning._replace(measure=measure, why=why, runner_up=meaning.measure.attribute)
+
+
+def _converting(convert: Callable[[float], float], shift: float, codes: frozenset[float]) -> Read:
+    def read(value: Value) -> Value:
+        number = as_number(value)
+        # An error code stays as it is, so that it is scored as one.
+        if number is None or number in codes or abs(number) > _LARGEST:
+            return number
+        return convert(round(number + shift, 9) if shift else number)
+
+    return read

@@ -103,18 +103,17 @@ def test_an_old_local_date_and_time_are_joined():
 
 def test_channels_keep_like_fields_apart():
     [sample] = interpret({"temp1": 1, "outdoorTemp": 2, "a": {"temp": 3}, "b": {"temp": 4}})
-    assert [field.channel for field in sample.layout.fields] == ["1", "outdoor", "a.temp", "b.temp"]
+    assert [field.channel for field in sample.layout.fields] == ["1", "outdoor", "a", "b"]
 
 
 @pytest.mark.parametrize(
     "payload",
     [
-        {"tempF": 70},
-        {"temperature": {"value": 70, "unit": "F"}},
+        {"temperature": {"value": 70, "unit": "kW"}},
         {"config": {"temperature": 30}},
         {"temperature": "NoSensor"},
         {"light": True},
-        {"battery": 2930},
+        {"battery": "OK"},
     ],
 )
 def test_a_field_that_would_mislead_is_other(payload):

@@ -1,0 +1,18 @@
+"""Decodes form posts, such as a=1&b=2, as if they were JSON objects."""
+
+import re
+from urllib.parse import parse_qsl
+
+from sensegate_edge.formats.document import Document
+from sensegate_edge.formats.json_in import flatten
+
+# The first value must not be padding, which would make this base64.
+is_form = re.compile(r"[\w.%+\[\]-]+=(?!=?$)[^\x00-\x1f]*").fullmatch
+
+
+def decode_form(text: str) -> Document:
+    """A name that comes several times holds a list."""
+    fields: dict[str, list[str]] = {}
+    for name, value in parse_qsl(text, keep_blank_values=True):
+        fields.setdefault(name, []).append(value)
+    return flatten({name: all_ if all_[1:] else all_[0] for name, all_ in fields.items()})

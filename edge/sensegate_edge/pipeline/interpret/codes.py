@@ -1,0 +1,33 @@
+"""Standards that number their quantities and units."""
+
+import re
+
+# ASHRAE 135, BACnetEngineeringUnits.
+BACNET_UNITS = {
+    2: "mA", 3: "A", 5: "V", 6: "kV", 16: "J", 17: "kJ", 18: "Wh", 19: "kWh", 20: "BTU",
+    27: "Hz", 29: "%RH", 30: "mm", 31: "m", 32: "in", 33: "ft", 35: "W/m2", 37: "lx", 38: "fc",
+    47: "W", 48: "kW", 49: "MW", 53: "Pa", 54: "kPa", 55: "bar", 56: "psi", 58: "inH2O",
+    61: "inHg", 62: "degC", 63: "K", 64: "degF", 74: "m/s", 75: "km/h", 78: "mph", 80: "m3",
+    82: "l", 83: "gal", 90: "deg", 95: "", 96: "ppm", 97: "ppb", 98: "%", 124: "mV", 133: "hPa",
+    134: "mbar", 146: "MWh",
+}  # fmt: skip
+# IEC 62056-6-2, which SML meters follow too.
+DLMS_UNITS = {
+    9: "degC", 13: "m3", 14: "m3", 15: "m3/h", 19: "l", 23: "Pa", 24: "bar", 25: "J", 27: "W",
+    28: "VA", 29: "var", 30: "Wh", 31: "VAh", 32: "varh", 33: "A", 35: "V", 44: "Hz", 52: "K",
+    255: "",
+}  # fmt: skip
+
+# OMA LwM2M: an object, an instance, and the resource that holds a sensor's value.
+_LWM2M = re.compile(r"(?:^|/)(33\d\d)/\d+/(?:5700|5500|5601|5602)$")
+_LWM2M_ATTRIBUTES = {
+    "3301": "illuminance", "3302": "occupancy", "3303": "temperature", "3304": "humidity",
+    "3315": "pressure", "3316": "voltage", "3317": "current", "3323": "pressure",
+    "3324": "sound_level", "3328": "power", "3330": "distance", "3331": "energy",
+}  # fmt: skip
+
+
+def coded_attribute(name: str) -> str | None:
+    """What an LwM2M path measures."""
+    match = _LWM2M.search(name)
+    return _LWM2M_ATTRIBUTES.get(match[1]) if match else None

@@ -1,0 +1,132 @@
+"""Guesses the unit and scale of a value whose message states neither."""
+
+import re
+from math import inf
+from typing import NamedTuple
+
+IMPERIAL = frozenset(("degF", "mph", "inHg", "in", "ft", "psi", "gal", "inH2O"))
+_IMPERIAL_UNITS = {"temperature": "degF", "wind_speed": "mph", "rain": "in"}
+
+
+class Convention(NamedTuple):
+    """Values from `low` to `high` are in `unit` once they are multiplied by `scale`."""
+
+    low: float
+    high: float
+    unit: str | None
+    scale: float = 1.0
+    whole: bool | None = None  # whether the value must be an integer, or must not be
+    about: str = ""  # a pattern that the words around the field must hold
+
+
+_HOT = "exhaust|flue|abgas|oven|ofen|furnace|kiln|steam|dampf|melt|nozzle|barrel|fum|horno|four"
+_ROOM = r"\b(room|zone|zn|space|indoor|outdoor|inside|outside|out temp|in temp|oat)\b"
+_DUCT = r"diff|duct|static|filter|\bdp\b|delta"
+_FLUID = "water|wasser|eau|agua|oil|hydraul|system|anlage|pump|line|boiler|supply|compress|tank"
+_MAINS = r"\b(l [123]|ac|grid|phase|mains|rms|line|netz|pv)\b"
+
+# The first that fits is taken. None fits where a guess would be wrong too often.
+_CONVENTIONS = {
+    "temperature": (
+        Convention(-inf, inf, "degC", about=_HOT),
+        Convention(58, 105, "degF", about=_ROOM),
+        Convention(-90, 149.999, "degC"),
+        Convention(230, 330, "K", whole=False),
+        Convention(-400, 999, "degC", 0.1, whole=True),
+        Convention(-4000, 9000, "degC", 0.01, whole=True),
+        Convention(10_000, 99_000, "degC", 0.001, whole=True),
+        Convention(-inf, inf, "degC", whole=False),
+    ),
+    "humidity": (
+        Convention(0, 0.999, "/", whole=False),
+        Convention(150, 1000, "%", 0.1, whole=True),
+        Convention(1001, 10_000, "%", 0.01, whole=True),
+        Convention(-inf, inf, "%"),
+    ),
+    "pressure": (
+        Convention(-5000, 5000, "Pa", about=_DUCT),
+        Convention(0, 25, "bar", about=_FLUID),
+        Convention(500, 1100, "hPa"),
+        Convention(50_000, 110_000, "Pa"),
+        Convention(85, 108, "kPa"),
+        Convention(27, 32, "inHg"),
+        Convention(8500, 11_000, "hPa", 0.1, whole=True),
+        Convention(0, 16, "bar"),
+    ),
+    "voc": (
+        Convention(-inf, inf, None, about="index|iaq|idx"),
+        Convention(0, 10, "ppm", whole=False),
+        Convention(-inf, inf, "ppb"),
+    ),
+    "battery_level": (Convention(0, 0.999, "/", whole=False), Convention(0, 100, "%")),
+    "battery_voltage": (Convention(-inf, 900, "V"), Convention(900, 60_000, "mV")),
+    "voltage": (
+        Convention(-1000, 1000, "V"),
+        Convention(1000, 9000, "V", 0.1, whole=True, about=_MAINS),
+        Convention(2150, 2450, "V", 0.1, whole=True),
+        Convention(21_500, 23_900, "V", 0.01, whole=True),
+        Convention(1000, 500_000, "mV", whole=True),
+        Convention(-inf, inf, "V"),
+    ),
+    "current": (Convention(1000, inf, "mA", whole=True), Convention(-inf, inf, "A")),
+    "power": (
+        Convention(0, 25, "kW", whole=False, about="delivered|returned"),
+        Convention(-inf, inf, "W"),
+    ),
+    "energy": (
+        Convention(1000, inf, "Wh", about=r"today|daily|\bday\b|yesterday"),
+        Convention(1e6, inf, "Wh"),
+        Convention(-inf, inf, "kWh"),
+    ),
+    "volume": (Convention(1e5, inf, "l", whole=True), Convention(-inf, inf, "m3")),
+    "rssi": (Convention(-inf, 0, "dBm"), Convention(1, 100, "%")),
+    "soil_moisture": (
+        Convention(0, 0.7, "/", whole=False),
+        Convention(-inf, 100, "%"),
+    ),
+    "distance": (
+        Convention(0, 1000, "cm", about="snow|schnee|neige|nieve"),
+        Convention(-20, 20, "m", whole=False),
+        Convention(500, 20_000, "mm", whole=True),
+    ),
+    "soil_depth": (Convention(0, 3, "m"), Convention(3, 300, "cm")),
+    "latitude": (Convention(-90, 90, "deg"),),
+    "longitude": (Convention(-180, 180, "deg"),),
+}
+_CONVENTIONS["dew_point"] = (Convention(40, 90, "degF"), *_CONVENTIONS["temperature"][2:])
+_CONVENTIONS["device_temperature"] = _CONVENTIONS["temperature"][2:]
+
+# Where most real values lie, to choose between readings of an ambiguous scale factor.
+USUAL = {
+    "degC": (-40, 125), "%": (0, 100), "hPa": (300, 30_000), "ppm": (300, 10_000),
+    "V": (1, 1000), "A": (0, 500), "m/s": (0, 60), "deg": (-180, 360), "dB": (-30, 140),
+}  # fmt: skip
+
+
+class Setting(NamedTuple):
+    """What the rest of the message suggests."""
+
+    about: str  # the words of the field's name and parents
+    is_imperial: bool = False
+    like: str | None = None  # the unit of other fields with the same attribute
+    watts: float | None = None  # voltage times current
+
+
+def guess_unit(
+    attribute: str, canonical: str | None, value: float, setting: Setting
+) -> tuple[str | None, float] | None:
+    """A unit and a scale, or None if no convention fits."""
+    family = "temperature" if canonical == "degC" else attribute
+    if setting.like and attribute in ("temperature", "dew_point", "wind_speed", "rain", "energy"):
+        return setting.like, 1.0
+    if setting.is_imperial and family in _IMPERIAL_UNITS and value < 150:
+        return _IMPERIAL_UNITS[family], 1.0
+    if attribute == "power" and setting.watts and value and 250 < setting.watts / abs(value) < 2500:
+        return ("kW" if abs(value) < 1000 and isinstance(value, float) else "W"), 1.0
+    if attribute not in _CONVENTIONS:
+        return canonical, 1.0
+    for low, high, unit, scale, whole, about in _CONVENTIONS[attribute]:
+        fits = low <= value <= high and whole in (None, isinstance(value, int))
+        if fits and (not about or re.search(about, setting.about)):
+            return unit, scale
+    return None

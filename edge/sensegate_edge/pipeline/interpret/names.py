@@ -1,0 +1,118 @@
+"""What a field's name says besides its meaning: a unit, a scale and a channel."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sensegate_edge.pipeline.interpret import terms
+from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.stated import spelled
+from sensegate_edge.pipeline.interpret.tree import squash
+from sensegate_models.attributes.obis import obis_concept
+from sensegate_models.attributes.units import Unit, parse_unit
+from sensegate_models.attributes.words import words
+
+_BRACKETED = re.compile(r"(.+?)[ _]*[(\[]([^()\[\]]+|dB\(.\))[)\]]")
+_LEVELS = re.compile(r"(?<=\w\w)/(?=\w{3})|(?<=\w\w)\.(?=[^\W\d]\w)|[;#=|]")
+_TIMES_TEN = re.compile(r"(.+?)[ _]?(?:[xX](10+)|(?<=[a-z_])[eE]([5-7]))|(.+)_(tenths|deci|centi)")
+_SPECIES = re.compile(r"\b(?:(e?co) 2|(pm) (2 5|25|10|1)(?: 0\b)?)\b")
+_SIGNS = {"°": " deg ", "℃": " deg c", "℉": " deg f", "‰": " permille"}
+# Units that end a name with nothing between, as in windspeedmph. Each is for one dimension.
+_GLUED = {
+    "temperature": r"(?:temp|dew|chill).*?(?<!of)(?<!sur)(?<!dif)(?<!re)(?<!e[lx])(f|c)",
+    "speed": r".+?(mph|kmh|kph|kts|knots|mps)",
+    "pressure": r"(?:barom.*?(in)|.+?(hpa|kpa|inhg|mbar|psi))",
+    "length": r".*(?:rain|precip).*?(in|mm)|.+?(cm|mm)",
+    "voltage": r".+?(mv)",
+    "energy": r".+?(kwh|mwh|(?<![km])wh)",
+    "power": r".+?(kw)",
+}
+_IN_NAMES = {"ms": "m/s", "mih": "mph", "ugm": "ug/m3", "mw": "mW"}
+# These are too often something else to count against a meaning, or anywhere but at the end.
+_DOUBTFUL = terms.among(
+    "in min sec second day days hour hr mi ms pa mb cb lat lon var rad ft kn kt cf bel ratio "
+    "meter fraction dm rh hp lb ah va amp ws fc oc of ua ka ml hl um atm bar kl yd ma hcf"
+)
+
+
+class Named(NamedTuple):
+    rest: tuple[str, ...]  # its words, without those of the unit
+    unit: Unit | None = None
+    factor: float = 1.0
+
+
+def split_levels(name: str) -> tuple[tuple[str, ...], str]:
+    """The parents and the name in one such as Plant/AHU1/SupplyTemp."""
+    if coded_attribute(name) or obis_concept(name) or _BRACKETED.fullmatch(name):
+        return (), name
+    *parents, last = [level for level in _LEVELS.split(name.rstrip("/")) if level] or [""]
+    while parents and squash(last) in terms.VALUES:
+        last = parents.pop()
+    if parents and (squash(last) in terms.STATISTICS or parse_unit(last)):
+        last = f"{parents.pop()} {last}"
+    return tuple(parents), last
+
+
+def read_name(name: str, dimension: str | None) -> Named:
+    """Finds a unit of this dimension, or else one of another that is beyond doubt."""
+    factor = 1.0
+    if (match := _BRACKETED.fullmatch(name)) and (spelling := spelled(match[2])):
+        return Named(tuple(words(match[1])), parse_unit(spelling.unit), spelling.factor)
+    if match := _TIMES_TEN.fullmatch(name):
+        name = match[1] or match[4]
+        power = len(match[2]) - 1 if match[2] else int(match[3] or 1 + (match[5] == "centi"))
+        factor = 10.0**-power
+    for sign, spelling_out in _SIGNS.items():
+        name = name.replace(sign, spelling_out)
+    parts = words(re.sub(r"(?<=[a-z]{2})([kmh])(?=Wh?(?![a-z])|Pa|V$|A$)", r"_\1", name))
+    found = list(_units_in(parts, name))
+    fitting = [one for one in found if one[2].dimension == dimension]
+    # The longest spelling wins: in rain_mm_h the unit is not the millimetre.
+    sure = [one for one in found if one[3] and one[1] == len(parts)]
+    for start, end, unit, _ in sorted(fitting + sure, key=lambda one: (-one[1], one[0]))[:1]:
+        return Named((*parts[:start], *parts[end:]), unit, factor)
+    glued = re.fullmatch(_GLUED.get(dimension or "", "(?!)"), "".join(parts))
+    if glued and parts[-1] not in terms.QUANTITIES:
+        suffix = glued[glued.lastindex or 0]
+        is_mercury = dimension == "pressure" and suffix == "in"
+        rest = filter(None, (*parts[:-1], parts[-1].removesuffix(suffix)))
+        if not parts[-1].endswith("rain") and (suffix != "c" or parts[-1] not in ("ac", "dc")):
+            return Named(tuple(rest), parse_unit("inHg" if is_mercury else suffix), factor)
+    return Named(tuple(parts), None, factor)
+
+
+def _units_in(parts: list[str], name: str) -> Iterable[tuple[int, int, Unit, bool]]:
+    """Each run of words that spells a unit: its start, its end, and whether it is beyond doubt."""
+    for end in range(len(parts), max(len(parts) - 8, 0), -1):
+        is_last = all(p.isdigit() or p in terms.STATISTICS or p == "l" for p in parts[end:])
+        for start in range(max(end - 4, 0), end):
+            run = parts[start:end]
+            joined = "".join(run)
+            is_sure = len(joined) > 1 and joined not in _DOUBTFUL
+            if run[0].isdigit() or not (is_sure or (is_last and start)):
+                continue
+            if joined == "l" and end < len(parts):
+                continue  # a phase
+            spellings = (_IN_NAMES.get(joined, " ".join(run)), f"{run[0]}/{''.join(run[1:])}")
+            if joined in ("mw", "mwh"):  # only letter case tells milli from mega
+                spellings = (next(iter(re.findall("[mM]Wh?", name)), joined), "")
+            if unit := parse_unit(spellings[0]) or (parse_unit(spellings[1]) if run[1:] else None):
+                yield start, end, unit, is_sure and unit.dimension != "duration"
+
+
+def channel_of(parents: Iterable[str], rest: Iterable[str], attribute: str) -> str | None:
+    """The words that say which one is meant. They depend on no other field, so they are stable."""
+    text = " ".join((*(word for parent in parents for word in words(parent)), *rest))
+    text = _SPECIES.sub("", text)
+    own = attribute.split("_")
+    kept = [word for word in text.split() if word not in terms.QUANTITIES and word not in own]
+    return re.sub(r"(?<![a-z])([a-z])_(?=\d)", r"\1", "_".join(kept)) or None
+
+
+def is_opaque(name: str) -> bool:
+    """Whether the name is only a number or an address, such as "AI-3" or "sensor 2"."""
+    vague = ("analog", "input", "channel", "tag", "urn", "dev", "reg", "register", "probe")
+    return all(
+        len(word) < 3 or word.isdigit() or word in terms.CONTAINERS or word in vague
+        for word in words(name)
+    )

@@ -1,0 +1,110 @@
+"""Chooses a point's attribute: by the operator's word, its place, a standard, or the classifier."""
+
+from collections.abc import Sequence
+
+from sensegate_edge.pipeline.interpret import terms
+from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.names import is_opaque, read_name, split_levels
+from sensegate_edge.pipeline.interpret.points import Point
+from sensegate_edge.pipeline.interpret.stated import spelled
+from sensegate_edge.pipeline.interpret.values import NULL, TEXT, as_number, is_numeric
+from sensegate_edge.readings import Value
+from sensegate_models.attributes.meaning import Classifier, Clues, Guess, words
+from sensegate_models.attributes.units import parse_unit
+from sensegate_models.attributes.vocabulary import DERIVED, OTHER, STANDARD, Vocabulary
+from sensegate_models.runtimes import Runtime
+
+_NOT_THE_DEVICES = frozenset(("latitude", "longitude", "location", "device_id", "sensor_name"))
+# What a unit says when the name says nothing.
+_BY_SPELLING = {"%rh": "humidity", "%el": "battery_level", "lat": "latitude", "lon": "longitude"}
+_BY_DIMENSION = {
+    **{name: name for name in ("temperature", "pressure", "illuminance", "voltage", "current")},
+    "power": "power", "energy": "energy", "irradiance": "solar_radiation", "signal": "rssi",
+}
+
+
+class Namer:
+    def __init__(self, runtime: Runtime, vocabulary: Vocabulary) -> None:
+        self._classifier = Classifier(runtime)
+        self.fingerprint = self._classifier.fingerprint
+        self._own_names = {
+            "".join(words(name)): attribute.name
+            for attribute in vocabulary.values()
+            for name in (attribute.name, *attribute.names)
+            if name not in STANDARD and name not in DERIVED
+        }
+
+    def defined(self, point: Point) -> str | None:
+        """The attribute that the operator defined under one of the point's names."""
+        if not self._own_names or point.fixed:
+            return None
+        for name in point.names:
+            last = split_levels(name)[1]
+            rest = read_name(last, None).rest
+            for parts in (words(name), words(last), rest, [w for w in rest if not w.isdigit()]):
+                if attribute := self._own_names.get("".join(parts)):
+                    return attribute
+        return None
+
+    def name(self, asked: Sequence[tuple[Point, Value]], topic: str) -> list[Guess]:
+        known = [self._known(point) for point, _ in asked]
+        clues = [
+            _clues(point, name, value, topic)
+            for (point, value), guess in zip(asked, known, strict=True)
+            if guess is None
+            for name in point.names or ("",)
+        ]
+        guesses = iter(self._classifier.classify(clues) if clues else ())
+        return [
+            guess or _choose(point, [next(guesses) for _ in point.names or ("",)])
+            for (point, _), guess in zip(asked, known, strict=True)
+        ]
+
+    def _known(self, point: Point) -> Guess | None:
+        if point.fixed:
+            return Guess(point.fixed[0], 1.0, point.fixed[1], None)
+        if not any(point.names) and not point.unit:
+            return Guess(OTHER, 1.0, "nothing names it", None)
+        if attribute := self.defined(point):
+            return Guess(attribute, 1.0, "the config defines this name", None)
+        if attribute := next(filter(None, map(coded_attribute, point.names)), None):
+            return Guess(attribute, 0.99, "its name is a standard's code", None)
+        return None
+
+
+def _clues(point: Point, name: str, value: Value, topic: str) -> Clues:
+    levels, last = split_levels(name)
+    others = tuple(other for other in point.names[:1] if other != name)
+    if is_numeric(point.kind):
+        value = as_number(value)
+    elif point.kind == TEXT:
+        value = {"true": True, "false": False}.get(str(value).lower(), str(value)[:200])
+    spelling = spelled(point.unit) if point.unit else None
+    if point.scale and point.scale.factors and isinstance(value, int | float):
+        value = min(point.scale.factors) * value + point.scale.offset
+    elif spelling and spelling.factor != 1 and isinstance(value, int | float):
+        value *= spelling.factor
+    parents = tuple(parent for parent in point.parents if not parent.isdigit() and parent != name)
+    unit = spelling.unit if spelling else point.unit
+    return Clues(last, value, (*parents, *others, *levels), point.siblings, topic, unit)
+
+
+def _choose(point: Point, guesses: list[Guess]) -> Guess:
+    best = next((guess for guess in guesses if guess.attribute != OTHER), guesses[0])
+    if best is not guesses[0] or len(guesses) > 1:
+        # {"name": "Zone setpoint", "type": "temperature"} is no temperature.
+        said = {word for name in point.names for word in words(name)}
+        if veto := min(said & terms.NOT_MEASURED, default=None):
+            return Guess(OTHER, 0.9, f"it is described as {veto!r}", best.attribute)
+    if point.in_envelope and best.attribute in _NOT_THE_DEVICES:
+        return Guess(OTHER, 0.95, "it describes the network, not the device", best.attribute)
+    if best.attribute == OTHER and point.unit and point.kind not in (TEXT, NULL):
+        unit = parse_unit(point.unit)
+        by_unit = _BY_SPELLING.get(point.unit.lower())
+        if unit and all(map(is_opaque, point.names)):
+            by_unit = by_unit or _BY_DIMENSION.get(unit.dimension)
+        elif not terms.NOT_MEASURED.isdisjoint(words(point.name)):
+            by_unit = None
+        if by_unit:
+            return Guess(by_unit, 0.85, f"its unit is {point.unit}", None)
+    return best

@@ -1,0 +1,75 @@
+"""SenML packs (RFC 8428), whose base fields carry on to the records after them."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.origin import TimeSource, looks_like_id
+from sensegate_edge.pipeline.interpret.tree import Node, Reader
+from sensegate_edge.pipeline.interpret.values import as_number
+from sensegate_edge.readings import Value
+
+VALUES = frozenset(("v", "vs", "vb", "vd", "s", "sv", "bv"))
+_BASES = frozenset(("bn", "bt", "bu", "bv", "bs"))
+_KEYS = VALUES | _BASES | {"n", "u", "t", "ut", "l", "bver", "ver"}
+_LAST_PART = re.compile(r"(.*)[:/;]([^:/;]+)")
+
+
+class Entry(NamedTuple):
+    record: Node
+    device: str
+    name: str
+    unit: str | None
+    time: TimeSource | None
+    offsets: dict[str, float]  # by the key of the value that each is added to
+
+
+def is_pack(holder: Node, records: list[Node]) -> bool:
+    keys = {key for record in records for key in record.members}
+    if keys.isdisjoint(VALUES) or not all(
+        record.members and all(child.is_leaf for child in record.children()) for record in records
+    ):
+        return False
+    has_base = not keys.union(holder.members).isdisjoint(("bn", "bt", "bu"))
+    return has_base or ("n" in keys and keys <= _KEYS)
+
+
+def resolve(holder: Node, records: list[Node], reader: Reader) -> Iterator[Entry]:
+    """Drafts before the RFC put the bases in the object that holds the records."""
+    bases = {key: group[0] for key, group in holder.members.items() if key in _BASES}
+    for record in records:
+        bases |= {key: group[0] for key, group in record.members.items() if key in _BASES}
+        fields = {key: group[0] for key, group in record.members.items()} | bases
+        said: dict[str, Value] = {
+            key: reader.value(fields[key]) or ""
+            for key in ("bn", "n", "u", "bu", "bv", "bs")
+            if key in fields and fields[key].is_leaf
+        }
+        times = tuple(fields[key].index for key in ("bt", "t") if key in fields)
+        is_sum = all(fields[key].is_numeric for key in ("bt", "t") if key in fields)
+        yield Entry(
+            record,
+            *_split(str(said.get("bn", "")), str(said.get("n", ""))),
+            str(said.get("u") or said.get("bu") or "") or None,
+            TimeSource(times if is_sum else times[-1:], is_sum=is_sum) if times else None,
+            {key: as_number(said.get("b" + key)) or 0 for key in "vs"},
+        )
+
+
+def _split(base: str, name: str) -> tuple[str, str]:
+    """The device and the quantity, which SenML joins into one name."""
+    whole = base + name
+    if coded_attribute(whole):
+        device, *path = whole.rsplit("/", 3)
+        return (device, "/".join(path)) if len(path) == 3 else ("", whole)
+    if base and name:
+        return base.rstrip(":/._-;"), name
+    if whole.endswith((":", "/")):
+        return whole.rstrip(":/"), ""
+    match = _LAST_PART.fullmatch(whole[-256:])
+    if looks_like_id(match[2] if match else whole):
+        return whole, ""
+    if match and (base or looks_like_id(match[1])):
+        return match[1], match[2]
+    return "", whole

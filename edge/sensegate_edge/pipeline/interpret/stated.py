@@ -1,0 +1,157 @@
+"""The units and scale factors that a message states beside its values."""
+
+import re
+from typing import NamedTuple
+
+from sensegate_edge.pipeline.interpret import terms
+from sensegate_edge.pipeline.interpret.codes import BACNET_UNITS, DLMS_UNITS
+from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
+from sensegate_edge.pipeline.interpret.values import TEXT, as_number
+from sensegate_models.attributes.units import parse_unit
+
+_MOST_QUALIFIERS = 64
+_UNIT_WORDS = "units?|uom|unitcode|einheit|unite|unidad"
+_UNIT_KEY = re.compile(rf"(.+?)(?:{_UNIT_WORDS})|(?:{_UNIT_WORDS})(.+)")
+_SCALE_KEY = re.compile(
+    r"(.*?)[ _.-]?(scale_?factor|scaling_?factor|(?<![a-z])sf|scaler|scale|scaling|"
+    r"power_?of_?ten_?multiplier|multiplier|exponent|(?<![a-z])exp|decimals|decimal_?places|"
+    r"divisor|divider|^factor|^faktor|^facteur)",
+    re.IGNORECASE,
+)
+_NO_UNIT = frozenset(("", "none", "null", "na", "nounits", "unknown", "unitless", "1", "c62"))
+# As in "0.1 °C", and M-Bus's "Flow temperature (1e-2 deg C)" and "Volume (m m^3)".
+_SCALED = re.compile(r"(?:(.*?) ?\()?[x×*]? ?(10\^-?\d|\d[\d.]*(?:e-?\d)?|m |my |k )? ?(.+?)\)?")
+_PREFIXES = {"m ": 1e-3, "my ": 1e-6, "k ": 1e3}
+
+
+class Scale(NamedTuple):
+    # Several factors where vendors disagree: "scale": 10 multiplies for some and divides for
+    # others. None at all where the stated one cannot be used.
+    factors: tuple[float, ...] = (1.0,)
+    offset: float = 0.0
+
+
+class Spelled(NamedTuple):
+    """What a unit's text says."""
+
+    unit: str
+    factor: float = 1.0
+    quantity: str = ""
+
+
+class Stated:
+    """What one object says about the units and scales of its members."""
+
+    def __init__(self, node: Node, reader: Reader) -> None:
+        self.unit: str | None = None  # for no member in particular
+        self.units: dict[str, str] = {}  # by the tag of a member, or of something below it
+        self.unit_fields: set[Node] = set()
+        self.scale_fields: set[Node] = set()
+        self.scales: dict[str, Scale] = {}  # by the start of a key
+        self._reader = reader
+        self._singles = singles = node.singles()
+        for tag, child in singles.items():
+            if tag in terms.UNITS or _UNIT_KEY.fullmatch(tag):
+                self._read_unit(child)
+            elif child.is_leaf and (match := _SCALE_KEY.fullmatch(child.key[-80:])):
+                self._read_scale(child, match[1], squash(match[2]))
+        for column in node.members.get("cols", ()):  # their rows are objects
+            if not column.is_leaf and (unit := reader.text(column, terms.UNITS)):
+                self.units[squash(reader.text(column, ("name",)))] = unit
+
+    def scale_of(self, key: str) -> Scale | None:
+        """The scale whose stem comes earliest in the key: V_SF scales PhVphA, and A_SF AphB."""
+        found = [
+            (at, -len(stem), stem)
+            for stem in self.scales
+            if stem
+            and (at := (key.lower().find(stem.lower()) if stem[1:] else key.find(stem))) >= 0
+        ]
+        return self.scales[min(found)[2]] if found else None
+
+    def _read_unit(self, node: Node) -> None:
+        match = None if node.tag in terms.UNITS else _UNIT_KEY.fullmatch(node.tag)
+        stem = (match[1] or match[2]) if match else ""
+        if leaf := node.inner(terms.SPELLINGS):
+            text = self._reader.text(leaf) or self._coded(leaf)
+            is_doubtful = (stem or node.tag == "u") and stem not in self._singles
+            if is_doubtful and not spelled(text) and text.lower() != "imperial":
+                return
+            self.unit_fields.add(node)
+            if squash(text) in _NO_UNIT and not parse_unit(text):
+                return
+            if stem in ("", "value", "measurement"):
+                self.unit = self.unit or text
+            else:
+                self.units[stem] = text
+        elif any(child.kind == TEXT for child in node.children()):
+            texts = {tag: self._reader.text(child) for tag, child in node.singles().items()}
+            if any(map(spelled, texts.values())):  # else it is a unit of plant, with readings
+                self.unit_fields.add(node)
+                self.units |= {tag: text for tag, text in texts.items() if text}
+
+    def _coded(self, leaf: Node) -> str:
+        """Units that go by number. Which list is meant shows in the keys beside them."""
+        if not leaf.is_numeric:
+            return ""
+        if leaf.tag == "unitcode":
+            return str(self._reader.value(leaf))
+        for tag, codes in (("presentvalue", BACNET_UNITS), ("scaler", DLMS_UNITS)):
+            if tag in self._singles:
+                code = as_number(self._reader.value(leaf)) or 0
+                return codes.get(int(code), f"unit number {code}")
+        return ""
+
+    def _read_scale(self, leaf: Node, stem: str, word: str) -> None:
+        if leaf.kind == TEXT:
+            if parse_unit(text := self._reader.text(leaf)):  # "scale": "fahrenheit"
+                self.units[squash(stem)] = text
+                self.unit = self.unit if stem else text
+                self.unit_fields.add(leaf)
+            return
+        # A bare "sf" is a radio's spreading factor, unless there is a value for it to scale.
+        is_stray = (
+            word in ("sf", "exp") and not stem and self._singles.keys().isdisjoint(terms.VALUES)
+        )
+        if not leaf.is_numeric or is_stray or len(self.scales) >= _MOST_QUALIFIERS:
+            return
+        factors = _factors(word, as_number(self._reader.value(leaf)) or 0)
+        stem = "" if squash(stem) in ("value", "unit") else stem
+        earlier = self.scales.get(stem, Scale()).factors
+        offset = self._singles.get(squash(stem) + "offset")
+        self.scales[stem] = Scale(
+            tuple(one * other for one in earlier for other in factors)[:4],
+            as_number(self._reader.value(offset)) or 0 if offset and offset.is_numeric else 0,
+        )
+        self.scale_fields.add(leaf)
+
+
+def _factors(word: str, number: float) -> tuple[float, ...]:
+    is_exponent = number == int(number) and abs(number) <= 12
+    if word in ("sf", "scaler", "exp", "exponent", "poweroftenmultiplier"):
+        return (10.0**number,) if is_exponent else ()
+    if word.startswith("decimal"):  # unless it only says how many to show
+        return (10.0**-number, 1.0) if is_exponent else ()
+    if number <= 0:
+        return (10.0**number,) if is_exponent else ()
+    if not 1e-12 <= number <= 1e12:
+        return ()
+    if word.startswith("divi"):
+        return (1 / number,)
+    if word.startswith("scal") and number > 1:
+        return (number, 1 / number) if number >= 10 else (10.0**number, 10.0**-number, number)
+    return (number,)
+
+
+def spelled(text: str) -> Spelled | None:
+    """Reads a unit that may come with a factor, a quantity's name or a remark."""
+    if parse_unit(text):
+        return Spelled(text)
+    if (match := _SCALED.fullmatch(text)) and parse_unit(match[3]):
+        written = (match[2] or "1").replace("10^", "1e")
+        factor = _PREFIXES.get(written) or as_number(written)
+        return Spelled(match[3], factor, match[1] or "") if factor else None
+    first, _, remark = text.partition(" ")
+    is_remark = not re.search(r"\bp(er|ro|ar|or)\b|/|-\d", remark) and not parse_unit(remark)
+    is_sure = len(first) > 1 or first == "%"
+    return Spelled(first) if is_remark and is_sure and parse_unit(first) else None

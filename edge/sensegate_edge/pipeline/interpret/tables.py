@@ -1,0 +1,171 @@
+"""Rewrites headers with rows, and arrays of samples, as plain lists of objects."""
+
+import re
+from dataclasses import replace
+
+from sensegate_edge.pipeline.interpret import terms
+from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
+from sensegate_edge.pipeline.interpret.values import TEXT, as_number
+from sensegate_edge.readings import Value
+from sensegate_models.attributes.units import Unit, parse_unit
+from sensegate_models.attributes.words import words
+
+_ROWS = "#rows"
+_ISO_DURATION = re.compile(r"PT(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,6})S)?")
+_SERIES_TIMES = frozenset((*terms.TIMES, "t", "date", "dates"))
+_ALL_TIMES = frozenset((*terms.TIMES, *terms.MAYBE_TIMES)) - {"dt"}
+_NOT_SERIES = frozenset((*terms.HEADERS, *terms.UNITS, "coordinates")) - {"channels", "sensors"}
+
+Column = tuple[str, str | None]  # a name and a unit
+
+
+def unfold(node: Node, reader: Reader, inherited_step: float | None) -> float | None:
+    """Rewrites the node's own lists. Returns the seconds between samples, if they are known."""
+    _name_coordinates(node)
+    lists = {key: items for key, group in node.members.items() if len(items := _items(group)) > 1}
+    if _apply_header(node, reader):
+        lists = {key: group for key, group in node.members.items() if key == _ROWS}
+    step = _step(node, reader) or inherited_step
+    series = {
+        key: items
+        for key, items in lists.items()
+        if all(item.is_leaf for item in items) and squash(key) not in _NOT_SERIES
+    }
+    times = next((items for key, items in series.items() if squash(key) in _SERIES_TIMES), None)
+    if times and len(series) > 1 and reader.holds(times[-1], _could_be_time):
+        _zip(node, {key: items for key, items in series.items() if len(items) == len(times)}, None)
+    elif step and series:
+        _zip(node, {key: items for key, items in series.items() if items[0].kind != TEXT}, step)
+    for row in node.children():
+        cells = row.members.get("", [])
+        if len(cells) == 2 and cells[0].is_leaf and reader.holds(cells[0], _could_be_time):
+            _name_cells(row, cells, [("timestamp", None), ("value", None)])
+    return step
+
+
+def _could_be_time(value: Value) -> bool:
+    number = as_number(value)
+    return bool(re.match(r"\d+[-/.]\d+[-/.]\d", str(value))) if number is None else number > 1e8
+
+
+def _items(group: list[Node]) -> list[Node]:
+    """A list's items. XML wraps them in one more element: <temps><t/><t/></temps>."""
+    if len(group) == 1 and len(group[0].members) == 1:
+        [(key, inner)] = group[0].members.items()
+        if len(inner) > 1 and _is_item_key(squash(key), group[0].tag):
+            return inner
+    return group
+
+
+def _is_item_key(item: str, holder: str) -> bool:
+    return len(item) < 2 or item in terms.CONTAINERS or holder.startswith(item) or item == "name"
+
+
+def _name_coordinates(node: Node) -> None:
+    point = node.members.get("coordinates", [])
+    if len(point) in (2, 3) and all(part.is_numeric for part in point):
+        del node.members["coordinates"]
+        for name, part in zip(("longitude", "latitude", "altitude"), point, strict=False):
+            node.members.setdefault(name, []).append(replace(part, key=name, position=None))
+
+
+def _apply_header(node: Node, reader: Reader) -> bool:
+    """Names the cells of rows. Says whether there was a header that fitted."""
+    groups = {group[0].tag: _items(group) for group in node.members.values()}
+    for key, group in list(node.members.items()):
+        rows = _items(group)
+        first = _cells(rows[0])
+        others = (tag for tag in terms.HEADERS if tag in groups and groups[tag] is not rows)
+        header = next((groups[tag] for tag in others), [])
+        if group[0].tag in terms.UNITS or not (first or header):
+            continue
+        if not first and all(row.is_numeric or row.kind == "-" for row in rows[-1:]):
+            if len(rows) == len(header) > 1 and (columns := _columns(header, groups, reader)):
+                node.members[key] = [row := Node(key)]
+                _name_cells(row, rows, columns)
+                return True
+            continue
+        if len(header) != len(first) and len(rows) > 1 and all(c.kind == TEXT for c in first):
+            header, rows = first, rows[1:]
+        if first and len(header) == len(first) and (columns := _columns(header, groups, reader)):
+            for row in rows:
+                if len(cells := _cells(row)) == len(columns):
+                    _name_cells(row, cells, columns)
+            return True
+    return False
+
+
+def _cells(row: Node) -> list[Node]:
+    if len(row.members) != 1:
+        return []
+    [(key, cells)] = row.members.items()
+    return cells if (not key or len(cells) > 1) and all(cell.is_leaf for cell in cells) else []
+
+
+def _columns(header: list[Node], groups: dict[str, list[Node]], reader: Reader) -> list[Column]:
+    units = next((groups[tag] for tag in terms.UNITS if len(groups.get(tag, ())) > 1), [])
+    if len(units) != len(header):
+        units = []
+    columns = []
+    for position, cell in enumerate(header):
+        name = reader.text(cell, ("text", *terms.NAMES))
+        if not name:
+            return []
+        own = "" if cell.is_leaf else reader.text(cell, terms.UNITS)
+        columns.append((name, own or (reader.text(units[position]) if units else None)))
+    return columns
+
+
+def _name_cells(row: Node, cells: list[Node], columns: list[Column]) -> None:
+    row.members = {}
+    for cell, (name, unit) in zip(cells, columns, strict=True):
+        row.members.setdefault(name, []).append(replace(cell, key=name, position=None, unit=unit))
+
+
+def _zip(node: Node, series: dict[str, list[Node]], step: float | None) -> None:
+    rows: list[Node] = []
+    for key, items in series.items():
+        del node.members[key]
+        for position, item in enumerate(items):
+            if position == len(rows):
+                rows.append(Node("", position, delay=step and step * position))
+            rows[position].members[key] = [replace(item, key=key, position=None)]
+    if rows:
+        node.members.setdefault(_ROWS, []).extend(rows)
+
+
+def _step(node: Node, reader: Reader) -> float | None:
+    singles = node.singles()
+    if not any(len(group) > 1 or group[0].members for group in node.members.values()):
+        return None
+    start = next((leaf for tag, leaf in singles.items() if tag in _ALL_TIMES), None)
+    for tag, leaf in singles.items():
+        if not leaf.is_leaf or not (tag in terms.RATES or tag.startswith(terms.STEPS)):
+            continue
+        *stem, last = words(leaf.key) or [""]
+        unit = parse_unit(leaf.kind[1:]) or (parse_unit(last) if stem else None)
+        is_step = tag in terms.STEPS or (unit and "".join(stem) in terms.STEPS)
+        # Some send the time itself as "dt", which changes with every message.
+        if not (is_step or tag in terms.RATES) or reader.holds(leaf, _could_be_time):
+            continue
+        if tag == "resolution" and leaf.is_numeric and not unit:
+            continue
+        value = reader.value(leaf)
+        if match := _ISO_DURATION.fullmatch(str(value)):
+            hours, minutes, seconds = map(int, match.groups("0"))
+            return 3600 * hours + 60 * minutes + seconds
+        number = as_number(value) or 0
+        if 1e-9 < number < 1e8:
+            return 1 / number if tag in terms.RATES else _seconds(number, unit, start, reader)
+    return None
+
+
+def _seconds(step: float, unit: Unit | None, start: Node | None, reader: Reader) -> float:
+    if unit and unit.dimension == "duration":
+        return step * unit.factor
+    in_milliseconds = (
+        start is not None
+        and start.is_leaf
+        and reader.holds(start, lambda value: (as_number(value) or 0) > 1e11)
+    )
+    return step / 1000 if in_milliseconds and (step >= 1000 and step % 500 == 0) else step

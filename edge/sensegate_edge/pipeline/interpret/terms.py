@@ -1,0 +1,134 @@
+"""The keys and words that give a message its shape, in lower case and without punctuation.
+
+Where a tuple lists several, the earlier ones are the better evidence.
+"""
+
+
+def ranked(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+def among(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Keys that hold a value which something else names.
+SURE_VALUES = ranked(
+    "value val presentvalue curval text currentvalue actualvalue measuredvalue numvalue "
+    "numericvalue doublevalue floatvalue intvalue longvalue booleanvalue boolvalue stringvalue "
+    "valuequantity lastvalue sensorvalue hassimpleresult wert messwert istwert valeur valor values"
+)
+# These do so only beside a name or a unit, or alone: "v" may be a voltage.
+VALUES = SURE_VALUES + ranked(
+    "v result reading state measurement measure mesure medida lectura magnitude amount body "
+    "data y dblv longv out pv raw rawvalue"
+)
+STATISTICS = among("min max avg mean average minimum maximum median last latest sum total")
+# Keys whose text names the value beside them.
+NAMES = ranked(
+    "name n key valuetype variable parameter param metric measurand quantity observedproperty "
+    "property measurementtype sensortype obis obiscode objectname pointname point tagname tag "
+    "datapoint field displayname dis navname label friendlyname bezeichnung nom libelle nombre "
+    "magnitud parametro parametre grandeur messgroesse measurement resource signal register "
+    "deviceclass type typ tipo kind description desc beschreibung descripcion title browsename "
+    "entityid nodeid sensor channel item code path address dataitemid sensorid id k href definition"
+)
+# Keys that tell apart the items of a list.
+LABELS = ranked(
+    "channel ch kanal canal phase tariff tarif storagenumber subtype index idx port depth"
+)
+ITEM_NAMES = ranked("name label location room zone type id sensorid")
+# What may stand for an object, as in "unit": {"symbol": "°C"}.
+SPELLINGS = ranked("symbol value val text code displayname name title href id")
+# Objects that describe their parent's value.
+DESCRIPTIONS = among("attributes metadata meta properties datastream tags info")
+UNITS = ranked(
+    "unit units uom u unitcode unitofmeasurement unitofmeasure unitsymbol unittext unitname "
+    "engineeringunits engineeringunit engunit engunits eu einheit unite unité unidad unidades"
+)
+HEADERS = ranked(
+    "fields columns cols header headers names keys labels components channels parameters "
+    "variables sensors spalten colonnes columnas"
+)
+STEPS = ranked(
+    "step interval period timestep sampleinterval samplinginterval sampleperiod samplingperiod "
+    "dt resolution intervall intervalle intervalo"
+)
+RATES = ranked("samplerate samplingrate sampleratehz ratehz")
+# What a value's own object says about it.
+REMARKS = among(
+    "status statuscode quality q qc accuracy precision resolution uncertainty datatype alias "
+    "valid flags sequence seq function offset tolerance tz writable interval count instance "
+    "objectinstance address register index d s"
+)
+DATA_TYPES = among(
+    "property geoproperty relationship number text float double int integer long real boolean "
+    "bool string str datetime structuredvalue numeric decimal int16 int32 int64 uint16 uint32 "
+    "float32 float64 analog analoginput analogvalue gauge point quantitativevalue"
+)
+# Keys that only hold things together.
+CONTAINERS = DESCRIPTIONS | DATA_TYPES | among(
+    "data payload decoded decodedpayload payloadfields uplinkmessage uplink object obj body "
+    "message msg root values value val readings reading measurements measurement measures "
+    "sensors sensor sensordata sensordatavalues telemetry metrics metric fields field env "
+    "environment main result results records record datarecord rows row items item list entry "
+    "entries samples sample series points observations observation reported state status "
+    "params event events d e response report content current features feature channels "
+    "messages variables history datapoints datapoint messwerte messwert werte daten mesures "
+    "mesure donnees datos medidas medida lecturas device devices"
+)  # fmt: skip
+# What is under these is not measured, whatever it is called.
+SETTINGS = among(
+    "config configuration cfg settings setting thresholds threshold limits limit setpoint "
+    "setpoints calibration desired offsets alarms targets forecast forecasts einstellungen "
+    "sollwerte sollwert grenzwerte consignes consigne consignas seuils umbrales eurange range"
+)
+NOT_MEASURED = among(
+    "setpoint sp spt stpt setpt threshold limit offset target sollwert soll consigne consigna "
+    "seuil umbral grenzwert hysteresis deadband reactive apparent frequency factor difference"
+)
+# What is under these describes the network that carried the message.
+ENVELOPES = among(
+    "rxmetadata rxinfo txinfo gateway gateways gatewayinfo gw gws basestation basestations "
+    "lrrs hotspots receiver receivers networkids"
+)
+DEVICE_LISTS = among("devices nodes stations meters inverters things")
+# Topic levels that say nothing of what a bare value is.
+SILENT_LEVELS = among("state value val status get raw reading data")
+
+# Taking a counter for the device, or the last reboot for the time, would misplace every
+# reading. So these go by name, and are not left to the classifier.
+DEVICES = ranked("deviceid devid deveui deviceeui stationid meterid nodeid sensorid")
+NEAR_DEVICES = ranked(
+    "device devicename serialnumber serialno serial sn mac macaddress eui imei uniqueid thingid "
+    "assetid machineid equipmentid seriennummer geraeteid zaehlernummer numeroserie dispositivo"
+)
+VAGUE_DEVICES = ranked("sensor node station meter capteur estacion id")
+DEVICE_OBJECTS = among("device node station meter sensor slaveinformation thing")
+UTC_TIMES = ranked("dateutc timeutc timestamputc datetimeutc utctime utc obstimeutc")
+TIMES = UTC_TIMES + ranked(
+    "sourcetimestamp phenomenontime timestamp datetime time ts measuredat observedat dateobserved "
+    "observationtime observationtimerfc822 observationdatetime measurementtime sampletime "
+    "readingtime eventtime timeinstant epoch unixtime timestampms timems tsms zeitstempel "
+    "zeitpunkt zeit messzeit horodatage horodate dateheure fechahora marcatiempo timestamps "
+    "times timeposition resulttime receivedat servertimestamp"
+)
+# These often hold something else, so they count only when they hold a believable time.
+MAYBE_TIMES = ranked(
+    "t t0 starttime start basetime dt tst tm lastupdated lastupdate updatedat updated lastseen "
+    "createdat recordedat reportedat publishedat date datum fecha at when"
+)
+DATES, CLOCKS = ranked("date datum fecha"), ranked("time uhrzeit zeit heure hora")
+
+# Words that say what is measured, and so do not tell one channel from another.
+QUANTITIES = among(
+    "temperature temperatures temp temps tmp tmpr t temperatur temperatura humidity hum humi "
+    "humid rh h feuchte luftfeuchte luftfeuchtigkeit humidite humedad relative rel air ambient "
+    "pressure press pres baro barometric barometer atmospheric luftdruck druck pression presion "
+    "co2 voc tvoc pm pm1 pm10 pm25 illuminance illumination light lux solar radiation irradiance "
+    "sound noise level occupancy occupied motion presence pir people count contact leak "
+    "battery batt bat vbat voltage volt spannung tension current strom courant corriente power "
+    "leistung puissance potencia energy energie energia volume rssi snr soil moisture distance "
+    "wind speed windspeed direction dir rain rainfall precipitation latitude lat longitude lon "
+    "lng dew point dewpoint concentration value val sensor measured of de"
+)

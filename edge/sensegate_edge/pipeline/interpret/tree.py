@@ -1,0 +1,121 @@
+"""A message as a tree, which looks the same whether it came as JSON or as XML."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sensegate_edge.formats.document import Leaf
+from sensegate_edge.pipeline.interpret import terms
+from sensegate_edge.pipeline.interpret.values import TEXT, is_numeric
+from sensegate_edge.readings import BadMessageError, Value
+from sensegate_models.attributes.words import LONGEST_NAME
+
+_MAX_FIELDS = 100_000
+# Paths repeat their parents' names, so they can far outweigh the message that holds them.
+_MAX_PATH_BYTES = 32 * 1024 * 1024
+_BYTES_PER_STEP = 8
+_PUNCTUATION = re.compile(r"[\W_]")
+
+
+def squash(key: str) -> str:
+    """One spelling for device_id, deviceId and Device-ID."""
+    return _PUNCTUATION.sub("", key[-LONGEST_NAME:]).lower()
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A value, or an object. A list is its parent's several members of one key."""
+
+    key: str
+    position: int | None = None  # in its list
+    index: int = -1  # among the message's values, if this is one
+    path: str = ""
+    kind: str = ""
+    members: dict[str, list["Node"]] = field(default_factory=dict)
+    unit: str | None = None  # from its column's header
+    delay: float | None = None  # seconds after the first sample of its series
+    tag: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tag = squash(self.key)
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.index >= 0
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.is_leaf and is_numeric(self.kind)
+
+    def children(self) -> Iterator["Node"]:
+        return (child for group in self.members.values() for child in group)
+
+    def singles(self) -> dict[str, "Node"]:
+        """The members that are not lists of several, by tag."""
+        return {group[0].tag: group[0] for group in self.members.values() if len(group) == 1}
+
+    def inner(self, tags: Sequence[str] = terms.VALUES) -> "Node | None":
+        """This value, or the one that it wraps."""
+        if self.is_leaf:
+            return self
+        singles = self.singles()
+        return next((singles[tag].inner(tags) for tag in tags if tag in singles), None)
+
+
+class Reader:
+    """Notes which values decided the outline, so that it is only reused where they are equal."""
+
+    def __init__(self, values: list[Value], topic: str) -> None:
+        self._values, self._topic = values, topic
+        self.indexes: set[int] = set()
+        self.read_topic = False
+
+    def value(self, leaf: Node) -> Value:
+        self.indexes.add(leaf.index)
+        return self._values[leaf.index]
+
+    def text(self, node: Node, tags: Sequence[str] = terms.SPELLINGS) -> str:
+        """The text that the node holds or wraps, if any."""
+        leaf = node.inner(tags)
+        if leaf is None or leaf.kind != TEXT:
+            return ""
+        return str(self.value(leaf)).strip().removeprefix("s:")[-LONGEST_NAME:]
+
+    def topic(self) -> str:
+        self.read_topic = True
+        return self._topic
+
+    def holds(self, leaf: Node, test: Callable[[Value], bool]) -> bool:
+        """Tests a trait that a device's messages all share, such as counting in milliseconds."""
+        return test(self._values[leaf.index])
+
+
+def build_tree(leaves: Iterable[Leaf], kinds: Sequence[str]) -> Node:
+    if len(kinds) > _MAX_FIELDS:
+        raise BadMessageError(f"more than the limit of {_MAX_FIELDS:,} fields: {len(kinds):,}")
+    top, path_bytes = Node(""), 0
+    for index, (path, keys) in enumerate(leaves):
+        path_bytes += len(path) + _BYTES_PER_STEP * len(keys)
+        if path_bytes > _MAX_PATH_BYTES:
+            raise BadMessageError("its fields' paths add up to more than the limit of 32 MiB")
+        *steps, (key, position) = _steps(keys)
+        node = top
+        for step in steps:
+            group = node.members.setdefault(step[0], [])
+            if not group or group[-1].is_leaf or group[-1].position != step[1]:
+                group.append(Node(*step))
+            node = group[-1]
+        node.members.setdefault(key, []).append(Node(key, position, index, path, kinds[index]))
+    return next(top.children())
+
+
+def _steps(keys: tuple[str | int, ...]) -> list[tuple[str, int | None]]:
+    steps: list[tuple[str, int | None]] = []
+    for key in keys:
+        if isinstance(key, str):
+            steps.append((key, None))
+        elif len(steps) > 1 and steps[-1][1] is None:
+            steps[-1] = (steps[-1][0], key)
+        else:
+            steps.append(("", key))  # a list at the root, or in a list
+    return steps
