@@ -39,11 +39,19 @@ _Result = TypeVar("_Result")
     show_default=True,
 )
 @click.option("--each-line", is_flag=True, help="FILE is a recording of many messages.")
-@click.option("--explain", is_flag=True, help="Show each field's meaning, unit, confidence and why.")
+@click.option(
+    "--explain", is_flag=True, help="Show each field's meaning, unit, confidence and why."
+)
 @click.option("--json", "as_json", is_flag=True, help="With --explain, print JSON, for scripts.")
 @click.option("--config", "config_path", type=FILE, help="Use this agent's zone, places and rules.")
 def translate(
-    file: str, topic: str | None, format_name: FormatName, each_line: bool, explain: bool, as_json: bool, config_path: Path | None
+    file: str,
+    topic: str | None,
+    format_name: FormatName,
+    each_line: bool,
+    explain: bool,
+    as_json: bool,
+    config_path: Path | None,
 ) -> None:
     """Print the readings of one message, from FILE or standard input. Nothing is stored.
 

@@ -89,7 +89,15 @@ class Meanings:
             why = "; ".join(filter(None, (guess.why, measure.why)))
             point, _, rule = draft.question
             where = (text[:_LONGEST_TEXT] for text in (device, topic, point.path, point.name))
-            meaning = Meaning(measure, guess.confidence, why, guess.runner_up, not settles, repr(rule) if rule else None, *where)
+            meaning = Meaning(
+                measure,
+                guess.confidence,
+                why,
+                guess.runner_up,
+                not settles,
+                repr(rule) if rule else None,
+                *where,
+            )
             answers[key] = meaning, settles
             if guess is not _TOO_MANY:
                 self.seen[key] = meaning
@@ -236,4 +244,6 @@ def _suggests_a_unit(point: Point, attribute: Attribute, setting: Setting, value
 
 
 def _weigh(meaning: Meaning) -> int:
-    return _BYTES_PER_MEANING + sum(map(len, (meaning.why, meaning.device, meaning.topic, meaning.path, meaning.name)))
+    return _BYTES_PER_MEANING + sum(
+        map(len, (meaning.why, meaning.device, meaning.topic, meaning.path, meaning.name))
+    )

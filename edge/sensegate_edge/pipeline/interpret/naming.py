@@ -19,7 +19,10 @@ _NOT_THE_DEVICES = frozenset(("latitude", "longitude", "location", "device_id", 
 _BY_SPELLING = {"%rh": "humidity", "%el": "battery_level", "lat": "latitude", "lon": "longitude"}
 _BY_DIMENSION = {
     **{name: name for name in ("temperature", "pressure", "illuminance", "voltage", "current")},
-    "power": "power", "energy": "energy", "irradiance": "solar_radiation", "signal": "rssi",
+    "power": "power",
+    "energy": "energy",
+    "irradiance": "solar_radiation",
+    "signal": "rssi",
 }
 
 

@@ -75,7 +75,9 @@ class Origins:
             if tag in _DEVICE_RANKS and leaf.index not in taken and _is_device(tag, leaf, depth):
                 # An id that is a plain number may only count messages.
                 is_good_id = tag == "id" and leaf.kind != NUMBER
-                devices.append((_DEVICE_RANKS["sensor"] - 0.5 if is_good_id else _DEVICE_RANKS[tag], tag, leaf))
+                devices.append(
+                    (_DEVICE_RANKS["sensor"] - 0.5 if is_good_id else _DEVICE_RANKS[tag], tag, leaf)
+                )
             if tag in _TIME_RANKS and (tag in terms.TIMES or not depth):
                 source = TimeSource((leaf.index,), tag in terms.UTC_TIMES, tag in terms.TIMES)
                 times.append(((not source.is_sure, depth, _TIME_RANKS[tag]), source))

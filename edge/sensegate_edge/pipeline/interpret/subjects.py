@@ -70,9 +70,7 @@ def _is_identifier(text: str) -> bool:
     return bool(looks_like_id(text)) and not text.startswith("urn:") and not obis_concept(text)
 
 
-def _value_tag(
-    members: dict[str, Node], numbers: list[Node], stated: Stated
-) -> str | None:
+def _value_tag(members: dict[str, Node], numbers: list[Node], stated: Stated) -> str | None:
     is_named = any(tag in members and members[tag].inner(terms.SPELLINGS) for tag in terms.NAMES)
     present = [tag for tag in (*terms.VALUES, *_SERIES) if tag in members]
     for tag in sorted(present, key=lambda tag: members[tag].kind == TEXT):
