@@ -6,6 +6,7 @@ The folder holds buildings/keti-sdh-1min.csv.gz. The exit status is 1 if a targe
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,6 +30,8 @@ from sensegate_edge.readings import Released
 DEFAULT = CloudOutputSettings()
 ZONE = "America/Los_Angeles"
 MOST_LEAKAGE, MOST_ERROR_PPM, SIGNIFICANCE = 0.03, 2.0, 0.01
+QUESTIONS = {"Motion in this minute": True, "Any motion in this hour": False}
+SPLITS = {"forward in time": 0, "each day from all the others": 9}
 CONFIG = f"""
 timezone = "{ZONE}"
 
@@ -125,6 +128,10 @@ def observe(lines: pd.DataFrame) -> int:
     return int((guesses == seen.minute).sum())
 
 
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(data: Path) -> None:
@@ -140,20 +147,23 @@ def main(data: Path) -> None:
         "4444": paper_view(building, "4444"),
     }
     met = []
-    for split, folds in (("later hours", 0), ("each day from the others", 9)):
-        attack = OccupancyAttack(building, folds)
-        leaks = {name: attack.precision(view) - attack.baseline for name, view in views.items()}
-        met.append(next(iter(leaks.values())) <= MOST_LEAKAGE)
-        print(f"Occupancy, {split}: the schedule alone has precision {attack.baseline:.3f}")
+    print(f"Average precision above the schedule alone (target: at most {MOST_LEAKAGE}):")
+    for (question, each_reading), (split, folds) in product(QUESTIONS.items(), SPLITS.items()):
+        attack = OccupancyAttack(building, folds, each_reading)
+        # The other releases show that the attacker can succeed, which needs showing only once.
+        names = list(views)[: 1 if folds else None]
+        leaks = {name: attack.precision(views[name]) - attack.baseline for name in names}
+        met.append(leaks[names[0]] <= MOST_LEAKAGE)
+        print(f"  {question}, {split} (schedule {attack.baseline:.3f}): {verdict(met[-1])}")
         for name, leak in leaks.items():
-            print(f"  {name}: {leak:+.3f}")
-    print(f"  target for the agent: at most {MOST_LEAKAGE:+.3f}")
+            print(f"    {name}: {leak:+.3f}")
 
     errors = floor_hour_errors(keti, lines)
     met.append(errors.mean() <= MOST_ERROR_PPM and errors.count() >= 0.99 * len(errors))
     print(
         f"Floor-hour error: mean {errors.mean():.3f} ppm (target: at most {MOST_ERROR_PPM:g}), "
-        f"worst {errors.max():.1f}, over {errors.count()} of {len(errors)} floor-hours"
+        f"worst {errors.max():.1f}, over {errors.count()} of {len(errors)} floor-hours: "
+        + verdict(met[-1])
     )
 
     trials, right, control = minute_guesses(keti)
@@ -161,7 +171,7 @@ def main(data: Path) -> None:
     met.append(chance > SIGNIFICANCE)
     print(
         f"Minute: {right} of {trials} right ({right / trials:.1%}; guessing gives {1 / 60:.1%}, "
-        f"p = {chance:.2f}). Sent one by one: {control / trials:.1%}"
+        f"p = {chance:.2f}): {verdict(met[-1])}. Sent one by one: {control / trials:.1%}"
     )
     sys.exit(0 if all(met) else 1)
 

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sensegate_cloud.studies.privacy.releases import calendar, floor_numbers, hour_starts
@@ -38,17 +37,22 @@ Numbers = NDArray[np.float64]
 class OccupancyAttack:
     """Guesses, for each room and hour, whether anybody was there. Scored by average precision."""
 
-    def __init__(self, building: Building, day_folds: int = 0) -> None:
-        """Trains on the earlier hours, or with `day_folds` on all days but each fold's."""
+    def __init__(self, building: Building, day_folds: int = 0, each_reading: bool = False) -> None:
+        """Trains on the earlier hours, or with `day_folds` on all days but each fold's.
+
+        With `each_reading`, the question is whether somebody was there at that very moment.
+        """
         self._building, rows = building, building.rows
         self._keys = [hour_starts(building, rows.time), rows.room]
-        self._truth = rows.occupied.groupby(self._keys).max().dropna()
+        self._truth = (
+            rows.occupied.groupby(self._keys).agg("mean" if each_reading else "max").dropna()
+        )
         hours = self._truth.index.to_frame(index=False)
         floors = floor_numbers(building).groupby(rows.room).first()
         self._hours = hours.join(calendar(building, hours.time)).assign(
             floor=hours.room.map(floors)
         )
-        self._occupied = self._truth.to_numpy() > 0
+        self._occupied = self._truth.to_numpy()  # a share of the hour, or else 0 or 1
         if day_folds:
             tests = [self._hours.date % day_folds == fold for fold in range(day_folds)]
         else:
@@ -56,7 +60,7 @@ class OccupancyAttack:
         self._tests: list[Mask] = [
             test.to_numpy()
             for test in tests
-            if self._occupied[test].any() and len(set(self._occupied[~test])) == 2
+            if self._occupied[test].any() and 0 < self._occupied[~test].mean() < 1
         ]
         self._schedules = [self._schedule(~test) for test in self._tests]
         self.baseline = self._precision(repeat(np.empty((len(hours), 0))))
@@ -88,7 +92,7 @@ class OccupancyAttack:
 
     def _schedule(self, known: Mask) -> Numbers:
         """The hour, and how often the room, its floor and all rooms are in use on other days."""
-        hours = self._hours.assign(count=known * 1.0, occupied=known * self._occupied * 1.0)
+        hours = self._hours.assign(count=known * 1.0, occupied=known * self._occupied)
         hours["part"] = hours.hour // 3
         columns = [hours.hour, hours.weekend]
         for keys in _HABITS:
@@ -117,17 +121,27 @@ class OccupancyAttack:
         guesses: dict[str, list[Numbers]] = {}
         for test, schedule, evidence in zip(self._tests, self._schedules, evidences, strict=False):
             features = np.hstack([schedule, evidence[:, np.ptp(evidence, axis=0) > 0]])
+            features = StandardScaler().fit(features[~test]).transform(features)
+            which, labels, weights = _outcomes(self._occupied[~test])
             for name, model in _attackers():
-                model.fit(features[~test], self._occupied[~test])
+                model.fit(features[~test][which], labels, sample_weight=weights)
                 guesses.setdefault(name, []).append(model.predict_proba(features[test])[:, 1])
-        truth = np.concatenate([self._occupied[test] for test in self._tests])
+        which, labels, weights = _outcomes(np.concatenate([self._occupied[t] for t in self._tests]))
         return max(
-            float(average_precision_score(truth, np.concatenate(each))) for each in guesses.values()
+            float(average_precision_score(labels, np.hstack(each)[which], sample_weight=weights))
+            for each in guesses.values()
         )
 
 
+def _outcomes(shares: Numbers) -> tuple[NDArray[np.intp], NDArray[np.intp], Numbers]:
+    """Rows, labels and weights. A partly occupied hour counts once as each outcome."""
+    weights = np.column_stack([1 - shares, shares])
+    which, labels = np.nonzero(weights)
+    return which, labels, weights[which, labels]
+
+
 def _attackers() -> Iterator[tuple[str, Any]]:
-    yield "linear", make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
+    yield "linear", LogisticRegression(C=0.1, max_iter=1000)
     yield "boosted", HistGradientBoostingClassifier(max_iter=50, max_depth=4, early_stopping=False)
     yield "forest", ExtraTreesClassifier(40, min_samples_leaf=5, random_state=0)
 
