@@ -11,7 +11,7 @@ from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 Example = tuple[Clues, str]
 
 _KNOWN_FIELD_SHARE = 0.13
-_LOOK_ALIKE_SHARE = 0.24
+_LOOK_ALIKE_SHARE = 0.27
 # Attributes that are found in one message.
 _THEMES = [
     theme.split()
@@ -37,6 +37,9 @@ _LOOK_ALIKES = (
     ("CONFIG|FORECAST|LIMIT / WORD|N / {}", OTHER, ""),
     ("{} HIGH|LOW|WORD?", OTHER, "true false $state"),
     ("{}", OTHER, "$state $product"),
+    # Among real names, a word that the lexicon lacks mostly marks a setting or a flag.
+    *[("{} WORD", OTHER, "0 1 0:10 0:100 0:3600")] * 3,
+    ("WORD {}", OTHER, "0 1 0:10"),
     ("{} / SYSTEM|ABOUT|TYPE|id|COUNT|MEASURED", OTHER, "$anything"),
     ("{} MEASURED|SYSTEM|THING", OTHER, "$anything"),
     ("{} UNIT", "unit", "$unit"),

@@ -111,4 +111,4 @@ def _split(word: str) -> list[Term]:
 
 
 def _remainder(letters: str) -> list[Term]:
-    return _split(letters) if len(letters) > 2 else []  # shorter ones only join or inflect
+    return _split(letters) if len(letters) > 3 else []  # shorter ones only join or inflect
