@@ -20,6 +20,17 @@ _YEAR_LAST = re.compile(
 _DOTTED_CLOCK = re.compile(r"^(\d\d?)[.-](\d\d)(?:[.-](\d\d))?(?![\d:])")
 # "GMT+1" means an hour ahead of UTC to people and to JavaScript, but behind it to dateutil.
 _BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)")
+# Project Haystack's "t:2024-01-31T15:05:00-05:00 New_York", and .NET's "/Date(1706713500000)/".
+_HAYSTACK = re.compile(r"(?:t:)?(\d{4}-\S+(?:Z|[+-]\d\d:\d\d)) [A-Z][\w+-]*")
+_DOT_NET = re.compile(r"/Date\((\d+)(?:[+-]\d{4})?\)/")
+# A smart meter's YYMMDDhhmmss, in Central European winter or summer time.
+_METER = re.compile(r"(\d{6})(\d{6})([WS])")
+_DAY_AND_NAMED_MONTH = re.compile(r"(\d\d?)(?:\.|er)? (?:de )?([^\W\d]{3,})\.? (?:de )?(\d{4})")
+# German, French and Spanish, by how each month's name starts.
+_MONTHS = (
+    "jan|jän|ene", "feb|f[ée]v", "m[äa]r|mrz", "a[pbv]r", "ma[iy]", "jun|juin",
+    "jul|juil", "aug|ao[uû]|ago", "sep", "o[ck]t", "nov", "d[eéi][cz]",
+)  # fmt: skip
 _TRAILING_ZONE_NAME = re.compile(r" ?(\([A-Za-z ]+\)|\[[\w/+-]+\])$")
 
 # RFC 2822's names, and other common ones that mean one thing the world over.
@@ -100,6 +111,18 @@ def _from_text(text: str, zone: tzinfo, order: DateOrder | None) -> float:
 
 
 def _from_other_spelling(text: str, order: DateOrder | None) -> datetime:
+    if match := _DOT_NET.fullmatch(text):
+        return datetime.fromtimestamp(_from_epoch(int(match[1])), UTC)
+    if match := _METER.fullmatch(text):
+        text = f"20{match[1]}T{match[2]}+0{1 if match[3] == 'W' else 2}"
+    elif match := _HAYSTACK.fullmatch(text):
+        text = match[1]
+    elif match := _DAY_AND_NAMED_MONTH.match(text):
+        for month, starts in enumerate(_MONTHS, 1):
+            if re.match(starts, match[2], re.IGNORECASE):
+                clock = text[match.end() :].removesuffix(" Uhr")
+                text = f"{match[3]}-{month}-{match[1]}{re.sub('^,? (um|à|a las)', '', clock)}"
+                break
     spelling = _with_iso_date(text, order)
     try:
         return datetime.fromisoformat(spelling)

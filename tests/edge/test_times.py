@@ -72,3 +72,19 @@ def test_any_value_is_refused_or_can_be_written(value):
     except ValueError:
         return
     assert format_time(seconds).endswith("Z")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t:2024-01-31T10:05:00-05:00 New_York",
+        "/Date(1706713500000+0100)/",
+        "240131160500W",
+        "31. Januar 2024 um 15:05 Uhr",
+        "31 janv. 2024 à 15:05",
+        "31 de enero de 2024 15:05",
+        "31 Jan 2024 3:05 PM",
+    ],
+)
+def test_spellings_of_other_standards_and_languages(text):
+    assert parse_time(text, UTC) == 1_706_713_500

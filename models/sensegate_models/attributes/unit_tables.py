@@ -138,7 +138,7 @@ UNITS: dict[str, dict[str, float]] = {
         "in/h in/hr inch/hour": 0.0254 / 3600,
     },
     "angle": {
-        "deg ° lat lon deg_angular angular_deg deg_true degT degN degE °N °E": 1,
+        "deg ° lat lon deg_angle deg_angular angular_deg deg_true degT degN degE °N °E": 1,
         "rad radian": 180 / pi,
     },
     "flow": {

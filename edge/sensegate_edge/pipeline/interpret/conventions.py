@@ -51,7 +51,7 @@ _CONVENTIONS = {
         Convention(85, 108, "kPa"),
         Convention(27, 32, "inHg"),
         Convention(8500, 11_000, "hPa", 0.1, whole=True),
-        Convention(0, 16, "bar"),
+        Convention(-1, 16, "bar"),
     ),
     "voc": (
         Convention(-inf, inf, None, about="index|iaq|idx"),
@@ -117,10 +117,16 @@ def guess_unit(
 ) -> tuple[str | None, float] | None:
     """A unit and a scale, or None if no convention fits."""
     family = "temperature" if canonical == "degC" else attribute
-    if setting.like and attribute in ("temperature", "dew_point", "wind_speed", "rain", "energy"):
+    is_alike = setting.like != "K" or (value > 200 and not re.search(_HOT, setting.about))
+    if (
+        setting.like
+        and is_alike
+        and attribute in ("temperature", "dew_point", "wind_speed", "rain", "energy")
+    ):
         return setting.like, 1.0
     if setting.is_imperial and family in _IMPERIAL_UNITS and value < 150:
-        return _IMPERIAL_UNITS[family], 1.0
+        is_tips = family == "rain" and isinstance(value, int) and value > 5  # of the bucket
+        return None if is_tips else (_IMPERIAL_UNITS[family], 1.0)
     if attribute == "power" and setting.watts and value and 250 < setting.watts / abs(value) < 2500:
         return ("kW" if abs(value) < 1000 and isinstance(value, float) else "W"), 1.0
     if attribute not in _CONVENTIONS:

@@ -16,6 +16,7 @@ from sensegate_edge.pipeline.interpret.measuring import (
     choose_factor,
     guessed_measure,
     stated_measure,
+    told_apart,
 )
 from sensegate_edge.pipeline.interpret.naming import Namer
 from sensegate_edge.pipeline.interpret.points import Point
@@ -136,7 +137,8 @@ class Meanings:
         measure: Measure | None = None
         try:
             if rule and rule.unit:
-                measure = Measure(attribute.name, rule.unit, why="the config gives the unit")
+                name = attribute.name if is_ruled else told_apart(attribute.name, rule.unit)
+                measure = Measure(name, rule.unit, why="the config gives the unit")
             elif attribute.kind == "label":
                 measure = Measure(attribute.name, None)
             elif point.kind in (TEXT, FLAG):
@@ -170,7 +172,7 @@ class Meanings:
         if rule and rule.scale:
             point, number = point._replace(scale=None), float(number * rule.scale)
         if is_open:
-            usual = around.setting(point, attribute).like or attribute.unit
+            usual = "degF" if attribute.unit == "degC" and around.is_imperial else attribute.unit
             measure = measure or Measure(attribute.name, usual, guessed=bool(usual))
             return guess, measure, is_telling
         setting = around.setting(point, attribute)
@@ -205,11 +207,14 @@ class _Surroundings:
                 self._first.setdefault(guess.attribute, number)
             if measure is None and number and guess.attribute == "energy" and number >= 1e6:
                 self._units.setdefault("energy", set()).add("Wh")
+            is_kelvin = isinstance(number, float) and 230 <= number <= 330 and not point.scale
+            if measure is None and is_kelvin and guess.attribute == "temperature":
+                self._units.setdefault("temperature", set()).add("K")
             systems.update(text.lower() for _, text in point.hints)
         stated = set().union(*self._units.values())
-        self._is_imperial = not systems.isdisjoint(("imperial", "us", "english")) or (
+        self.is_imperial = not systems.isdisjoint(("imperial", "us", "english")) or (
             (bool(stated & IMPERIAL - {"psi"}) or 27 <= self._first.get("pressure", 0) <= 32)
-            and stated.isdisjoint(("degC", "mm", "km/h", "m/s", "hPa"))
+            and stated.isdisjoint(("degC", "K", "mm", "km/h", "m/s", "hPa"))
             and self._first.get("temperature", 99) > 40 * (not stated & IMPERIAL)
         )
 
@@ -217,7 +222,7 @@ class _Surroundings:
         units = self._units.get("temperature" if attribute.unit == "degC" else attribute.name, ())
         return Setting(
             " ".join(word for name in (*point.parents, *point.names) for word in words(name)),
-            self._is_imperial or "imperial" in map(str.lower, point.parents),
+            self.is_imperial or "imperial" in map(str.lower, point.parents),
             next(iter(units)) if len(units) == 1 else None,
             self._first.get("voltage", 0) * self._first.get("current", 0),
         )

@@ -49,6 +49,11 @@ def dimension_of(attribute: Attribute) -> str | None:
     return unit.dimension if unit else None
 
 
+def told_apart(attribute: str, spelling: str) -> str:
+    unit = parse_unit(spelling)
+    return _BY_DIMENSION.get((attribute, unit.dimension), attribute) if unit else attribute
+
+
 def stated_measure(point: Point, attribute: Attribute, vocabulary: Vocabulary) -> Measure | None:
     """The unit that the message gives, nearest first. Raises MisfitError if it does not fit."""
     dimension = dimension_of(attribute)
@@ -150,7 +155,7 @@ def _suits(attribute: Attribute, unit: Unit) -> bool:
 def _fit(
     attribute: Attribute, unit: Unit, factor: float, why: str, vocabulary: Vocabulary
 ) -> Measure:
-    attribute = vocabulary[_BY_DIMENSION.get((attribute.name, unit.dimension), attribute.name)]
+    attribute = vocabulary[told_apart(attribute.name, unit.symbol)]
     if _suits(attribute, unit) or (attribute.name, unit.dimension) in _KEEPS_ITS_UNIT:
         return Measure(attribute.name, unit.symbol, factor, why=why)
     if meant := _LOOSELY.get((attribute.unit or "", unit.symbol)):

@@ -13,7 +13,7 @@ from sensegate_models.attributes.units import Unit, parse_unit
 from sensegate_models.attributes.words import words
 
 _BRACKETED = re.compile(r"(.+?)[ _]*[(\[]([^()\[\]]+|dB\(.\))[)\]]")
-_LEVELS = re.compile(r"(?<=\w\w)/(?=\w{3})|(?<=\w\w)\.(?=[^\W\d]\w)|[;#=|]")
+_LEVELS = re.compile(r"(?<=\w\w)/(?=\w{3})|(?<=\w\w)\.(?=[^\W\d]\w)|(?<=\w\w):(?=[^\W\d]\w)|[;#=|]")
 _TIMES_TEN = re.compile(r"(.+?)[ _]?(?:[xX](10+)|(?<=[a-z_])[eE]([5-7]))|(.+)_(tenths|deci|centi)")
 _SPECIES = re.compile(r"\b(?:(e?co) 2|(pm) (2 5|25|10|1)(?: 0\b)?)\b")
 _SIGNS = {"°": " deg ", "℃": " deg c", "℉": " deg f", "‰": " permille"}

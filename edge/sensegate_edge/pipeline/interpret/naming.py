@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-from sensegate_edge.pipeline.interpret import terms
 from sensegate_edge.pipeline.interpret.codes import coded_attribute
 from sensegate_edge.pipeline.interpret.names import is_opaque, read_name, split_levels
 from sensegate_edge.pipeline.interpret.points import Point
 from sensegate_edge.pipeline.interpret.stated import spelled
 from sensegate_edge.pipeline.interpret.values import NULL, TEXT, as_number, is_numeric
 from sensegate_edge.readings import Value
+from sensegate_models.attributes.lexicon import terms
 from sensegate_models.attributes.meaning import Classifier, Clues, Guess, words
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import DERIVED, OTHER, STANDARD, Vocabulary
 from sensegate_models.runtimes import Runtime
 
 _NOT_THE_DEVICES = frozenset(("latitude", "longitude", "location", "device_id", "sensor_name"))
+_NO_READING = ("setting.", "about.", "foreign.")  # kinds of concept in the lexicon
 # What a unit says when the name says nothing.
 _BY_SPELLING = {"%rh": "humidity", "%el": "battery_level", "lat": "latitude", "lon": "longitude"}
 _BY_DIMENSION = {
@@ -92,12 +93,17 @@ def _clues(point: Point, name: str, value: Value, topic: str) -> Clues:
     return Clues(last, value, (*parents, *others, *levels), point.siblings, topic, unit)
 
 
+def _veto(names: Sequence[str], concepts: tuple[str, ...]) -> str | None:
+    found = (word for name in names for word, one in terms(name) if one.startswith(concepts))
+    return next(found, None)
+
+
 def _choose(point: Point, guesses: list[Guess]) -> Guess:
     best = next((guess for guess in guesses if guess.attribute != OTHER), guesses[0])
-    if best is not guesses[0] or len(guesses) > 1:
-        # {"name": "Zone setpoint", "type": "temperature"} is no temperature.
-        said = {word for name in point.names for word in words(name)}
-        if veto := min(said & terms.NOT_MEASURED, default=None):
+    # {"name": "Zone setpoint", "type": "temperature"} is no temperature.
+    if best.attribute != OTHER and len(guesses) > 1:
+        earlier = point.names[: guesses.index(best)]
+        if veto := _veto(point.names, ("setting.",)) or _veto(earlier, _NO_READING):
             return Guess(OTHER, 0.9, f"it is described as {veto!r}", best.attribute)
     if point.in_envelope and best.attribute in _NOT_THE_DEVICES:
         return Guess(OTHER, 0.95, "it describes the network, not the device", best.attribute)
@@ -106,8 +112,8 @@ def _choose(point: Point, guesses: list[Guess]) -> Guess:
         by_unit = _BY_SPELLING.get(point.unit.lower())
         if unit and all(map(is_opaque, point.names)):
             by_unit = by_unit or _BY_DIMENSION.get(unit.dimension)
-        elif not terms.NOT_MEASURED.isdisjoint(words(point.name)):
-            by_unit = None
-        if by_unit:
+        elif unit and _BY_DIMENSION.get(unit.dimension) == best.runner_up and unit.symbol != "K":
+            by_unit = by_unit or best.runner_up
+        if by_unit and not _veto((*point.names, *point.parents[-1:]), _NO_READING):
             return Guess(by_unit, 0.85, f"its unit is {point.unit}", None)
     return best

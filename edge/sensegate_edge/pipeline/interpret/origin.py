@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, tzinfo
+from operator import itemgetter
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_edge.pipeline.interpret.values import FLAG, NULL, NUMBER, TEXT, as_number
 from sensegate_edge.readings import Value
-from sensegate_edge.times import parse_time
+from sensegate_edge.times import DateOrder, parse_time
 
 LONGEST_ID = 256
 _DAY = 86_400  # a wrong time zone puts a clock ahead by less than this
@@ -23,6 +24,12 @@ _DEVICE_RANKS = {
 }
 _ELSEWHERE = terms.ENVELOPES | terms.SETTINGS
 _EVENT = re.compile("last|prev|next|boot|reset|alarm|error|firmware|sun|max|min|peak")
+_is_time_of_something = re.compile(
+    r"(meas|obs|read|sampl|record|report|captur|acqui|collect|log|local|sensor|device|data|mess)"
+    r"\w*(time|timestamp|date|zeit|zeitpunkt|at)|(date|time|fecha)\w*(mesure|releve|lectura|local)"
+).fullmatch
+# Those who write these keys put the day before the month.
+_DAY_FIRST = terms.among("datum zeit zeitstempel fecha fechahora heure dateheure horodatage")
 
 looks_like_id = re.compile(
     r"0x[\da-f]{4,}|([\da-f]{2}[:-]){5,7}[\da-f]{2}|(eui-|\d\d-)?(?=[a-f]*\d)[\da-f]{8,32}"
@@ -45,6 +52,7 @@ class TimeSource(NamedTuple):
     is_sum: bool = False
     delay: float = 0.0
     text: str = ""  # a time that stood in a key
+    order: DateOrder | None = None
 
 
 class Origins:
@@ -81,12 +89,16 @@ class Origins:
             if tag in _TIME_RANKS and (tag in terms.TIMES or not depth):
                 source = TimeSource((leaf.index,), tag in terms.UTC_TIMES, tag in terms.TIMES)
                 times.append(((not source.is_sure, depth, _TIME_RANKS[tag]), source))
+            elif not depth and leaf.kind == TEXT and _is_time_of_something(tag):
+                times.append(((True, 1, 0), TimeSource((leaf.index,), is_sure=False)))
             parts.setdefault(tag, leaf.index)
         date = next((parts[tag] for tag in terms.DATES if tag in parts), None)
         clock = next((parts[tag] for tag in terms.CLOCKS if tag in parts), None)
         if date is not None and clock is not None:
             times.append(((False, 0, _TIME_RANKS["datetime"]), TimeSource((date, clock))))
-        sources = tuple(source for _, source in sorted(times)[:_MOST_SOURCES])
+        if not parts.keys().isdisjoint(_DAY_FIRST):
+            times = [(rank, source._replace(order="day-first")) for rank, source in times]
+        sources = tuple(source for _, source in sorted(times, key=itemgetter(0))[:_MOST_SOURCES])
         if not devices:
             return None, sources
         _, tag, leaf = min(devices, key=lambda found: found[0])
@@ -96,7 +108,9 @@ class Origins:
     def _entries(self, node: Node, depth: int, deep: bool) -> Iterator[tuple[int, str, Node]]:
         for group in node.members.values():
             for child in group:
-                leaf = child.inner(terms.SURE_VALUES)
+                leaf = child.inner(
+                    terms.TIME_PARTS if child.tag in _TIME_RANKS else terms.SURE_VALUES
+                )
                 if leaf and leaf is not child and (name := child.members.get("name")):
                     yield depth, squash(self._reader.text(name[0])), leaf
                 if len(group) > 1 or child.tag in _ELSEWHERE:
@@ -122,7 +136,7 @@ def find_time(
     sources: tuple[TimeSource, ...], values: list[Value], arrival: float, zone: tzinfo
 ) -> tuple[float, tuple[int, ...] | None]:
     """The first believable time and the indexes that gave it, or else the arrival and None."""
-    for used, is_utc, _, is_sum, delay, text in sources:
+    for used, is_utc, _, is_sum, delay, text, order in sources:
         stated: Value
         if is_sum:
             stated = sum(as_number(values[index]) or 0 for index in used)
@@ -132,7 +146,7 @@ def find_time(
         else:
             stated = text or f"{values[used[0]]} {values[used[1]]}"
         try:
-            time = parse_time(stated, UTC if is_utc else zone) + delay
+            time = parse_time(stated, UTC if is_utc else zone, order) + delay
         except ValueError:
             continue
         unset = time < _YEAR_1981 or abs(time - _YEAR_2000) < _DAY

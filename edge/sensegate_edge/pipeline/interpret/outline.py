@@ -16,7 +16,7 @@ from sensegate_edge.pipeline.interpret.origin import (
 from sensegate_edge.pipeline.interpret.points import Hints, Point, Record
 from sensegate_edge.pipeline.interpret.stated import Scale, Stated
 from sensegate_edge.pipeline.interpret.subjects import Subject, find_subject, label_of, topic_name
-from sensegate_edge.pipeline.interpret.tables import unfold
+from sensegate_edge.pipeline.interpret.tables import Table, unfold
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.attributes.words import LONGEST_NAME
@@ -34,7 +34,7 @@ class Scope(NamedTuple):
     device: DeviceSource = DeviceSource()
     device_is_firm: bool = False
     times: tuple[TimeSource, ...] = ()
-    step: float | None = None
+    table: Table = Table()
     parents: tuple[str, ...] = ()
     trail: tuple[str, ...] = ()
     siblings: tuple[str, ...] = ()
@@ -82,18 +82,18 @@ class _Walk:
 
     def object(self, node: Node, scope: Scope, is_root: bool = False, among: int = 1) -> None:
         """`among` is the length of the list that the node is in."""
-        step = unfold(node, self._reader, scope.step)
+        table = unfold(node, self._reader, scope.table)
         stated = Stated(node, self._reader)
         is_top = is_root or not scope.trail
         subject = find_subject(node, stated, self._reader, is_top)
         before = scope
         if not scope.in_envelope and not scope.fixed:
             scope = self._locate(node, scope, subject, is_root or node.position is not None, among)
-        is_apart = scope.device != before.device or subject.names
+        is_apart = scope.device != before.device or bool(subject.names)
         labels = label_of(node, subject, self._reader, among, is_apart, scope.in_envelope)
-        if among > 1 and not (labels or is_apart or scope.times != before.times):
+        if among > 1 and not (labels or is_apart or scope.times != before.times or node.delay == 0):
             labels = (str(node.position),)
-        scope = _describe(scope, node, subject, stated, labels)._replace(step=step)
+        scope = _describe(scope, node, subject, stated, labels)._replace(table=table)
         if subject.is_alone and not scope.names:
             scope = scope._replace(names=(topic_name(self._reader.topic())[1],))
         elif subject.is_alone and is_top:
@@ -147,7 +147,7 @@ class _Walk:
         fixed = scope.fixed or _role(child, subject, stated)
         if looks_like_time(key):
             scope, is_value = scope._replace(times=(TimeSource((), text=key),)), True
-        elif not child.is_leaf and not scope.in_envelope and _is_device_key(node, child, among):
+        elif not child.is_leaf and not scope.in_envelope and _is_device_key(node, child):
             scope = scope._replace(device=DeviceSource(name=key), device_is_firm=True)
         elif child.is_leaf:
             scope = scope._replace(trail=(*scope.trail, key) if key else scope.trail)
@@ -232,10 +232,16 @@ def _role(child: Node, subject: Subject, stated: Stated) -> tuple[str, str] | No
     return _SETTING if child.tag in terms.SETTINGS and not child.is_leaf else None
 
 
-def _is_device_key(node: Node, child: Node, among: int) -> bool:
+def _is_device_key(node: Node, child: Node) -> bool:
     if child.inner(terms.SURE_VALUES) and not looks_like_id(child.key):
         return False
-    is_listed = node.tag in terms.DEVICE_LISTS and among == 1 and not node.tag.startswith(child.tag)
+    is_listed = (
+        node.tag in terms.DEVICE_LISTS
+        and node.position is None
+        and child.position is None
+        and not node.tag.startswith(child.tag)  # <devices><device>
+        and len(child.key) > 2
+    )
     return len(child.key) <= LONGEST_ID and (is_listed or bool(looks_like_id(child.key)))
 
 

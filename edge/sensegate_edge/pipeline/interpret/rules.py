@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from math import inf, isfinite
 
 from sensegate_edge.topics import compile_filter
-from sensegate_models.attributes.units import converter
+from sensegate_models.attributes.units import converter, parse_unit
 from sensegate_models.attributes.vocabulary import DERIVED, STANDARD, Attribute, Kind, Vocabulary
 
 
@@ -114,6 +114,8 @@ def _check(rule: FieldRule, vocabulary: Vocabulary) -> None:
     canonical = vocabulary[rule.attribute].unit if rule.attribute else None
     if rule.unit is not None and canonical is not None:
         converter(rule.unit, canonical)
+    elif rule.unit is not None and rule.attribute is None and not parse_unit(rule.unit):
+        raise ValueError(f"{rule.unit!r} is not a known unit. Spell it like degF, kPa or Wh")
 
 
 def _fits(text: str, pattern: str) -> bool:

@@ -55,6 +55,8 @@ class Stated:
                 self._read_unit(child)
             elif child.is_leaf and (match := _SCALE_KEY.fullmatch(child.key[-80:])):
                 self._read_scale(child, match[1], squash(match[2]))
+            elif tag in terms.HEADS and not child.is_leaf and not child.inner():
+                self.units = Stated(child, reader).units | self.units
         for column in node.members.get("cols", ()):  # their rows are objects
             if not column.is_leaf and (unit := reader.text(column, terms.UNITS)):
                 self.units[squash(reader.text(column, ("name",)))] = unit

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
 from sensegate_edge.pipeline.interpret.codes import coded_attribute
-from sensegate_edge.pipeline.interpret.origin import looks_like_id
+from sensegate_edge.pipeline.interpret.origin import looks_like_id, looks_like_time
 from sensegate_edge.pipeline.interpret.stated import Stated, spelled
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_edge.pipeline.interpret.values import TEXT
+from sensegate_edge.readings import Value
 from sensegate_models.attributes.obis import obis_concept
 from sensegate_models.attributes.words import LONGEST_NAME
 
@@ -17,7 +18,6 @@ _NOT_READINGS = terms.REMARKS.union(
     terms.TIMES, terms.MAYBE_TIMES, terms.UNITS, terms.NAMES, terms.LABELS, terms.STEPS,
     terms.DEVICES, terms.NEAR_DEVICES,
 )  # fmt: skip
-_SERIES = terms.ranked("samples readings history points datapoints measurements fields series")
 
 
 class Subject(NamedTuple):
@@ -38,7 +38,9 @@ def find_subject(node: Node, stated: Stated, reader: Reader, is_top: bool) -> Su
     ]
     only_number = numbers[0] if len(numbers) == 1 else None
     value = _value_tag(members, numbers, stated)
-    has_statistics = bool(numbers) and all(child.tag in terms.STATISTICS for child in numbers)
+    has_statistics = bool(numbers) and 2 * sum(
+        child.tag in terms.STATISTICS for child in numbers
+    ) > len(numbers)
     if value is None and not has_statistics:
         return Subject(None, (), stated.unit, set(), False, only_number)
     described, unit = node.singles(), stated.unit
@@ -48,6 +50,16 @@ def find_subject(node: Node, stated: Stated, reader: Reader, is_top: bool) -> Su
     tags = [tag for tag in terms.NAMES if tag in described and tag != value]
     if "datastream" in described:
         tags.append("datastream")
+    if node.position is not None and all(tag in _IDENTIFIERS for tag in tags):
+        # A key that is not known here, but is the only text that could name the value.
+        unknown = [
+            t for t, child in members.items() if child.kind == TEXT and t not in _NOT_READINGS
+        ]
+        tags = (
+            unknown + tags
+            if len(unknown) == 1 and unknown[0] in described and value not in unknown
+            else tags
+        )
     names: list[str] = []
     taken = set()
     for tag in tags:
@@ -55,7 +67,7 @@ def find_subject(node: Node, stated: Stated, reader: Reader, is_top: bool) -> Su
         # An identifier is the device's, unless nothing else could name the value.
         if leaf is None or (tag in _IDENTIFIERS and names and tag != "sensor"):
             continue
-        text = reader.text(leaf)
+        text = "" if reader.holds(leaf, _is_time) else reader.text(leaf)
         if text and squash(text) not in terms.DATA_TYPES and not _is_identifier(text):
             names.append(text)
             if not (is_top and tag in _IDENTIFIERS and tag != "sensor"):
@@ -66,13 +78,17 @@ def find_subject(node: Node, stated: Stated, reader: Reader, is_top: bool) -> Su
     return Subject(value, tuple(names[:_MOST_NAMES]), unit, taken, is_alone, only_number)
 
 
+def _is_time(value: Value) -> bool:
+    return bool(looks_like_time(str(value)))
+
+
 def _is_identifier(text: str) -> bool:
     return bool(looks_like_id(text)) and not text.startswith("urn:") and not obis_concept(text)
 
 
 def _value_tag(members: dict[str, Node], numbers: list[Node], stated: Stated) -> str | None:
     is_named = any(tag in members and members[tag].inner(terms.SPELLINGS) for tag in terms.NAMES)
-    present = [tag for tag in (*terms.VALUES, *_SERIES) if tag in members]
+    present = [tag for tag in (*terms.VALUES, *terms.SERIES) if tag in members]
     for tag in sorted(present, key=lambda tag: members[tag].kind == TEXT):
         child = members[tag]
         if not child.is_leaf and not _holds_bare_values(child):
@@ -92,7 +108,7 @@ def _holds_bare_values(node: Node) -> bool:
 
 
 def label_of(
-    node: Node, subject: Subject, reader: Reader, among: int, is_apart: object, in_envelope: bool
+    node: Node, subject: Subject, reader: Reader, among: int, is_apart: bool, in_envelope: bool
 ) -> tuple[str, ...]:
     """What tells the object from others like it: its phase, tariff or name."""
     is_item = node.position is not None

@@ -1,7 +1,9 @@
 """Rewrites headers with rows, and arrays of samples, as plain lists of objects."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
@@ -19,18 +21,24 @@ _NOT_SERIES = frozenset((*terms.HEADERS, *terms.UNITS, "coordinates")) - {"chann
 Column = tuple[str, str | None]  # a name and a unit
 
 
-def unfold(node: Node, reader: Reader, inherited_step: float | None) -> float | None:
-    """Rewrites the node's own lists. Returns the seconds between samples, if they are known."""
+class Table(NamedTuple):
+    """What an object says about the lists below it."""
+
+    step: float | None = None  # the seconds between samples
+    columns: Sequence[Column] = ()
+
+
+def unfold(node: Node, reader: Reader, above: Table) -> Table:
+    """Rewrites the node's own lists."""
     _name_coordinates(node)
     lists = {key: items for key, group in node.members.items() if len(items := _items(group)) > 1}
-    if _apply_header(node, reader):
-        lists = {key: group for key, group in node.members.items() if key == _ROWS}
-    step = _step(node, reader) or inherited_step
-    series = {
-        key: items
-        for key, items in lists.items()
-        if all(item.is_leaf for item in items) and squash(key) not in _NOT_SERIES
-    }
+    columns = _header(node, reader) or above.columns
+    lists = {key: rows for key, rows in lists.items() if squash(key) not in _NOT_SERIES}
+    for key in list(node.members):
+        if _apply_header(node, key, columns, reader):
+            lists.pop(key, None)
+    step = _step(node, reader) or above.step
+    series = {key: items for key, items in lists.items() if all(item.is_leaf for item in items)}
     times = next((items for key, items in series.items() if squash(key) in _SERIES_TIMES), None)
     if times and len(series) > 1 and reader.holds(times[-1], _could_be_time):
         _zip(node, {key: items for key, items in series.items() if len(items) == len(times)}, None)
@@ -40,7 +48,7 @@ def unfold(node: Node, reader: Reader, inherited_step: float | None) -> float | 
         cells = row.members.get("", [])
         if len(cells) == 2 and cells[0].is_leaf and reader.holds(cells[0], _could_be_time):
             _name_cells(row, cells, [("timestamp", None), ("value", None)])
-    return step
+    return Table(step, columns)
 
 
 def _could_be_time(value: Value) -> bool:
@@ -69,30 +77,46 @@ def _name_coordinates(node: Node) -> None:
             node.members.setdefault(name, []).append(replace(part, key=name, position=None))
 
 
-def _apply_header(node: Node, reader: Reader) -> bool:
-    """Names the cells of rows. Says whether there was a header that fitted."""
-    groups = {group[0].tag: _items(group) for group in node.members.values()}
-    for key, group in list(node.members.items()):
-        rows = _items(group)
-        first = _cells(rows[0])
-        others = (tag for tag in terms.HEADERS if tag in groups and groups[tag] is not rows)
-        header = next((groups[tag] for tag in others), [])
-        if group[0].tag in terms.UNITS or not (first or header):
-            continue
-        if not first and all(row.is_numeric or row.kind == "-" for row in rows[-1:]):
-            if len(rows) == len(header) > 1 and (columns := _columns(header, groups, reader)):
-                node.members[key] = [row := Node(key)]
-                _name_cells(row, rows, columns)
-                return True
-            continue
-        if len(header) != len(first) and len(rows) > 1 and all(c.kind == TEXT for c in first):
-            header, rows = first, rows[1:]
-        if first and len(header) == len(first) and (columns := _columns(header, groups, reader)):
-            for row in rows:
-                if len(cells := _cells(row)) == len(columns):
-                    _name_cells(row, cells, columns)
-            return True
-    return False
+def _header(node: Node, reader: Reader) -> list[Column]:
+    """The columns that the object lists, itself or in its head."""
+    heads = (group[0] for group in node.members.values() if group[0].tag in terms.HEADS)
+    for holder in (node, *heads):
+        groups = {group[0].tag: _items(group) for group in holder.members.values()}
+        for header in (groups[tag] for tag in terms.HEADERS if len(groups.get(tag, ())) > 1):
+            has_lists = any(len(group) > 1 for group in header[0].members.values())
+            is_header = header[0].is_leaf or not (has_lists or _has_number(header[0]))
+            if is_header and (columns := _columns(header, groups, reader)):
+                return columns
+    return []
+
+
+def _has_number(node: Node) -> bool:
+    leaf = node.inner()
+    return leaf is not None and leaf.kind != TEXT
+
+
+def _apply_header(node: Node, key: str, columns: Sequence[Column], reader: Reader) -> bool:
+    """Names the cells of one member's rows. Says whether there was a header that fitted."""
+    rows, tag = _items(node.members[key]), squash(key)
+    first = _cells(rows[0])
+    if tag in _NOT_SERIES:
+        return False
+    if not first:
+        is_row = tag in terms.CONTAINERS or tag in terms.VALUES
+        if not is_row or len(rows) != len(columns) or not all(cell.is_leaf for cell in rows):
+            return False
+        node.members[key] = [row := Node(key)]
+        _name_cells(row, rows, columns)
+        return True
+    if len(columns) != len(first):
+        has_numbers = len(rows) > 1 and any(cell.is_numeric for cell in _cells(rows[1]))
+        if not has_numbers or any(cell.kind != TEXT for cell in first):
+            return False
+        columns, rows = _columns(first, {}, reader), rows[1:]
+    for row in rows:
+        if len(cells := _cells(row)) == len(columns):
+            _name_cells(row, cells, columns)
+    return True
 
 
 def _cells(row: Node) -> list[Node]:
@@ -116,7 +140,7 @@ def _columns(header: list[Node], groups: dict[str, list[Node]], reader: Reader) 
     return columns
 
 
-def _name_cells(row: Node, cells: list[Node], columns: list[Column]) -> None:
+def _name_cells(row: Node, cells: list[Node], columns: Sequence[Column]) -> None:
     row.members = {}
     for cell, (name, unit) in zip(cells, columns, strict=True):
         row.members.setdefault(name, []).append(replace(cell, key=name, position=None, unit=unit))
@@ -126,10 +150,12 @@ def _zip(node: Node, series: dict[str, list[Node]], step: float | None) -> None:
     rows: list[Node] = []
     for key, items in series.items():
         del node.members[key]
+        name = "value" if squash(key) in terms.SERIES and "value" not in series else key
         for position, item in enumerate(items):
             if position == len(rows):
                 rows.append(Node("", position, delay=step and step * position))
-            rows[position].members[key] = [replace(item, key=key, position=None)]
+            cell = replace(item, key=name, position=None)
+            rows[position].members.setdefault(name, []).append(cell)
     if rows:
         node.members.setdefault(_ROWS, []).extend(rows)
 

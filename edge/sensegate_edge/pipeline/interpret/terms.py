@@ -21,7 +21,12 @@ SURE_VALUES = ranked(
 # These do so only beside a name or a unit, or alone: "v" may be a voltage.
 VALUES = SURE_VALUES + ranked(
     "v result reading state measurement measure mesure medida lectura magnitude amount body "
-    "data y dblv longv out pv raw rawvalue"
+    "data y dblv longv out pv vals raw rawvalue"
+)
+# Keys of lists of such values.
+SERIES = ranked(
+    "samples readings history points datapoints measurements fields series rows propertyvalues "
+    "observations messwerte werte valeurs valores mesures lecturas"
 )
 STATISTICS = among("min max avg mean average minimum maximum median last latest sum total")
 # Keys whose text names the value beside them.
@@ -31,7 +36,8 @@ NAMES = ranked(
     "datapoint field displayname dis navname label friendlyname bezeichnung nom libelle nombre "
     "magnitud parametro parametre grandeur messgroesse measurement resource signal register "
     "deviceclass type typ tipo kind description desc beschreibung descripcion title browsename "
-    "entityid nodeid sensor channel item code path address dataitemid sensorid id k href definition"
+    "propertyalias entityid nodeid sensor channel item code path address dataitemid sensorid id "
+    "k href definition"
 )
 # Keys that tell apart the items of a list.
 LABELS = ranked(
@@ -42,6 +48,7 @@ ITEM_NAMES = ranked("name label location room zone type id sensorid")
 SPELLINGS = ranked("symbol value val text code displayname name title href id")
 # Objects that describe their parent's value.
 DESCRIPTIONS = among("attributes metadata meta properties datastream tags info")
+HEADS = among("head header meta metadata info schema properties")
 UNITS = ranked(
     "unit units uom u unitcode unitofmeasurement unitofmeasure unitsymbol unittext unitname "
     "engineeringunits engineeringunit engunit engunits eu einheit unite unité unidad unidades"
@@ -75,17 +82,15 @@ CONTAINERS = DESCRIPTIONS | DATA_TYPES | among(
     "entries samples sample series points observations observation reported state status "
     "params event events d e response report content current features feature channels "
     "messages variables history datapoints datapoint messwerte messwert werte daten mesures "
-    "mesure donnees datos medidas medida lecturas device devices"
+    "mesure donnees datos medidas medida lecturas device devices "
+    "vals details instant timeseries updates coord coordinates geometry"
 )  # fmt: skip
 # What is under these is not measured, whatever it is called.
 SETTINGS = among(
     "config configuration cfg settings setting thresholds threshold limits limit setpoint "
     "setpoints calibration desired offsets alarms targets forecast forecasts einstellungen "
-    "sollwerte sollwert grenzwerte consignes consigne consignas seuils umbrales eurange range"
-)
-NOT_MEASURED = among(
-    "setpoint sp spt stpt setpt threshold limit offset target sollwert soll consigne consigna "
-    "seuil umbral grenzwert hysteresis deadband reactive apparent frequency factor difference"
+    "sollwerte sollwert grenzwerte consignes consigne consignas seuils umbrales eurange range "
+    "indices scores flags errors"
 )
 # What is under these describes the network that carried the message.
 ENVELOPES = among(
@@ -116,8 +121,10 @@ TIMES = UTC_TIMES + ranked(
 # These often hold something else, so they count only when they hold a believable time.
 MAYBE_TIMES = ranked(
     "t t0 starttime start basetime dt tst tm lastupdated lastupdate updatedat updated lastseen "
-    "createdat recordedat reportedat publishedat date datum fecha at when"
+    "lastupdatetime createdat recordedat reportedat publishedat date datum fecha at when"
 )
+# What may hold the time within a time field.
+TIME_PARTS = SURE_VALUES + ranked("utc iso date epoch unix seconds timeinseconds")
 DATES, CLOCKS = ranked("date datum fecha"), ranked("time uhrzeit zeit heure hora")
 
 # Words that say what is measured, and so do not tell one channel from another.

@@ -21,7 +21,8 @@ _split_quantity = re.compile(
 _ERROR_CODES = TEMPERATURE_SENTINELS | {-(2**31)}
 _ON = (
     "true on yes y active detected open opened occupied motion presence present movement wet leak "
-    "leaking leakage flood alarm an ein ja offen belegt oui ouvert occupe si abierto ocupado"
+    "leaking leakage flood alarm an ein ja offen belegt oui ouvert occupe si abierto ocupado "
+    "trigger triggered motiondetected leakdetected besetzt"
 )
 _OFF = (
     "false off no n inactive clear closed close unoccupied vacant free nomotion absent notpresent "
