@@ -31,7 +31,7 @@ _IN_NAMES = {"ms": "m/s", "mih": "mph", "ugm": "ug/m3", "mw": "mW"}
 # These are too often something else to count against a meaning, or anywhere but at the end.
 _DOUBTFUL = terms.among(
     "in min sec second day days hour hr mi ms pa mb cb lat lon var rad ft kn kt cf bel ratio "
-    "meter fraction dm rh hp lb ah va amp ws fc oc of ua ka ml hl um atm bar kl yd ma hcf"
+    "meter fraction dm rh hp lb ah va amp ws oc of ua ka ml hl um atm bar kl yd ma hcf"
 )
 
 

@@ -10,7 +10,7 @@ from sensegate_edge.pipeline.interpret.values import NULL, TEXT, as_number, is_n
 from sensegate_edge.readings import Value
 from sensegate_models.attributes.lexicon import terms
 from sensegate_models.attributes.meaning import Classifier, Clues, Guess, words
-from sensegate_models.attributes.units import parse_unit
+from sensegate_models.attributes.units import converter, parse_unit
 from sensegate_models.attributes.vocabulary import DERIVED, OTHER, STANDARD, Vocabulary
 from sensegate_models.runtimes import Runtime
 
@@ -25,6 +25,10 @@ _BY_DIMENSION = {
     "irradiance": "solar_radiation",
     "signal": "rssi",
 }
+_PLAIN_UNITS = {
+    "temperature": "degC", "pressure": "hPa", "illuminance": "lx", "energy": "kWh", "power": "W",
+    "volume": "m3", "irradiance": "W/m2",
+}  # fmt: skip
 
 
 class Namer:
@@ -58,7 +62,19 @@ class Namer:
             if guess is None
             for name in point.names or ("",)
         ]
-        guesses = iter(self._classifier.classify(clues) if clues else ())
+        answers = self._classifier.classify(clues)
+        # The classifier knows common units best, so rare ones get a second try in those.
+        again = {
+            position: plain
+            for position, (one, answer) in enumerate(zip(clues, answers, strict=True))
+            if answer.attribute == OTHER and (plain := _in_plain_units(one))
+        }
+        for position, answer in zip(
+            again, self._classifier.classify([*again.values()]), strict=True
+        ):
+            if answer.attribute != OTHER:
+                answers[position] = answer
+        guesses = iter(answers)
         return [
             guess or _choose(point, [next(guesses) for _ in point.names or ("",)])
             for (point, _), guess in zip(asked, known, strict=True)
@@ -91,6 +107,20 @@ def _clues(point: Point, name: str, value: Value, topic: str) -> Clues:
     parents = tuple(parent for parent in point.parents if not parent.isdigit() and parent != name)
     unit = spelling.unit if spelling else point.unit
     return Clues(last, value, (*parents, *others, *levels), point.siblings, topic, unit)
+
+
+def _in_plain_units(clues: Clues) -> Clues | None:
+    named = read_name(clues.name, None)
+    unit = parse_unit(clues.unit) if clues.unit else named.unit
+    if unit is None or not named.rest or not isinstance(clues.value, int | float):
+        return None
+    name = clues.name if clues.unit else " ".join(named.rest)
+    plain = "ppm" if "co2" in "".join(named.rest) else _PLAIN_UNITS.get(unit.dimension, unit.symbol)
+    try:
+        value = converter(unit.symbol, plain)(clues.value)
+    except ValueError:
+        return None
+    return clues._replace(name=name, value=value, unit=plain) if plain != clues.unit else None
 
 
 def _veto(names: Sequence[str], concepts: tuple[str, ...]) -> str | None:

@@ -16,7 +16,7 @@ from sensegate_edge.pipeline.interpret.origin import (
 from sensegate_edge.pipeline.interpret.points import Hints, Point, Record
 from sensegate_edge.pipeline.interpret.stated import Scale, Stated
 from sensegate_edge.pipeline.interpret.subjects import Subject, find_subject, label_of, topic_name
-from sensegate_edge.pipeline.interpret.tables import Table, unfold
+from sensegate_edge.pipeline.interpret.tables import ROWS, Table, unfold
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.attributes.words import LONGEST_NAME
@@ -91,7 +91,8 @@ class _Walk:
             scope = self._locate(node, scope, subject, is_root or node.position is not None, among)
         is_apart = scope.device != before.device or bool(subject.names)
         labels = label_of(node, subject, self._reader, among, is_apart, scope.in_envelope)
-        if among > 1 and not (labels or is_apart or scope.times != before.times or node.delay == 0):
+        is_sample = scope.times != before.times or node.delay is not None
+        if among > 1 and not (labels or is_apart or is_sample):
             labels = (str(node.position),)
         scope = _describe(scope, node, subject, stated, labels)._replace(table=table)
         if subject.is_alone and not scope.names:
@@ -171,7 +172,9 @@ class _Walk:
 
     def _locate(self, node: Node, scope: Scope, subject: Subject, deep: bool, among: int) -> Scope:
         device, times = self._origins.find(node, deep, subject.taken)
-        if node.delay is not None:
+        if node.timed_by is not None:
+            times = (TimeSource((node.timed_by,)),)
+        elif node.delay is not None:
             delayed = tuple(source._replace(delay=node.delay) for source in scope.times)
             times = delayed if among > 1 else ()
         elif times and scope.times and not deep and not subject.value:
@@ -186,7 +189,11 @@ class _Walk:
             is_first = scope.device == DeviceSource()
             if deep:
                 # Within a device, a list's vague ids tell its channels apart.
-                counts = is_firm or is_first or not (scope.device_is_firm or subject.value)
+                counts = (
+                    is_firm
+                    or is_first
+                    or not (scope.device_is_firm or subject.value or source.is_local)
+                )
             else:
                 counts = is_firm and (is_first or tag in terms.DEVICES)
             if counts:
@@ -227,7 +234,7 @@ def _role(child: Node, subject: Subject, stated: Stated) -> tuple[str, str] | No
     if subject.value and child.tag != subject.value:
         # As XML attributes, these are the limits of the sensor's range.
         is_limit = child.tag in ("min", "max") and subject.value in ("val", "presentvalue", "text")
-        if child.tag in terms.REMARKS or is_limit:
+        if child.is_leaf and (child.tag in terms.REMARKS or is_limit):
             return _DESCRIBES
     return _SETTING if child.tag in terms.SETTINGS and not child.is_leaf else None
 
@@ -248,7 +255,7 @@ def _is_device_key(node: Node, child: Node) -> bool:
 def _enter(scope: Scope, child: Node, is_value: bool) -> Scope:
     key = child.key[-LONGEST_NAME:]
     scope = scope._replace(
-        trail=(*scope.trail, key) if key else scope.trail,
+        trail=(*scope.trail, key) if key and key != ROWS else scope.trail,
         in_envelope=scope.in_envelope or child.tag in terms.ENVELOPES,
     )
     # "current" is a quantity if it wraps a value, and otherwise means "now".

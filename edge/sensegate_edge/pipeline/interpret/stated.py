@@ -42,7 +42,7 @@ class Spelled(NamedTuple):
 class Stated:
     """What one object says about the units and scales of its members."""
 
-    def __init__(self, node: Node, reader: Reader) -> None:
+    def __init__(self, node: Node, reader: Reader, is_head: bool = False) -> None:
         self.unit: str | None = None  # for no member in particular
         self.units: dict[str, str] = {}  # by the tag of a member, or of something below it
         self.unit_fields: set[Node] = set()
@@ -55,8 +55,11 @@ class Stated:
                 self._read_unit(child)
             elif child.is_leaf and (match := _SCALE_KEY.fullmatch(child.key[-80:])):
                 self._read_scale(child, match[1], squash(match[2]))
-            elif tag in terms.HEADS and not child.is_leaf and not child.inner():
-                self.units = Stated(child, reader).units | self.units
+            elif not child.is_leaf and (match := _SCALE_KEY.fullmatch(tag.removesuffix("s"))):
+                if not match[1]:
+                    self._read_scales(child, match[2])
+            elif tag in terms.HEADS and not is_head and not child.inner():
+                self.units = Stated(child, reader, is_head=True).units | self.units
         for column in node.members.get("cols", ()):  # their rows are objects
             if not column.is_leaf and (unit := reader.text(column, terms.UNITS)):
                 self.units[squash(reader.text(column, ("name",)))] = unit
@@ -103,6 +106,20 @@ class Stated:
                 code = as_number(self._reader.value(leaf)) or 0
                 return codes.get(int(code), f"unit number {code}")
         return ""
+
+    def _read_scales(self, node: Node, word: str) -> None:
+        """An object of factors for other fields, unless it is a weighing scale's readings."""
+        others = {
+            inner.tag
+            for child in self._singles.values()
+            if child is not node
+            for inner in (child, *child.children())
+        }
+        leaves = [leaf for leaf in node.singles().values() if leaf.tag in others]
+        if leaves:
+            self.scale_fields.add(node)
+            for leaf in leaves:
+                self._read_scale(leaf, leaf.key, word)
 
     def _read_scale(self, leaf: Node, stem: str, word: str) -> None:
         if leaf.kind == TEXT:

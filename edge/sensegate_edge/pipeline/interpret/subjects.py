@@ -10,6 +10,7 @@ from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_edge.pipeline.interpret.values import TEXT
 from sensegate_edge.readings import Value
 from sensegate_models.attributes.obis import obis_concept
+from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.words import LONGEST_NAME
 
 _MOST_NAMES = 4
@@ -68,7 +69,11 @@ def find_subject(node: Node, stated: Stated, reader: Reader, is_top: bool) -> Su
         if leaf is None or (tag in _IDENTIFIERS and names and tag != "sensor"):
             continue
         text = "" if reader.holds(leaf, _is_time) else reader.text(leaf)
-        if text and squash(text) not in terms.DATA_TYPES and not _is_identifier(text):
+        if (
+            text
+            and squash(text.rpartition(":")[2]) not in terms.DATA_TYPES
+            and not _is_identifier(text)
+        ):
             names.append(text)
             if not (is_top and tag in _IDENTIFIERS and tag != "sensor"):
                 taken.add(leaf.index)
@@ -89,6 +94,10 @@ def _is_identifier(text: str) -> bool:
 def _value_tag(members: dict[str, Node], numbers: list[Node], stated: Stated) -> str | None:
     is_named = any(tag in members and members[tag].inner(terms.SPELLINGS) for tag in terms.NAMES)
     present = [tag for tag in (*terms.VALUES, *terms.SERIES) if tag in members]
+    unit = parse_unit(stated.unit or "")
+    others = {child.tag for child in numbers} - terms.STATISTICS - {"target", "setpoint"}
+    if not present and others == {"current"} and unit and unit.dimension != "current":
+        return "current"  # the present value, since its unit is no ampere
     for tag in sorted(present, key=lambda tag: members[tag].kind == TEXT):
         child = members[tag]
         if not child.is_leaf and not _holds_bare_values(child):
@@ -96,6 +105,12 @@ def _value_tag(members: dict[str, Node], numbers: list[Node], stated: Stated) ->
         if tag == "text" and child.key != "#text":
             continue
         is_alone = all(number is child for number in numbers)
+        if (
+            tag == "v"
+            and not (is_named or stated.unit)
+            and any(m.members for m in members.values())
+        ):
+            continue  # a version
         if tag in terms.SURE_VALUES or is_alone or (stated.unit and (is_named or tag == "v")):
             return tag
     return None

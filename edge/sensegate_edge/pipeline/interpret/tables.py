@@ -12,7 +12,8 @@ from sensegate_edge.readings import Value
 from sensegate_models.attributes.units import Unit, parse_unit
 from sensegate_models.attributes.words import words
 
-_ROWS = "#rows"
+ROWS = "#rows"
+_OFFSETS = {"offset": 1, "offsets": 1, "timeoffset": 1, "dt": 1, "offsetms": 1e-3, "dtms": 1e-3}
 _ISO_DURATION = re.compile(r"PT(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,6})S)?")
 _SERIES_TIMES = frozenset((*terms.TIMES, "t", "date", "dates"))
 _ALL_TIMES = frozenset((*terms.TIMES, *terms.MAYBE_TIMES)) - {"dt"}
@@ -26,6 +27,7 @@ class Table(NamedTuple):
 
     step: float | None = None  # the seconds between samples
     columns: Sequence[Column] = ()
+    times: Sequence[Node] = ()
 
 
 def unfold(node: Node, reader: Reader, above: Table) -> Table:
@@ -39,16 +41,67 @@ def unfold(node: Node, reader: Reader, above: Table) -> Table:
             lists.pop(key, None)
     step = _step(node, reader) or above.step
     series = {key: items for key, items in lists.items() if all(item.is_leaf for item in items)}
-    times = next((items for key, items in series.items() if squash(key) in _SERIES_TIMES), None)
-    if times and len(series) > 1 and reader.holds(times[-1], _could_be_time):
-        _zip(node, {key: items for key, items in series.items() if len(items) == len(times)}, None)
-    elif step and series:
+    own = next((items for key, items in series.items() if _is_times(key, items, reader)), None)
+    times = own or above.times
+    if own and len(series) == 1 and not _has_list(node, own):
+        series = {}
+    if timed := {key: items for key, items in series.items() if len(items) == len(times)}:
+        _zip(node, timed, None, () if own else times)
+    elif step:
         _zip(node, {key: items for key, items in series.items() if items[0].kind != TEXT}, step)
+    for key, group in node.members.items():
+        if len(group) == 2 and key and _is_measure(group, reader):
+            node.members[key] = [Node(key)]
+            _name_cells(node.members[key][0], group, [("value", None), ("unit", None)])
+        elif len(group) > 1:
+            _note_offsets(group, reader)
     for row in node.children():
-        cells = row.members.get("", [])
-        if len(cells) == 2 and cells[0].is_leaf and reader.holds(cells[0], _could_be_time):
-            _name_cells(row, cells, [("timestamp", None), ("value", None)])
-    return Table(step, columns)
+        _name_tuple(row, reader)
+    return Table(step, columns, times)
+
+
+def _is_times(key: str, items: list[Node], reader: Reader) -> bool:
+    return squash(key) in _SERIES_TIMES and reader.holds(items[-1], _could_be_time)
+
+
+def _has_list(node: Node, times: list[Node]) -> bool:
+    """Whether some other list of values below is as long as the times."""
+    return any(
+        (len(group) == len(times) and group[0].is_leaf and group is not times)
+        or _has_list(group[0], times)
+        for group in node.members.values()
+    )
+
+
+def _is_measure(cells: list[Node], reader: Reader) -> bool:
+    """As in [21.5, "°C"]."""
+    return cells[0].is_numeric and cells[1].kind == TEXT and bool(parse_unit(reader.text(cells[1])))
+
+
+def _name_tuple(row: Node, reader: Reader) -> None:
+    """A row with no header can still be [time, value] or [name, value, unit]."""
+    cells = row.members.get("", [])
+    if len(cells) not in (2, 3) or not all(cell.is_leaf for cell in cells):
+        return
+    if reader.holds(cells[0], _could_be_time):
+        names = ["timestamp", "value"]
+    elif cells[0].kind == TEXT and cells[1].is_numeric:
+        names = ["name", "value", *(["unit"] if cells[-1].kind == TEXT else [])]
+    else:
+        return
+    if len(names) == len(cells):
+        _name_cells(row, cells, [(name, None) for name in names])
+
+
+def _note_offsets(rows: list[Node], reader: Reader) -> None:
+    """Samples that each say how long after the message's time they were taken."""
+    tag = next((tag for tag in rows[0].singles() if tag in _OFFSETS), None)
+    if tag is None or any(cell.kind == TEXT for cell in rows[0].children()):
+        return  # things with names have offsets of another sort
+    for row in rows:
+        leaf = row.singles().get(tag)
+        if leaf and leaf.is_numeric and not reader.holds(leaf, _could_be_time):
+            row.delay = (as_number(reader.value(leaf)) or 0) * _OFFSETS[tag]
 
 
 def _could_be_time(value: Value) -> bool:
@@ -146,18 +199,21 @@ def _name_cells(row: Node, cells: list[Node], columns: Sequence[Column]) -> None
         row.members.setdefault(name, []).append(replace(cell, key=name, position=None, unit=unit))
 
 
-def _zip(node: Node, series: dict[str, list[Node]], step: float | None) -> None:
+def _zip(
+    node: Node, series: dict[str, list[Node]], step: float | None, times: Sequence[Node] = ()
+) -> None:
     rows: list[Node] = []
     for key, items in series.items():
         del node.members[key]
         name = "value" if squash(key) in terms.SERIES and "value" not in series else key
         for position, item in enumerate(items):
             if position == len(rows):
-                rows.append(Node("", position, delay=step and step * position))
+                timed_by = times[position].index if times else None
+                rows.append(Node(ROWS, position, delay=step and step * position, timed_by=timed_by))
             cell = replace(item, key=name, position=None)
             rows[position].members.setdefault(name, []).append(cell)
     if rows:
-        node.members.setdefault(_ROWS, []).extend(rows)
+        node.members.setdefault(ROWS, []).extend(rows)
 
 
 def _step(node: Node, reader: Reader) -> float | None:

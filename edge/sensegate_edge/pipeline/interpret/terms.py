@@ -16,12 +16,13 @@ def among(text: str) -> frozenset[str]:
 SURE_VALUES = ranked(
     "value val presentvalue curval text currentvalue actualvalue measuredvalue numvalue "
     "numericvalue doublevalue floatvalue intvalue longvalue booleanvalue boolvalue stringvalue "
-    "valuequantity lastvalue sensorvalue hassimpleresult wert messwert istwert valeur valor values"
+    "valuequantity lastvalue sensorvalue hassimpleresult wert messwert istwert valeur valor "
+    "values"
 )
 # These do so only beside a name or a unit, or alone: "v" may be a voltage.
 VALUES = SURE_VALUES + ranked(
-    "v result reading state measurement measure mesure medida lectura magnitude amount body "
-    "data y dblv longv out pv vals raw rawvalue"
+    "v result reading state measurement measure mesure medida lectura magnitude amount body data "
+    "y dblv longv out pv actual vals raw rawvalue"
 )
 # Keys of lists of such values.
 SERIES = ranked(
@@ -32,12 +33,12 @@ STATISTICS = among("min max avg mean average minimum maximum median last latest 
 # Keys whose text names the value beside them.
 NAMES = ranked(
     "name n key valuetype variable parameter param metric measurand quantity observedproperty "
-    "property measurementtype sensortype obis obiscode objectname pointname point tagname tag "
-    "datapoint field displayname dis navname label friendlyname bezeichnung nom libelle nombre "
-    "magnitud parametro parametre grandeur messgroesse measurement resource signal register "
-    "deviceclass type typ tipo kind description desc beschreibung descripcion title browsename "
-    "propertyalias entityid nodeid sensor channel item code path address dataitemid sensorid id "
-    "k href definition"
+    "property measurementtype sensortype obis obiscode objectname itemname pointname point "
+    "tagname tag datapoint field displayname dis navname label friendlyname bezeichnung nom "
+    "libelle nombre magnitud parametro parametre grandeur messgroesse measurement resource signal "
+    "register deviceclass type typ tipo kind description desc beschreibung descripcion title "
+    "browsename propertyalias entityid nodeid sensor channel item code path address dataitemid "
+    "sensorid id k href definition"
 )
 # Keys that tell apart the items of a list.
 LABELS = ranked(
@@ -58,8 +59,8 @@ HEADERS = ranked(
     "variables sensors spalten colonnes columnas"
 )
 STEPS = ranked(
-    "step interval period timestep sampleinterval samplinginterval sampleperiod samplingperiod "
-    "dt resolution intervall intervalle intervalo"
+    "step interval period timestep sampleinterval samplinginterval sampleperiod samplingperiod dt "
+    "resolution intervall intervalle intervalo"
 )
 RATES = ranked("samplerate samplingrate sampleratehz ratehz")
 # What a value's own object says about it.
@@ -76,14 +77,14 @@ DATA_TYPES = among(
 # Keys that only hold things together.
 CONTAINERS = DESCRIPTIONS | DATA_TYPES | among(
     "data payload decoded decodedpayload payloadfields uplinkmessage uplink object obj body "
-    "message msg root values value val readings reading measurements measurement measures "
-    "sensors sensor sensordata sensordatavalues telemetry metrics metric fields field env "
-    "environment main result results records record datarecord rows row items item list entry "
-    "entries samples sample series points observations observation reported state status "
-    "params event events d e response report content current features feature channels "
-    "messages variables history datapoints datapoint messwerte messwert werte daten mesures "
-    "mesure donnees datos medidas medida lecturas device devices "
-    "vals details instant timeseries updates coord coordinates geometry"
+    "message msg root values value val readings reading measurements measurement measures sensors "
+    "sensor sensordata sensordatavalues telemetry metrics metric fields field env environment "
+    "main result results records record datarecord rows row items item list entry entries samples "
+    "sample series points observations observation reported state status params event events d e "
+    "response report content current features feature channels messages variables history "
+    "datapoints datapoint messwerte messwert werte daten mesures mesure donnees datos medidas "
+    "medida lecturas device devices vals details instant timeseries updates coord coordinates "
+    "geometry"
 )  # fmt: skip
 # What is under these is not measured, whatever it is called.
 SETTINGS = among(
@@ -94,8 +95,8 @@ SETTINGS = among(
 )
 # What is under these describes the network that carried the message.
 ENVELOPES = among(
-    "rxmetadata rxinfo txinfo gateway gateways gatewayinfo gw gws basestation basestations "
-    "lrrs hotspots receiver receivers networkids"
+    "rxmetadata rxinfo txinfo gateway gateways gatewayinfo gw gws basestation basestations lrrs "
+    "hotspots receiver receivers networkids"
 )
 DEVICE_LISTS = among("devices nodes stations meters inverters things")
 # Topic levels that say nothing of what a bare value is.
@@ -115,8 +116,8 @@ TIMES = UTC_TIMES + ranked(
     "sourcetimestamp phenomenontime timestamp datetime time ts measuredat observedat dateobserved "
     "observationtime observationtimerfc822 observationdatetime measurementtime sampletime "
     "readingtime eventtime timeinstant epoch unixtime timestampms timems tsms zeitstempel "
-    "zeitpunkt zeit messzeit horodatage horodate dateheure fechahora marcatiempo timestamps "
-    "times timeposition resulttime receivedat servertimestamp"
+    "zeitpunkt zeit messzeit horodatage horodate dateheure fechahora marcatiempo timestamps times "
+    "timeposition resulttime receivedat servertimestamp"
 )
 # These often hold something else, so they count only when they hold a believable time.
 MAYBE_TIMES = ranked(
@@ -133,9 +134,9 @@ QUANTITIES = among(
     "humid rh h feuchte luftfeuchte luftfeuchtigkeit humidite humedad relative rel air ambient "
     "pressure press pres baro barometric barometer atmospheric luftdruck druck pression presion "
     "co2 voc tvoc pm pm1 pm10 pm25 illuminance illumination light lux solar radiation irradiance "
-    "sound noise level occupancy occupied motion presence pir people count contact leak "
-    "battery batt bat vbat voltage volt spannung tension current strom courant corriente power "
-    "leistung puissance potencia energy energie energia volume rssi snr soil moisture distance "
-    "wind speed windspeed direction dir rain rainfall precipitation latitude lat longitude lon "
-    "lng dew point dewpoint concentration value val sensor measured of de"
+    "sound noise level occupancy occupied motion presence pir people count contact leak battery "
+    "batt bat vbat voltage volt spannung tension current strom courant corriente power leistung "
+    "puissance potencia energy energie energia volume rssi snr soil moisture distance wind speed "
+    "windspeed direction dir rain rainfall precipitation latitude lat longitude lon lng dew point "
+    "dewpoint concentration value val sensor measured of de"
 )

@@ -34,6 +34,7 @@ class Node:
     members: dict[str, list["Node"]] = field(default_factory=dict)
     unit: str | None = None  # from its column's header
     delay: float | None = None  # seconds after the first sample of its series
+    timed_by: int | None = None  # the index of its time, in a list of times further up
     tag: str = field(init=False)
 
     def __post_init__(self) -> None:
