@@ -1,9 +1,11 @@
 """How gateways and operators reach the cloud, and the settings that both ends must agree on."""
 
 import json
+import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from os import fsync
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +14,7 @@ import grpc
 # The cloud is known by its own CA and this name, so any address that reaches it will do.
 CLOUD_NAME = "cloud.sensegate.invalid"
 MAX_MESSAGE_BYTES = 32 * 2**20
+MAX_BATCH_BYTES = 8 * 2**20
 _PING_MS = 60_000
 
 _BOTH_ENDS = (
@@ -23,6 +26,7 @@ _BOTH_ENDS = (
 SERVER_OPTIONS = (
     *_BOTH_ENDS,
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+    ("grpc.max_concurrent_streams", 32),
     ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
 )
 _CLIENT_OPTIONS = (
@@ -40,12 +44,13 @@ _CLIENT_OPTIONS = (
 
 @dataclass(frozen=True)
 class Credentials:
-    """Where a cloud is, how to know it, and how to be known by it. The last three are PEM."""
+    """Where a cloud is, how to know it, and how to be known by it. All else is PEM."""
 
     address: str
     authority: str
     certificate: str
     key: str = field(repr=False)
+    renewal: str = ""  # a node's second certificate, which can only buy new ones
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -72,8 +77,23 @@ class Credentials:
 
 def write_private(path: Path, content: bytes) -> None:
     """Write a file that only its owner can read, whole or not at all."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
-        file.write(content)
-        file.flush()
-        fsync(file.fileno())
-    Path(file.name).replace(path)
+    with private_draft(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def private_draft(path: Path) -> Iterator[Path]:
+    """An empty private file, which durably becomes `path` if the block succeeds."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
+    try:
+        yield Path(name)
+        os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        os.close(descriptor)
+        Path(name).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -9,6 +9,10 @@ from sensegate_models.commands import LazyGroup, run
 
 COMMANDS = (
     "alerts",
+    "audit",
+    "backup",
+    "restore",
+    "operators",
     "policy",
     "demo",
     "emulate",

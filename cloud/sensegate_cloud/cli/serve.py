@@ -35,25 +35,36 @@ from sensegate_proto.addresses import Address
     metavar="HOST:PORT",
     help="What gateways dial, if that differs from --listen. Tokens carry it.",
 )
-def serve(state_dir: Path, listen: Address, web: Address, address: Address | None) -> None:
+@click.option(
+    "--keep-days",
+    type=click.IntRange(1, 100_000),
+    metavar="DAYS",
+    help="Delete readings and cleared alerts this long after they arrive.  [default: keep all]",
+)
+def serve(
+    state_dir: Path, listen: Address, web: Address, address: Address | None, keep_days: int | None
+) -> None:
     """Run the cloud until it is interrupted."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sensegate_cloud").setLevel(logging.INFO)
-    asyncio.run(_serve(state_dir, listen, web, address))
+    asyncio.run(_serve(state_dir, listen, web, address, keep_days))
 
 
-async def _serve(state_dir: Path, listen: Address, web: Address, address: Address | None) -> None:
+async def _serve(
+    state_dir: Path, listen: Address, web: Address, address: Address | None, keep_days: int | None
+) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
 
     from sensegate_cloud.server.cloud import running_cloud  # too slow for `sensegate --help`
 
-    async with running_cloud(state_dir, listen, web, address) as cloud:
+    async with running_cloud(state_dir, listen, web, address, keep_days) as cloud:
         logging.getLogger(__name__).info(
-            "Listening on %s. Gateways dial %s. Web: http://%s",
+            "Listening on %s. Gateways dial %s. Keeping readings %s. Web: http://%s",
             cloud.listen,
             cloud.address,
+            f"for {keep_days} days" if keep_days else "for ever",
             cloud.web,
         )
         await stop.wait()

@@ -8,7 +8,7 @@ import grpc
 
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
 from sensegate_cloud.cli.printing import json_option, print_rows
-from sensegate_proto.v1.operator_pb2 import CreateTokenRequest, ListTokensRequest
+from sensegate_proto.v1.operator_pb2 import CreateTokenRequest, ListTokensRequest, RevokeRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -67,3 +67,15 @@ def list_tokens(channel: grpc.Channel, as_json: bool) -> None:
     )
     columns = ("id", "name", "state", "created", "expires", "used_by")
     print_rows(rows, columns, as_json, "No tokens yet. Make one with: sensegate tokens create")
+
+
+@tokens.command()
+@click.argument("id_", metavar="ID")
+@with_operator
+def revoke(channel: grpc.Channel, id_: str) -> None:
+    """Cancel an unused token, by its ID in `tokens list`."""
+    # A token given here by mistake must not reach the audit log.
+    if not re.fullmatch(r"[0-9a-fA-F]{1,64}", id_):
+        raise click.BadParameter("Give the ID that `sensegate tokens list` shows.")
+    OperatorStub(channel).RevokeToken(RevokeRequest(name=id_), timeout=TIMEOUT_SECONDS)
+    click.echo("Revoked.", err=True)

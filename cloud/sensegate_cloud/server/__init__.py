@@ -2,3 +2,6 @@
 
 # In the state folder: credentials for the operator's commands on the cloud's own machine.
 OPERATOR_FILE = "operator.json"
+AUTHORITY_FILE = "authority.pem"
+LOCAL_OPERATOR = "local"
+OPERATOR_ROLES = ("read-only", "admin")

@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Self
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sensegate_cloud.server.callers import Role, common_name
 from sensegate_models.errors import UserError
 from sensegate_proto.channels import CLOUD_NAME, write_private
-from sensegate_proto.keys import certificate_pem, key_pem, new_key
+from sensegate_proto.keys import certificate_pem, key_from_pem, key_pem, new_key
 
 # A gateway with no clock wakes in 1970, and must still be able to verify the cloud.
 _ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 _LIFETIME = timedelta(days=30 * 365)
+# Far longer than it is used, for the sake of a gateway whose clock runs ahead.
+_CLOUD_LIFETIME = timedelta(days=400)
 _NAME = "SenseGate CA"
 
 
@@ -41,18 +43,15 @@ class Authority:
             write_private(path, (key_pem(made.key) + certificate_pem(made.certificate)).encode())
         pem = path.read_bytes()
         try:
-            key = serialization.load_pem_private_key(pem, password=None)
-            if isinstance(key, ec.EllipticCurvePrivateKey):
-                return cls(key, x509.load_pem_x509_certificate(pem))
+            return cls(key_from_pem(pem), x509.load_pem_x509_certificate(pem))
         except ValueError:
-            pass
-        raise UserError(
-            f"{path} is damaged. Restore it from a backup, or delete it and enrol every gateway "
-            "again."
-        )
+            raise UserError(
+                f"{path} is damaged. Restore it from a backup, or delete it and enrol every "
+                "gateway again."
+            ) from None
 
     def certify_cloud(self, key: ec.EllipticCurvePublicKey) -> x509.Certificate:
-        draft = _draft(CLOUD_NAME, key, self.certificate.not_valid_after_utc)
+        draft = _draft(CLOUD_NAME, key, datetime.now(UTC) + _CLOUD_LIFETIME)
         names = x509.SubjectAlternativeName([x509.DNSName(CLOUD_NAME)])
         draft = draft.add_extension(names, critical=False)
         return self._sign(draft, ExtendedKeyUsageOID.SERVER_AUTH)

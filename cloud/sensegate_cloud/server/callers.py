@@ -1,47 +1,54 @@
 """Who is calling. TLS has shown that our CA signed the certificate; its name gives the role."""
 
 import hashlib
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Literal, NamedTuple
 
 import grpc
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from sensegate_models.errors import UserError
 
-Role = Literal["operator", "node", "token"]
+Role = Literal["operator", "node", "renewal", "token"]
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class Caller(NamedTuple):
+    role: str
     name: str
-    fingerprint: str
+    fingerprint: str  # of its key, which stays the same when a certificate is renewed
+    expires: float
 
 
 def common_name(role: Role, name: str) -> str:
     return f"{role}:{name}"
 
 
-def fingerprint_of(certificate_pem: str) -> str:
-    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate_pem)).hexdigest()
+def fingerprint_of(key: CertificatePublicKeyTypes) -> str:
+    encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+    return hashlib.sha256(encoded).hexdigest()
 
 
-async def require(role: Role, context: Context) -> Caller:
-    """The caller, if it has this role. Otherwise the call ends here."""
-    peer = {key: next(iter(values)) for key, values in context.auth_context().items()}
-    held, _, name = peer["x509_common_name"].decode().partition(":")
-    if held != role:
-        await context.abort(
-            grpc.StatusCode.PERMISSION_DENIED,
-            f"This call needs {role} credentials, and was made with {held} credentials.",
-        )
-    return Caller(name, fingerprint_of(peer["x509_pem_cert"].decode()))
+def certificate_of(context: Context) -> x509.Certificate:
+    return x509.load_pem_x509_certificate(next(iter(context.auth_context()["x509_pem_cert"])))
+
+
+def caller_of(context: Context) -> Caller:
+    certificate = certificate_of(context)
+    role, _, name = str(next(iter(certificate.subject)).value).partition(":")
+    expires = certificate.not_valid_after_utc.timestamp()
+    return Caller(role, name, fingerprint_of(certificate.public_key()), expires)
 
 
 async def require_operator(context: Context) -> Caller:
-    """The first line of every method that is meant for operators."""
-    return await require("operator", context)
+    """The calling operator. `Guard` has checked its standing and its role already."""
+    caller = caller_of(context)
+    if caller.role != "operator":
+        await context.abort(grpc.StatusCode.PERMISSION_DENIED, "This call is for operators.")
+    return caller
 
 
 @asynccontextmanager

@@ -3,32 +3,40 @@
 import asyncio
 import fcntl
 import socket
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import grpc
 from aiohttp import web
 
-from sensegate_cloud.server import OPERATOR_FILE
+from sensegate_cloud.server import AUTHORITY_FILE, LOCAL_OPERATOR, OPERATOR_FILE
 from sensegate_cloud.server.authority import Authority
+from sensegate_cloud.server.callers import fingerprint_of
 from sensegate_cloud.server.connections import Connections
 from sensegate_cloud.server.gateway import GatewayService
+from sensegate_cloud.server.guard import Guard
+from sensegate_cloud.server.intake import Intake
 from sensegate_cloud.server.operator import OperatorService
 from sensegate_cloud.server.training import training_service
+from sensegate_cloud.store import operators
 from sensegate_cloud.store.database import Database
+from sensegate_cloud.store.retention import keep_pruning
 from sensegate_cloud.web.app import make_app
 from sensegate_models.errors import UserError
 from sensegate_proto.addresses import Address
 from sensegate_proto.channels import SERVER_OPTIONS, Credentials
-from sensegate_proto.keys import certificate_pem, key_pem, new_key
+from sensegate_proto.keys import certificate_pem, key_from_pem, key_pem, new_key
 from sensegate_proto.v1.gateway_pb2_grpc import add_GatewayServicer_to_server
 from sensegate_proto.v1.operator_pb2_grpc import add_OperatorServicer_to_server
 
 # The hosts that mean every interface, and the loopback that reaches each.
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _GRACE_SECONDS = 2
+_CLOUD_KEY_SECONDS = 15 * 86400
 
 
 @dataclass(frozen=True)
@@ -42,35 +50,49 @@ class Cloud:
 
 @asynccontextmanager
 async def running_cloud(
-    state_dir: Path, listen: Address, web_address: Address, address: Address | None = None
+    state_dir: Path,
+    listen: Address,
+    web_address: Address,
+    address: Address | None = None,
+    keep_days: float | None = None,
 ) -> AsyncIterator[Cloud]:
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
-        stack.enter_context(_sole_use(state_dir))
-        authority = Authority.open(state_dir / "authority.pem")
+        stack.enter_context(sole_use(state_dir))
+        authority = Authority.open(state_dir / AUTHORITY_FILE)
         database = Database.in_folder(state_dir)
         stack.callback(database.close)
         connections = Connections()
         web_address = await stack.enter_async_context(_serving_web(web_address))
 
-        server = grpc.aio.server(options=SERVER_OPTIONS)
+        guard, intake = Guard(database), Intake(database)
+        for job in (guard.keep_sweeping(), intake.run(), keep_pruning(database, keep_days)):
+            await stack.enter_async_context(_in_background(job))
+
+        server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[guard])
         listen = _bind(server, listen, authority)
         if address is None:
             host = socket.gethostname() if listen.host in _EVERYWHERE else listen.host
             address = Address(host, listen.port)
-        add_GatewayServicer_to_server(GatewayService(authority, database, connections), server)
+        add_GatewayServicer_to_server(
+            GatewayService(authority, database, connections, intake), server
+        )
         add_OperatorServicer_to_server(
             OperatorService(authority, database, connections, str(address)), server
         )
         await stack.enter_async_context(training_service(server, database, connections))
         await server.start()
         stack.push_async_callback(_stop, server, connections)
-        _local_operator(authority, listen).save(state_dir / OPERATOR_FILE)
+        local = _local_operator(authority, listen)
+        fingerprint = fingerprint_of(key_from_pem(local.key.encode()).public_key())
+        expires = authority.certificate.not_valid_after_utc.timestamp()
+        await database.write(operators.put, LOCAL_OPERATOR, fingerprint, "admin", expires)
+        local.save(state_dir / OPERATOR_FILE)
         yield Cloud(database, connections, listen, web_address, address)
 
 
 @contextmanager
-def _sole_use(state_dir: Path) -> Iterator[None]:
+def sole_use(state_dir: Path) -> Iterator[None]:
     with (state_dir / "serve.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -79,6 +101,16 @@ def _sole_use(state_dir: Path) -> Iterator[None]:
                 f"A cloud is running in {state_dir} already. Stop it, or give another --state-dir."
             ) from None
         yield
+
+
+@asynccontextmanager
+async def _in_background(job: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(job)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 @asynccontextmanager
@@ -96,13 +128,22 @@ async def _serving_web(address: Address) -> AsyncIterator[Address]:
 
 
 def _bind(server: grpc.aio.Server, listen: Address, authority: Authority) -> Address:
-    key = new_key()
-    certificate = certificate_pem(authority.certify_cloud(key.public_key()))
-    tls = grpc.ssl_server_credentials(
-        [(key_pem(key).encode(), certificate.encode())],
-        root_certificates=certificate_pem(authority.certificate).encode(),
-        require_client_auth=True,
-    )
+    issued = 0.0
+
+    def issue() -> grpc.ServerCertificateConfiguration:
+        nonlocal issued
+        issued, key = time.time(), new_key()
+        certificate = certificate_pem(authority.certify_cloud(key.public_key()))
+        return grpc.ssl_server_certificate_configuration(
+            [(key_pem(key).encode(), certificate.encode())],
+            root_certificates=certificate_pem(authority.certificate).encode(),
+        )
+
+    def renewed() -> Any:
+        """gRPC asks before each handshake. None keeps the present certificate."""
+        return issue() if abs(time.time() - issued) >= _CLOUD_KEY_SECONDS else None
+
+    tls = grpc.dynamic_ssl_server_credentials(issue(), renewed, require_client_authentication=True)
     try:
         return listen._replace(port=server.add_secure_port(str(listen), tls))
     except RuntimeError as error:
@@ -121,7 +162,9 @@ def _local_operator(authority: Authority, listen: Address) -> Credentials:
     return Credentials(
         address=str(listen._replace(host=_EVERYWHERE.get(listen.host, listen.host))),
         authority=certificate_pem(authority.certificate),
-        certificate=certificate_pem(authority.certify("operator", "local", key.public_key())),
+        certificate=certificate_pem(
+            authority.certify("operator", LOCAL_OPERATOR, key.public_key())
+        ),
         key=key_pem(key),
     )
 

@@ -1,4 +1,4 @@
-"""Tokens, and the certificates that they buy.
+"""Tokens, the certificates that they buy, and operators' certificates.
 
 gRPC's Python server asks every caller for a certificate or none. So a token is itself a
 certificate and its key, with a role that opens nothing but Enrol.
@@ -15,14 +15,20 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 from sqlalchemy import Connection
 
+from sensegate_cloud.server import OPERATOR_ROLES
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import fingerprint_of
-from sensegate_cloud.store import nodes, tokens
+from sensegate_cloud.store import nodes, operators, tokens
 from sensegate_models.errors import UserError
 from sensegate_proto.keys import CURVE, certificate_pem, new_key
 from sensegate_proto.tokens import token_to_text
-from sensegate_proto.v1.gateway_pb2 import EnrolReply, EnrolRequest, Token
+from sensegate_proto.v1.gateway_pb2 import Certificates, EnrolReply, EnrolRequest, Token
+from sensegate_proto.v1.operator_pb2 import CreateOperatorRequest
 
+NODE_LIFETIME = timedelta(days=30)
+# How long a gateway may be off, and still come back by itself.
+RENEWAL_LIFETIME = timedelta(days=400)
+_OPERATOR_LIFETIME = timedelta(days=365)
 _MAX_LIFETIME = timedelta(days=365)
 # The certificate outlives its token, so that a late caller is told why and not just cut off.
 _GRACE = timedelta(days=30)
@@ -33,13 +39,13 @@ def create_token(
     connection: Connection, authority: Authority, address: str, name: str, lifetime: timedelta
 ) -> str:
     if name:
-        _check_name(name)
+        _check_name(name, "a node")
     if not timedelta(0) < lifetime <= _MAX_LIFETIME:
         raise UserError(f"A token must last more than 0s, and at most {_MAX_LIFETIME.days}d.")
     now = datetime.now(UTC)
     key = new_key()
     certificate = authority.certify("token", "", key.public_key(), now + lifetime + _GRACE)
-    fingerprint = fingerprint_of(certificate_pem(certificate))
+    fingerprint = fingerprint_of(key.public_key())
     tokens.add(connection, fingerprint, name or None, now.timestamp(), (now + lifetime).timestamp())
     token = Token(
         address=address,
@@ -58,13 +64,20 @@ def redeem_token(
     token = tokens.lock(connection, fingerprint)
     if token is None:
         raise UserError(f"The cloud does not know this token. {_ANOTHER}")
-    if token.state(now) == "used":
-        raise UserError(f"This token has been used already. {_ANOTHER}")
+    key = _key_of(request.signing_request)
+    if token.used_by is not None:
+        if not nodes.speaks_for(connection, token.used_by, fingerprint_of(key)):
+            raise UserError(f"This token has been used already. {_ANOTHER}")
+        # The same gateway again, which did not hear the reply.
+        issued = certify_node(authority, token.used_by, key)
+        return EnrolReply(name=token.used_by, certificates=issued)
+    if token.state(now) == "revoked":
+        raise UserError(f"This token has been revoked. {_ANOTHER}")
     if token.state(now) == "expired":
         raise UserError(f"This token has expired. {_ANOTHER}")
 
     name = request.name or token.name or f"gateway-{secrets.token_hex(4)}"
-    _check_name(name)
+    _check_name(name, "a node")
     if token.name and name != token.name:
         raise UserError(f"This token is for the name {token.name}. Give that name, or none.")
     if not token.name and nodes.exists(connection, name):
@@ -72,23 +85,45 @@ def redeem_token(
             f"A node is named {name} already. Choose another name, or replace that node with a "
             f"token from: sensegate tokens create --name {name}"
         )
-    certificate = certificate_pem(authority.certify("node", name, _key_of(request)))
     tokens.spend(connection, fingerprint, name)
-    nodes.enrol(connection, name, fingerprint_of(certificate), now)
-    return EnrolReply(name=name, certificate=certificate)
+    nodes.enrol(connection, name, fingerprint_of(key), now)
+    return EnrolReply(name=name, certificates=certify_node(authority, name, key))
 
 
-def _check_name(name: str) -> None:
+def certify_node(authority: Authority, name: str, key: ec.EllipticCurvePublicKey) -> Certificates:
+    now = datetime.now(UTC)
+    return Certificates(
+        node=certificate_pem(authority.certify("node", name, key, now + NODE_LIFETIME)),
+        renewal=certificate_pem(authority.certify("renewal", name, key, now + RENEWAL_LIFETIME)),
+    )
+
+
+def create_operator(
+    connection: Connection, authority: Authority, request: CreateOperatorRequest
+) -> str:
+    """Gives the new operator's certificate."""
+    name, now = request.name, datetime.now(UTC)
+    _check_name(name, "an operator")
+    if request.role not in OPERATOR_ROLES:
+        raise UserError(f"An operator's role is {' or '.join(OPERATOR_ROLES)}.")
+    if operators.is_active(connection, name, now.timestamp()):
+        raise UserError(f"An operator is named {name} already. Choose another name, or revoke it.")
+    key, until = _key_of(request.signing_request), now + _OPERATOR_LIFETIME
+    operators.put(connection, name, fingerprint_of(key), request.role, until.timestamp())
+    return certificate_pem(authority.certify("operator", name, key, until))
+
+
+def _check_name(name: str, of: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}", name):
         raise UserError(
-            f"{name[:60]!r} cannot name a node. Use up to 48 of a-z, A-Z, 0-9, '.', '_' and '-', "
+            f"{name[:60]!r} cannot name {of}. Use up to 48 of a-z, A-Z, 0-9, '.', '_' and '-', "
             "starting with a letter or digit."
         )
 
 
-def _key_of(request: EnrolRequest) -> ec.EllipticCurvePublicKey:
+def _key_of(pem: bytes) -> ec.EllipticCurvePublicKey:
     try:
-        signing_request = x509.load_pem_x509_csr(request.signing_request)
+        signing_request = x509.load_pem_x509_csr(pem)
         key = signing_request.public_key()
         if (
             isinstance(key, ec.EllipticCurvePublicKey)

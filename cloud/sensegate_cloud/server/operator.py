@@ -1,4 +1,4 @@
-"""The service that operators call."""
+"""The service that operators call. `Guard` has checked each caller, and audits each change."""
 
 import asyncio
 import sys
@@ -7,14 +7,16 @@ from collections.abc import AsyncIterator
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from sensegate_cloud.server import LOCAL_OPERATOR
 from sensegate_cloud.server.authority import Authority
-from sensegate_cloud.server.callers import Context, refusing, require_operator
+from sensegate_cloud.server.callers import Context, refusing
 from sensegate_cloud.server.connections import Connections
-from sensegate_cloud.server.enrolment import create_token
-from sensegate_cloud.store import alerts, nodes, readings, tokens
+from sensegate_cloud.server.enrolment import create_operator, create_token
+from sensegate_cloud.store import alerts, nodes, operators, readings, tokens
 from sensegate_cloud.store.database import Database
 from sensegate_models.errors import UserError
 from sensegate_models.privacy.levels import Policy
+from sensegate_proto.keys import certificate_pem
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.gateway_pb2 import Directive
 from sensegate_proto.v1.operator_pb2_grpc import OperatorServicer
@@ -34,7 +36,6 @@ class OperatorService(OperatorServicer):
     async def CreateToken(
         self, request: api.CreateTokenRequest, context: Context
     ) -> api.CreateTokenReply:
-        await require_operator(context)
         lifetime = request.lifetime.ToTimedelta()
         async with refusing(context):
             token = await self._database.write(
@@ -46,11 +47,10 @@ class OperatorService(OperatorServicer):
     async def ListTokens(
         self, request: api.ListTokensRequest, context: Context
     ) -> api.ListTokensReply:
-        await require_operator(context)
         return api.ListTokensReply(
             tokens=[
                 api.TokenStatus(
-                    id=token.fingerprint[:12],
+                    id=token.fingerprint[: tokens.ID_LENGTH],
                     name=token.name or "",
                     state=token.state(time.time()),
                     created=_timestamp(token.created),
@@ -64,13 +64,13 @@ class OperatorService(OperatorServicer):
     async def ListNodes(
         self, request: api.ListNodesRequest, context: Context
     ) -> api.ListNodesReply:
-        await require_operator(context)
         reply = api.ListNodesReply()
         for node in await self._database.read(nodes.list_all):
             connected = node["name"] in self._connections
             reply.nodes.add(
                 name=node["name"],
                 connected=connected,
+                revoked=node["revoked"] is not None,
                 last_seen=_timestamp(time.time() if connected else node["last_seen"]),
                 version=node["version"],
                 machine=node["machine"],
@@ -86,7 +86,6 @@ class OperatorService(OperatorServicer):
     async def SetPolicy(
         self, request: api.SetPolicyRequest, context: Context
     ) -> api.SetPolicyReply:
-        await require_operator(context)
         policy = request.policy if request.HasField("policy") else None
         async with refusing(context):
             try:
@@ -101,18 +100,15 @@ class OperatorService(OperatorServicer):
     async def ListAlerts(
         self, request: api.ListAlertsRequest, context: Context
     ) -> api.ListAlertsReply:
-        await require_operator(context)
         rows = await self._database.read(alerts.list_newest, request.with_cleared, request.limit)
         return api.ListAlertsReply(alerts=map(alerts.as_json, rows))
 
     async def ListReadings(
         self, request: api.ListReadingsRequest, context: Context
     ) -> AsyncIterator[api.ReadingPage]:
-        await require_operator(context)
         # Stop at what is here now, or a busy fleet could keep the list going for ever.
-        newest = await self._database.read(readings.newest_id)
+        after, newest = await self._database.read(readings.id_range, request)
         allowed = request.limit if request.HasField("limit") else sys.maxsize
-        after = 0
         while True:
             # Once the limit is reached, one more row says whether it cut anything.
             count = min(allowed, _PAGE_ROWS) or 1
@@ -126,6 +122,55 @@ class OperatorService(OperatorServicer):
                 return
             yield api.ReadingPage(readings=found)
             allowed -= len(found)
+
+    async def RevokeToken(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
+        async with refusing(context):
+            await self._database.write(tokens.revoke, request.name, time.time())
+        return api.RevokeReply()
+
+    async def RevokeNode(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
+        async with refusing(context):
+            await self._database.write(nodes.revoke, request.name, time.time())
+        return api.RevokeReply()
+
+    async def RevokeOperator(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
+        async with refusing(context):
+            if request.name == LOCAL_OPERATOR:
+                raise UserError("That is the state folder's own. Restart the cloud to replace it.")
+            await self._database.write(operators.revoke, request.name, time.time())
+        return api.RevokeReply()
+
+    async def CreateOperator(
+        self, request: api.CreateOperatorRequest, context: Context
+    ) -> api.CreateOperatorReply:
+        async with refusing(context):
+            certificate = await self._database.write(create_operator, self._authority, request)
+        return api.CreateOperatorReply(
+            address=self._address,
+            authority=certificate_pem(self._authority.certificate),
+            certificate=certificate,
+        )
+
+    async def ListOperators(
+        self, request: api.ListOperatorsRequest, context: Context
+    ) -> api.ListOperatorsReply:
+        reply = api.ListOperatorsReply()
+        for one in await self._database.read(operators.list_all):
+            state = "active" if one["expires"] > time.time() else "expired"
+            reply.operators.add(
+                name=one["name"],
+                role=one["role"],
+                state=state if one["revoked"] is None else "revoked",
+                expires=_timestamp(one["expires"]),
+            )
+        return reply
+
+    async def ListAudit(
+        self, request: api.ListAuditRequest, context: Context
+    ) -> AsyncIterator[api.AuditEntry]:
+        for row in await self._database.read(operators.newest_records, request.limit):
+            told = {key: row[key] for key in ("caller", "peer", "action", "request", "outcome")}
+            yield api.AuditEntry(time=_timestamp(row["time"]), **told)
 
 
 def _timestamp(seconds: float | None) -> Timestamp | None:

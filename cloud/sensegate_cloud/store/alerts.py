@@ -5,24 +5,8 @@ from collections.abc import Sequence
 import orjson
 from sqlalchemy import Connection, RowMapping, func, select
 
-from sensegate_cloud.store import nodes
-from sensegate_cloud.store.ingest import ORIGIN, advance, optional_fields
 from sensegate_cloud.store.readings import rfc3339
 from sensegate_cloud.store.schema import alerts
-from sensegate_proto.v1.gateway_pb2 import AlertBatch
-
-
-def store_alerts(connection: Connection, node: str, batch: AlertBatch, now: float) -> None:
-    nodes.mark_seen(connection, node, now)
-    old = advance(connection, node, batch.stream, batch.first, len(batch.alerts))
-    rows = [
-        {"node": node, "arrival": now, "kind": one.kind, "state": one.state, "handle": one.handle}
-        | optional_fields(one, ("time", "attribute", "channel", "reason"))
-        | optional_fields(one.origin, ORIGIN)
-        for one in batch.alerts[old:]
-    ]
-    if rows:
-        connection.execute(alerts.insert(), rows)
 
 
 def list_newest(connection: Connection, with_cleared: bool, limit: int) -> Sequence[RowMapping]:

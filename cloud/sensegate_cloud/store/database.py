@@ -19,6 +19,8 @@ from sensegate_models.errors import UserError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+DATABASE_FILE = "cloud.db"
+
 
 class Database:
     """`read` and `write` call `work(connection, ...)` in a thread, within one transaction."""
@@ -39,7 +41,7 @@ class Database:
 
     @classmethod
     def in_folder(cls, state_dir: Path) -> "Database":
-        path = state_dir / "cloud.db"
+        path = state_dir / DATABASE_FILE
         path.touch(mode=0o600)  # SQLite gives its side files the same mode
         return cls(URL.create("sqlite", database=str(path)))
 
@@ -77,6 +79,9 @@ def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
     # A gateway may forget what has been acknowledged, so a commit must survive a power cut.
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+    # A group of batches touches an index page for each series, and the next group the same ones.
+    connection.execute("PRAGMA cache_size=-65536")
+    connection.execute("PRAGMA wal_autocheckpoint=16384")
 
 
 def _migrate(engine: Engine) -> None:

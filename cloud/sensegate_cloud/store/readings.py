@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from sensegate_cloud.store.schema import readings, series
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
@@ -19,30 +19,53 @@ class Page(NamedTuple):
     last_id: int
 
 
-def newest_id(connection: Connection) -> int:
-    return connection.scalar(select(func.max(readings.c.id))) or 0
+def id_range(connection: Connection, wanted: ListReadingsRequest) -> tuple[int, int]:
+    """The matches that are here now lie after the first id, up to and with the second."""
+    in_time = _in_time(readings.c.time, wanted)
+    if not in_time or _in_series(wanted):
+        return 0, connection.scalar(select(func.max(readings.c.id))) or 0
+    # Readings arrive roughly in order of time. Adding 0 keeps the planner from the key's index.
+    ends = select(func.min(readings.c.id + 0), func.max(readings.c.id + 0)).where(*in_time)
+    first, last = connection.execute(ends).one()
+    return (0, 0) if first is None else (first - 1, last)
+
+
+def _in_series(wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
+    return [series.c[f.name] == value for f, value in wanted.ListFields() if f.name in _FILTERS]
+
+
+def _in_time(time: ColumnElement[int], wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
+    bounds = []
+    if wanted.HasField("since"):
+        bounds.append(time >= wanted.since.ToMilliseconds())
+    if wanted.HasField("until"):
+        bounds.append(time < wanted.until.ToMilliseconds())
+    return bounds
 
 
 def read_page(
     connection: Connection, wanted: ListReadingsRequest, after: int, through: int, count: int
 ) -> Page:
     """Up to `count` matches among these ids. Fewer if they are large, but none only at the end."""
+    # Adding 0 keeps the planner from the index of times, which it would sort for every page.
+    ids = (
+        select(readings.c.id)
+        .where(readings.c.id > after, readings.c.id <= through)
+        .where(*_in_time(readings.c.time + 0, wanted))
+        .order_by(readings.c.id)
+        .limit(count)
+        .correlate(None)
+    )
+    if in_series := _in_series(wanted):
+        chosen = select(series.c.id).where(*in_series).correlate(None)
+        ids = ids.where(readings.c.series_id.in_(chosen))
     query = (
         select(readings, *(column for column in series.c if column.name not in ("id", "digest")))
         .join(series)
-        .where(readings.c.id > after, readings.c.id <= through)
+        .where(readings.c.id.in_(ids))
         .order_by(readings.c.id)
-        .limit(count)
         .execution_options(stream_results=True, max_row_buffer=16)
     )
-    for field, value in wanted.ListFields():
-        if field.name in _FILTERS:
-            query = query.where(series.c[field.name] == value)
-    if wanted.HasField("since"):
-        query = query.where(readings.c.time >= wanted.since.ToMilliseconds())
-    if wanted.HasField("until"):
-        query = query.where(readings.c.time < wanted.until.ToMilliseconds())
-
     found, size = [], 0
     with connection.execute(query) as rows:
         names = tuple(rows.keys())

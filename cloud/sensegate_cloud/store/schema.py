@@ -5,13 +5,16 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Dialect,
     Double,
     ForeignKey,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
     Text,
+    TypeDecorator,
 )
 
 metadata = MetaData()
@@ -19,30 +22,46 @@ metadata = MetaData()
 # SQLite numbers rows by itself only if the key's type is spelled INTEGER.
 RowId = BigInteger().with_variant(Integer, "sqlite")
 
+
+class AnyText(TypeDecorator[str]):
+    """PostgreSQL's text cannot hold NUL, so it is escaped with the noncharacter U+FDD0."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\ufdd0", "\ufdd01").replace("\0", "\ufdd00")
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\ufdd00", "\0").replace("\ufdd01", "\ufdd0")
+
+
 # Times are Unix seconds, unless a column says otherwise.
 tokens = Table(
     "tokens",
     metadata,
     Column("fingerprint", Text, primary_key=True),
-    Column("name", Text),
+    Column("name", AnyText),
     Column("created", Double, nullable=False),
     Column("expires", Double, nullable=False),
-    Column("used_by", Text),
+    Column("used_by", AnyText),
+    Column("revoked", Double),
 )
 
 nodes = Table(
     "nodes",
     metadata,
-    Column("name", Text, primary_key=True),
-    Column("fingerprint", Text, nullable=False),  # of the one certificate that speaks for it
+    Column("name", AnyText, primary_key=True),
+    Column("fingerprint", Text, nullable=False),  # of the one key that speaks for it
     Column("enrolled", Double, nullable=False),
+    Column("revoked", Double),
     Column("last_seen", Double),
-    Column("version", Text),
-    Column("machine", Text),
-    Column("policy", Text),
-    Column("own_policy", Text),
-    Column("asked_policy", Text),
-    Column("problem", Text),
+    Column("version", AnyText),
+    Column("machine", AnyText),
+    Column("policy", AnyText),
+    Column("own_policy", AnyText),
+    Column("asked_policy", AnyText),
+    Column("problem", AnyText),
     Column("tasks", JSON),
     Column("readings_stored", BigInteger, nullable=False, default=0),
 )
@@ -50,8 +69,9 @@ nodes = Table(
 streams = Table(
     "streams",
     metadata,
-    Column("node", Text, ForeignKey("nodes.name"), primary_key=True),
-    Column("stream", Text, primary_key=True),
+    Column("node", AnyText, ForeignKey("nodes.name"), primary_key=True),
+    Column("stream", AnyText, primary_key=True),
+    Column("last_used", Double, nullable=False),
     Column("next_number", BigInteger, nullable=False),  # releases below it are not stored again
 )
 
@@ -62,16 +82,16 @@ series = Table(
     Column("id", RowId, primary_key=True),
     # Of all the columns below: a unique index over them would let nulls through.
     Column("digest", LargeBinary, nullable=False, unique=True),
-    Column("node", Text, ForeignKey("nodes.name"), nullable=False),
-    Column("device", Text),
-    Column("building", Text),
-    Column("floor", Text),
-    Column("room", Text),
-    Column("zone", Text),
-    Column("attribute", Text, nullable=False),
-    Column("channel", Text),
-    Column("unit", Text),
-    Column("path", Text),
+    Column("node", AnyText, ForeignKey("nodes.name"), nullable=False),
+    Column("device", AnyText),
+    Column("building", AnyText),
+    Column("floor", AnyText),
+    Column("room", AnyText),
+    Column("zone", AnyText),
+    Column("attribute", AnyText, nullable=False),
+    Column("channel", AnyText),
+    Column("unit", AnyText),
+    Column("path", AnyText),
     Column("unit_guessed", Boolean, nullable=False),
 )
 
@@ -86,26 +106,52 @@ readings = Table(
     Column("number", Double),  # the value, if it is a number or a boolean
     Column("literal", Text),  # the value as JSON, unless it is a float
     Column("trust", Double),
-    Column("verdict", Text),
-    Column("reason", Text),
+    Column("verdict", AnyText),
+    Column("reason", AnyText),
 )
 
 alerts = Table(
     "alerts",
     metadata,
     Column("id", RowId, primary_key=True),
-    Column("node", Text, ForeignKey("nodes.name"), nullable=False),
+    Column("node", AnyText, ForeignKey("nodes.name"), nullable=False),
     Column("arrival", Double, nullable=False),
     Column("time", Double),
-    Column("kind", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("handle", Text, nullable=False),
-    Column("device", Text),
-    Column("building", Text),
-    Column("floor", Text),
-    Column("room", Text),
-    Column("zone", Text),
-    Column("attribute", Text),
-    Column("channel", Text),
-    Column("reason", Text),
+    Column("kind", AnyText, nullable=False),
+    Column("state", AnyText, nullable=False),
+    Column("handle", AnyText, nullable=False),
+    Column("device", AnyText),
+    Column("building", AnyText),
+    Column("floor", AnyText),
+    Column("room", AnyText),
+    Column("zone", AnyText),
+    Column("attribute", AnyText),
+    Column("channel", AnyText),
+    Column("reason", AnyText),
+)
+
+Index("readings_by_series", readings.c.series_id, readings.c.id, readings.c.time)
+Index("readings_by_time", readings.c.time)
+Index("readings_by_arrival", readings.c.arrival)
+
+operators = Table(
+    "operators",
+    metadata,
+    Column("name", AnyText, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("role", AnyText, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("revoked", Double),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("caller", AnyText, nullable=False),
+    Column("peer", AnyText, nullable=False),
+    Column("action", AnyText, nullable=False),
+    Column("request", AnyText, nullable=False),
+    Column("outcome", AnyText, nullable=False),
 )

@@ -2,9 +2,12 @@
 
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func
 
 from sensegate_cloud.store.schema import tokens
+from sensegate_models.errors import UserError
+
+ID_LENGTH = 12
 
 
 class StoredToken(NamedTuple):
@@ -13,10 +16,13 @@ class StoredToken(NamedTuple):
     created: float
     expires: float
     used_by: str | None
+    revoked: float | None
 
-    def state(self, now: float) -> Literal["unused", "used", "expired"]:
+    def state(self, now: float) -> Literal["unused", "used", "expired", "revoked"]:
         if self.used_by is not None:
             return "used"
+        if self.revoked is not None:
+            return "revoked"
         return "unused" if now < self.expires else "expired"
 
 
@@ -44,3 +50,19 @@ def spend(connection: Connection, fingerprint: str, node: str) -> None:
 def list_all(connection: Connection) -> list[StoredToken]:
     rows = connection.execute(tokens.select().order_by(tokens.c.created))
     return [StoredToken(*row) for row in rows]
+
+
+def revoke(connection: Connection, id_: str, now: float) -> None:
+    named = func.substr(tokens.c.fingerprint, 1, ID_LENGTH) == id_.lower()
+    change = tokens.update().where(named).values(revoked=now).returning(tokens.c.used_by)
+    row = connection.execute(change).first()
+    if row is None:
+        raise UserError("No token has that id. See: sensegate tokens list")
+    if row.used_by:
+        raise UserError(
+            f"That token is spent. To shut its gateway out: sensegate nodes revoke {row.used_by}"
+        )
+
+
+def revoke_unused(connection: Connection, now: float) -> None:
+    connection.execute(tokens.update().where(tokens.c.used_by.is_(None)).values(revoked=now))

@@ -1,12 +1,15 @@
 """Releases to the cloud that the gateway is enrolled in."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from sensegate_edge.alerts import ReleasedAlert
-from sensegate_edge.outputs import BARREN, Batch, Output, OutputSettings
+from sensegate_edge.formats.encoders import jsonl_format
+from sensegate_edge.formats.encoders.alerts import encode_alert
+from sensegate_edge.outputs import BARREN, Batch, Item, Output, OutputSettings
+from sensegate_edge.outputs.refusals import set_aside
 from sensegate_edge.readings import Released
-from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.link import Link
 from sensegate_edge.uplink.packing import pack, pack_alerts
 from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Report
@@ -36,9 +39,10 @@ class CloudOutputSettings(OutputSettings):
 
 class CloudOutput:
     def __init__(self, site: "Site", outlet: "Outlet") -> None:
+        self._site = site
         self._outlet = outlet
         self._counters = site.journal.counters
-        self._link = Link(load_identity(site.state_dir), self, site.tasks)
+        self._link = Link(site.state_dir, self, site.tasks)
 
     @property
     def privacy(self) -> str:
@@ -56,13 +60,39 @@ class CloudOutput:
         self._outlet.tighten(directive.policy if directive.HasField("policy") else None)
 
     async def write(self, batch: Batch[Released]) -> None:
-        privacy = self.privacy
-        for part in pack(batch.stream, batch.first, batch.releases):
-            await self._link.deliver(GatewayMessage(batch=part), privacy)
+        await self._send(batch, _reading_parts, jsonl_format.encode, self.privacy)
 
     async def alert(self, batch: Batch[ReleasedAlert]) -> None:
-        alerts = pack_alerts(batch.stream, batch.first, batch.releases)
-        await self._link.deliver(GatewayMessage(alerts=alerts), self.privacy)
+        await self._send(batch, _alert_parts, encode_alert, self.privacy)
 
     async def close(self) -> None:
         await self._link.close()
+
+    async def _send(
+        self,
+        batch: Batch[Item],
+        parts: Callable[[Batch[Item]], Iterator[GatewayMessage]],
+        encode: Callable[[Item], bytes],
+        privacy: str,
+    ) -> None:
+        """A refused batch is halved until only the releases at fault are left to set aside."""
+        for part in parts(batch):
+            if (refusal := await self._link.deliver(part, privacy)) is not None:
+                break
+        else:
+            return
+        stream, first, releases = batch.stream, batch.first, batch.releases
+        if half := len(releases) // 2:
+            await self._send(Batch(stream, first, releases[:half]), parts, encode, privacy)
+            await self._send(Batch(stream, first + half, releases[half:]), parts, encode, privacy)
+        else:
+            set_aside(self._site, self._outlet.settings, encode(releases[0]), refusal)
+
+
+def _reading_parts(batch: Batch[Released]) -> Iterator[GatewayMessage]:
+    for part in pack(batch.stream, batch.first, batch.releases):
+        yield GatewayMessage(batch=part)
+
+
+def _alert_parts(batch: Batch[ReleasedAlert]) -> Iterator[GatewayMessage]:
+    yield GatewayMessage(alerts=pack_alerts(batch.stream, batch.first, batch.releases))

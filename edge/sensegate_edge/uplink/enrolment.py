@@ -1,21 +1,18 @@
 """Trades a token for this gateway's own certificate."""
 
 import ssl
-import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import grpc
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding
 
 from sensegate_edge.uplink.identity import identity_path
 from sensegate_models.errors import UserError
 from sensegate_proto.addresses import Address
-from sensegate_proto.channels import Credentials
-from sensegate_proto.keys import CURVE, key_pem, new_key
+from sensegate_proto.channels import Credentials, write_private
+from sensegate_proto.keys import CURVE, key_from_pem, key_pem, new_key, signing_request_pem
 from sensegate_proto.tokens import token_from_text
 from sensegate_proto.v1.gateway_pb2 import EnrolRequest
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
@@ -31,15 +28,9 @@ def enrol(state_dir: Path, token: str, name: str | None = None, address: str | N
             borrowed = replace(borrowed, address=str(Address.parse(address)))
         except ValueError as error:
             raise UserError(f"The cloud's address: {error}") from None
-    _check_writable(state_dir)
-
-    key = new_key()
-    signing_request = x509.CertificateSigningRequestBuilder(x509.Name([])).sign(
-        key, hashes.SHA256()
-    )
-    request = EnrolRequest(
-        signing_request=signing_request.public_bytes(Encoding.PEM), name=name or ""
-    )
+    pending = state_dir / "enrolling.pem"
+    key = _keep_key(pending)
+    request = EnrolRequest(signing_request=signing_request_pem(key), name=name or "")
     try:
         with borrowed.channel() as channel:
             reply = GatewayStub(channel).Enrol(request, timeout=_TIMEOUT_SECONDS)
@@ -51,8 +42,10 @@ def enrol(state_dir: Path, token: str, name: str | None = None, address: str | N
                 f"({error.details()})"
             ) from error
         raise UserError(error.details()) from error
-    own = replace(borrowed, certificate=reply.certificate, key=key_pem(key))
+    issued = reply.certificates
+    own = replace(borrowed, certificate=issued.node, renewal=issued.renewal, key=key_pem(key))
     own.save(identity_path(state_dir))
+    pending.unlink(missing_ok=True)
     return reply.name
 
 
@@ -72,12 +65,17 @@ def _credentials_in(text: str) -> Credentials:
     )
 
 
-def _check_writable(state_dir: Path) -> None:
-    """Find out before the token is spent."""
+def _keep_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Saved before the token is spent: if the reply is lost, the same key may ask again."""
     try:
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=state_dir).close()
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        key = new_key()
+        with suppress(FileNotFoundError, ValueError):
+            key = key_from_pem(path.read_bytes())
+        write_private(path, key_pem(key).encode())
     except OSError as error:
         raise UserError(
-            f"Cannot write to {state_dir}: {error.strerror}. Enrol as the user that runs the agent."
+            f"Cannot write to {path.parent}: {error.strerror}. "
+            "Enrol as the user that runs the agent."
         ) from error
+    return key

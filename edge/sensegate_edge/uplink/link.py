@@ -7,6 +7,7 @@ import random
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from time import monotonic
 from typing import Protocol
 
@@ -14,7 +15,10 @@ import grpc
 
 from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.tasks import Task
-from sensegate_proto.channels import Credentials
+from sensegate_edge.uplink.identity import load_identity
+from sensegate_edge.uplink.renewal import renew
+from sensegate_models.errors import UserError
+from sensegate_proto.channels import MAX_BATCH_BYTES
 from sensegate_proto.exchange import Exchange
 from sensegate_proto.v1.gateway_pb2 import CloudMessage, Directive, GatewayMessage, Hello, Report
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
@@ -28,6 +32,7 @@ WAIT_SECONDS = 5.0  # for a link that is coming up
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _MAX_ANSWERS = 8
 _REPORT_SECONDS = 5
+_DIALS_PER_RENEWAL = 8
 
 
 class Governed(Protocol):
@@ -44,21 +49,23 @@ class Governed(Protocol):
 class Link:
     """Starts dialling at once, and dials again whenever the stream ends."""
 
-    def __init__(
-        self, credentials: Credentials, gateway: Governed, tasks: Mapping[str, Task]
-    ) -> None:
-        self._credentials = credentials
+    def __init__(self, state_dir: Path, gateway: Governed, tasks: Mapping[str, Task]) -> None:
+        self._state_dir = state_dir
+        self._credentials = load_identity(state_dir)
+        self._renewal_due = asyncio.Event()
         self._version = version("sensegate")
         self._gateway = gateway
         self._tasks = tasks
         self._exchange: CloudExchange = Exchange()
         self._up = asyncio.Event()
-        self._trouble = f"No answer yet from the cloud at {credentials.address}"
+        self._trouble = f"No answer yet from the cloud at {self._credentials.address}"
         self._answers: set[asyncio.Task[None]] = set()
         self._dialling = asyncio.create_task(self._keep_dialling())
 
-    async def deliver(self, message: GatewayMessage, cut_under: str) -> None:
-        """Return once the cloud has stored it. Raises ConnectionError."""
+    async def deliver(self, message: GatewayMessage, cut_under: str) -> str | None:
+        """None once the cloud has stored it, or why it never will. Raises ConnectionError."""
+        if message.ByteSize() > MAX_BATCH_BYTES:
+            return f"it is larger than {MAX_BATCH_BYTES:,} bytes"
         with suppress(TimeoutError):
             async with asyncio.timeout(WAIT_SECONDS):
                 await self._up.wait()
@@ -66,7 +73,8 @@ class Link:
             raise ConnectionError(self._trouble)
         if cut_under != self._gateway.privacy:
             raise ConnectionError("the policy has changed, so the batch must be cut again")
-        await self._exchange.ask(message)
+        answer = await self._exchange.ask(message)
+        return answer.refused.reason if answer.HasField("refused") else None
 
     async def close(self) -> None:
         running = [self._dialling, *self._answers]
@@ -75,15 +83,18 @@ class Link:
         await asyncio.wait(running)
 
     async def _keep_dialling(self) -> None:
-        pause = _FIRST_PAUSE
+        pause, unanswered = _FIRST_PAUSE, 0
         while True:
             began, known = monotonic(), self._trouble
             reason = "the stream has ended"
             self._exchange = Exchange()
             try:
-                await until_one_ends(self._hold(self._exchange), self._report(self._exchange))
+                await until_one_ends(
+                    self._hold(self._exchange), self._report(self._exchange), self._renew_when_due()
+                )
             except grpc.aio.AioRpcError as error:
                 reason = error.details() or error.code().name
+                unanswered += error.code() == grpc.StatusCode.UNAVAILABLE
             finally:
                 was_up = self._up.is_set()
                 self._up.clear()
@@ -93,6 +104,9 @@ class Link:
                     answer.cancel()
             if was_up or self._trouble != known:
                 log.warning("%s", self._trouble)
+            # An expired certificate looks like any failed handshake, and the clock cannot tell.
+            if was_up or (unanswered % _DIALS_PER_RENEWAL == 1 and await self._renew()):
+                unanswered = 0
             if was_up and monotonic() - began > _LONGEST_PAUSE:
                 pause = _FIRST_PAUSE
             # The jitter keeps a fleet from returning all at once.
@@ -110,7 +124,7 @@ class Link:
         async with self._credentials.aio_channel() as channel:
             connect = GatewayStub(channel).Connect
             async for message in connect(exchange.outgoing(), compression=grpc.Compression.Gzip):
-                if message.HasField("stored"):
+                if message.HasField("stored") or message.HasField("refused"):
                     exchange.answered(message)
                 elif message.HasField("training_request"):
                     await self._begin_answer(message, exchange)
@@ -118,9 +132,29 @@ class Link:
                     log.info("Connected to the cloud at %s", self._credentials.address)
                     self._gateway.follow(message.welcome.directive)
                     self._up.set()
+                elif message.HasField("renewal_due"):
+                    self._renewal_due.set()
                 elif message.HasField("directive"):
                     self._gateway.follow(message.directive)
                     await exchange.send(GatewayMessage(report=self._gateway.report()))
+
+    async def _renew_when_due(self) -> None:
+        """Returns once there is a new certificate to dial with."""
+        while await self._renewal_due.wait():
+            self._renewal_due.clear()
+            if await self._renew():
+                return
+
+    async def _renew(self) -> bool:
+        try:
+            self._credentials = await renew(self._state_dir)
+        except (grpc.aio.AioRpcError, OSError, UserError) as error:
+            cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
+            level = logging.WARNING if self._up.is_set() else logging.DEBUG
+            log.log(level, "Cannot renew the gateway's certificate yet: %s", cause)
+            return False
+        log.info("Renewed the gateway's certificate")
+        return True
 
     async def _report(self, exchange: CloudExchange) -> None:
         told = self._gateway.report()  # in the hello

@@ -44,6 +44,16 @@ class GatewayStub:
                 request_serializer=sensegate__proto_dot_v1_dot_gateway__pb2.GatewayMessage.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_gateway__pb2.CloudMessage.FromString,
                 _registered_method=True)
+        self.Renew = channel.unary_unary(
+                '/sensegate.v1.Gateway/Renew',
+                request_serializer=sensegate__proto_dot_v1_dot_gateway__pb2.RenewRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_gateway__pb2.Certificates.FromString,
+                _registered_method=True)
+        self.Prove = channel.unary_unary(
+                '/sensegate.v1.Gateway/Prove',
+                request_serializer=sensegate__proto_dot_v1_dot_gateway__pb2.ProveRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_gateway__pb2.ProveReply.FromString,
+                _registered_method=True)
 
 
 class GatewayServicer:
@@ -63,6 +73,20 @@ class GatewayServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Renew(self, request, context):
+        """Called with a node's renewal certificate, which outlives its everyday one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prove(self, request, context):
+        """Succeeds if the cloud accepts the caller's certificate, of either kind.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GatewayServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +99,16 @@ def add_GatewayServicer_to_server(servicer, server):
                     servicer.Connect,
                     request_deserializer=sensegate__proto_dot_v1_dot_gateway__pb2.GatewayMessage.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_gateway__pb2.CloudMessage.SerializeToString,
+            ),
+            'Renew': grpc.unary_unary_rpc_method_handler(
+                    servicer.Renew,
+                    request_deserializer=sensegate__proto_dot_v1_dot_gateway__pb2.RenewRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_gateway__pb2.Certificates.SerializeToString,
+            ),
+            'Prove': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prove,
+                    request_deserializer=sensegate__proto_dot_v1_dot_gateway__pb2.ProveRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_gateway__pb2.ProveReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -131,6 +165,60 @@ class Gateway:
             '/sensegate.v1.Gateway/Connect',
             sensegate__proto_dot_v1_dot_gateway__pb2.GatewayMessage.SerializeToString,
             sensegate__proto_dot_v1_dot_gateway__pb2.CloudMessage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Renew(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Gateway/Renew',
+            sensegate__proto_dot_v1_dot_gateway__pb2.RenewRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_gateway__pb2.Certificates.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Prove(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Gateway/Prove',
+            sensegate__proto_dot_v1_dot_gateway__pb2.ProveRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_gateway__pb2.ProveReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,10 @@ class GatewayStub:
     """Called with a token's certificate, which is good for this one call."""
     Connect: _grpc.StreamStreamMultiCallable[_gateway_pb2.GatewayMessage, _gateway_pb2.CloudMessage]
     """Called with a node's certificate. It opens with a Hello and a Welcome."""
+    Renew: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RenewRequest, _gateway_pb2.Certificates]
+    """Called with a node's renewal certificate, which outlives its everyday one."""
+    Prove: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ProveRequest, _gateway_pb2.ProveReply]
+    """Succeeds if the cloud accepts the caller's certificate, of either kind."""
 
 @_typing.type_check_only
 class GatewayAsyncStub(GatewayStub):
@@ -43,6 +47,10 @@ class GatewayAsyncStub(GatewayStub):
     """Called with a token's certificate, which is good for this one call."""
     Connect: _aio.StreamStreamMultiCallable[_gateway_pb2.GatewayMessage, _gateway_pb2.CloudMessage]  # type: ignore[assignment]
     """Called with a node's certificate. It opens with a Hello and a Welcome."""
+    Renew: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RenewRequest, _gateway_pb2.Certificates]  # type: ignore[assignment]
+    """Called with a node's renewal certificate, which outlives its everyday one."""
+    Prove: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ProveRequest, _gateway_pb2.ProveReply]  # type: ignore[assignment]
+    """Succeeds if the cloud accepts the caller's certificate, of either kind."""
 
 class GatewayServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -60,5 +68,21 @@ class GatewayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_gateway_pb2.CloudMessage], _abc.AsyncIterator[_gateway_pb2.CloudMessage]]:
         """Called with a node's certificate. It opens with a Hello and a Welcome."""
+
+    @_abc_1.abstractmethod
+    def Renew(
+        self,
+        request: _gateway_pb2.RenewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.Certificates, _abc.Awaitable[_gateway_pb2.Certificates]]:
+        """Called with a node's renewal certificate, which outlives its everyday one."""
+
+    @_abc_1.abstractmethod
+    def Prove(
+        self,
+        request: _gateway_pb2.ProveRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ProveReply, _abc.Awaitable[_gateway_pb2.ProveReply]]:
+        """Succeeds if the cloud accepts the caller's certificate, of either kind."""
 
 def add_GatewayServicer_to_server(servicer: GatewayServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!sensegate_proto/v1/operator.proto\x12\x0csensegate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"O\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08lifetime\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"I\n\x10\x43reateTokenReply\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rreplaces_node\x18\x03 \x01(\x08\"\x13\n\x11ListTokensRequest\"<\n\x0fListTokensReply\x12)\n\x06tokens\x18\x01 \x03(\x0b\x32\x19.sensegate.v1.TokenStatus\"\xa1\x01\n\x0bTokenStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12+\n\x07\x63reated\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07\x65xpires\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07used_by\x18\x06 \x01(\t\"\x12\n\x10ListNodesRequest\"9\n\x0eListNodesReply\x12\'\n\x05nodes\x18\x01 \x03(\x0b\x32\x18.sensegate.v1.NodeStatus\"\xf1\x01\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12-\n\tlast_seen\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x0f\n\x07machine\x18\x05 \x01(\t\x12\x0e\n\x06policy\x18\x06 \x01(\t\x12\r\n\x05tasks\x18\x07 \x03(\t\x12\x17\n\x0freadings_stored\x18\x08 \x01(\x04\x12\x12\n\nown_policy\x18\t \x01(\t\x12\x14\n\x0c\x61sked_policy\x18\n \x01(\t\x12\x0f\n\x07problem\x18\x0b \x01(\t\"A\n\x10SetPolicyRequest\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05nodes\x18\x02 \x03(\tB\t\n\x07_policy\"\x1f\n\x0eSetPolicyReply\x12\r\n\x05nodes\x18\x01 \x01(\r\"8\n\x11ListAlertsRequest\x12\x14\n\x0cwith_cleared\x18\x01 \x01(\x08\x12\r\n\x05limit\x18\x02 \x01(\r\"!\n\x0fListAlertsReply\x12\x0e\n\x06\x61lerts\x18\x01 \x03(\x0c\"\xe5\x02\n\x13ListReadingsRequest\x12\x11\n\x04node\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06\x64\x65vice\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x16\n\tattribute\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x15\n\x08\x62uilding\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x12\n\x05\x66loor\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x11\n\x04room\x18\x06 \x01(\tH\x05\x88\x01\x01\x12\x11\n\x04zone\x18\x07 \x01(\tH\x06\x88\x01\x01\x12)\n\x05since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\x05limit\x18\n \x01(\x04H\x07\x88\x01\x01\x42\x07\n\x05_nodeB\t\n\x07_deviceB\x0c\n\n_attributeB\x0b\n\t_buildingB\x08\n\x06_floorB\x07\n\x05_roomB\x07\n\x05_zoneB\x08\n\x06_limit\"2\n\x0bReadingPage\x12\x10\n\x08readings\x18\x01 \x03(\x0c\x12\x11\n\tcut_short\x18\x02 \x01(\x08\x32\xdd\x03\n\x08Operator\x12O\n\x0b\x43reateToken\x12 .sensegate.v1.CreateTokenRequest\x1a\x1e.sensegate.v1.CreateTokenReply\x12L\n\nListTokens\x12\x1f.sensegate.v1.ListTokensRequest\x1a\x1d.sensegate.v1.ListTokensReply\x12I\n\tListNodes\x12\x1e.sensegate.v1.ListNodesRequest\x1a\x1c.sensegate.v1.ListNodesReply\x12N\n\x0cListReadings\x12!.sensegate.v1.ListReadingsRequest\x1a\x19.sensegate.v1.ReadingPage0\x01\x12I\n\tSetPolicy\x12\x1e.sensegate.v1.SetPolicyRequest\x1a\x1c.sensegate.v1.SetPolicyReply\x12L\n\nListAlerts\x12\x1f.sensegate.v1.ListAlertsRequest\x1a\x1d.sensegate.v1.ListAlertsReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!sensegate_proto/v1/operator.proto\x12\x0csensegate.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"O\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12+\n\x08lifetime\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"I\n\x10\x43reateTokenReply\x12\r\n\x05token\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x15\n\rreplaces_node\x18\x03 \x01(\x08\"\x13\n\x11ListTokensRequest\"<\n\x0fListTokensReply\x12)\n\x06tokens\x18\x01 \x03(\x0b\x32\x19.sensegate.v1.TokenStatus\"\xa1\x01\n\x0bTokenStatus\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12+\n\x07\x63reated\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07\x65xpires\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07used_by\x18\x06 \x01(\t\"\x12\n\x10ListNodesRequest\"9\n\x0eListNodesReply\x12\'\n\x05nodes\x18\x01 \x03(\x0b\x32\x18.sensegate.v1.NodeStatus\"\x82\x02\n\nNodeStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tconnected\x18\x02 \x01(\x08\x12-\n\tlast_seen\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x04 \x01(\t\x12\x0f\n\x07machine\x18\x05 \x01(\t\x12\x0e\n\x06policy\x18\x06 \x01(\t\x12\r\n\x05tasks\x18\x07 \x03(\t\x12\x17\n\x0freadings_stored\x18\x08 \x01(\x04\x12\x12\n\nown_policy\x18\t \x01(\t\x12\x14\n\x0c\x61sked_policy\x18\n \x01(\t\x12\x0f\n\x07problem\x18\x0b \x01(\t\x12\x0f\n\x07revoked\x18\x0c \x01(\x08\"A\n\x10SetPolicyRequest\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\r\n\x05nodes\x18\x02 \x03(\tB\t\n\x07_policy\"\x1f\n\x0eSetPolicyReply\x12\r\n\x05nodes\x18\x01 \x01(\r\"8\n\x11ListAlertsRequest\x12\x14\n\x0cwith_cleared\x18\x01 \x01(\x08\x12\r\n\x05limit\x18\x02 \x01(\r\"!\n\x0fListAlertsReply\x12\x0e\n\x06\x61lerts\x18\x01 \x03(\x0c\"\xe5\x02\n\x13ListReadingsRequest\x12\x11\n\x04node\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06\x64\x65vice\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x16\n\tattribute\x18\x03 \x01(\tH\x02\x88\x01\x01\x12\x15\n\x08\x62uilding\x18\x04 \x01(\tH\x03\x88\x01\x01\x12\x12\n\x05\x66loor\x18\x05 \x01(\tH\x04\x88\x01\x01\x12\x11\n\x04room\x18\x06 \x01(\tH\x05\x88\x01\x01\x12\x11\n\x04zone\x18\x07 \x01(\tH\x06\x88\x01\x01\x12)\n\x05since\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\x05limit\x18\n \x01(\x04H\x07\x88\x01\x01\x42\x07\n\x05_nodeB\t\n\x07_deviceB\x0c\n\n_attributeB\x0b\n\t_buildingB\x08\n\x06_floorB\x07\n\x05_roomB\x07\n\x05_zoneB\x08\n\x06_limit\"2\n\x0bReadingPage\x12\x10\n\x08readings\x18\x01 \x03(\x0c\x12\x11\n\tcut_short\x18\x02 \x01(\x08\"\x1d\n\rRevokeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\r\n\x0bRevokeReply\"L\n\x15\x43reateOperatorRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x17\n\x0fsigning_request\x18\x03 \x01(\x0c\"N\n\x13\x43reateOperatorReply\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\tauthority\x18\x02 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\t\"\x16\n\x14ListOperatorsRequest\"E\n\x12ListOperatorsReply\x12/\n\toperators\x18\x01 \x03(\x0b\x32\x1c.sensegate.v1.OperatorStatus\"h\n\x0eOperatorStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12+\n\x07\x65xpires\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"!\n\x10ListAuditRequest\x12\r\n\x05limit\x18\x01 \x01(\r\"\x86\x01\n\nAuditEntry\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x63\x61ller\x18\x02 \x01(\t\x12\x0c\n\x04peer\x18\x03 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x04 \x01(\t\x12\x0f\n\x07request\x18\x05 \x01(\t\x12\x0f\n\x07outcome\x18\x06 \x01(\t2\xae\x07\n\x08Operator\x12O\n\x0b\x43reateToken\x12 .sensegate.v1.CreateTokenRequest\x1a\x1e.sensegate.v1.CreateTokenReply\x12L\n\nListTokens\x12\x1f.sensegate.v1.ListTokensRequest\x1a\x1d.sensegate.v1.ListTokensReply\x12I\n\tListNodes\x12\x1e.sensegate.v1.ListNodesRequest\x1a\x1c.sensegate.v1.ListNodesReply\x12N\n\x0cListReadings\x12!.sensegate.v1.ListReadingsRequest\x1a\x19.sensegate.v1.ReadingPage0\x01\x12I\n\tSetPolicy\x12\x1e.sensegate.v1.SetPolicyRequest\x1a\x1c.sensegate.v1.SetPolicyReply\x12L\n\nListAlerts\x12\x1f.sensegate.v1.ListAlertsRequest\x1a\x1d.sensegate.v1.ListAlertsReply\x12\x45\n\x0bRevokeToken\x12\x1b.sensegate.v1.RevokeRequest\x1a\x19.sensegate.v1.RevokeReply\x12\x44\n\nRevokeNode\x12\x1b.sensegate.v1.RevokeRequest\x1a\x19.sensegate.v1.RevokeReply\x12X\n\x0e\x43reateOperator\x12#.sensegate.v1.CreateOperatorRequest\x1a!.sensegate.v1.CreateOperatorReply\x12U\n\rListOperators\x12\".sensegate.v1.ListOperatorsRequest\x1a .sensegate.v1.ListOperatorsReply\x12H\n\x0eRevokeOperator\x12\x1b.sensegate.v1.RevokeRequest\x1a\x19.sensegate.v1.RevokeReply\x12G\n\tListAudit\x12\x1e.sensegate.v1.ListAuditRequest\x1a\x18.sensegate.v1.AuditEntry0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,19 +48,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTNODESREPLY']._serialized_start=539
   _globals['_LISTNODESREPLY']._serialized_end=596
   _globals['_NODESTATUS']._serialized_start=599
-  _globals['_NODESTATUS']._serialized_end=840
-  _globals['_SETPOLICYREQUEST']._serialized_start=842
-  _globals['_SETPOLICYREQUEST']._serialized_end=907
-  _globals['_SETPOLICYREPLY']._serialized_start=909
-  _globals['_SETPOLICYREPLY']._serialized_end=940
-  _globals['_LISTALERTSREQUEST']._serialized_start=942
-  _globals['_LISTALERTSREQUEST']._serialized_end=998
-  _globals['_LISTALERTSREPLY']._serialized_start=1000
-  _globals['_LISTALERTSREPLY']._serialized_end=1033
-  _globals['_LISTREADINGSREQUEST']._serialized_start=1036
-  _globals['_LISTREADINGSREQUEST']._serialized_end=1393
-  _globals['_READINGPAGE']._serialized_start=1395
-  _globals['_READINGPAGE']._serialized_end=1445
-  _globals['_OPERATOR']._serialized_start=1448
-  _globals['_OPERATOR']._serialized_end=1925
+  _globals['_NODESTATUS']._serialized_end=857
+  _globals['_SETPOLICYREQUEST']._serialized_start=859
+  _globals['_SETPOLICYREQUEST']._serialized_end=924
+  _globals['_SETPOLICYREPLY']._serialized_start=926
+  _globals['_SETPOLICYREPLY']._serialized_end=957
+  _globals['_LISTALERTSREQUEST']._serialized_start=959
+  _globals['_LISTALERTSREQUEST']._serialized_end=1015
+  _globals['_LISTALERTSREPLY']._serialized_start=1017
+  _globals['_LISTALERTSREPLY']._serialized_end=1050
+  _globals['_LISTREADINGSREQUEST']._serialized_start=1053
+  _globals['_LISTREADINGSREQUEST']._serialized_end=1410
+  _globals['_READINGPAGE']._serialized_start=1412
+  _globals['_READINGPAGE']._serialized_end=1462
+  _globals['_REVOKEREQUEST']._serialized_start=1464
+  _globals['_REVOKEREQUEST']._serialized_end=1493
+  _globals['_REVOKEREPLY']._serialized_start=1495
+  _globals['_REVOKEREPLY']._serialized_end=1508
+  _globals['_CREATEOPERATORREQUEST']._serialized_start=1510
+  _globals['_CREATEOPERATORREQUEST']._serialized_end=1586
+  _globals['_CREATEOPERATORREPLY']._serialized_start=1588
+  _globals['_CREATEOPERATORREPLY']._serialized_end=1666
+  _globals['_LISTOPERATORSREQUEST']._serialized_start=1668
+  _globals['_LISTOPERATORSREQUEST']._serialized_end=1690
+  _globals['_LISTOPERATORSREPLY']._serialized_start=1692
+  _globals['_LISTOPERATORSREPLY']._serialized_end=1761
+  _globals['_OPERATORSTATUS']._serialized_start=1763
+  _globals['_OPERATORSTATUS']._serialized_end=1867
+  _globals['_LISTAUDITREQUEST']._serialized_start=1869
+  _globals['_LISTAUDITREQUEST']._serialized_end=1902
+  _globals['_AUDITENTRY']._serialized_start=1905
+  _globals['_AUDITENTRY']._serialized_end=2039
+  _globals['_OPERATOR']._serialized_start=2042
+  _globals['_OPERATOR']._serialized_end=2984
 # @@protoc_insertion_point(module_scope)

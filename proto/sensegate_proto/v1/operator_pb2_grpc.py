@@ -26,7 +26,9 @@ if _version_not_supported:
 
 
 class OperatorStub:
-    """Missing associated documentation comment in .proto file."""
+    """Here and in every other service for operators, a method named List*, Get* or Watch* must change
+    nothing. All others need the admin role, and their requests go to the audit log.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -64,10 +66,42 @@ class OperatorStub:
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.FromString,
                 _registered_method=True)
+        self.RevokeToken = channel.unary_unary(
+                '/sensegate.v1.Operator/RevokeToken',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+                _registered_method=True)
+        self.RevokeNode = channel.unary_unary(
+                '/sensegate.v1.Operator/RevokeNode',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+                _registered_method=True)
+        self.CreateOperator = channel.unary_unary(
+                '/sensegate.v1.Operator/CreateOperator',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.CreateOperatorRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.CreateOperatorReply.FromString,
+                _registered_method=True)
+        self.ListOperators = channel.unary_unary(
+                '/sensegate.v1.Operator/ListOperators',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListOperatorsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListOperatorsReply.FromString,
+                _registered_method=True)
+        self.RevokeOperator = channel.unary_unary(
+                '/sensegate.v1.Operator/RevokeOperator',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+                _registered_method=True)
+        self.ListAudit = channel.unary_stream(
+                '/sensegate.v1.Operator/ListAudit',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAuditRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.AuditEntry.FromString,
+                _registered_method=True)
 
 
 class OperatorServicer:
-    """Missing associated documentation comment in .proto file."""
+    """Here and in every other service for operators, a method named List*, Get* or Watch* must change
+    nothing. All others need the admin role, and their requests go to the audit log.
+    """
 
     def CreateToken(self, request, context):
         """Missing associated documentation comment in .proto file."""
@@ -100,6 +134,42 @@ class OperatorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListAlerts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeToken(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeNode(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateOperator(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListOperators(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeOperator(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAudit(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -138,6 +208,36 @@ def add_OperatorServicer_to_server(servicer, server):
                     request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.SerializeToString,
             ),
+            'RevokeToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeToken,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.SerializeToString,
+            ),
+            'RevokeNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeNode,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.SerializeToString,
+            ),
+            'CreateOperator': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateOperator,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.CreateOperatorRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.CreateOperatorReply.SerializeToString,
+            ),
+            'ListOperators': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOperators,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListOperatorsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListOperatorsReply.SerializeToString,
+            ),
+            'RevokeOperator': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeOperator,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.SerializeToString,
+            ),
+            'ListAudit': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListAudit,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAuditRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.AuditEntry.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'sensegate.v1.Operator', rpc_method_handlers)
@@ -147,7 +247,9 @@ def add_OperatorServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Operator:
-    """Missing associated documentation comment in .proto file."""
+    """Here and in every other service for operators, a method named List*, Get* or Watch* must change
+    nothing. All others need the admin role, and their requests go to the audit log.
+    """
 
     @staticmethod
     def CreateToken(request,
@@ -301,6 +403,168 @@ class Operator:
             '/sensegate.v1.Operator/ListAlerts',
             sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.SerializeToString,
             sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/RevokeToken',
+            sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/RevokeNode',
+            sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateOperator(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/CreateOperator',
+            sensegate__proto_dot_v1_dot_operator__pb2.CreateOperatorRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.CreateOperatorReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListOperators(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/ListOperators',
+            sensegate__proto_dot_v1_dot_operator__pb2.ListOperatorsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ListOperatorsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeOperator(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/RevokeOperator',
+            sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/sensegate.v1.Operator/ListAudit',
+            sensegate__proto_dot_v1_dot_operator__pb2.ListAuditRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.AuditEntry.FromString,
             options,
             channel_credentials,
             insecure,

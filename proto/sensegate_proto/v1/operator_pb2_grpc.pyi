@@ -27,6 +27,10 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class OperatorStub:
+    """Here and in every other service for operators, a method named List*, Get* or Watch* must change
+    nothing. All others need the admin role, and their requests go to the audit log.
+    """
+
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
@@ -37,9 +41,19 @@ class OperatorStub:
     ListReadings: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]
     SetPolicy: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SetPolicyRequest, _operator_pb2.SetPolicyReply]
     ListAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]
+    RevokeToken: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
+    RevokeNode: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
+    CreateOperator: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CreateOperatorRequest, _operator_pb2.CreateOperatorReply]
+    ListOperators: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListOperatorsRequest, _operator_pb2.ListOperatorsReply]
+    RevokeOperator: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
+    ListAudit: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListAuditRequest, _operator_pb2.AuditEntry]
 
 @_typing.type_check_only
 class OperatorAsyncStub(OperatorStub):
+    """Here and in every other service for operators, a method named List*, Get* or Watch* must change
+    nothing. All others need the admin role, and their requests go to the audit log.
+    """
+
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateToken: _aio.UnaryUnaryMultiCallable[_operator_pb2.CreateTokenRequest, _operator_pb2.CreateTokenReply]  # type: ignore[assignment]
     ListTokens: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]  # type: ignore[assignment]
@@ -47,8 +61,18 @@ class OperatorAsyncStub(OperatorStub):
     ListReadings: _aio.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]  # type: ignore[assignment]
     SetPolicy: _aio.UnaryUnaryMultiCallable[_operator_pb2.SetPolicyRequest, _operator_pb2.SetPolicyReply]  # type: ignore[assignment]
     ListAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]  # type: ignore[assignment]
+    RevokeToken: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
+    RevokeNode: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
+    CreateOperator: _aio.UnaryUnaryMultiCallable[_operator_pb2.CreateOperatorRequest, _operator_pb2.CreateOperatorReply]  # type: ignore[assignment]
+    ListOperators: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListOperatorsRequest, _operator_pb2.ListOperatorsReply]  # type: ignore[assignment]
+    RevokeOperator: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
+    ListAudit: _aio.UnaryStreamMultiCallable[_operator_pb2.ListAuditRequest, _operator_pb2.AuditEntry]  # type: ignore[assignment]
 
 class OperatorServicer(metaclass=_abc_1.ABCMeta):
+    """Here and in every other service for operators, a method named List*, Get* or Watch* must change
+    nothing. All others need the admin role, and their requests go to the audit log.
+    """
+
     @_abc_1.abstractmethod
     def CreateToken(
         self,
@@ -90,5 +114,47 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.ListAlertsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.ListAlertsReply, _abc.Awaitable[_operator_pb2.ListAlertsReply]]: ...
+
+    @_abc_1.abstractmethod
+    def RevokeToken(
+        self,
+        request: _operator_pb2.RevokeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RevokeReply, _abc.Awaitable[_operator_pb2.RevokeReply]]: ...
+
+    @_abc_1.abstractmethod
+    def RevokeNode(
+        self,
+        request: _operator_pb2.RevokeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RevokeReply, _abc.Awaitable[_operator_pb2.RevokeReply]]: ...
+
+    @_abc_1.abstractmethod
+    def CreateOperator(
+        self,
+        request: _operator_pb2.CreateOperatorRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.CreateOperatorReply, _abc.Awaitable[_operator_pb2.CreateOperatorReply]]: ...
+
+    @_abc_1.abstractmethod
+    def ListOperators(
+        self,
+        request: _operator_pb2.ListOperatorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ListOperatorsReply, _abc.Awaitable[_operator_pb2.ListOperatorsReply]]: ...
+
+    @_abc_1.abstractmethod
+    def RevokeOperator(
+        self,
+        request: _operator_pb2.RevokeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RevokeReply, _abc.Awaitable[_operator_pb2.RevokeReply]]: ...
+
+    @_abc_1.abstractmethod
+    def ListAudit(
+        self,
+        request: _operator_pb2.ListAuditRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.AuditEntry], _abc.AsyncIterator[_operator_pb2.AuditEntry]]: ...
 
 def add_OperatorServicer_to_server(servicer: OperatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sensegate_cloud.store
-from sensegate_cloud.store import nodes, readings
+from sensegate_cloud.store import ingest, nodes, readings
 from sensegate_cloud.store.database import Database
-from sensegate_cloud.store.ingest import store_batch
+from sensegate_cloud.store.parcels import unpack
 from sensegate_cloud.store.training_schema import metadata
 from sensegate_edge.readings import NOWHERE, Field, Released, layout_of
 from sensegate_edge.times import format_time
@@ -32,7 +32,7 @@ def engine(tmp_path_factory):
 
 def store(connection, releases, first=0, node="a", stream="s"):
     for part in pack(stream, first, releases):
-        store_batch(connection, node, part, NINE)
+        ingest.store(connection, [unpack(node, part, NINE)], NINE)
 
 
 def stored(connection, **filters):
@@ -114,8 +114,8 @@ def test_nodes_and_streams_are_numbered_apart(engine):
         ("time_steps", [2**62]),
     ],
 )
-def test_a_malformed_batch_is_refused(engine, column, entries):
+def test_a_malformed_batch_is_refused(column, entries):
     (batch,) = pack("s", 0, [release(1)])
     getattr(batch, column)[:] = entries
-    with engine.connect() as connection, pytest.raises(UserError, match="malformed"):
-        store_batch(connection, "a", batch, NINE)
+    with pytest.raises(UserError, match="malformed"):
+        unpack("a", batch, NINE)

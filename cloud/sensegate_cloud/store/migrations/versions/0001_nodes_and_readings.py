@@ -16,12 +16,14 @@ def upgrade() -> None:
         sa.Column("created", sa.Double, nullable=False),
         sa.Column("expires", sa.Double, nullable=False),
         sa.Column("used_by", sa.Text),
+        sa.Column("revoked", sa.Double),
     )
     op.create_table(
         "nodes",
         sa.Column("name", sa.Text, primary_key=True),
         sa.Column("fingerprint", sa.Text, nullable=False),
         sa.Column("enrolled", sa.Double, nullable=False),
+        sa.Column("revoked", sa.Double),
         sa.Column("last_seen", sa.Double),
         sa.Column("version", sa.Text),
         sa.Column("machine", sa.Text),
@@ -36,6 +38,7 @@ def upgrade() -> None:
         "streams",
         sa.Column("node", sa.Text, sa.ForeignKey("nodes.name"), primary_key=True),
         sa.Column("stream", sa.Text, primary_key=True),
+        sa.Column("last_used", sa.Double, nullable=False),
         sa.Column("next_number", sa.BigInteger, nullable=False),
     )
     op.create_table(
@@ -84,4 +87,25 @@ def upgrade() -> None:
         sa.Column("attribute", sa.Text),
         sa.Column("channel", sa.Text),
         sa.Column("reason", sa.Text),
+    )
+    op.create_index("readings_by_series", "readings", ["series_id", "id", "time"])
+    op.create_index("readings_by_time", "readings", ["time"])
+    op.create_index("readings_by_arrival", "readings", ["arrival"])
+    op.create_table(
+        "operators",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("fingerprint", sa.Text, nullable=False),
+        sa.Column("role", sa.Text, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("revoked", sa.Double),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", row_id, primary_key=True),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("caller", sa.Text, nullable=False),
+        sa.Column("peer", sa.Text, nullable=False),
+        sa.Column("action", sa.Text, nullable=False),
+        sa.Column("request", sa.Text, nullable=False),
+        sa.Column("outcome", sa.Text, nullable=False),
     )

@@ -1,0 +1,24 @@
+"""sensegate restore"""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from sensegate_cloud.cli.client import state_dir_option
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@state_dir_option
+def restore(file: Path, state_dir: Path) -> None:
+    """Make a new state folder from a backup."""
+    from sensegate_cloud.server import backups
+
+    made = datetime.fromtimestamp(backups.restore(file, state_dir), UTC)
+    click.echo(
+        f"Restored the cloud as it was on {made:%Y-%m-%d at %H:%M} UTC, less its unused tokens. "
+        "Revoke again any gateway or operator that was revoked or replaced since, and enrol "
+        "again any gateway that joined since.",
+        err=True,
+    )

@@ -1,0 +1,59 @@
+"""Group commit: the batches that arrive during one transaction share the next."""
+
+import asyncio
+import time
+from collections import deque
+
+from sensegate_cloud.store.database import Database
+from sensegate_cloud.store.ingest import Added, store
+from sensegate_cloud.store.parcels import Parcel
+
+_GROUP_ROWS = 20_000
+_GROUP_PARCELS = 2000
+
+_Waiting = tuple[Parcel, asyncio.Future[Added]]
+
+
+class Intake:
+    """A node waits for each batch before its next is read, so the queue is short and fair."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._queue: deque[_Waiting] = deque()
+        self._filled = asyncio.Event()
+
+    async def store(self, parcel: Parcel) -> Added:
+        """Returns once the parcel is committed."""
+        stored: asyncio.Future[Added] = asyncio.Future()
+        self._queue.append((parcel, stored))
+        self._filled.set()
+        return await stored
+
+    async def run(self) -> None:
+        while await self._filled.wait():
+            group: list[_Waiting] = []
+            rows = 0
+            while self._queue and rows < _GROUP_ROWS and len(group) < _GROUP_PARCELS:
+                parcel, stored = self._queue.popleft()
+                if not stored.cancelled():
+                    group.append((parcel, stored))
+                    rows += parcel.rows
+            if not self._queue:
+                self._filled.clear()
+            if group:
+                await self._commit(group)
+
+    async def _commit(self, group: list[_Waiting]) -> None:
+        """A group that fails is halved, so that only a parcel at fault fails."""
+        try:
+            added = await self._database.write(store, [parcel for parcel, _ in group], time.time())
+        except Exception as error:
+            if half := len(group) // 2:
+                await self._commit(group[:half])
+                await self._commit(group[half:])
+            elif not group[0][1].done():
+                group[0][1].set_exception(error)
+        else:
+            for _, stored in group:
+                if not stored.done():
+                    stored.set_result(added)

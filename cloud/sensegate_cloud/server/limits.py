@@ -1,0 +1,46 @@
+"""How fast one caller may go. A node that goes faster is made to wait, and loses nothing."""
+
+import asyncio
+from collections import defaultdict
+from time import monotonic
+from typing import NamedTuple
+
+
+class Rate(NamedTuple):
+    per_second: float
+    burst: float
+
+
+RATES = {
+    "calls": Rate(1, 60),
+    "messages": Rate(500, 5000),
+    "bytes": Rate(8 * 2**20, 256 * 2**20),
+    "readings": Rate(20_000, 1_000_000),
+    "series": Rate(10, 100_000),
+    "streams": Rate(1 / 60, 1000),
+    "alerts": Rate(20, 10_000),
+    "reports": Rate(1, 60),
+}
+
+
+class Allowance:
+    """A token bucket for each rate, kept as the moment when it will be full again."""
+
+    def __init__(self) -> None:
+        self._full_at: defaultdict[str, float] = defaultdict(float)
+        self._free_at = 0.0
+
+    def spend(self, **amounts: int) -> None:
+        now = monotonic()
+        for kind, amount in amounts.items():
+            per_second, burst = RATES[kind]
+            full_at = self._full_at[kind] = max(self._full_at[kind], now) + amount / per_second
+            self._free_at = max(self._free_at, full_at - burst / per_second)
+
+    @property
+    def overdrawn(self) -> bool:
+        return self._free_at > monotonic()
+
+    async def recover(self) -> None:
+        if self.overdrawn:
+            await asyncio.sleep(self._free_at - monotonic())

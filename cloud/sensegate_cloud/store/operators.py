@@ -1,0 +1,53 @@
+"""The people who may call the cloud, and the log of what they changed."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, RowMapping, select
+
+from sensegate_cloud.store.schema import audit, operators
+from sensegate_models.errors import UserError
+
+
+def put(connection: Connection, name: str, fingerprint: str, role: str, expires: float) -> None:
+    """Whoever had the name before is shut out."""
+    connection.execute(operators.delete().where(operators.c.name == name))
+    connection.execute(
+        operators.insert().values(name=name, fingerprint=fingerprint, role=role, expires=expires)
+    )
+
+
+def is_active(connection: Connection, name: str, now: float) -> bool:
+    query = operators.select().where(
+        operators.c.name == name, operators.c.revoked.is_(None), operators.c.expires > now
+    )
+    return connection.execute(query).first() is not None
+
+
+def roles(connection: Connection) -> dict[tuple[str, str], str]:
+    """By name and fingerprint, for those who are not revoked."""
+    rows = connection.execute(operators.select().where(operators.c.revoked.is_(None)))
+    return {(row.name, row.fingerprint): row.role for row in rows}
+
+
+def revoke(connection: Connection, name: str, now: float) -> None:
+    change = operators.update().where(operators.c.name == name).values(revoked=now)
+    if not connection.execute(change).rowcount:
+        raise UserError(f"There is no operator {name[:60]!r}. See: sensegate operators list")
+
+
+def list_all(connection: Connection) -> Sequence[RowMapping]:
+    return connection.execute(operators.select().order_by(operators.c.name)).mappings().all()
+
+
+def record(connection: Connection, /, now: float, **entry: str) -> int:
+    added = connection.execute(audit.insert().values(time=now, **entry).returning(audit.c.id))
+    return int(added.scalar_one())
+
+
+def record_outcome(connection: Connection, entry: int, outcome: str) -> None:
+    connection.execute(audit.update().where(audit.c.id == entry).values(outcome=outcome))
+
+
+def newest_records(connection: Connection, limit: int) -> Sequence[RowMapping]:
+    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
+    return connection.execute(query).mappings().all()

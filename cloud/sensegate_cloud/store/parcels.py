@@ -1,0 +1,156 @@
+"""Checks a gateway's batch and turns it into rows, before any transaction begins."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import accumulate, islice
+from typing import Any, NamedTuple
+
+import orjson
+from google.protobuf.message import Message
+
+from sensegate_models.errors import UserError
+from sensegate_proto.channels import MAX_BATCH_BYTES
+from sensegate_proto.v1.gateway_pb2 import AlertBatch
+from sensegate_proto.v1.readings_pb2 import TIME_KIND_HIDDEN, TIME_KIND_REPLACED, ReadingBatch
+
+Row = dict[str, Any]
+
+MAX_READINGS = 200_000
+MAX_SERIES = 50_000
+MAX_ALERTS = 5000
+MAX_NAME = 2048
+MAX_STREAM_NAME = 200
+MAX_UNPACKED_BYTES = 32 * 2**20
+
+_ORIGIN = ("device", "building", "floor", "room", "zone")
+_FIELD = ("channel", "unit", "path")
+_JUDGEMENT = ("trust", "verdict", "reason")
+# The years 1 to 9999, which RFC 3339 can write.
+_TIMES = range(-62_135_596_800_000, 253_402_300_800_000)
+
+
+class Parcel(NamedTuple):
+    node: str
+    stream: str
+    first: int
+    # The rows of each release. A reading's `series_id` is still its series' digest.
+    releases: list[list[Row]]
+    series: dict[bytes, Row]
+    holds_alerts: bool
+    rows: int
+    size: int  # about how many bytes of text it would store
+
+
+def unpack(node: str, batch: ReadingBatch | AlertBatch, now: float) -> Parcel:
+    """Raises UserError for a batch that can never be stored."""
+    try:
+        size = batch.ByteSize()
+        _at_most(size, MAX_BATCH_BYTES, "bytes")
+        _at_most(len(batch.stream), MAX_STREAM_NAME, "characters in its stream's name")
+        if batch.first >= 2**62:
+            raise ValueError("its numbers are too large")
+        series: dict[bytes, Row] = {}
+        if isinstance(batch, AlertBatch):
+            releases = [[row] for row in _alerts(node, batch, now)]
+        else:
+            reader = _Reader(node, batch, int(now))
+            releases, series, size = list(reader.releases()), reader.series, size + reader.size
+    except (ValueError, IndexError) as error:
+        raise UserError(f"the batch is malformed: {error}") from error
+    rows, holds_alerts = sum(map(len, releases)), isinstance(batch, AlertBatch)
+    return Parcel(node, batch.stream, batch.first, releases, series, holds_alerts, rows, size)
+
+
+def _alerts(node: str, batch: AlertBatch, now: float) -> Iterator[Row]:
+    _at_most(len(batch.alerts), MAX_ALERTS, "alerts")
+    for one in batch.alerts:
+        if not _TIMES.start <= one.time * 1000 < _TIMES.stop - 1:
+            raise ValueError("a time is out of range")
+        yield (
+            {"node": node, "arrival": now}
+            | _checked({"kind": one.kind, "state": one.state, "handle": one.handle})
+            | _optional(one, ("time", "attribute", "channel", "reason"))
+            | _optional(one.origin, _ORIGIN)
+        )
+
+
+class _Reader:
+    def __init__(self, node: str, batch: ReadingBatch, arrival: int) -> None:
+        self._node = node
+        self._batch = batch
+        self._arrival = arrival
+        self._digests: dict[tuple[int, int], list[bytes]] = {}
+        self.series: dict[bytes, Row] = {}
+        self.size = 0
+
+    def releases(self) -> Iterator[list[Row]]:
+        batch = self._batch
+        for column in (batch.values, batch.judgement_indexes, batch.judgements):
+            _at_most(len(column), MAX_READINGS, "readings")
+        known = [_optional(judgement, _JUDGEMENT) for judgement in batch.judgements]
+        sizes = [judgement.ByteSize() for judgement in batch.judgements]
+        self._grow(sum([sizes[index] for index in batch.judgement_indexes]))
+        remaining = iter([known[index] for index in batch.judgement_indexes])
+        for origin, layout, kind, time, text in zip(
+            batch.origin_indexes,
+            batch.layout_indexes,
+            batch.time_kinds,
+            accumulate(batch.time_steps),
+            batch.values,
+            strict=True,
+        ):
+            digests = self._digests.get((origin, layout)) or self._add_series(origin, layout)
+            values = orjson.loads(text)
+            judgements = list(islice(remaining, len(digests)))
+            if type(values) is not list or not len(values) == len(judgements) == len(digests):
+                raise ValueError("a release does not fit its layout")
+            if not {list, dict}.isdisjoint(map(type, values)):
+                raise ValueError("a value is nested")
+            if time not in _TIMES:
+                raise ValueError("a time is out of range")
+            yield [
+                {
+                    "series_id": digest,
+                    "arrival": self._arrival,
+                    "time": None if kind == TIME_KIND_HIDDEN else time,
+                    "time_replaced": kind == TIME_KIND_REPLACED,
+                    "number": float(value) if isinstance(value, float | int) else None,
+                    "literal": None if type(value) is float else orjson.dumps(value).decode(),
+                    **judgement,
+                }
+                for digest, value, judgement in zip(digests, values, judgements, strict=True)
+            ]
+
+    def _add_series(self, origin: int, layout: int) -> list[bytes]:
+        place = {"node": self._node} | _optional(self._batch.origins[origin], _ORIGIN)
+        digests = self._digests[origin, layout] = []
+        for field in self._batch.layouts[layout].fields:
+            named = _checked({"attribute": field.attribute, "unit_guessed": field.unit_guessed})
+            row = place | named | _optional(field, _FIELD)
+            text = orjson.dumps(row, option=orjson.OPT_SORT_KEYS)
+            digests.append(hashlib.blake2b(text, digest_size=16).digest())
+            self.series[digests[-1]] = row
+            self._grow(len(text))
+            _at_most(len(self.series), MAX_SERIES, "series")
+        return digests
+
+    def _grow(self, size: int) -> None:
+        """What a batch names by index is stored in full, so a small batch can stand for much."""
+        self.size += size
+        _at_most(self.size, MAX_UNPACKED_BYTES, "bytes of names and reasons")
+
+
+def _optional(message: Message, names: tuple[str, ...]) -> Row:
+    return _checked({n: getattr(message, n) if message.HasField(n) else None for n in names})
+
+
+def _checked(row: Row) -> Row:
+    for name, value in row.items():
+        if type(value) is str and len(value) > MAX_NAME:
+            raise ValueError(f"its {name} is longer than {MAX_NAME:,} characters")
+    return row
+
+
+def _at_most(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise ValueError(f"it has more than {limit:,} {things}")
