@@ -1,0 +1,144 @@
+BEGIN TRANSACTION;
+CREATE TABLE alembic_version (
+	version_num VARCHAR(32) NOT NULL,
+	CONSTRAINT alembic_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "alembic_version" VALUES('0002');
+CREATE TABLE alerts (
+	id INTEGER NOT NULL,
+	node TEXT NOT NULL,
+	arrival DOUBLE NOT NULL,
+	time DOUBLE,
+	kind TEXT NOT NULL,
+	state TEXT NOT NULL,
+	handle TEXT NOT NULL,
+	device TEXT,
+	building TEXT,
+	floor TEXT,
+	room TEXT,
+	zone TEXT,
+	attribute TEXT,
+	channel TEXT,
+	reason TEXT,
+	PRIMARY KEY (id),
+	FOREIGN KEY(node) REFERENCES nodes (name)
+);
+INSERT INTO "alerts" VALUES(1,'hall',1767258000.0,1767258000.0,'silent','raised','h1',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+CREATE TABLE audit (
+	id INTEGER NOT NULL,
+	time DOUBLE NOT NULL,
+	caller TEXT NOT NULL,
+	peer TEXT NOT NULL,
+	action TEXT NOT NULL,
+	request TEXT NOT NULL,
+	outcome TEXT NOT NULL,
+	PRIMARY KEY (id)
+);
+INSERT INTO "audit" VALUES(1,1767258000.0,'operator:local','','CreateToken','','done');
+CREATE TABLE nodes (
+	name TEXT NOT NULL,
+	fingerprint TEXT NOT NULL,
+	enrolled DOUBLE NOT NULL,
+	revoked DOUBLE,
+	last_seen DOUBLE,
+	version TEXT,
+	machine TEXT,
+	policy TEXT,
+	own_policy TEXT,
+	asked_policy TEXT,
+	problem TEXT,
+	tasks JSON,
+	readings_stored BIGINT NOT NULL,
+	PRIMARY KEY (name)
+);
+INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,3);
+CREATE TABLE operators (
+	name TEXT NOT NULL,
+	fingerprint TEXT NOT NULL,
+	role TEXT NOT NULL,
+	expires DOUBLE NOT NULL,
+	revoked DOUBLE,
+	PRIMARY KEY (name)
+);
+INSERT INTO "operators" VALUES('viewer','cccccccccccccccccccccccccccccccccccccccccccccccccccccccccccccccc','read-only',1767261600.0,NULL);
+CREATE TABLE readings (
+	id INTEGER NOT NULL,
+	series_id BIGINT NOT NULL,
+	arrival BIGINT NOT NULL,
+	time BIGINT,
+	time_replaced BOOLEAN NOT NULL,
+	number DOUBLE,
+	literal TEXT,
+	trust DOUBLE,
+	verdict TEXT,
+	reason TEXT,
+	PRIMARY KEY (id),
+	FOREIGN KEY(series_id) REFERENCES series (id)
+);
+INSERT INTO "readings" VALUES(1,1,1767258000,1767258000000,0,412.5,NULL,0.98,'trusted',NULL);
+INSERT INTO "readings" VALUES(2,1,1767258000,1767258000000,0,7.0,'7',0.98,'trusted',NULL);
+INSERT INTO "readings" VALUES(3,1,1767258000,1767258000000,0,NULL,'"off"',0.98,'trusted',NULL);
+CREATE TABLE rounds (
+	run BIGINT NOT NULL,
+	number INTEGER NOT NULL,
+	result BLOB NOT NULL,
+	PRIMARY KEY (run, number),
+	FOREIGN KEY(run) REFERENCES runs (id)
+);
+CREATE TABLE runs (
+	id INTEGER NOT NULL,
+	task TEXT NOT NULL,
+	rounds INTEGER NOT NULL,
+	per_round INTEGER NOT NULL,
+	selector TEXT NOT NULL,
+	seed BIGINT NOT NULL,
+	state TEXT NOT NULL,
+	error TEXT,
+	started DOUBLE NOT NULL,
+	model BLOB,
+	version INTEGER,
+	PRIMARY KEY (id)
+);
+CREATE TABLE series (
+	id INTEGER NOT NULL,
+	digest BLOB NOT NULL,
+	node TEXT NOT NULL,
+	device TEXT,
+	building TEXT,
+	floor TEXT,
+	room TEXT,
+	zone TEXT,
+	attribute TEXT NOT NULL,
+	channel TEXT,
+	unit TEXT,
+	path TEXT,
+	unit_guessed BOOLEAN NOT NULL,
+	PRIMARY KEY (id),
+	UNIQUE (digest),
+	FOREIGN KEY(node) REFERENCES nodes (name)
+);
+INSERT INTO "series" VALUES(1,X'79D38335E0714DE41C39B9A1F57C501C','hall','lab-7','Annex','4','413',NULL,'co2',NULL,'ppm','/co2',0);
+CREATE TABLE streams (
+	node TEXT NOT NULL,
+	stream TEXT NOT NULL,
+	last_used DOUBLE NOT NULL,
+	next_number BIGINT NOT NULL,
+	PRIMARY KEY (node, stream),
+	FOREIGN KEY(node) REFERENCES nodes (name)
+);
+INSERT INTO "streams" VALUES('hall','s',1767258000.0,4);
+INSERT INTO "streams" VALUES('hall','alerts',1767258000.0,2);
+CREATE TABLE tokens (
+	fingerprint TEXT NOT NULL,
+	name TEXT,
+	created DOUBLE NOT NULL,
+	expires DOUBLE NOT NULL,
+	used_by TEXT,
+	revoked DOUBLE,
+	PRIMARY KEY (fingerprint)
+);
+INSERT INTO "tokens" VALUES('aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa','hall',1767258000.0,1767261600.0,'hall',NULL);
+CREATE INDEX readings_by_series ON readings (series_id, id, time);
+CREATE INDEX readings_by_time ON readings (time);
+CREATE INDEX readings_by_arrival ON readings (arrival);
+COMMIT;
