@@ -80,6 +80,7 @@ def test_any_value_is_refused_or_can_be_written(value):
         "t:2024-01-31T10:05:00-05:00 New_York",
         "/Date(1706713500000+0100)/",
         "240131160500W",
+        "2024-01-31T14:05:00Z/2024-01-31T15:05:00Z",
         "31. Januar 2024 um 15:05 Uhr",
         "31 janv. 2024 à 15:05",
         "31 de enero de 2024 15:05",

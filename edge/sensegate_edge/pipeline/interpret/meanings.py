@@ -214,12 +214,14 @@ class _Surroundings:
         stated = set().union(*self._units.values())
         self.is_imperial = not systems.isdisjoint(("imperial", "us", "english")) or (
             (bool(stated & IMPERIAL - {"psi"}) or 27 <= self._first.get("pressure", 0) <= 32)
-            and stated.isdisjoint(("degC", "K", "mm", "km/h", "m/s", "hPa"))
+            and stated.isdisjoint(("degC", "K", "mm", "km/h", "m/s", "hPa", "bar", "kPa"))
             and self._first.get("temperature", 99) > 40 * (not stated & IMPERIAL)
         )
 
     def setting(self, point: Point, attribute: Attribute) -> Setting:
-        units = self._units.get("temperature" if attribute.unit == "degC" else attribute.name, ())
+        units = self._units.get("temperature" if attribute.unit == "degC" else attribute.name, set())
+        if not self.is_imperial:
+            units = {unit for unit in units if unit not in IMPERIAL}
         return Setting(
             " ".join(word for name in (*point.parents, *point.names) for word in words(name)),
             self.is_imperial or "imperial" in map(str.lower, point.parents),

@@ -97,7 +97,8 @@ def _units_in(parts: list[str], name: str) -> Iterable[tuple[int, int, Unit, boo
             if joined in ("mw", "mwh"):  # only letter case tells milli from mega
                 spellings = (next(iter(re.findall("[mM]Wh?", name)), joined), "")
             if unit := parse_unit(spellings[0]) or (parse_unit(spellings[1]) if run[1:] else None):
-                yield start, end, unit, is_sure and unit.dimension != "duration"
+                is_depth = unit.dimension == "length" and start and parts[start - 1].isdigit()
+                yield start, end, unit, is_sure and not is_depth and unit.dimension != "duration"
 
 
 def channel_of(parents: Iterable[str], rest: Iterable[str], attribute: str) -> str | None:

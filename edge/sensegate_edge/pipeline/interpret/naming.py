@@ -1,8 +1,10 @@
 """Chooses a point's attribute: by the operator's word, its place, a standard, or the classifier."""
 
+import re
 from collections.abc import Sequence
 
 from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.measuring import dimension_of
 from sensegate_edge.pipeline.interpret.names import is_opaque, read_name, split_levels
 from sensegate_edge.pipeline.interpret.points import Point
 from sensegate_edge.pipeline.interpret.stated import spelled
@@ -25,6 +27,7 @@ _BY_DIMENSION = {
     "irradiance": "solar_radiation",
     "signal": "rssi",
 }
+_TELLING = frozenset((*_BY_DIMENSION, "speed"))
 _PLAIN_UNITS = {
     "temperature": "degC", "pressure": "hPa", "illuminance": "lx", "energy": "kWh", "power": "W",
     "volume": "m3", "irradiance": "W/m2",
@@ -137,13 +140,19 @@ def _choose(point: Point, guesses: list[Guess]) -> Guess:
             return Guess(OTHER, 0.9, f"it is described as {veto!r}", best.attribute)
     if point.in_envelope and best.attribute in _NOT_THE_DEVICES:
         return Guess(OTHER, 0.95, "it describes the network, not the device", best.attribute)
-    if best.attribute == OTHER and point.unit and point.kind not in (TEXT, NULL):
-        unit = parse_unit(point.unit)
-        by_unit = _BY_SPELLING.get(point.unit.lower())
-        if unit and all(map(is_opaque, point.names)):
+    if best.attribute == OTHER and point.kind not in (TEXT, NULL):
+        unit = parse_unit(point.unit) if point.unit else read_name(point.name, None).unit
+        by_unit = _BY_SPELLING.get((point.unit or "").lower())
+        if unit and point.unit and all(map(is_opaque, point.names)):
             by_unit = by_unit or _BY_DIMENSION.get(unit.dimension)
-        elif unit and _BY_DIMENSION.get(unit.dimension) == best.runner_up and unit.symbol != "K":
-            by_unit = by_unit or best.runner_up
+        elif unit and unit.dimension in _TELLING and unit.symbol != "K":
+            # The classifier was nearly sure, and the unit bears it out.
+            near = (STANDARD.get(guess.runner_up or "") for guess in guesses)
+            fits = (one.name for one in near if one and dimension_of(one) == unit.dimension)
+            by_unit = by_unit or next(fits, None)
+            said = " ".join((*point.names, *point.parents[-1:])).lower()
+            if by_unit == "wind_speed" and not re.search("wind|vent|vient|gust", said):
+                by_unit = None
         if by_unit and not _veto((*point.names, *point.parents[-1:]), _NO_READING):
-            return Guess(by_unit, 0.85, f"its unit is {point.unit}", None)
+            return Guess(by_unit, 0.85, "its unit says so", None)
     return best

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from math import isclose
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret.meanings import Meaning, Meanings, Question
@@ -120,19 +121,22 @@ class Planner:
 
     def _twins(self, questions: Sequence[Question], meanings: Sequence[Meaning]) -> set[int]:
         """The positions of fields that repeat another in a second unit, as tempf does tempc."""
-        groups: dict[object, list[tuple[bool, int, str]]] = {}
-        for position, ((point, _, rule), meaning) in enumerate(
+        groups: dict[object, list[tuple[bool, int, str, float]]] = {}
+        for position, ((point, value, rule), meaning) in enumerate(
             zip(questions, meanings, strict=True)
         ):
-            name, unit, *_ = meaning.measure
-            attribute = self._vocabulary[name]
-            if unit and not rule and not point.unit and not meaning.measure.guessed:
+            name, unit, factor, _, guessed, _ = meaning.measure
+            attribute, number = self._vocabulary[name], as_number(value)
+            if unit and number is not None and not (rule or point.unit or guessed):
                 key = (name, self._channel(point, attribute), point.path.rpartition("/")[0])
-                groups.setdefault(key, []).append((unit != attribute.unit, position, unit))
+                number = conversion(unit, attribute, factor)[1](number)
+                groups.setdefault(key, []).append((unit != attribute.unit, position, unit, number))
         twins = set()
         for group in groups.values():
-            kept = min(group)[2]
-            twins |= {position for _, position, unit in group if unit != kept}
+            *_, kept_unit, kept = min(group)
+            for _, position, unit, number in group:
+                if unit != kept_unit and isclose(number, kept, rel_tol=0.03, abs_tol=0.3):
+                    twins.add(position)
         return twins
 
 

@@ -20,7 +20,7 @@ _SCALE_KEY = re.compile(
 )
 _NO_UNIT = frozenset(("", "none", "null", "na", "nounits", "unknown", "unitless", "1", "c62"))
 # As in "0.1 °C", and M-Bus's "Flow temperature (1e-2 deg C)" and "Volume (m m^3)".
-_SCALED = re.compile(r"(?:(.*?) ?\()?[x×*]? ?(10\^-?\d|\d[\d.]*(?:e-?\d)?|m |my |k )? ?(.+?)\)?")
+_SCALED = re.compile(r"(?:(.*?) ?\()?[x×*]? ?(10\^-?\d|1/10+|\d[\d.]*(?:e-?\d)?|m |my |k )? ?(.+?)\)?")
 _PREFIXES = {"m ": 1e-3, "my ": 1e-6, "k ": 1e3}
 
 
@@ -168,6 +168,8 @@ def spelled(text: str) -> Spelled | None:
         return Spelled(text)
     if (match := _SCALED.fullmatch(text)) and parse_unit(match[3]):
         written = (match[2] or "1").replace("10^", "1e")
+        if written.startswith("1/"):
+            written = f"1e-{written.count('0')}"
         factor = _PREFIXES.get(written) or as_number(written)
         return Spelled(match[3], factor, match[1] or "") if factor else None
     first, _, remark = text.partition(" ")

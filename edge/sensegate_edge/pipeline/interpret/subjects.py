@@ -153,6 +153,7 @@ def topic_name(topic: str) -> tuple[str, str]:
     while len(levels) > 1 and levels[-1].lower() in terms.SILENT_LEVELS:
         levels.pop()
     name = levels.pop()
-    if len(levels) > 1 and (name.isdigit() or name.lower() in terms.STATISTICS | {"set"}):
+    is_unit = bool(levels and parse_unit(name)) and levels[-1].lower() in terms.QUANTITIES
+    if len(levels) > 1 and (is_unit or name.isdigit() or name.lower() in {*terms.STATISTICS, "set"}):
         name = f"{levels.pop()} {name}"
     return "/".join(levels), name[-LONGEST_NAME:]

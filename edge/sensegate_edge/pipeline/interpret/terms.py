@@ -16,7 +16,7 @@ def among(text: str) -> frozenset[str]:
 SURE_VALUES = ranked(
     "value val presentvalue curval text currentvalue actualvalue measuredvalue numvalue "
     "numericvalue doublevalue floatvalue intvalue longvalue booleanvalue boolvalue stringvalue "
-    "valuequantity lastvalue sensorvalue hassimpleresult wert messwert istwert valeur valor "
+    "valuequantity lastvalue sensorvalue hassimpleresult ist wert messwert istwert valeur valor "
     "values"
 )
 # These do so only beside a name or a unit, or alone: "v" may be a voltage.
