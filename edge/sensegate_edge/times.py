@@ -22,7 +22,9 @@ _DOTTED_CLOCK = re.compile(r"^(\d\d?)[.-](\d\d)(?:[.-](\d\d))?(?![\d:])")
 _BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)")
 # Project Haystack's "t:2024-01-31T15:05:00-05:00 New_York", and .NET's "/Date(1706713500000)/".
 _HAYSTACK = re.compile(r"(?:t:)?(\d{4}-\S+(?:Z|[+-]\d\d:\d\d)) [A-Z][\w+-]*")
-_PERIOD = re.compile(r"\d{4}-\S+T\S+/(\d{4}-\S+T\S+)")  # what was measured over it is known at its end
+_PERIOD = re.compile(
+    r"\d{4}-\S+T\S+/(\d{4}-\S+T\S+)"
+)  # what was measured over it is known at its end
 _DOT_NET = re.compile(r"/Date\((\d+)(?:[+-]\d{4})?\)/")
 # A smart meter's YYMMDDhhmmss, in Central European winter or summer time.
 _METER = re.compile(r"(\d{6})(\d{6})([WS])")

@@ -219,7 +219,9 @@ class _Surroundings:
         )
 
     def setting(self, point: Point, attribute: Attribute) -> Setting:
-        units = self._units.get("temperature" if attribute.unit == "degC" else attribute.name, set())
+        units = self._units.get(
+            "temperature" if attribute.unit == "degC" else attribute.name, set()
+        )
         if not self.is_imperial:
             units = {unit for unit in units if unit not in IMPERIAL}
         return Setting(

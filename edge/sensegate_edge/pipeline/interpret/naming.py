@@ -97,7 +97,10 @@ class Namer:
 
 def _clues(point: Point, name: str, value: Value, topic: str) -> Clues:
     levels, last = split_levels(name)
-    others = tuple(other for other in point.names[:1] if other != name)
+    if name in point.parents:  # the key above a named value, which is read without that name
+        above = point.parents[: point.parents.index(name)]
+    else:
+        above = (*point.parents, *point.names[:1])
     if is_numeric(point.kind):
         value = as_number(value)
     elif point.kind == TEXT:
@@ -107,9 +110,9 @@ def _clues(point: Point, name: str, value: Value, topic: str) -> Clues:
         value = min(point.scale.factors) * value + point.scale.offset
     elif spelling and spelling.factor != 1 and isinstance(value, int | float):
         value *= spelling.factor
-    parents = tuple(parent for parent in point.parents if not parent.isdigit() and parent != name)
+    parents = tuple(parent for parent in above if not parent.isdigit() and parent != name)
     unit = spelling.unit if spelling else point.unit
-    return Clues(last, value, (*parents, *others, *levels), point.siblings, topic, unit)
+    return Clues(last, value, (*parents, *levels), point.siblings, topic, unit)
 
 
 def _in_plain_units(clues: Clues) -> Clues | None:

@@ -20,7 +20,9 @@ _SCALE_KEY = re.compile(
 )
 _NO_UNIT = frozenset(("", "none", "null", "na", "nounits", "unknown", "unitless", "1", "c62"))
 # As in "0.1 °C", and M-Bus's "Flow temperature (1e-2 deg C)" and "Volume (m m^3)".
-_SCALED = re.compile(r"(?:(.*?) ?\()?[x×*]? ?(10\^-?\d|1/10+|\d[\d.]*(?:e-?\d)?|m |my |k )? ?(.+?)\)?")
+_SCALED = re.compile(
+    r"(?:(.*?) ?\()?[x×*]? ?(10\^-?\d|1/10+|\d[\d.]*(?:e-?\d)?|m |my |k )? ?(.+?)\)?"
+)
 _PREFIXES = {"m ": 1e-3, "my ": 1e-6, "k ": 1e3}
 
 

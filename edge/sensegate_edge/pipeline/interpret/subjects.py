@@ -154,6 +154,8 @@ def topic_name(topic: str) -> tuple[str, str]:
         levels.pop()
     name = levels.pop()
     is_unit = bool(levels and parse_unit(name)) and levels[-1].lower() in terms.QUANTITIES
-    if len(levels) > 1 and (is_unit or name.isdigit() or name.lower() in {*terms.STATISTICS, "set"}):
+    if len(levels) > 1 and (
+        is_unit or name.isdigit() or name.lower() in {*terms.STATISTICS, "set"}
+    ):
         name = f"{levels.pop()} {name}"
     return "/".join(levels), name[-LONGEST_NAME:]

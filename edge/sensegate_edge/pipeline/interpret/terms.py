@@ -84,7 +84,7 @@ CONTAINERS = DESCRIPTIONS | DATA_TYPES | among(
     "response report content current features feature channels messages variables history "
     "datapoints datapoint messwerte messwert werte daten mesures mesure donnees datos medidas "
     "medida lecturas device devices vals details instant timeseries updates coord coordinates "
-    "geometry"
+    "geometry param parameter parameters variable register registers element elements tag ob obs"
 )  # fmt: skip
 # What is under these is not measured, whatever it is called.
 SETTINGS = among(

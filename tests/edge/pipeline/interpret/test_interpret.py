@@ -102,7 +102,9 @@ def test_an_old_local_date_and_time_are_joined():
 
 
 def test_channels_keep_like_fields_apart():
-    [sample] = interpret({"temp1": 1, "outdoorTemp": 2, "a": {"temp": 3}, "b": {"temp": 4}})
+    [sample] = interpret(
+        {"temp1": 21.5, "outdoorTemp": 8.5, "a": {"temp": 20.5}, "b": {"temp": 22.5}}
+    )
     assert [field.channel for field in sample.layout.fields] == ["1", "outdoor", "a", "b"]
 
 
