@@ -106,7 +106,7 @@ def _describe(building: "Building", experiment: "Experiment", k: int) -> None:
         f"ones. Regressors skip {experiment.prediction.outside:,} beyond the paper's ranges",
         f"The schedule alone tells the room of {origin.room_baseline:.0%} of readings and the "
         f"hour of {origin.time_baseline:.0%}",
-        "Occupancy is not measured: it needs a column (--occupancy) that varies, early and late"
+        "Occupancy is not measured: it needs a column (--occupancy) that varies, on two days"
         if isnan(experiment.occupancy.baseline)
         else f"It tells occupancy with an average precision of {experiment.occupancy.baseline:.2f}",
     ]

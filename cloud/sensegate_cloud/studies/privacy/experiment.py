@@ -53,7 +53,8 @@ class Experiment:
     def __init__(self, building: Building, k: int, most_rows: int, folds: int) -> None:
         self._building = building
         self.prediction = Prediction(building, most_rows, folds)
-        self.occupancy = OccupancyAttack(building)
+        # An attacker who knows only the early days is thrown by a holiday, and finds no leak.
+        self.occupancy = OccupancyAttack(building, day_folds=2)
         self.origin = OriginAttack(building)
         self._views: dict[str, Callable[[str], pd.DataFrame]] = {
             PAPER: partial(paper_view, building),

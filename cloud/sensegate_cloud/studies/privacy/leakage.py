@@ -60,7 +60,9 @@ class OccupancyAttack:
         self._tests: list[Mask] = [
             test.to_numpy()
             for test in tests
-            if self._occupied[test].any() and 0 < self._occupied[~test].mean() < 1
+            if self._occupied[test].any()
+            and not test.all()
+            and 0 < self._occupied[~test].mean() < 1
         ]
         self._schedules = [self._schedule(~test) for test in self._tests]
         self.baseline = self._precision(repeat(np.empty((len(hours), 0))))
