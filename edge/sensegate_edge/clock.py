@@ -11,7 +11,7 @@ class Clock(Protocol):
 
 class SystemClock:
     def now(self) -> float:
-        return time.time()
+        return time.time_ns() // 1_000_000 / 1000  # finer digits would only fill the journal
 
 
 class RecordedClock:

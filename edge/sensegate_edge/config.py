@@ -14,7 +14,7 @@ from sensegate_edge.pipeline.interpret.rules import AttributeRule, FieldRule, bu
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.score import ScoreSettings
 from sensegate_edge.settings import read_settings
-from sensegate_edge.store.journal import JournalSettings
+from sensegate_edge.store.trimming import JournalSettings
 from sensegate_edge.tasks import TASKS, TaskSettings
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.errors import UserError

@@ -25,6 +25,7 @@ ACTIONS = {
     "fields": "sensegate_edge.actions.fields:list_fields",
     "mark": "sensegate_edge.actions.mark:mark",
     "alerts": "sensegate_edge.actions.alerts:list_alerts",
+    "retry": "sensegate_edge.actions.retry:retry",
     "erase": "sensegate_edge.actions.erase:erase",
 }
 
@@ -78,8 +79,8 @@ async def _act(agent: "Agent", action: str, arguments: dict[str, Any]) -> Any:
 
 
 async def _act_alone(config: Config, action: str, arguments: dict[str, Any]) -> Any:
-    from sensegate_edge.agent import open_agent
     from sensegate_edge.clock import SystemClock
+    from sensegate_edge.running import open_agent
 
     with open_agent(config, SystemClock()) as agent:
         return await _act(agent, action, arguments)

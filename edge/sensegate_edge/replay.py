@@ -12,11 +12,12 @@ from typing import IO
 
 from tqdm import tqdm
 
-from sensegate_edge.agent import Agent, run_agent
+from sensegate_edge.agent import Agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import Config
 from sensegate_edge.formats.recording import Unreadable
 from sensegate_edge.readings import Message, Place
+from sensegate_edge.running import run_agent
 from sensegate_models.errors import UserError
 
 PATIENCE_SECONDS = 15.0

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from sensegate_edge.pipeline.delivery import Delivery
 from sensegate_edge.readings import UNKNOWN, Field, Judgement, Place, Released, Sample, layout_of
-from sensegate_edge.store.journal import Journal, JournalSettings
+from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec
 from sensegate_edge.store.records import RELEASES, SAMPLES
+from sensegate_edge.store.trimming import JournalSettings
 from sensegate_models.errors import UserError
 
 PLAIN = Codec(orjson.dumps, orjson.loads)

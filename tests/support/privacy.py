@@ -5,10 +5,10 @@ import json
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
-from sensegate_edge.agent import open_agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import load_config
 from sensegate_edge.readings import Message, Place
+from sensegate_edge.running import open_agent
 
 HOUR = 3600
 T0 = datetime(2026, 3, 10, 9, tzinfo=UTC).timestamp()

@@ -4,10 +4,11 @@ import asyncio
 import logging
 from pathlib import Path
 
-from sensegate_edge.agent import Agent, feed_from_inputs, run_agent
+from sensegate_edge.agent import Agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import load_config
 from sensegate_edge.readings import Message
+from sensegate_edge.running import run_until_stopped
 
 CLOCK_TOPIC = "emulation/clock"
 
@@ -21,7 +22,7 @@ def run_driven(config_path: Path) -> None:
                 return super().accept(message)
             clock.advance(float(message.payload))
             self.pipeline.tick(clock.now())
-            return self._accepted
+            return self.last_accepted
 
     logging.basicConfig(level=logging.INFO)
-    asyncio.run(run_agent(load_config(config_path), clock, feed_from_inputs, DrivenAgent))
+    asyncio.run(run_until_stopped(load_config(config_path), clock, DrivenAgent))

@@ -2,7 +2,6 @@
 
 import json
 import socket
-import sqlite3
 import subprocess
 import sys
 import time
@@ -40,7 +39,7 @@ class Gateway:
     def messages_so_far(self) -> int:
         try:
             return int(self.status()["messages"])
-        except (UserError, sqlite3.OperationalError):  # the agent has not made its journal yet
+        except UserError:  # the agent has not made its journal yet
             return 0
 
 

@@ -5,6 +5,7 @@ import orjson
 
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import load_config
+from sensegate_edge.control import call
 from sensegate_edge.store.report import read_rejected
 from sensegate_edge.times import format_time
 
@@ -12,9 +13,21 @@ from sensegate_edge.times import format_time
 @click.command()
 @config_option
 @click.option("--last", type=click.IntRange(1), default=100, show_default=True, help="How many.")
+@click.option("--replay", is_flag=True, help="Try them all again, as after an upgrade.")
 @json_option
-def rejected(config_path: Path, last: int, as_json: bool) -> None:
-    """List the messages that were set aside, and why."""
+def rejected(config_path: Path, last: int, replay: bool, as_json: bool) -> None:
+    """List the messages that were set aside, and why.
+
+    \b
+    To mend some by hand and feed them in again:
+      sensegate-edge rejected --json | jq -c '.[]' > mended.jsonl
+      sensegate-edge replay mended.jsonl
+    """
+    if replay:
+        counts = call(load_config(config_path), "retry")
+        summary = "{read:,} were read, and {failed:,} are still set aside.".format(**counts)
+        click.echo(orjson.dumps(counts) if as_json else summary)
+        return
     rows = [
         {
             "time": format_time(one.arrival),

@@ -31,14 +31,14 @@ def replay(
     config = load_config(config_path)
     recording = Recording(config.zone, time.time(), topic, time_column, device_column)
     counts = asyncio.run(replay_recording(config, recording.read(file)))
-    messages, rejected = counts["messages"], counts["head/rejected"]
+    messages, rejected = counts["messages"], counts["rejected"]
     click.echo(
         f"{messages:,} messages, {counts['readings']:,} readings, {rejected:,} set aside", err=True
     )
     for name in sorted({key.partition("/")[2] for key in counts if key.startswith(_FATES)}):
         fates = ", ".join(f"{counts[fate + name]:,} {fate[:-1]}" for fate in _FATES)
         click.echo(f"output {name}: {fates}", err=True)
-    if messages == rejected:
+    if messages == rejected - counts["refused"]:
         raise UserError(f"Nothing in {file} could be read. `sensegate-edge rejected` says why.")
 
 

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from sensegate_edge.agent import feed_from_inputs, run_agent
 from sensegate_edge.cli.options import config_option
 from sensegate_edge.clock import SystemClock
 from sensegate_edge.config import load_config
+from sensegate_edge.running import run_until_stopped
 from sensegate_models.errors import UserError
 
 
@@ -17,4 +17,4 @@ def run(config_path: Path) -> None:
     config = load_config(config_path)
     if not config.input and not config.output:
         raise UserError(f"{config_path} has nothing to do. Add an [[input]] and an [[output]].")
-    asyncio.run(run_agent(config, SystemClock(), feed_from_inputs))
+    asyncio.run(run_until_stopped(config, SystemClock()))

@@ -20,6 +20,7 @@ class Intake(Protocol):
     """The agent, as an input sees it."""
 
     is_full: bool  # the input must wait for `room` before it hands over more
+    last_accepted: int
     last_refusal: str | None  # why the last message accepted was set aside, if it was
 
     def accept(self, message: Message) -> int:

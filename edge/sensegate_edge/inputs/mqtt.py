@@ -14,6 +14,7 @@ from mqttium.api import Message as MqttMessage
 
 from sensegate_edge.broker import BrokerSettings, connect, disconnect
 from sensegate_edge.inputs import InputSettings, Intake
+from sensegate_edge.inputs.receipts import Receipts
 from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
@@ -51,6 +52,7 @@ class MqttInput:
         self._settings = settings
         self._site = site
         self._client_id = settings.client_id or site.unique_name(f"input {settings.url}")
+        self._receipts = Receipts(site.journal, self._client_id)
 
     async def run(self, intake: Intake) -> None:
         retry = Retry(f"input {self._settings.url}")
@@ -62,6 +64,7 @@ class MqttInput:
 
     async def _session(self, intake: Intake, retry: Retry) -> None:
         client, resumed = await connect(self._settings, self._client_id, keep_session=True)
+        self._receipts.connected(resumed)
         acks = _Acknowledger(client, intake)
 
         async def subscribe_and_acknowledge() -> None:
@@ -78,7 +81,10 @@ class MqttInput:
     async def _read(self, client: AsyncClient, intake: Intake, acks: "_Acknowledger") -> None:
         now = self._site.clock.now
         async for message in client.messages():
-            number = intake.accept(Message(message.topic, message.payload, now()))
+            if message.qos and self._receipts.is_repeat(message):
+                number = intake.last_accepted  # its first copy may still await the commit
+            else:
+                number = intake.accept(Message(message.topic, message.payload, now()))
             if message.qos:
                 acks.add(number, message)
             if intake.is_full:

@@ -54,11 +54,18 @@ class OutputSettings(PrivacySettings):
 
     # Numbers are final only once committed, so a recipient that relies on them must wait.
     waits_for_commit: ClassVar[bool] = False
+    # After a long outage, new readings overtake the backlog.
+    live_first: ClassVar[bool] = True
 
     @property
     def destination(self) -> str:
         """Where the readings go, with no secret in it."""
         raise NotImplementedError
+
+    @property
+    def recipient(self) -> str:
+        """The destination in full, which may hold a secret."""
+        return self.destination
 
     @property
     def kind(self) -> str:

@@ -25,6 +25,7 @@ class FileOutputSettings(SubscriberSettings):
 
     # One write for each commit spares the flash.
     waits_for_commit: ClassVar[bool] = True
+    live_first: ClassVar[bool] = False
 
     @property
     def destination(self) -> str:
@@ -69,13 +70,20 @@ def _append(path: Path, lines: list[bytes], header: bytes = b"") -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if _ends_mid_line(path):
         lines.insert(0, b"")  # a line torn by a crash must not swallow the next
-    with path.open("ab") as file:
+    with open(path, "ab", opener=_open_at_once) as file:
         if header and not (file.seekable() and file.tell()):
             file.write(header)
         file.write(b"\n".join(lines) + b"\n")
         file.flush()
         if path.is_file():  # a pipe or a terminal cannot be synced
             os.fsync(file.fileno())
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    """Opening a pipe that nobody reads would otherwise block for ever."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK, 0o666)
+    os.set_blocking(descriptor, True)
+    return descriptor
 
 
 def _ends_mid_line(path: Path) -> bool:

@@ -50,7 +50,7 @@ class HttpOutputSettings(SubscriberSettings):
         return f"{parts.scheme}://{parts.netloc}"
 
     @property
-    def write_url(self) -> str:
+    def recipient(self) -> str:
         return self.url
 
     @property
@@ -98,7 +98,7 @@ class HttpOutput:
         """Halves what is refused, so that one bad record does not take the rest with it."""
         spoken = self._subscriber.format
         body = spoken.document(releases)
-        refusal = body and await self._post(self._settings.write_url, body, spoken.content_type)
+        refusal = body and await self._post(self._settings.recipient, body, spoken.content_type)
         if not refusal:
             return
         if len(releases) == 1:

@@ -27,7 +27,7 @@ class InfluxOutputSettings(HttpOutputSettings):
         return f"{super().destination} {self.database or self.bucket}"
 
     @property
-    def write_url(self) -> str:
+    def recipient(self) -> str:
         root = self.url.rstrip("/")
         if self.database:
             return f"{root}/write?{urlencode({'db': self.database})}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from mqttium import MQTTError
+from mqttium import MQTTError, PublishBatchError
 from mqttium.api import AsyncClient, PublishMessage
 
 from sensegate_edge.alerts import ReleasedAlert
@@ -15,11 +15,18 @@ from sensegate_edge.inputs import InputSettings
 from sensegate_edge.inputs.mqtt import MqttInputSettings
 from sensegate_edge.outputs import Batch
 from sensegate_edge.outputs.home_assistant import Discovery
+from sensegate_edge.outputs.refusals import set_aside
 from sensegate_edge.outputs.subscriber import Subscriber, SubscriberSettings
 from sensegate_edge.outputs.topic_template import TopicTemplate
 from sensegate_edge.readings import Released
 from sensegate_edge.site import Site
 from sensegate_edge.topics import compile_filter
+
+# MQTT 5's reason codes: a bad topic, too large, a bad payload.
+_FINAL_REFUSALS = {0x90, 0x95, 0x99}
+_NOT_AUTHORISED = 0x87
+_NOT_ALLOWED = "the broker does not let this login publish there"
+_HEADER_BYTES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +80,7 @@ class MqttOutputSettings(BrokerSettings, SubscriberSettings):
 class MqttOutput:
     def __init__(self, settings: MqttOutputSettings, site: Site) -> None:
         self._settings = settings
+        self._site = site
         self._client_id = site.unique_name(f"output {settings.destination}")
         self._topics = TopicTemplate(settings.topic)
         self._subscriber = Subscriber(settings)
@@ -119,12 +127,42 @@ class MqttOutput:
         client = self._client
         if client is None or not client.is_connected:
             client = await self._connect()
+        sendable = self._small_enough(messages, client.negotiated.maximum_packet_size)
         try:
-            receipt = await client.publish_many(messages)
+            receipt = await client.publish_many(sendable, max_failure_details=len(sendable))
             await receipt.wait()
         except MQTTError as error:
-            await disconnect(client)
-            raise ConnectionError(str(error.__cause__ or error)) from error
+            failures = error.receipt.failures if isinstance(error, PublishBatchError) else {}
+            codes = {getattr(failure, "reason_code", None) for failure in failures.values()}
+            # If it may publish nothing at all, the fault is in the login, and can be mended.
+            final = _FINAL_REFUSALS | (
+                {_NOT_AUTHORISED} if len(failures) < len(sendable) else set()
+            )
+            if error.__cause__ or not codes or not codes <= final or not client.is_connected:
+                await disconnect(client)
+                cause = error.__cause__ or next(iter(failures.values()), error)
+                raise ConnectionError(
+                    _NOT_ALLOWED if _NOT_AUTHORISED in codes else str(cause)
+                ) from error
+            for index, failure in failures.items():
+                self._set_aside(sendable[index], str(failure))
+
+    def _small_enough(
+        self, messages: Iterable[PublishMessage], largest: int | None
+    ) -> list[PublishMessage]:
+        if largest is None:
+            return list(messages)
+        sendable = []
+        for message in messages:
+            if len(message.payload) + len(message.topic.encode()) + _HEADER_BYTES <= largest:
+                sendable.append(message)
+            else:
+                self._set_aside(message, f"the broker takes at most {largest} bytes")
+        return sendable
+
+    def _set_aside(self, message: PublishMessage, answer: str) -> None:
+        body = message.payload if isinstance(message.payload, bytes) else message.payload.encode()
+        set_aside(self._site, self._settings, body, f"{answer}, on {message.topic!r}")
 
     async def _connect(self) -> AsyncClient:
         async with self._connecting:  # readings and alerts share the connection

@@ -12,8 +12,9 @@ log = logging.getLogger(__name__)
 
 def set_aside(site: Site, output: OutputSettings, body: bytes, answer: str) -> None:
     reason = f"refused by {output.destination}: {answer}"
-    rejected = Rejected(site.clock.now(), "", reason, body.decode("latin-1"))
+    rejected = Rejected(site.clock.now(), "", reason, body.decode("latin-1"), is_message=False)
     site.journal.log(REJECTS_LOG, REJECTS).append([rejected])
+    site.journal.counters["rejected"] += 1
     site.journal.counters["refused"] += 1
     if site.journal.counters["refused"].bit_count() == 1:
         log.warning("set aside a release, %s", reason)

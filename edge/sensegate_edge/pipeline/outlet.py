@@ -14,13 +14,14 @@ import orjson
 
 from sensegate_edge.alerts import Incident
 from sensegate_edge.outputs import Output, OutputSettings
-from sensegate_edge.pipeline.delivery import Delivery, cursor_name
+from sensegate_edge.pipeline.delivery import Delivery
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.release import ReleaseStage
 from sensegate_edge.pipeline.release.rules import PATH
 from sensegate_edge.pipeline.release.terms import Terms
 from sensegate_edge.readings import Released, Sample
 from sensegate_edge.site import Site
+from sensegate_edge.store.cursors import move_cursor, position_of
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import RELEASED_ALERTS, RELEASES
@@ -37,9 +38,7 @@ _MOST_RECOUNTED = 50_000
 
 def address_of(settings: OutputSettings) -> str:
     """Names the snapshot that lists the outputs which last wrote to this destination."""
-    # An HTTP destination shows only its host, because the rest of its URL may be secret.
-    where = getattr(settings, "write_url", settings.destination)
-    return f"writers/{blake2b(where.encode(), digest_size=16).hexdigest()}"
+    return f"writers/{blake2b(settings.recipient.encode(), digest_size=16).hexdigest()}"
 
 
 def queues(journal: Journal, output: str) -> list[Log[Any]]:
@@ -70,6 +69,7 @@ class Outlet:
             readings,
             self._cut,
             settings.waits_for_commit,
+            settings.live_first,
         )
         self._buckets, self._alerts = (
             Delivery[Any](name, site.unique_name(log.name), journal, log)
@@ -193,13 +193,12 @@ class Outlet:
         for queue, own in zip(
             queues(self._journal, old_name), queues(self._journal, self.name), strict=True
         ):
-            cursor = cursor_name(queue.name, old_name)
-            for group in queue.since(counters[cursor]):
+            for group in queue.since(position_of(counters, queue.name, old_name, queue.head)):
                 own.append(group)
-            counters[cursor] = queue.head
-        self._at_once.renumber()
-        old, new = (cursor_name(self._readings.name, name) for name in (old_name, self.name))
-        counters[new], counters[old] = min(counters[old], self._readings.head), -1
+            move_cursor(counters, queue.name, old_name, queue.head)
+        readings = self._readings
+        self._at_once.move_to(position_of(counters, readings.name, old_name, readings.head))
+        move_cursor(counters, readings.name, old_name)
 
     def _earlier_stage(self, terms: Terms) -> ReleaseStage:
         # The config may no longer define an attribute that these terms allow.
@@ -210,7 +209,7 @@ class Outlet:
 
     def _numbers_would_shift(self, earlier: Terms) -> bool:
         """Whether a waiting reading that had a number under the earlier terms now has none."""
-        waiting, old = self._at_once.backlog, self._earlier_stage(earlier)
+        waiting, old = self._readings.head - self._at_once.position, self._earlier_stage(earlier)
         if waiting > _MOST_RECOUNTED:
             return True
         return any(
@@ -228,7 +227,7 @@ class Outlet:
         present, head = self.stage.terms, self._readings.head
         if earlier != present:
             both = present.and_also(earlier)
-            if self._backlog and self._backlog[0] > head - self._at_once.backlog:
+            if self._backlog and self._backlog[0] > self._at_once.position:
                 both = both.and_also(self._backlog[1].terms)
             self._backlog = head, self._earlier_stage(both)
         if not earlier.within(present):

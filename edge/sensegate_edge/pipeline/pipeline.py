@@ -21,12 +21,14 @@ from sensegate_edge.readings import BadMessageError, Message, Place, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
+from sensegate_edge.store.trimming import Limit
 
 log = logging.getLogger(__name__)
 
 READINGS_LOG = "readings"
 REJECTS_LOG = "rejected"
 _LONGEST_KEPT_PAYLOAD = 2 << 20
+_MOST_SCORED_AGAIN = 1_000_000  # bounds a start after the scorer's snapshot was lost
 
 
 class Pipeline:
@@ -34,7 +36,7 @@ class Pipeline:
         self._journal = journal = site.journal
         self._counters = journal.counters
         self._readings = journal.log(READINGS_LOG, SAMPLES)
-        self._rejects = journal.log(REJECTS_LOG, REJECTS)
+        self._rejects = journal.log(REJECTS_LOG, REJECTS, Limit(records=10_000, share=0.1))
         self._locate = Places(config.place).locate
         self._new_interpreter = partial(
             Interpreter, site.runtime, site.zone, site.vocabulary, config.field
@@ -50,18 +52,22 @@ class Pipeline:
         site.outlets.update({outlet.name: outlet for outlet in self.outlets})
         self._rejected_since_start = 0
 
-    def accept(self, message: Message) -> None:
+    def accept(self, message: Message) -> str | None:
+        """Gives the reason if the message is set aside."""
         self.tick(message.arrival)
         self._counters["messages"] += 1
         try:
             for task in self._tasks:
                 if task.take(message):
-                    return
+                    return None
             samples = self.interpreter.interpret(message)
         except BadMessageError as error:
-            self.reject(message, str(error))
-            return
+            return self.reject(message, str(error))
+        except Exception as error:
+            # The broker would send it again after a crash, and so stop the agent for good.
+            return self.reject(message, f"a fault in SenseGate, worth reporting: {error!r}")
         self._admit(samples, self.scorer.score)
+        return None
 
     def collect(self, now: float) -> None:
         """Take in the readings that tasks have made, which are judged already."""
@@ -79,14 +85,18 @@ class Pipeline:
                     outlet.stage.fold(sample)
         self._readings.append(samples)
 
-    def reject(self, message: Message, reason: str) -> None:
+    def reject(self, message: Message, reason: str, is_message: bool = True) -> str:
         payload = message.payload[:_LONGEST_KEPT_PAYLOAD].decode("latin-1")
-        self._rejects.append([Rejected(message.arrival, message.topic, reason, payload)])
+        self._rejects.append(
+            [Rejected(message.arrival, message.topic, reason, payload, is_message)]
+        )
+        self._counters["rejected"] += 1
         self._rejected_since_start += 1
         # The 1st, 2nd, 4th, 8th...: a broken device must not flood the log.
         if self._rejected_since_start.bit_count() == 1:
             count = self._rejected_since_start
             log.warning("set aside a message on %r (%d so far): %s", message.topic, count, reason)
+        return reason
 
     def tick(self, now: float) -> None:
         if now >= self.scorer.due:
@@ -109,6 +119,7 @@ class Pipeline:
                 outlet.save()
         if everything:
             self._journal.save("interpreter", self.interpreter.snapshot())
+            self._journal.copy_counters()
         # An older scorer would raise the same alerts again after a crash, or never clear them.
         if everything or self.alerts.unsaved:
             self.alerts.save()
@@ -153,7 +164,8 @@ class Pipeline:
             self.interpreter.restore(saved.data)
         if saved := self._journal.load("scorer"):
             self.scorer.restore(saved.data)
-        for samples in self._readings.since(saved.position if saved else 0):
+        oldest = max(self._readings.head - _MOST_SCORED_AGAIN, 0)
+        for samples in self._readings.since(max(saved.position if saved else 0, oldest)):
             for sample in samples:
                 if sample.arrival >= self.scorer.due:
                     self.scorer.tick(sample.arrival)  # its alerts were recorded the first time

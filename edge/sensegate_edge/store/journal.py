@@ -8,57 +8,79 @@ import secrets
 import sqlite3
 import time
 import zlib
-from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import orjson
 from sqlite_utils import Database
 
+from sensegate_edge.store.cursors import delivered_through
+from sensegate_edge.store.database import (
+    FILE_NAME,
+    Snapshot,
+    open_writer,
+    read_counters,
+    read_snapshot,
+    site_secret,
+)
 from sensegate_edge.store.log import Codec, Eraser, Log, Record, erased
+from sensegate_edge.store.salvage import COUNTERS_LOG, DAMAGED_NAME
+from sensegate_edge.store.trimming import JournalSettings, Limit, Moment, free_delivered, trim
 from sensegate_models.errors import UserError
 
-FILE_NAME = "journal.sqlite"
-FORMAT_VERSION = 1
 _TRIM_EVERY_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class JournalSettings:
-    max_megabytes: float = 1000
-    max_days: float = 30
-
-    def __post_init__(self) -> None:
-        if self.max_megabytes <= 0 or self.max_days <= 0:
-            raise ValueError("max_megabytes and max_days must be above 0")
-
-
-class Snapshot(NamedTuple):
-    data: bytes
-    position: int  # the last record that it covers, in the log that its owner follows
 
 
 class Journal:
     def __init__(self, state_dir: Path, settings: JournalSettings | None = None) -> None:
         self.settings = settings or JournalSettings()
-        self._writer = _open_writer(state_dir / FILE_NAME)
-        self._reader = Database(sqlite3.connect(state_dir / FILE_NAME))
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.secret = site_secret(state_dir)
+        with ExitStack() as opened:
+            self._writer = opened.enter_context(closing(open_writer(state_dir / FILE_NAME)))
+            reader = Database(sqlite3.connect(state_dir / FILE_NAME))
+            self._reader = opened.enter_context(closing(reader))
+            # Cursors and counts, by name. They are saved with each commit.
+            self.counters = read_counters(self._reader)
+            newest = reader.execute("select uptime from groups order by id desc limit 1").fetchone()
+            self.close = opened.pop_all().close
+        self._saved_counters = dict(self.counters)
+        self._run = secrets.randbits(48)
+        self._uptime_offset = (newest[0] if newest else 0) - time.monotonic()
+        self._damaged = state_dir / DAMAGED_NAME
         self._logs: dict[str, Log[Any]] = {}
+        self._limits: dict[str, Limit] = {}
         self._snapshots: dict[str, Snapshot] = {}
         self._one_commit_at_a_time = asyncio.Lock()
         self._next_trim = 0.0
         self._bytes_since_trim = 0
-        # Cursors and counts, by name. They are saved with each commit.
-        self.counters = read_counters(self._reader)
-        self._saved_counters = dict(self.counters)
-        # Tells this journal's numbers from an earlier one's, and keys the site's pseudonyms.
-        self.secret: bytes = self._reader.table("secret").get(1)["value"]
 
-    def log(self, name: str, codec: Codec[Record]) -> Log[Record]:
+    def log(self, name: str, codec: Codec[Record], limit: Limit | None = None) -> Log[Record]:
         if name not in self._logs:
-            self._logs[name] = Log(name, codec, self.counters[f"head/{name}"], self._reader)
+            head = self.counters[f"head/{name}"]
+            self._logs[name] = Log(name, codec, head, self._reader, self._run)
+        if limit:
+            self._limits[name] = limit
         return self._logs[name]
+
+    def copy_counters(self) -> None:
+        """Give a salvage something to fall back on."""
+        codec: Codec[dict[str, int]] = Codec(orjson.dumps, orjson.loads)
+        self.log(COUNTERS_LOG, codec, Limit(records=3)).append([dict(self.counters)])
+
+    async def free_delivered(self, log: str, covered: int) -> None:
+        """Make room on a full disk, from what snapshots cover and every output has had."""
+        through = int(min(covered, delivered_through(self.counters, log)))
+
+        def free() -> None:
+            with self._writer.atomic():
+                free_delivered(self._writer, log, through)
+
+        async with self._one_commit_at_a_time:
+            with suppress(sqlite3.OperationalError):
+                await asyncio.to_thread(free)
 
     def log_if_open(self, name: str) -> Log[Any] | None:
         return self._logs.get(name)
@@ -93,10 +115,6 @@ class Journal:
         stored = (name for (name,) in self._reader.execute("select name from snapshots"))
         return {name for name in (*stored, *self._snapshots) if name.startswith(prefix)}
 
-    def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
-
     async def _commit(self, prepare: Callable[[], None]) -> None:
         async with self._one_commit_at_a_time:
             prepare()
@@ -125,22 +143,21 @@ class Journal:
         counters: dict[str, int],
     ) -> None:
         # Retention goes by the machine's time, even while a recording drives the agent's clock.
-        now = time.time()
+        now = Moment(time.time(), time.monotonic() + self._uptime_offset)
         rows = [
-            (log, last, now, holes, zlib.compress(data, 1)) for log, last, data, holes in groups
+            (log, last, self._run, *now, holes, zlib.compress(data, 1))
+            for log, last, data, holes in groups
         ]
         self._bytes_since_trim += sum(len(row[-1]) for row in rows)
         with self._writer.atomic():
             write = self._writer.conn.executemany
-            write(
-                "insert into groups (log, last, stored, holes, data) values (?, ?, ?, ?, ?)", rows
-            )
+            write("insert into groups values (null, ?, ?, ?, ?, ?, ?, ?)", rows)
             write(
                 "replace into snapshots values (?, ?, ?)",
                 [(name, at, zlib.compress(data, 1)) for name, (data, at) in snapshots.items()],
             )
             write("replace into counters values (?, ?)", counters.items())
-            trimmed = self._trim(now)
+            trimmed = self._trim(now, self._saved_counters | counters)
         if trimmed and not groups:  # a busy agent soon overwrites its WAL, and an idle one never
             self._empty_wal()
 
@@ -168,69 +185,17 @@ class Journal:
             self._erase(erasers)
 
     def _scrub(self) -> None:
+        self._damaged.unlink(missing_ok=True)
         self._writer.vacuum()
         if not self._empty_wal():
             raise UserError("Another program is reading the journal. Close it, and erase again.")
 
-    def _trim(self, now: float) -> bool:
-        """Drop the oldest groups that lie beyond either cap."""
+    def _trim(self, now: Moment, counters: dict[str, int]) -> bool:
         cap = self.settings.max_megabytes * 1e6
         if time.monotonic() < self._next_trim and self._bytes_since_trim < cap / 100:
             return False
         self._next_trim, self._bytes_since_trim = time.monotonic() + _TRIM_EVERY_SECONDS, 0
-        pages, free, page_size = self._writer.execute(
-            "select * from pragma_page_count, pragma_freelist_count, pragma_page_size"
-        ).fetchone()
-        excess = (pages - free) * page_size - cap
-        oldest_kept = now - self.settings.max_days * 86400
-        last_dropped = 0
-        for group, stored, size in self._writer.execute(
-            "select id, stored, length(data) from groups order by id"
-        ):
-            if excess <= 0 and stored >= oldest_kept:
-                break
-            last_dropped, excess = group, excess - size
-        self._writer.execute("delete from groups where id <= ?", [last_dropped])
-        return last_dropped > 0
-
-
-def read_counters(database: Database) -> Counter[str]:
-    return Counter({row["name"]: row["value"] for row in database["counters"].rows})
-
-
-def read_snapshot(database: Database, name: str) -> Snapshot | None:
-    for row in database["snapshots"].rows_where("name = ?", [name]):
-        return Snapshot(zlib.decompress(row["data"]), row["position"])
-    return None
-
-
-def _open_writer(path: Path) -> Database:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.touch(mode=0o600)
-    database = Database(sqlite3.connect(path, check_same_thread=False))
-    version = database.execute("pragma user_version").fetchone()[0]
-    if version > FORMAT_VERSION:
-        raise UserError(f"{path} was written by a newer SenseGate. Upgrade this one to open it.")
-    database.enable_wal()
-    database.execute("pragma synchronous = full")  # a commit must survive a power cut
-    database.execute("pragma secure_delete = on")  # what retention drops must not linger
-    if version == 0:
-        with database.atomic():
-            database.table("groups").create(
-                {
-                    "id": int,
-                    "log": str,
-                    "last": int,
-                    "stored": float,
-                    "holes": bytes,
-                    "data": bytes,
-                },
-                pk="id",
-            ).create_index(["log", "last"], unique=True)
-            database.table("snapshots").create(
-                {"name": str, "position": int, "data": bytes}, pk="name"
-            )
-            database.table("counters").create({"name": str, "value": int}, pk="name")
-            database.table("secret").insert({"id": 1, "value": secrets.token_bytes(32)}, pk="id")
-            database.execute(f"pragma user_version = {FORMAT_VERSION}")
-    return database
+        with suppress(FileNotFoundError):
+            if self._damaged.stat().st_mtime < now.wall - self.settings.max_days * 86400:
+                self._damaged.unlink()
+        return trim(self._writer, self.settings, now, dict(self._limits), counters)

@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,6 +11,8 @@ import orjson
 from sqlite_utils import Database
 
 Record = TypeVar("Record")
+
+_READ_BYTES = 256 << 10
 
 
 class Codec(NamedTuple, Generic[Record]):
@@ -30,12 +33,15 @@ Eraser = Callable[[int, Record], Hole | None]  # given a position and its record
 
 
 class Log(Generic[Record]):
-    def __init__(self, name: str, codec: Codec[Record], head: int, reader: Database) -> None:
+    def __init__(
+        self, name: str, codec: Codec[Record], head: int, reader: Database, run: int = 0
+    ) -> None:
         self.name = name
         self.codec = codec
         self.head = head  # the last record appended
         self.durable = head  # the last record committed
         self._reader = reader
+        self._run, self._head_at_start = run, head
         # The newest records stay in memory, so that a reader who keeps up never decodes.
         self._tail: list[Record | Hole] = []
         self._waiters: list[asyncio.Future[None]] = []
@@ -47,10 +53,7 @@ class Log(Generic[Record]):
             self._wake()
 
     def read(self, after: int, until: int) -> tuple[int, list[Record]]:
-        """The next few records in (after, until], and the position just before them.
-
-        That position is beyond `after` if some were dropped by the journal's cap, or erased.
-        """
+        """Like `read_with_holes`, but skips holes at the start and stops at the next."""
         after, entries = self.read_with_holes(after, until)
         for is_hole, alike in groupby(entries, lambda entry: type(entry) is Hole):
             run: list[Any] = list(alike)
@@ -60,20 +63,49 @@ class Log(Generic[Record]):
         return after, []
 
     def read_with_holes(self, after: int, until: int) -> tuple[int, list[Record | Hole]]:
+        """The next few records in (after, until], and the position just before them.
+
+        That position is beyond `after` if some were dropped by the journal's cap, or damaged.
+        """
         before_tail = self.head - len(self._tail)
         if after < before_tail:
-            group = self._reader.execute(
-                "select last, data, holes from groups where log = ? and last > ? "
-                "order by last limit 1",
-                [self.name, after],
-            ).fetchone()
-            if group and group[0] <= before_tail:
-                records = self.decode(zlib.decompress(group[1]), group[2])
-                before = group[0] - len(records)
+            before, records = self._read_groups(after, min(until, before_tail))
+            if records and before < before_tail:
                 after = max(after, before)
                 return after, records[after - before : max(until - before, 0)]
             after = before_tail
         return after, self._tail[after - before_tail : max(until - before_tail, 0)]
+
+    def run_of(self, position: int) -> int:
+        """Which start of the agent wrote a record. One read never spans two."""
+        if position > self._head_at_start:
+            return self._run
+        query = "select run from groups where log = ? and last >= ? order by last limit 1"
+        found = self._reader.execute(query, [self.name, position]).fetchone()
+        return found[0] if found else self._run
+
+    def _read_groups(self, after: int, until: int) -> tuple[int, list[Record | Hole]]:
+        """A quiet site's groups are tiny, so neighbours are joined into one batch."""
+        query = (
+            "select last, run, cast(data as blob), holes from groups where log = ? and last > ? "
+            "order by last"
+        )
+        before = size = 0
+        first_run = None
+        records: list[Record | Hole] = []
+        with closing(self._reader.execute(query, [self.name, after])) as groups:
+            for last, run, packed, holes in groups:
+                data = zlib.decompress(packed or b"")
+                group = self.decode(data, holes)
+                if first_run is None:
+                    before, first_run = last - len(group), run
+                elif run != first_run or last - len(group) != before + len(records):
+                    break
+                records += group
+                size += len(data)
+                if last >= until or size > _READ_BYTES:
+                    break
+        return before, records
 
     def since(self, after: int) -> Iterator[list[Record]]:
         """Every record that is kept beyond a position, a group at a time."""

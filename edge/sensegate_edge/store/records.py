@@ -15,6 +15,7 @@ class Rejected(NamedTuple):
     topic: str
     reason: str
     payload: str  # its bytes, read as Latin-1 so that any of them can be kept
+    is_message: bool = True  # not a table's row, or a release that its recipient refused
 
 
 class _Numbering(dict[Any, int]):

@@ -1,6 +1,8 @@
 """Reads the journal from outside the agent, which may be running."""
 
 import sqlite3
+import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,50 +11,48 @@ from typing import Any
 import orjson
 from sqlite_utils import Database
 
-from sensegate_edge.store.journal import FILE_NAME, read_counters, read_snapshot
+from sensegate_edge.store.cursors import backlog_of
+from sensegate_edge.store.database import FILE_NAME, check_version, read_counters, read_snapshot
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, Rejected
+from sensegate_edge.store.salvage import is_damage
+from sensegate_edge.store.trimming import used_bytes
 from sensegate_models.errors import UserError
+
+_GROUP_OVERHEAD_BYTES = 100
+_SECONDS_TO_GO_BY = 3
 
 
 @contextmanager
-def _reading(state_dir: Path) -> Iterator[Database]:
+def reading(state_dir: Path) -> Iterator[Database]:
     path = state_dir.absolute() / FILE_NAME
     if not path.exists():
         raise UserError(f"There is no journal in {state_dir} yet. Start the agent first.")
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-        yield Database(connection)
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            database = Database(connection)
+            if not check_version(database, path):
+                raise UserError(f"The agent in {state_dir} is only just starting. Try again.")
+            yield database
+    except (sqlite3.DatabaseError, zlib.error) as error:
+        mend = "The agent mends it when it next runs." if is_damage(error) else "Check the disk."
+        raise UserError(f"The journal in {state_dir} cannot be read: {error}. {mend}") from None
 
 
 def read_status(state_dir: Path) -> dict[str, Any]:
     """The counts as of the last commit."""
-    with _reading(state_dir) as database:
+    with reading(state_dir) as database:
         counters = read_counters(database)
-        outputs = _json_snapshot(database, "outputs")
-        standing = {name: _json_snapshot(database, f"standing/{name}") for name in outputs}
-
-    def backlog(name: str) -> int:
-        logs = ("readings", f"buckets/{name}", f"alerts/{name}")
-        cursors = {log: counters[f"cursor/{log}/{name}"] for log in logs}
-        return sum(counters[f"head/{log}"] - at for log, at in cursors.items() if at >= 0)
-
-    fates = ("released", "withheld", "late", "dropped")
-    return {
-        "messages": counters["messages"],
-        "readings": counters["readings"],
-        "rejected": counters["head/rejected"],
-        "outputs": [
-            {"name": name, **output, "backlog": backlog(name)}
-            | standing[name]
-            | {
-                "releases_nothing": bool(
-                    counters[f"barren/{name}"] or standing[name].get("starved")
-                )
-            }
-            | {fate: counters[f"{fate}/{name}"] for fate in fates}
-            for name, output in outputs.items()
+        outputs = [
+            {"name": name, **output, **_output_status(database, counters, name)}
+            for name, output in _json_snapshot(database, "outputs").items()
             if output["privacy"]
-        ],
+        ]
+        journal = {"bytes": used_bytes(database), "bytes_an_hour": _growth(database)}
+    return {
+        **{name: counters[name] for name in ("messages", "readings", "rejected")},
+        "outputs": outputs,
+        "journal": journal | {"salvages": counters["salvages"]},
         "models": {
             name.removeprefix("model/"): version
             for name, version in counters.items()
@@ -61,13 +61,36 @@ def read_status(state_dir: Path) -> dict[str, Any]:
     }
 
 
+def _output_status(database: Database, counters: Counter[str], name: str) -> dict[str, Any]:
+    standing = _json_snapshot(database, f"standing/{name}")
+    logs = ("readings", f"buckets/{name}", f"alerts/{name}")
+    return {
+        **standing,
+        **{
+            fate: counters[f"{fate}/{name}"] for fate in ("released", "withheld", "late", "dropped")
+        },
+        "backlog": sum(backlog_of(counters, log, name, counters[f"head/{log}"]) for log in logs),
+        "releases_nothing": bool(counters[f"barren/{name}"] or standing.get("starved")),
+    }
+
+
+def _growth(database: Database) -> int | None:
+    """Bytes an hour, over the newest groups. None until there is enough to go by."""
+    size, seconds = database.execute(
+        "select sum(size), max(uptime) - min(uptime) from "
+        "(select length(data) + ? as size, uptime from groups order by id desc limit 2000)",
+        [_GROUP_OVERHEAD_BYTES],
+    ).fetchone()
+    return round(size / seconds * 3600) if (seconds or 0) >= _SECONDS_TO_GO_BY else None
+
+
 def _json_snapshot(database: Database, name: str) -> dict[str, Any]:
     saved = read_snapshot(database, name)
     return orjson.loads(saved.data) if saved else {}
 
 
 def read_rejected(state_dir: Path, last: int) -> list[Rejected]:
-    with _reading(state_dir) as database:
+    with reading(state_dir) as database:
         head = read_counters(database)["head/rejected"]
         groups = Log("rejected", REJECTS, head, database).since(max(head - last, 0))
         return [rejected for group in groups for rejected in group]

@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from sensegate_edge.agent import open_agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import Config
 from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.formats.table import open_table
 from sensegate_edge.readings import Field, Message, Place, Sample
+from sensegate_edge.running import open_agent
 from sensegate_models.errors import UserError
 
 # The paper's four attributes, and the range that it keeps of each.

@@ -1,13 +1,10 @@
 """Says in plain words what each recipient can learn, and where outputs can undo each other."""
 
-import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import combinations
 
 import orjson
-from sqlite_utils import Database
 
 from sensegate_edge.config import Config
 from sensegate_edge.outputs import OutputSettings
@@ -18,7 +15,8 @@ from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.pipeline.release.stage import terms_of
 from sensegate_edge.pipeline.release.summary import count_rooms, too_few_rooms
 from sensegate_edge.readings import Place
-from sensegate_edge.store.journal import FILE_NAME, read_snapshot
+from sensegate_edge.store.database import FILE_NAME, read_snapshot
+from sensegate_edge.store.report import reading
 from sensegate_models.errors import UserError
 from sensegate_models.privacy.levels import Policy
 
@@ -180,9 +178,7 @@ def _risk(one: PrivacySettings, other: PrivacySettings) -> str | None:
 def _changes(config: Config) -> Iterator[str]:
     if not (config.state_dir / FILE_NAME).exists():
         return
-    uri = f"{(config.state_dir.absolute() / FILE_NAME).as_uri()}?mode=ro"
-    with closing(sqlite3.connect(uri, uri=True)) as connection:
-        database = Database(connection)
+    with reading(config.state_dir) as database:
         for output in config.output:
             writers = read_snapshot(database, address_of(output))
             for name in orjson.loads(writers.data) if writers else ():

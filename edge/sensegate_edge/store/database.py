@@ -1,0 +1,98 @@
+"""The journal's file: its tables, its format version, and the secret that lies beside it."""
+
+import os
+import secrets
+import sqlite3
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+from zlib import decompress
+
+from sqlite_utils import Database
+
+from sensegate_models.errors import UserError
+
+FILE_NAME = "journal.sqlite"
+_SECRET_BYTES = 32
+_IMPOSSIBLE_VERSION = 1000
+
+
+class Snapshot(NamedTuple):
+    data: bytes
+    position: int  # the last record that it covers, in the log that its owner follows
+
+
+def _create_tables(database: Database) -> None:
+    columns = {
+        "id": int,
+        "log": str,
+        "last": int,  # the position of its last record
+        "run": int,  # random, and the same for all that one start of the agent wrote
+        "stored": float,  # Unix seconds
+        "uptime": float,  # seconds for which agents had run on this journal
+        "holes": bytes,
+        "data": bytes,
+    }
+    database.table("groups").create(columns, pk="id").create_index(["log", "last"], unique=True)
+    database.table("snapshots").create({"name": str, "position": int, "data": bytes}, pk="name")
+    # One page to write for each commit, where a rowid and its index would make two.
+    database.execute("create table counters (name text primary key, value integer) without rowid")
+
+
+# The step at index n takes format n to format n + 1. A released step never changes.
+MIGRATIONS: list[Callable[[Database], None]] = [_create_tables]
+
+
+def open_writer(path: Path) -> Database:
+    """Makes the journal, or brings it up to date."""
+    path.touch(mode=0o600)
+    database = Database(sqlite3.connect(path, check_same_thread=False))
+    try:
+        version = check_version(database, path)
+        # Each commit rewrites a few pages for a little data, so small pages spare the flash.
+        database.execute("pragma page_size = 1024")
+        database.enable_wal()
+        database.execute("pragma synchronous = full")  # a commit must survive a power cut
+        database.execute("pragma secure_delete = on")  # what retention drops must not linger
+        for done, step in enumerate(MIGRATIONS[version:], version + 1):
+            with database.atomic():
+                step(database)
+                database.execute(f"pragma user_version = {done}")
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def check_version(database: Database, path: Path) -> int:
+    version: int = database.execute("pragma user_version").fetchone()[0]
+    if not 0 <= version < _IMPOSSIBLE_VERSION:
+        raise sqlite3.DatabaseError("its format version is garbled")
+    if version > len(MIGRATIONS):
+        raise UserError(f"{path} was written by a newer SenseGate. Upgrade this one to open it.")
+    return version
+
+
+def site_secret(state_dir: Path) -> bytes:
+    """Keys pseudonyms, and names the broker's session, which must outlive a damaged journal."""
+    path = state_dir / "secret"
+    path.touch(mode=0o600)
+    if len(secret := path.read_bytes()) != _SECRET_BYTES:
+        with path.open("wb", buffering=0) as file:
+            file.write(secret := secrets.token_bytes(_SECRET_BYTES))
+            os.fsync(file.fileno())
+    return secret
+
+
+def read_counters(database: Database) -> Counter[str]:
+    counters = dict(database.execute("select name, value from counters"))
+    if not all(type(name) is str and type(value) is int for name, value in counters.items()):
+        raise sqlite3.DatabaseError("its counters are garbled")
+    return Counter(counters)
+
+
+def read_snapshot(database: Database, name: str) -> Snapshot | None:
+    query = "select cast(data as blob), position from snapshots where name = ?"
+    row = database.execute(query, [name]).fetchone()
+    return Snapshot(decompress(row[0] or b""), row[1]) if row else None

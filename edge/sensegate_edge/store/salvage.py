@@ -1,0 +1,121 @@
+"""Sets a damaged journal aside, and makes a new one of all that can still be read."""
+
+import logging
+import sqlite3
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+from sqlite_utils import Database
+
+from sensegate_edge.store.database import FILE_NAME, open_writer, read_counters
+
+log = logging.getLogger(__name__)
+
+DAMAGED_NAME = "journal.damaged"
+# Now and then the counters are copied into a log, which lies on other pages.
+COUNTERS_LOG = "counters"
+_GROUP_TYPES = (int, str, int, int, float, float, bytes | None, bytes)
+_SNAPSHOT_TYPES = (str, int, bytes)
+_PASSING = {
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED),
+    *(sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PERM),
+}
+
+
+def is_damage(error: BaseException) -> bool:
+    """True if the fault is in the journal's contents, and not in the disk or its permissions."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return isinstance(error, sqlite3.DatabaseError | zlib.error) and code not in _PASSING
+
+
+def salvage(state_dir: Path, cause: BaseException) -> None:
+    """The journal stays in place until its successor is whole, so a crash here loses nothing."""
+    journal, successor = state_dir / FILE_NAME, state_dir / "journal.new"
+    _remove(successor)
+    open_writer(successor).close()
+    _mend_schema(journal, successor.read_bytes())
+    with (
+        closing(sqlite3.connect(journal)) as source,
+        closing(open_writer(successor)) as target,
+        target.atomic(),
+    ):
+        groups = _copy(source, target, "groups", _GROUP_TYPES)
+        _copy(source, target, "snapshots", _SNAPSHOT_TYPES)
+        counters = _counters(source, target)
+        target.conn.executemany("insert into counters values (?, ?)", counters.items())
+    damaged = state_dir / DAMAGED_NAME
+    _remove(damaged)
+    with suppress(OSError):  # some file systems have no links
+        damaged.hardlink_to(journal)
+        damaged.touch()
+    _remove(journal, "-wal", "-shm")
+    successor.replace(journal)
+    log.error(
+        "The journal was damaged (%s), and is set aside as %s. The agent goes on with the %d "
+        "groups of records that could be saved. `status` counts what an output has lost.",
+        *(cause, damaged, groups),
+    )
+
+
+def _remove(path: Path, *endings: str) -> None:
+    for ending in endings or ("", "-wal", "-shm"):
+        Path(f"{path}{ending}").unlink(missing_ok=True)
+
+
+def _mend_schema(journal: Path, blank: bytes) -> None:
+    """Every journal has the same first page, so a blank one's can stand in for a ruined one."""
+    with closing(sqlite3.connect(journal)) as source, suppress(sqlite3.DatabaseError, UnicodeError):
+        for table in ("groups", "snapshots", "counters"):
+            source.execute(f"select * from {table} limit 0")
+        return
+    page = bytearray(blank[: int.from_bytes(blank[16:18])])
+    page[28:32] = bytes(4)  # with no page count in the header, SQLite goes by the file's size
+    with journal.open("r+b") as file:
+        file.write(page)
+
+
+def _copy(source: sqlite3.Connection, target: Database, table: str, types: tuple[Any, ...]) -> int:
+    insert, count = f"insert or ignore into {table} values ({', '.join('?' * len(types))})", 0
+    for row in _readable_rows(source, table):
+        if len(row) == len(types) and all(map(isinstance, row, types)):
+            with suppress(zlib.error):
+                zlib.decompress(row[-1])  # which checks its checksum
+                count += target.conn.execute(insert, row).rowcount
+    return count
+
+
+def _readable_rows(source: sqlite3.Connection, table: str) -> Iterator[list[Any]]:
+    """Steps over ruined pages: row by row at first, and then in ever longer strides."""
+    query = f"select rowid, * from {table} where rowid > ? order by rowid limit 1"
+    after = failures = 0
+    while after < 2**40:
+        try:
+            row = source.execute(query, [after]).fetchone()
+        except (sqlite3.DatabaseError, UnicodeError, MemoryError):
+            failures += 1
+            after += 1 + int(1.01**failures) // 100
+            continue
+        if row is None:
+            return
+        after, failures = max(row[0], after + 1), 0
+        yield list(row[1:])
+
+
+def _counters(source: sqlite3.Connection, target: Database) -> Counter[str]:
+    """Older cursors only send some readings again, which a cloud knows by their numbers."""
+    query = "select data from groups where log = ? order by last desc limit 1"
+    copy = target.execute(query, [COUNTERS_LOG]).fetchone()
+    counters = Counter[str](orjson.loads(zlib.decompress(copy[0]))[-1] if copy else {})
+    with suppress(sqlite3.DatabaseError, UnicodeError):
+        found = read_counters(Database(source))
+        if found.keys() >= counters.keys():
+            counters = found
+    for name, last in target.execute("select log, max(last) from groups group by log").fetchall():
+        counters[f"head/{name}"] = max(counters[f"head/{name}"], last)
+    counters["salvages"] += 1
+    return counters

@@ -1,0 +1,118 @@
+"""Which groups the journal lets go of."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from sensegate_edge.store.cursors import delivered_through
+
+# A machine with no clock starts long before this, and jumps once it learns the time.
+_CLOCK_WAS_SET = 1_735_689_600  # 2025
+# Aggregates and alerts are small, and cannot be made again.
+_LAST_TO_GO = ("buckets/", "alerts")
+_GROUPS_FREED_AT_ONCE = 50
+
+
+@dataclass(frozen=True)
+class JournalSettings:
+    max_megabytes: float = 1000
+    max_days: float = 30
+
+    def __post_init__(self) -> None:
+        if self.max_megabytes <= 0 or self.max_days <= 0:
+            raise ValueError("max_megabytes and max_days must be above 0")
+
+
+class Limit(NamedTuple):
+    """A log's own cap, so that a flood of it cannot push out the others."""
+
+    records: int
+    share: float = 1.0  # of the journal's bytes
+
+
+class Moment(NamedTuple):
+    wall: float
+    uptime: float
+
+
+def used_bytes(database: Database) -> int:
+    pages, free, page_size = database.execute(
+        "select * from pragma_page_count, pragma_freelist_count, pragma_page_size"
+    ).fetchone()
+    return int((pages - free) * page_size)
+
+
+def trim(
+    database: Database,
+    settings: JournalSettings,
+    now: Moment,
+    limits: Mapping[str, Limit],
+    counters: Mapping[str, int],
+) -> bool:
+    """Drop what lies beyond a cap, and say whether anything did."""
+    cap, before = settings.max_megabytes * 1e6, database.conn.total_changes
+    for log, limit in limits.items():
+        _drop_through(database, log, _beyond_limit(database, log, limit, cap))
+    for spared in (_LAST_TO_GO, ()):
+        excess = used_bytes(database) - cap
+        expired = _expired(database, excess, settings.max_days * 86400, now, counters, spared)
+        for log, last in dict(expired).items():
+            _drop_through(database, log, last)
+    return database.conn.total_changes > before
+
+
+def free_delivered(database: Database, log: str, through: int) -> None:
+    """On a full disk, history that every output has had makes way for new messages."""
+    oldest = database.execute(
+        "select last from groups where log = ? and last <= ? order by last limit ?",
+        [log, through, _GROUPS_FREED_AT_ONCE],
+    ).fetchall()
+    if oldest:
+        _drop_through(database, log, oldest[-1][0])
+
+
+def _drop_through(database: Database, log: str, last: int) -> None:
+    database.conn.execute("delete from groups where log = ? and last <= ?", [log, last])
+
+
+def _beyond_limit(database: Database, log: str, limit: Limit, cap: float) -> int:
+    newest = database.execute("select max(last) from groups where log = ?", [log]).fetchone()[0]
+    beyond, room = (newest or 0) - limit.records, cap * limit.share
+    if limit.share < 1:
+        sizes = (
+            "select last, length(data) from groups where log = ? and last > ? order by last desc"
+        )
+        for last, size in database.execute(sizes, [log, beyond]):
+            if room < 0:
+                return int(last)
+            room -= size
+    return int(beyond)
+
+
+def _expired(
+    database: Database,
+    excess: float,
+    lifetime: float,
+    now: Moment,
+    counters: Mapping[str, int],
+    spared: tuple[str, ...],
+) -> Iterator[tuple[str, int]]:
+    """The calendar can jump, so what an output still needs ages only while the agent runs."""
+    delivered: dict[str, float] = {}
+    for log, last, stored, uptime, size in database.execute(
+        "select log, last, stored, uptime, length(data) from groups order by id"
+    ):
+        if log not in delivered:
+            delivered[log] = delivered_through(counters, log)
+        looks_old = stored < now.wall - lifetime
+        if (
+            (excess > 0 and not log.startswith(spared))
+            or uptime < now.uptime - lifetime
+            or (looks_old and stored > _CLOCK_WAS_SET and last <= delivered[log])
+        ):
+            excess -= size
+            yield log, last
+        elif excess <= 0 and not looks_old:
+            return

@@ -1,0 +1,142 @@
+"""A real Mosquitto, cloud and agent on loopback, which the reliability scripts push about."""
+
+import getpass
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import click
+from mqttium.api import AsyncClient, PublishMessage
+
+from sensegate_edge.store.report import read_status
+from sensegate_edge.uplink.enrolment import enrol
+from sensegate_models.errors import UserError
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 180) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise click.ClickException(f"Gave up waiting for {what}.")
+        time.sleep(0.05)
+
+
+class Service:
+    def __init__(self, command: list[Any], log: Path, port: int | None = None) -> None:
+        self.command, self.log, self.port = list(map(str, command)), log, port
+        self.environment: Mapping[str, str] = {}
+        self.process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def pid(self) -> int:
+        assert self.process is not None
+        return self.process.pid
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            environment = {**os.environ, **self.environment}
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=environment)
+        if self.port:
+            wait_until(self._is_listening, f"{self.log.stem} to start")
+
+    def stop(self, kill: bool = True) -> None:
+        if self.process:
+            self.process.kill() if kill else self.process.terminate()
+            self.process.wait(60)
+            self.process = None
+
+    def check(self) -> None:
+        if self.process and self.process.poll() is not None:
+            raise click.ClickException(f"{self.log.stem} died:\n{self.log.read_text()[-2000:]}")
+
+    def _is_listening(self) -> bool:
+        self.check()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class Rig:
+    """The agent has a port of its own at the broker, so that its link can be cut alone."""
+
+    def __init__(self, folder: Path, outputs: str) -> None:
+        self.folder, self.state = folder, folder / "state"
+        self.sensor_port, self.agent_port, self.cloud_port = (free_port() for _ in range(3))
+        (folder / "mosquitto.conf").write_text(
+            f"user {getpass.getuser()}\nallow_anonymous true\nmax_queued_messages 10000000\n"
+            f"persistence true\npersistence_location {folder}/\nset_tcp_nodelay true\n"
+            f"listener {self.sensor_port} 127.0.0.1\nlistener {self.agent_port} 127.0.0.1\n"
+        )
+        url = f"mqtt://127.0.0.1:{self.agent_port}"
+        config = folder / "sensegate.toml"
+        config.write_text(
+            f'[[input]]\ntype = "mqtt"\nurl = "{url}"\ntopics = ["sensors/#"]\n'
+            + outputs.replace("BROKER", url)
+        )
+        mosquitto = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+        if mosquitto is None:
+            raise click.ClickException("Install Mosquitto first.")
+        self.broker = Service(
+            [mosquitto, "-c", folder / "mosquitto.conf"], folder / "broker.log", self.sensor_port
+        )
+        serve = ["serve", "--listen", f"127.0.0.1:{self.cloud_port}", "--web", "127.0.0.1:0"]
+        self.cloud = Service(self.operator(*serve), folder / "cloud.log", self.cloud_port)
+        run = [sys.executable, "-m", "sensegate_edge", "run", "--config", config]
+        self.agent = Service(run, folder / "agent.log")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for service in (self.agent, self.cloud, self.broker):
+            service.stop()
+
+    def start(self) -> None:
+        self.broker.start()
+        self.cloud.start()
+        wait_until((self.folder / "cloud" / "operator.json").exists, "the cloud to start")
+        token = subprocess.check_output(self.operator("tokens", "create"), text=True)
+        enrol(self.state, token.strip(), "gateway")
+        self.agent.start()
+        self.wait_until(lambda: "listening" in self.agent.log.read_text(), "the agent to start")
+
+    def operator(self, *arguments: str) -> list[Any]:
+        state_dir = ("--state-dir", self.folder / "cloud")
+        return [sys.executable, "-m", "sensegate_cloud", *arguments, *state_dir]
+
+    def wait_until(self, condition: Callable[[], object], what: str) -> None:
+        def checked() -> object:
+            for service in (self.agent, self.cloud, self.broker):
+                service.check()
+            return condition()
+
+        wait_until(checked, what)
+
+    def status(self) -> dict[str, Any]:
+        try:
+            return read_status(self.state)
+        except UserError:  # the journal is damaged, or the disk is full
+            return {"messages": -1, "outputs": []}
+
+    async def sensors(self) -> AsyncClient:
+        client = AsyncClient("sensors", max_outbound_inflight=1000)
+        await client.connect("127.0.0.1", self.sensor_port)
+        return client
+
+
+async def publish(client: AsyncClient, payloads: Iterable[dict[str, Any]]) -> None:
+    receipt = await client.publish_many(
+        PublishMessage(f"sensors/{one['device_id']}", json.dumps(one), 1) for one in payloads
+    )
+    await receipt.wait()
