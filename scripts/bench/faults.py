@@ -57,17 +57,22 @@ class Trial:
     def pause(self, most: float) -> None:
         time.sleep(self.chance.uniform(0, most))
 
+    def wait_for_work(self) -> None:
+        """The next fault should find the agent at work again."""
+        before = self.rig.status()["messages"]
+        with suppress(click.ClickException):
+            wait_until(lambda: not before == self.rig.status()["messages"] < self.sent, "work", 5)
+        self.rig.agent.check()
+
     def settle(self) -> None:
         """Wait until the agent has taken every message, and the cloud has had them all."""
-        stored = [0]
 
         def is_settled() -> bool:
             status = self.rig.status()
             if not status["outputs"] or status["outputs"][0]["backlog"]:
                 return False
             nodes = subprocess.check_output(self.rig.operator("nodes", "list", "--json"))
-            stored[0] = json.loads(nodes)[0]["readings_stored"]
-            return stored[0] >= self.sent
+            return bool(json.loads(nodes)[0]["readings_stored"] >= self.sent)
 
         with suppress(click.ClickException):  # a loss shows in the final count
             self.rig.wait_until(is_settled, "the cloud to catch up")
@@ -130,7 +135,7 @@ class Trial:
 
     @contextmanager
     def ruin_first_page(self) -> Iterator[None]:
-        self.rig.agent.stop(kill=self.chance.random() < 0.5)
+        self.rig.agent.stop(kill=False)  # after a kill, the WAL would hold a good copy
         self._ruin(0)
         self.rig.agent.start()
         yield
@@ -184,10 +189,7 @@ def _run(folder: Path, messages: int, faults: int, seed: int) -> dict[str, objec
             with fault():
                 trial.send(share // 2)
                 trial.pause(1)
-            taken = rig.status()["messages"]
-            with suppress(click.ClickException):  # the next fault should find it at work again
-                wait_until(lambda was=taken: rig.status()["messages"] != was, "the agent", 5)  # type: ignore[misc]
-            rig.agent.check()
+            trial.wait_for_work()
         trial.settle()
         held: Counter[int] = Counter()
         command = rig.operator("readings", "list", "--json")

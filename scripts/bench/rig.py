@@ -106,7 +106,9 @@ class Rig:
         self.broker.start()
         self.cloud.start()
         wait_until((self.folder / "cloud" / "operator.json").exists, "the cloud to start")
-        token = subprocess.check_output(self.operator("tokens", "create"), text=True)
+        token = subprocess.check_output(
+            self.operator("tokens", "create"), text=True, stderr=subprocess.DEVNULL
+        )
         enrol(self.state, token.strip(), "gateway")
         self.agent.start()
         self.wait_until(lambda: "listening" in self.agent.log.read_text(), "the agent to start")

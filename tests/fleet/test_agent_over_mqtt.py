@@ -80,6 +80,7 @@ def test_a_kill_loses_nothing(tmp_path, mosquitto):
             agent.kill()
     with running_agent(config):
         wait_for(lambda: set(values(tmp_path)) == set(range(4500)))
+    assert json.loads(edge("status", "--config", config, "--json").stdout)["messages"] == 4500
 
 
 def test_the_agent_outlasts_its_broker(tmp_path, mosquitto):

@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 _LARGEST_GROUP = 2000
 # Many brokers keep a small window and do not say so. A pause after this many may be one.
 _SMALLEST_WINDOW = 10
-_PAUSE_SECONDS = 0.05
-_WINDOW_GUESS_SECONDS = 5
+_PAUSE_SECONDS = 0.25
+_WINDOW_GUESS_SECONDS = 10
 _LAST_ACKS_SECONDS = 5
 
 

@@ -158,7 +158,8 @@ class Journal:
             )
             write("replace into counters values (?, ?)", counters.items())
             trimmed = self._trim(now, self._saved_counters | counters)
-        if trimmed and not groups:  # a busy agent soon overwrites its WAL, and an idle one never
+        # A busy agent soon overwrites its WAL, and an idle one never does.
+        if trimmed and all(group[0] == COUNTERS_LOG for group in groups):
             self._empty_wal()
 
     def _empty_wal(self) -> bool:
