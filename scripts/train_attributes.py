@@ -1,5 +1,6 @@
 """Trains the bundled attribute classifier on invented fields, and on TABLE's if one is given.
 
+Usage: python -m scripts.train_attributes [TABLE], from the top of the repository.
 TABLE is a table of labelled fields, as for `sensegate study attributes`. Only its `train` rows
 are learned from. Needs the cloud extra.
 """
@@ -8,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
-from attribute_training.fitting import Trainer
-from attribute_training.generator import Generator
+from scripts.attribute_training.fitting import Trainer
+from scripts.attribute_training.generator import Generator
 
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_cloud.studies.attributes.fields import Labelled, distinct, read_fields

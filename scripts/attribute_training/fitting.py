@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scripts.attribute_training.generator import Example
 from torch import nn
 from tqdm import trange
 
-from attribute_training.generator import Example
 from sensegate_models.attributes.features import LETTER_BUCKETS, letter_features, named_features
 from sensegate_models.attributes.model import AttributeModel
 from sensegate_models.attributes.vocabulary import STANDARD

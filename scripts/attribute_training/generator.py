@@ -3,8 +3,9 @@
 from collections import defaultdict
 from random import Random
 
-from attribute_training.grammar import Grammar, Pattern
-from attribute_training.values import invent
+from scripts.attribute_training.grammar import Grammar, Pattern
+from scripts.attribute_training.values import invent
+
 from sensegate_models.attributes.clues import Clues
 from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 
@@ -56,6 +57,11 @@ _LABEL_LOOK_ALIKES = (
 )
 
 
+def _idle_share(label: str) -> float:
+    """Settings and flags are often 0. Unless readings are too, a 0 would count against them."""
+    return 0.03 if label == "battery_voltage" else 0.25  # a flat battery seldom sends
+
+
 class Generator:
     def __init__(self, seed: int) -> None:
         self._random = Random(seed)
@@ -75,9 +81,10 @@ class Generator:
 
     def _known_field(self) -> Example:
         label, clues, values = self._random.choice(self._grammar.known_fields)
-        siblings = self._random.sample(clues.siblings, min(len(clues.siblings), 8))
+        siblings = self._random.sample(clues.siblings, self._random.randrange(len(clues.siblings)))
+        idle = STANDARD[label].kind != "label" and self._chance(_idle_share(label) / 2)
         return clues._replace(
-            value=invent(values, self._random),
+            value=0 if idle else invent(values, self._random),
             siblings=tuple(siblings),
             unit=clues.unit or (None if label == OTHER else self._unit(self._grammar.usual[label])),
         ), label
@@ -99,17 +106,20 @@ class Generator:
         if not parents and self._chance(0.35):
             stray = len(name) > 6 and self._chance(0.25)
             parents = [self._spell(self._grammar.expand("STRAY" if stray else "NEUTRAL N?"))]
+        if parents and self._chance(0.1):
+            parents += self._grammar.expand("N|dc|ac|VALUE|WRAPPER")
         if self._chance(0.15):
             parents[:0] = self._grammar.expand("NEUTRAL")
         topic = self._grammar.expand("NEUTRAL NEUTRAL|STRAY NEUTRAL?") if self._chance(0.4) else []
         if topic and self._chance(0.3):  # a bare value, whose parents are its topic's levels
             topic, parents = [*topic, *parents, name], []
+        elif topic and not parents and measurement and self._chance(0.04):  # a command
+            topic, label = [*topic, random.choice(("set", "config", "cmd"))], OTHER
 
         value = invent(values, random)
         unit = self._unit(pattern) if label in (pattern.label, OTHER) else None
-        may_be_idle = measurement and label != "battery_voltage"  # a flat battery sends nothing
-        if may_be_idle and not isinstance(value, str | bool) and self._chance(0.09):
-            value = random.choice((0, 0, None, str(value)))
+        if measurement and not isinstance(value, str | bool) and self._chance(_idle_share(label)):
+            value = random.choice((0, 0, 0, 0, None, str(value)))
         self._names[label].append(name)
         siblings = self._grammar.expand(pattern.siblings) or self._siblings(pattern.label)
         return Clues(name, value, tuple(parents), tuple(siblings), "/".join(topic), unit), label
@@ -146,5 +156,5 @@ class Generator:
             return []
         themes = [theme for theme in _THEMES if label in theme]
         theme = random.choice(themes if themes and self._chance(0.85) else _THEMES)
-        labels = random.choices(theme + _ANYWHERE, k=random.randint(1, 9))
+        labels = random.choices(theme + _ANYWHERE, k=random.randint(1, random.choice((5, 10, 24))))
         return [random.choice(self._names[label][:400]) for label in labels if self._names[label]]

@@ -6,7 +6,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from attribute_training.values import unknown_word
+from scripts.attribute_training.values import unknown_word
+
 from sensegate_models.attributes.clues import Clues
 from sensegate_models.attributes.lexicon import concepts
 

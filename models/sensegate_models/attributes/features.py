@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import isfinite, log10
@@ -15,9 +15,10 @@ from sensegate_models.attributes.words import words
 LETTER_BUCKETS = 3072
 
 _MOST_SIBLINGS = 24
-_MOST_LEVELS = 4  # of parents, and of a topic
+_MOST_LEVELS = 5  # of parents, and of a topic
 _LONGEST_TEXT = 60
 _QUANTITIES = ("topic.", "foreign.")
+_INDEX = re.compile(r"\d{0,3}")  # a longer number may be an LwM2M object
 _NUMBER_AND_UNIT = re.compile(r"([-+]?\d{1,19}(?:[.,]\d+)?) ?([^\d\s:.,+-]\S{0,11})?")
 _TEXT_FORMS = re.compile(
     r"(?P<missing>nan|n/?a|null|unknown|unavailable|undefined|no ?sensor|-+)"
@@ -43,15 +44,17 @@ def named_features(clues: Clues) -> list[str]:
     features = [*_name_features(clues.name[-120:]), *_value_features(clues.value)]
     if clues.unit:
         features += _unit_features(clues.unit[:_LONGEST_TEXT])
-    above = clues.parents[-_MOST_LEVELS:]
-    levels = [level for level in clues.topic.split("/")[-_MOST_LEVELS:] if level != clues.name]
-    # A topic stands in for the parent of a field that has none.
-    nearest = [level for level in above or levels if level and not level.isdigit()][-1:]
-    features += _context("parent" if above else "topic", nearest, "")
+    above, levels = _telling(clues.parents), _telling(clues.topic.split("/"))
+    if levels[-1:] == [clues.name]:  # a bare value, whose topic is its path
+        above, levels = above or levels[:-1], []
+    features += _context("parent", above[-1:], "")
+    # A last level of one word says what a message is. A longer one is more often a device's name.
+    if not above and levels and len(terms(levels[-1])) == 1:
+        features += _context("topic", levels[-1:], "")
     features += _context("above", above, ("topic.", "setting.", "about.", "place."))
-    features += _context("path", levels, ("topic.", "setting.", "place."))
+    features += _context("path", levels, ("topic.", "place."))
     siblings = [name for name in clues.siblings[:_MOST_SIBLINGS] if name != clues.name]
-    return features + _context("beside", siblings, ("topic.", "letter.", "foreign."))
+    return features + _context("beside", siblings, ("topic.", "letter."))
 
 
 def letter_features(name: str) -> list[int]:
@@ -83,6 +86,11 @@ def _name_features(name: str) -> tuple[str, ...]:
     if len(concepts) == 1:
         features.append(f"only {concepts[0]}")
     return tuple(dict.fromkeys(features))
+
+
+def _telling(levels: Sequence[str]) -> list[str]:
+    """The innermost levels of a path, without those that only count."""
+    return [level for level in levels if not _INDEX.fullmatch(level)][-_MOST_LEVELS:]
 
 
 def _context(role: str, names: Iterable[str], families: str | tuple[str, ...]) -> list[str]:

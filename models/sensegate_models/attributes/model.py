@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sensegate_models import bundled
 from sensegate_models.network import Network
 
-BUNDLED_WEIGHTS = bundled.FOLDER / "meaning.npz"
+BUNDLED_WEIGHTS = bundled.FOLDER / "attributes.npz"
 
 _TENSORS = ("hidden_weights", "hidden_bias", "output_weights", "output_bias")
 
