@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 
 from sensegate_edge.alerts import Incident, ReleasedAlert
@@ -41,40 +42,50 @@ def _unpack(data: bytes) -> tuple[list[Any], list[Layout], list[Place], list[Any
     )
 
 
+def _steps(times: list[float]) -> list[int]:
+    """Times as the steps between their bit patterns, which is exact and compresses far better."""
+    steps: list[int] = np.diff(np.array(times, np.float64).view(np.int64), prepend=0).tolist()
+    return steps
+
+
+def _times(steps: list[int]) -> list[float]:
+    times: list[float] = np.array(steps, np.int64).cumsum().view(np.float64).tolist()
+    return times
+
+
 def _encode_samples(samples: Sequence[Sample]) -> bytes:
+    """In columns, so that like lies next to like."""
     layouts, places, judged = _Numbering(), _Numbering(), _Numbering()
-    rows = [
-        (
-            sample.device,
-            sample.topic,
-            layouts[sample.layout],
-            places[sample.place],
-            judged[sample.judgements],
-            sample.time_replaced,
-            None if sample.time == sample.arrival else sample.time,
-            sample.arrival,
-            sample.values,
-        )
-        for sample in samples
+    times, arrivals = [one.time for one in samples], [one.arrival for one in samples]
+    columns = [
+        _steps(arrivals),
+        None if times == arrivals else _steps(times),
+        [(one.device, one.topic) for one in samples],
+        [layouts[one.layout] for one in samples],
+        [one.values for one in samples],
+        [one.time_replaced for one in samples],
+        [judged[one.judgements] for one in samples],
+        [places[one.place] for one in samples],
     ]
-    return _pack(rows, layouts, places, judged)
+    return _pack(columns, layouts, places, judged)
 
 
 def _decode_samples(data: bytes) -> list[Sample]:
-    rows, layouts, places, judged = _unpack(data)
+    (arrivals, times, *columns), layouts, places, judged = _unpack(data)
+    rows = zip(_times(arrivals), _times(times or arrivals), *columns, strict=True)
     return [
         Sample(
             device,
-            arrival if time is None else time,
+            time,
             arrival,
             topic,
             layouts[layout],
             values,
             replaced,
-            judged[judgements],
+            judged[at],
             places[place],
         )
-        for device, topic, layout, place, judgements, replaced, time, arrival, values in rows
+        for arrival, time, (device, topic), layout, values, replaced, at, place in rows
     ]
 
 
