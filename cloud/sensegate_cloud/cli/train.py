@@ -1,18 +1,20 @@
 """sensegate train"""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 import click
 import grpc
 import orjson
 
-from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
+from sensegate_cloud.cli.client import TIMEOUT_SECONDS, state_dir_option, with_operator
 from sensegate_cloud.cli.printing import Row, json_option, print_rows
 from sensegate_models.errors import UserError
 from sensegate_proto.v1 import runs_pb2 as wire
 from sensegate_proto.v1.runs_pb2_grpc import TrainingServiceStub
 
 RATES = ("accuracy", "tpr", "fpr")
+SELECTOR_HELP = "dqn, paper-dqn, rule, random, all, power-of-choice or oort."
 
 _COUNT = click.IntRange(1, 10_000)
 _UINT32 = click.IntRange(0, 2**32 - 1)
@@ -28,7 +30,7 @@ def train() -> None:
 @click.argument("task")
 @click.option("--rounds", type=_COUNT, default=20, show_default=True)
 @click.option("--per-round", type=_COUNT, default=10, show_default=True, help="Nodes that train.")
-@click.option("--selector", default="dqn", show_default=True, help="dqn or random.")
+@click.option("--selector", default="dqn", show_default=True, help=SELECTOR_HELP)
 @click.option("--seed", type=_UINT32, default=0, show_default=True)
 @click.option("--watch", is_flag=True, help="Show progress until the run ends.")
 @with_operator
@@ -81,6 +83,8 @@ def show(channel: grpc.Channel, run: int, as_json: bool) -> None:
         click.echo(orjson.dumps({**_run_row(found), "rounds": rounds}))
         return
     click.echo(f"Run {found.id}, {found.plan.task}: {found.state}. {found.error}".strip())
+    for note in found.notes:
+        click.echo(note)
     print_rows(rounds, ("round", *RATES, "seconds", "selected"), False, "No round has ended.")
 
 
@@ -93,23 +97,57 @@ def stop(channel: grpc.Channel, run: int) -> None:
     click.echo(f"Run {ended.id} has {ended.state}.", err=True)
 
 
+@train.command()
+@click.option(
+    "--episodes", type=_COUNT, default=400, show_default=True, help="Runs to practise on."
+)
+@click.option("--seed", type=_UINT32, default=0, show_default=True)
+@state_dir_option
+def selector(episodes: int, seed: int, state_dir: Path) -> None:
+    """Retrain the DQN on synthetic fleets. This cloud's next runs use it."""
+    from sensegate_cloud.emulation.selector_training import train_selector
+    from sensegate_cloud.selection.dqn import OWN_WEIGHTS
+
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    train_selector(state_dir / OWN_WEIGHTS, episodes, seed)
+    click.echo(f"Wrote {state_dir / OWN_WEIGHTS}. Remove it to use the bundled one.", err=True)
+
+
 def rates(result: wire.Round) -> dict[str, float | None]:
     known = {field.name: value for field, value in result.ListFields()}
     return {rate: round(known[rate], 4) if rate in known else None for rate in RATES}
 
 
 def _follow(channel: grpc.Channel, run_id: int) -> None:
+    told = 0
     for run in TrainingServiceStub(channel).WatchRun(wire.RunRequest(id=run_id)):
+        for note in run.notes[told:]:
+            click.echo(note, err=True)
+        told = len(run.notes)
         for result in run.rounds:
-            accuracy, tpr, fpr = ("-" if x is None else f"{x:.1%}" for x in rates(result).values())
+            tested = f"{_in_words(result)}; " if result.held_out_rows else ""
             click.echo(
-                f"Round {result.number}/{run.plan.rounds}: accuracy {accuracy}, TPR {tpr}, "
-                f"FPR {fpr}; {len(result.answered)} of {len(result.selected)} nodes answered",
+                f"Round {result.number}/{run.plan.rounds}: {tested}"
+                f"{len(result.answered)} of {len(result.selected)} nodes answered",
                 err=True,
             )
     if run.state != "finished":
         raise UserError(f"Run {run.id} has {run.state}. {run.error}".strip())
-    click.echo(f"Run {run.id} has finished: {run.plan.task} version {run.version}.", err=True)
+    fate = (
+        "It is now in use."
+        if run.promoted
+        else "It is not put to use, as the model in use does better on the held-out rows."
+    )
+    click.echo(
+        f"Run {run.id} has finished. Round {run.best.number} gave {run.plan.task} version "
+        f"{run.version}: {_in_words(run.best)}. {fate}",
+        err=True,
+    )
+
+
+def _in_words(result: wire.Round) -> str:
+    accuracy, tpr, fpr = ("-" if x is None else f"{x:.1%}" for x in rates(result).values())
+    return f"accuracy {accuracy}, TPR {tpr}, FPR {fpr}"
 
 
 def _run_row(run: wire.Run) -> Row:
@@ -126,7 +164,10 @@ def _run_row(run: wire.Run) -> Row:
         "rounds_planned": run.plan.rounds,
         "rounds_completed": last.number,
         "version": run.version or None,
-        **rates(last),
+        "promoted": run.promoted,
+        "best_round": run.best.number or None,
+        "notes": list(run.notes),
+        **rates(run.best if run.version else last),
     }
 
 

@@ -1,42 +1,47 @@
-"""One FedEM run: select, train, aggregate and evaluate, round after round."""
+"""One FedEM run: select, train, aggregate and check, round after round."""
 
-import logging
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
 
-from sensegate_cloud.rounds.starting import STARTS
-from sensegate_cloud.rounds.transport import Answer, Clock, Transport
-from sensegate_cloud.selection.selector import NodeRecord, Selector
+from sensegate_cloud.rounds import judging
+from sensegate_cloud.rounds.delivery import named
+from sensegate_cloud.rounds.roster import Roster
+from sensegate_cloud.rounds.starting import STARTS, Method, require_task
+from sensegate_cloud.rounds.transport import Answer, Transport
+from sensegate_cloud.selection.fairness import select_fairly
+from sensegate_cloud.selection.selector import NodeRecord, Outcome, Selector, Situation
 from sensegate_models.errors import UserError
-from sensegate_models.federation.aggregation import MIN_ROWS, Update, average
-from sensegate_models.federation.columns import Encoding
-from sensegate_models.federation.fedem import Confusion
-from sensegate_models.federation.mixture import Mixture, pack, unpack
+from sensegate_models.federation import giveaways
+from sensegate_models.federation.aggregation import MIN_ROWS, Update, average, evidence
+from sensegate_models.federation.mixture import Mixture, checked_shape
+from sensegate_models.federation.packing import MODEL_BITS, UPDATE_BITS, pack, unpack
+from sensegate_models.federation.scores import pooled
+from sensegate_models.network import Floats
 from sensegate_proto.v1 import training_pb2 as wire
-from sensegate_proto.v1.runs_pb2 import Round
+from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
 
-log = logging.getLogger(__name__)
-
-_MOMENTUM = 0.5
-_LAST_PACE = 0.2
-_MAX_EMPTY_ROUNDS = 3
+_LAST_PACE = 0.1
+_MAX_EMPTY_ROUNDS = 5
+_CHECK_EVERY = 10  # rounds, in a fleet so large that a check costs far more bytes than a round
+_SMALL_FLEET = 3  # times the nodes of a round
+_STORED = np.dtype("<f4")
 
 
 class Plan(NamedTuple):
-    run: int
     task: str
     rounds: int
     per_round: int
     seed: int
-    deadline_seconds: float = 120
+    deadline_seconds: float | None = None  # None adapts it to the fleet
+    method: Method = Method()
 
 
 def require_members(transport: Transport, task: str) -> list[str]:
-    if task not in STARTS:
-        raise UserError(f"There is no task {task!r}. Use {' or '.join(STARTS)}.")
+    require_task(task)
     if not (members := sorted(transport.members(task))):
         raise UserError(
             f"No connected node has joined {task}. "
@@ -46,161 +51,166 @@ def require_members(transport: Transport, task: str) -> list[str]:
 
 
 class Federation:
-    """Call `open`, then `play_round` for each round, then `deliver`."""
+    """Call `open` or `resume`, and then `play_round` until `round` reaches the plan's."""
 
+    design: wire.Design
+    weights: wire.Weights  # the model as nodes get it
     _mixture: Mixture
-    _encoding: Encoding
+    _velocity: Floats
 
-    def __init__(self, plan: Plan, transport: Transport, clock: Clock, selector: Selector) -> None:
+    def __init__(self, plan: Plan, transport: Transport, selector: Selector) -> None:
+        self.round = 0
+        self.best = Checkpoint.Candidate()
+        self.notes: list[str] = []
+        self.roster = Roster(plan.task, transport, plan.deadline_seconds)
         self._plan = plan
         self._transport = transport
-        self._clock = clock
         self._selector = selector
-        self._rng = np.random.default_rng(plan.seed)
-        self._round = 0
-        self._nodes: dict[str, NodeRecord] = {}  # those with rows to train on
-        self._holders: set[str] = set()  # of the current model
         self._empty_rounds = 0
-        self._last_problem = ""
-        self._bytes = 0
 
     async def open(self) -> None:
         """Learn what data the fleet has, and agree on the first model."""
         task = self._plan.task
-        members = require_members(self._transport, task)
-        request = wire.TrainingRequest(task=task, describe=wire.DescribeStep())
-        answers = await self._exchange(dict.fromkeys(members, request))
-        summaries = {
-            node: answer.reply.summary
-            for node, answer in answers.items()
-            if _is_usable(answer.reply.summary)
-        }
+        summaries = await self.roster.describe(require_members(self._transport, task))
         if not summaries:
             raise UserError(
                 f"No node that joined {task} has the {MIN_ROWS} labelled rows that training needs. "
                 "Let the gateways gather data, or give them some with `sensegate-edge replay`; "
-                f"for flow records, check `topics` and `label`. {self._last_problem}".strip()
+                f"for flow records, check `topics` and `label`. {self.roster.last_problem}".strip()
             )
-        self._nodes = {node: NodeRecord(node, s.rows, s.positives) for node, s in summaries.items()}
-        self._mixture, self._encoding = STARTS[task](list(summaries.values()), self._rng)
-        self._velocity = np.zeros_like(self._mixture.weights)
-        # Nodes prepare their rows now. In a timed round, that would mark the first ones as slow.
-        await self._evaluate()
+        if telling := sorted({name[:100] for each in summaries for name in each.giveaways}):
+            self.notes.append(giveaways.warning(telling))
+        mixture, self.design = STARTS[task](summaries, self._plan.method, self._rng())
+        self._move_to(mixture, np.zeros_like(mixture.weights))
+
+    def resume(self, saved: Checkpoint) -> None:
+        self.round, self.best, self.notes = saved.round, saved.best, list(saved.notes)
+        self.design = design = wire.Design.FromString(saved.design)
+        shape = checked_shape(design.components, design.inputs, design.hidden, design.activation)
+        weights, velocity = (
+            np.frombuffer(data, _STORED).reshape(shape.size)
+            for data in (saved.weights, saved.velocity)
+        )
+        self._move_to(Mixture(shape, weights), velocity)
+        for node in saved.nodes:
+            known = {field.name: value for field, value in node.ListFields()}
+            self.roster.records[node.name] = NodeRecord(**known)
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(
+            round=self.round,
+            design=self.design.SerializeToString(),
+            weights=self._mixture.weights.astype(_STORED).tobytes(),
+            velocity=self._velocity.astype(_STORED).tobytes(),
+            nodes=[Checkpoint.Node(**asdict(record)) for record in self.roster.records.values()],
+            best=self.best,
+            notes=self.notes,
+        )
+
+    def best_as(self, version: int) -> wire.AdoptStep:
+        return wire.AdoptStep(version=version, weights=named(self.best.packed), design=self.design)
+
+    def situation(self) -> Situation:
+        nodes = [self.roster.records[node] for node in self.roster.ready()]
+        return Situation(nodes, self._plan.per_round, self.round, self._mixture.weights)
 
     async def play_round(self) -> Round:
-        started = self._clock()
-        members = self._transport.members(self._plan.task)
-        candidates = [record for node, record in self._nodes.items() if node in members]
-        progress = self._round / self._plan.rounds
-        selected = self._selector.select(candidates, self._plan.per_round, progress, self._rng)
-        updates = await self._train(selected, pace=1 - (1 - _LAST_PACE) * progress)
-        self._aggregate(updates)
-        counts = await self._evaluate()
-        traffic, self._bytes = self._bytes, 0
-        return Round(
-            number=self._round,
-            selected=selected,
-            answered=updates,
-            accuracy=counts.accuracy,
-            tpr=counts.tpr,
-            fpr=counts.fpr,
-            held_out_rows=sum(counts),
-            seconds=self._clock() - started,
-            traffic_bytes=traffic,
+        plan, roster = self._plan, self.roster
+        started, traffic = self._transport.now(), roster.traffic_bytes
+        await roster.admit(self.design, self.round)
+        situation, rng = self.situation(), self._rng(self.round + 1)
+        selected, enough = select_fairly(self._selector, situation, rng)
+        pace = (
+            _LAST_PACE + (1 - _LAST_PACE) * (1 + math.cos(math.pi * self.round / plan.rounds)) / 2
         )
-
-    async def deliver(self, version: int) -> None:
-        """Have every member put the model to use, whether it trained or not."""
-        await self._evaluate(adopt_as_version=version)
-
-    def model(self) -> wire.Model:
-        return wire.Model(
-            id=wire.ModelId(run=self._plan.run, round=self._round),
-            weights=pack(self._mixture.weights),
-            numeric_columns=[
-                wire.Model.NumericColumn(**scale._asdict()) for scale in self._encoding.numeric
-            ],
-            text_columns=self._encoding.text,
-            **self._mixture.shape._asdict(),
-        )
-
-    async def _train(self, selected: list[str], pace: float) -> dict[str, Update]:
-        model = self.model()
         requests = {
             node: wire.TrainingRequest(
-                task=self._plan.task,
-                model=None if node in self._holders else model,
                 train=wire.TrainStep(
-                    model=model.id, seed=int(self._rng.integers(2**32)), pace=pace
-                ),
+                    start=roster.for_sending(self.weights, node),
+                    seed=int(rng.integers(2**32)),
+                    pace=pace,
+                )
             )
             for node in selected
         }
-        answers = await self._exchange(requests, enough=self._plan.per_round)
-        updates = {}
+        began = self._transport.now()
+        answers = await roster.ask(requests, roster.deadline(selected), enough)
+        changes = self._read_changes(answers)
+        for node, record in roster.records.items():
+            record.idle_rounds += 1
+            if node in changes:
+                record.answered_in(answers[node].seconds)
+            elif node in requests:
+                record.was_not_heard(self._transport.now() - began, len(changes) >= enough)
+        counts = pooled(judging.counts_of(each.reply.evaluation) for each in answers.values())
+        self._selector.learn(Outcome(changes, counts.accuracy))
+        used = self._aggregate(changes, answers)
+        self.round += 1
+        result = Round(number=self.round, selected=sorted(selected), answered=used)
+        is_small = len(situation.nodes) <= _SMALL_FLEET * max(plan.per_round, len(selected))
+        if is_small or self.round % _CHECK_EVERY == 0 or self.round == plan.rounds:
+            await self._check(result)
+        result.seconds = self._transport.now() - started
+        result.traffic_bytes = roster.traffic_bytes - traffic
+        return result
+
+    def _read_changes(self, answers: Mapping[str, Answer]) -> dict[str, Floats]:
+        changes = {}
         for node, answer in answers.items():
             try:
-                change = unpack(answer.reply.update.change, self._mixture.shape)
-                updates[node] = Update(change, self._nodes[node].rows)
+                changes[node] = unpack(answer.reply.change, UPDATE_BITS, self._mixture.shape.size)
             except ValueError as error:
-                self._note(node, f"its update was refused: {error}")
-        for node, record in self._nodes.items():
-            record.observe(node in requests, answers[node].seconds if node in updates else None)
-        return updates
-
-    def _aggregate(self, updates: Mapping[str, Update]) -> None:
-        self._empty_rounds = 0 if updates else self._empty_rounds + 1
+                self.roster.note(node, f"its update was refused: {error}")
+        self._empty_rounds = 0 if changes else self._empty_rounds + 1
         if self._empty_rounds >= min(_MAX_EMPTY_ROUNDS, self._plan.rounds):
             raise UserError(
                 f"No node sent an update in {self._empty_rounds} rounds. Check that the gateways "
-                f"are connected with `sensegate nodes list`. {self._last_problem}".strip()
+                f"are connected with `sensegate nodes list`. {self.roster.last_problem}".strip()
             )
-        if updates:
-            self._velocity = _MOMENTUM * self._velocity + average(list(updates.values()))
-            self._mixture = self._mixture.moved(self._velocity)
-        self._round += 1
-        self._holders = set()
+        return changes
 
-    async def _evaluate(self, adopt_as_version: int = 0) -> Confusion:
-        request = wire.TrainingRequest(
-            task=self._plan.task,
-            model=self.model(),
-            evaluate=wire.EvaluateStep(adopt_as_version=adopt_as_version),
-        )
-        members = self._transport.members(self._plan.task)
-        answers = await self._exchange(dict.fromkeys(members, request))
-        self._holders = set(answers)
-        reports = {node: answer.reply.evaluation for node, answer in answers.items()}
+    def _aggregate(self, changes: Mapping[str, Floats], answers: Mapping[str, Answer]) -> list[str]:
+        """Move the model, and give the nodes whose changes went into it."""
+        records, method = self.roster.records, self._plan.method
+        reports = {
+            node: reply.evaluation
+            for node in changes
+            if (reply := answers[node].reply).HasField("evaluation")
+            and 0 <= reply.evaluation.loss < math.inf
+        }
         for node, report in reports.items():
-            if node in self._nodes and math.isfinite(report.loss):
-                self._nodes[node].loss = max(report.loss, 0)
-        return Confusion(
-            *(sum(getattr(each, cell) for each in reports.values()) for cell in Confusion._fields)
-        )
+            records[node].loss = report.loss
+        if method.robust:
+            for node, report in reports.items():
+                records[node].suspect = judging.contradicts_the_fleet(report, records.values())
+        used = [records[node] for node in changes if not records[node].suspect]
+        if not used:
+            return []
+        if method.robust:
+            step = average([Update(changes[n.name], evidence(n.rows, n.positives)) for n in used])
+        else:
+            step = np.average([changes[n.name] for n in used], 0, [n.rows for n in used])
+        velocity = (method.momentum * self._velocity + step).astype(np.float32)
+        self._move_to(self._mixture.moved(velocity), velocity)
+        return [record.name for record in used]
 
-    async def _exchange(
-        self, requests: Mapping[str, wire.TrainingRequest], enough: int | None = None
-    ) -> dict[str, Answer]:
-        """The answers that are not errors, in an order that timing does not change."""
-        answers = await self._transport.exchange(
-            requests, enough or len(requests), self._plan.deadline_seconds
-        )
-        self._bytes += sum(request.ByteSize() for request in requests.values())
-        self._bytes += sum(answer.reply.ByteSize() for answer in answers.values())
-        for node, answer in answers.items():
-            if answer.reply.error:
-                self._note(node, answer.reply.error)
-        return {node: answers[node] for node in sorted(answers) if not answers[node].reply.error}
+    async def _check(self, result: Round) -> None:
+        """Have the whole fleet test the model, and keep it if it is the best so far."""
+        roster = self.roster
+        requests = {
+            node: wire.TrainingRequest(check=roster.for_sending(self.weights, node))
+            for node in roster.ready()
+        }
+        answers = await roster.ask(requests, roster.deadline(()))
+        reports = [a.reply.evaluation for n, a in answers.items() if not roster.records[n].suspect]
+        tested = judging.candidate(result, self.weights.packed, reports)
+        if judging.is_better(tested, self.best):
+            self.best = tested
 
-    def _note(self, node: str, problem: str) -> None:
-        self._last_problem = f"The last problem was with {node}: {problem[:300]!r}."
-        log.warning("Run %d, node %s: %r", self._plan.run, node, problem[:300])
+    def _move_to(self, mixture: Mixture, velocity: Floats) -> None:
+        self._mixture, self._velocity = mixture, velocity
+        self.weights = named(pack(mixture.weights, MODEL_BITS))
 
-
-def _is_usable(summary: wire.DataSummary) -> bool:
-    # No float's signed log is beyond 710, so these bounds also rule out NaN.
-    return summary.rows >= max(MIN_ROWS, summary.positives) and all(
-        abs(each.total) <= 710 * each.numbers
-        and 0 <= each.total_of_squares <= 710**2 * each.numbers
-        for each in summary.columns
-    )
+    def _rng(self, round_number: int = 0) -> np.random.Generator:
+        """One for each round, so that a resumed run draws what it would have drawn."""
+        return np.random.default_rng([self._plan.seed, round_number])

@@ -1,13 +1,10 @@
 """How rounds reach nodes. A simulation brings its own transport, and its own time."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol
 
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
-
-Clock = Callable[[], float]
-"""Seconds since any fixed moment."""
 
 
 class Answer(NamedTuple):
@@ -16,13 +13,16 @@ class Answer(NamedTuple):
 
 
 class Transport(Protocol):
+    def now(self) -> float:
+        """Seconds since any fixed moment."""
+
     def members(self, task: str) -> Collection[str]:
         """The nodes that can be reached now and have joined the task."""
 
     async def exchange(
         self, requests: Mapping[str, TrainingRequest], enough: int, seconds: float
     ) -> dict[str, Answer]:
-        """Ask all at once. Return when all answer, `enough` succeed, or time is up."""
+        """Ask all at once. Return when all answer, `enough` updates come, or time is up."""
 
 
 class Links(Protocol):
@@ -37,6 +37,9 @@ class LiveTransport:
     def __init__(self, links: Links) -> None:
         self._links = links
 
+    def now(self) -> float:
+        return asyncio.get_running_loop().time()
+
     def members(self, task: str) -> Collection[str]:
         return self._links.members(task)
 
@@ -49,7 +52,7 @@ class LiveTransport:
             for next_answer in asyncio.as_completed(asks, timeout=seconds):
                 node, answer = await next_answer
                 answers[node] = answer
-                enough -= not answer.reply.error
+                enough -= bool(answer.reply.change)
                 if enough <= 0:
                     break
         except TimeoutError:
@@ -60,10 +63,9 @@ class LiveTransport:
         return answers
 
     async def _ask(self, node: str, request: TrainingRequest) -> tuple[str, Answer]:
-        now = asyncio.get_running_loop().time
-        started = now()
+        started = self.now()
         try:
             reply = await self._links.ask(node, request)
         except ConnectionError:
             reply = TrainingReply(error="the node has disconnected")
-        return node, Answer(reply, now() - started)
+        return node, Answer(reply, self.now() - started)

@@ -3,32 +3,36 @@
 Acting greedily is one small forward pass, so it is done in numpy and the server needs no torch.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 
-from sensegate_cloud.selection.rules import FleetView
-from sensegate_cloud.selection.selector import NodeRecord
+from sensegate_cloud.selection.rules import RULES, STATE_SIZE, FleetView
+from sensegate_cloud.selection.selector import Selection, Selector, Situation
 from sensegate_models import bundled
-from sensegate_models.network import Floats, Network
+from sensegate_models.errors import UserError
+from sensegate_models.network import Network
 
 BUNDLED_WEIGHTS = bundled.FOLDER / "selector.npz"
+OWN_WEIGHTS = "selector.npz"  # in a cloud's state folder, where it replaces the bundled one
 
 
-class DqnSelector:
+class DqnSelector(Selector):
     def __init__(self, weights: Path = BUNDLED_WEIGHTS) -> None:
-        with np.load(weights, allow_pickle=False) as tensors:
-            self._q_network = Network(**tensors)
+        try:
+            with np.load(weights, allow_pickle=False) as tensors:
+                self._q_network = Network(**tensors)
+            values = self._q_network.logits(np.ones(STATE_SIZE, np.float32))
+            if values.shape != (len(RULES),) or not np.isfinite(values).all():
+                raise ValueError("it does not give one finite value for each rule")
+        except (OSError, EOFError, ValueError, TypeError, BadZipFile) as error:
+            raise UserError(
+                f"{weights} is not a selector of this version of SenseGate: {error}. "
+                "Remove it, or make it again with `sensegate train selector`."
+            ) from None
 
-    def act(self, state: Floats) -> int:
-        return int(self._q_network.logits(state).argmax())
-
-    def select(
-        self, nodes: Sequence[NodeRecord], count: int, progress: float, rng: np.random.Generator
-    ) -> list[str]:
-        if not nodes:
-            return []
-        view = FleetView(nodes)
-        rule = self.act(view.state(count, progress))
-        return [nodes[index].name for index in view.choose(rule, count, rng)]
+    def select(self, situation: Situation, rng: np.random.Generator) -> Selection:
+        view = FleetView(situation)
+        action = int(self._q_network.logits(view.state()).argmax())
+        return view.choose(list(RULES.values())[action], rng)

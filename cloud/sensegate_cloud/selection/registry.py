@@ -1,16 +1,32 @@
 """The selectors, by name."""
 
 from collections.abc import Callable
+from pathlib import Path
 
-from sensegate_cloud.selection.dqn import DqnSelector
+from sensegate_cloud.selection.baselines import EveryNode, OortLike, PowerOfChoice, RandomSelector
+from sensegate_cloud.selection.dqn import BUNDLED_WEIGHTS, DqnSelector
+from sensegate_cloud.selection.rules import RuleSelector
 from sensegate_cloud.selection.selector import Selector
-from sensegate_cloud.selection.uniform import RandomSelector
 from sensegate_models.errors import UserError
 
-SELECTORS: dict[str, Callable[[], Selector]] = {"dqn": DqnSelector, "random": RandomSelector}
+_PLAIN: dict[str, Callable[[], Selector]] = {
+    "rule": RuleSelector,
+    "random": RandomSelector,
+    "all": EveryNode,
+    "power-of-choice": PowerOfChoice,
+    "oort": OortLike,
+}
+SELECTORS = ("dqn", "paper-dqn", *_PLAIN)
 
 
-def open_selector(name: str) -> Selector:
-    if name not in SELECTORS:
-        raise UserError(f"There is no selector {name!r}. Use {' or '.join(SELECTORS)}.")
-    return SELECTORS[name]()
+def open_selector(name: str, target: float = 0.97, weights: Path | None = None) -> Selector:
+    """`target` is the accuracy in the paper's reward. `weights` replace the bundled DQN's."""
+    if name == "dqn":
+        return DqnSelector(weights or BUNDLED_WEIGHTS)
+    if name == "paper-dqn":
+        from sensegate_cloud.selection.paper_dqn import PaperDqn
+
+        return PaperDqn(target)
+    if name not in _PLAIN:
+        raise UserError(f"There is no selector {name!r}. Use one of: {', '.join(SELECTORS)}.")
+    return _PLAIN[name]()

@@ -4,60 +4,89 @@ The state is a few statistics of the fleet, and an action is a rule for ranking 
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sensegate_cloud.selection.selector import NodeRecord
+from sensegate_cloud.rounds.starting import MOST_ROWS
+from sensegate_cloud.selection.selector import Selection, Selector, Situation, top
+from sensegate_models.federation.aggregation import capped, evidence
 from sensegate_models.network import Floats
 
-# How much each rule favours: loss, rows of the rarer label, speed, reliability, time left idle.
+
+class Rule(NamedTuple):
+    """The powers of a node's traits in its chance of being drawn, and how many to ask."""
+
+    evidence: float
+    speed: float
+    reliability: float
+    idleness: float
+    asks: float  # times the updates that the round wants
+
+
 RULES = {
-    "random": (0, 0, 0, 0, 0),
-    "neglected": (0, 0, 0, 0, 3),
-    "struggling": (3, 0, 0, 0, 0),
-    "informative": (1, 2, 0, 1, 1),
-    "quick": (0, 0, 4, 6, 0),
-    "quick and struggling": (2, 0, 3, 6, 1),
-    "quick and informative": (1, 1, 3, 6, 1),
+    "informative": Rule(3, 0, 2, 0.5, 1),
+    "broad": Rule(2.5, 0, 2, 1, 1),
+    "informative, with spares": Rule(4, 1, 3, 0, 1.4),
+    "quick, with spares": Rule(4, 3, 4, 0, 1.4),
+    "informative, racing": Rule(4, 1, 2, 0, 2),
+    "quick, racing": Rule(4, 3, 3, 0, 2),
 }
-_PREFERENCES = np.array(list(RULES.values()), float)
-STATE_SIZE = 9
+BEST_RULE = "informative, racing"
+STATE_SIZE = 8
 STATE_LIMIT = 3.0
+_SUSPECT_PENALTY = 20
 
 
 class FleetView:
-    def __init__(self, nodes: Sequence[NodeRecord]) -> None:
-        self._nodes = nodes
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        nodes = situation.nodes
+        worth = capped([evidence(node.rows, node.positives) for node in nodes], 3 * MOST_ROWS)
         self._traits = np.column_stack(
             [
-                _logs([node.loss for node in nodes]),
-                _logs([1 + min(node.positives, node.rows - node.positives) for node in nodes]),
-                -_logs([node.seconds for node in nodes]),
-                _logs([(node.answered + 1) / (node.asked + 1) for node in nodes]),
-                _logs([1 + node.idle_rounds for node in nodes]),
+                np.log(worth),
+                -logs_of([node.seconds for node in nodes]),
+                np.log([1 - node.missed / (node.asked + 2) for node in nodes]),
+                np.log([1 + min(node.idle_rounds, 10) for node in nodes]),
             ]
         )
 
-    def state(self, count: int, progress: float) -> Floats:
-        asked = sum(node.asked for node in self._nodes)
-        missed = asked - sum(node.answered for node in self._nodes)
+    def state(self) -> Floats:
+        nodes, count, round_number, _ = self._situation
+        asked = [node for node in nodes if node.asked]
         state = [
-            progress,
-            min(count / len(self._nodes), 1),
-            sum(node.asked > 0 for node in self._nodes) / len(self._nodes),
-            5 * missed / max(asked, 1),
-            *self._traits.std(axis=0),
+            min(round_number / 10, 2),
+            round_number == 0,
+            min(count / len(nodes), 1),
+            len(asked) / len(nodes),
+            5 * sum(node.missed for node in asked) / max(sum(node.asked for node in asked), 1),
+            self._traits[:, 0].std() / 2,
+            2 * logs_of([node.seconds for node in asked]).std() if asked else 0,
+            np.median([node.loss for node in asked if node.loss is not None] or [0.7]),
         ]
         return np.clip(state, 0, STATE_LIMIT).astype(np.float32)
 
-    def choose(self, rule: int, count: int, rng: np.random.Generator) -> list[int]:
-        """Draw nodes by the rule. Gumbel noise makes it a weighted draw, so all have a chance."""
-        scores = self._traits @ _PREFERENCES[rule] + rng.gumbel(size=len(self._nodes))
-        return sorted(np.argsort(-scores)[:count].tolist())
+    def choose(self, rule: Rule, rng: np.random.Generator) -> Selection:
+        """Gumbel noise makes the ranking a weighted draw."""
+        nodes, count = self._situation[:2]
+        scores = self._traits @ rule[:4] + rng.gumbel(size=len(nodes))
+        scores -= [_SUSPECT_PENALTY * node.suspect for node in nodes]
+        # In a small fleet, spares would turn every round into a race that the same nodes win.
+        spares = min(round(count * (rule.asks - 1)), max(len(nodes) - count, 0) // 2)
+        return top(self._situation, scores, count + spares)
 
 
-def _logs(values: Sequence[float | None]) -> NDArray[np.float64]:
+class RuleSelector(Selector):
+    def __init__(self, rule: str = BEST_RULE) -> None:
+        self.rule = RULES[rule]
+
+    def select(self, situation: Situation, rng: np.random.Generator) -> Selection:
+        return FleetView(situation).choose(self.rule, rng)
+
+
+def logs_of(values: Sequence[float | None]) -> NDArray[np.float64]:
     """A node that has not been measured counts as an average one."""
     logs = np.log(np.maximum(np.array(values, float), 1e-3))
     unknown = np.isnan(logs)

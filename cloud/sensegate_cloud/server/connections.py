@@ -1,7 +1,7 @@
 """The gateways that hold a stream to this server now."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -25,6 +25,11 @@ class Connections:
 
     def __init__(self) -> None:
         self._by_node: dict[str, _Connection] = {}
+        self._arrival_hooks: list[Callable[[str, Hello], None]] = []
+
+    def on_arrival(self, hook: Callable[[str, Hello], None]) -> None:
+        """Call `hook` whenever a node connects. It must not block."""
+        self._arrival_hooks.append(hook)
 
     def __contains__(self, node: str) -> bool:
         return node in self._by_node
@@ -64,6 +69,8 @@ class Connections:
         self.drop(node)
         held = self._by_node[node] = _Connection(hello, Exchange())
         try:
+            for hook in self._arrival_hooks:
+                hook(node, hello)
             yield held.exchange
         finally:
             if self._by_node.get(node) is held:

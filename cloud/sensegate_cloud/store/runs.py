@@ -1,4 +1,4 @@
-"""Training runs, their rounds, and the models that they give."""
+"""Training runs and their rounds. A run's whole state is here, so any cloud can go on with it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,20 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from sensegate_cloud.store import models
+from sensegate_cloud.store.training_schema import models as versions
 from sensegate_cloud.store.training_schema import rounds, runs
 from sensegate_models.errors import UserError
-from sensegate_proto.v1.runs_pb2 import Round, Run, StartRunRequest
-from sensegate_proto.v1.training_pb2 import Model
+from sensegate_proto.v1.runs_pb2 import Checkpoint, Round, Run, StartRunRequest
+from sensegate_proto.v1.training_pb2 import AdoptStep
 
 _PLAN = ("task", "rounds", "per_round", "selector", "seed")
-_WITHOUT_MODEL = sa.select(*(column for column in runs.c if column is not runs.c.model))
+_RUNS = sa.select(
+    *(column for column in runs.c if column is not runs.c.checkpoint),
+    versions.c.version,
+    versions.c.state.label("model_state"),
+    versions.c.result.label("best"),
+).select_from(runs.outerjoin(versions))
 
 
 def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
@@ -23,41 +30,45 @@ def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
             f"Wait for it, or end it: sensegate train stop {other}"
         )
     values = {key: getattr(plan, key) for key in _PLAN}
-    insert = runs.insert().values(**values, state="running", started=now).returning(runs.c.id)
+    insert = (
+        runs.insert().values(**values, state="running", started=now, notes="").returning(runs.c.id)
+    )
     return int(connection.execute(insert).scalar_one())
 
 
-def checkpoint(connection: Connection, run: int, result: Round, model: Model) -> None:
-    connection.execute(
-        rounds.insert().values(run=run, number=result.number, result=result.SerializeToString())
-    )
-    connection.execute(
-        runs.update().where(runs.c.id == run).values(model=model.SerializeToString())
-    )
+def save(connection: Connection, run: int, state: Checkpoint, result: Round | None) -> None:
+    if result is not None:
+        connection.execute(
+            rounds.insert().values(run=run, number=result.number, result=result.SerializeToString())
+        )
+    values = {"checkpoint": state.SerializeToString(), "notes": "\n".join(state.notes)}
+    connection.execute(runs.update().where(runs.c.id == run).values(values))
 
 
-def publish(connection: Connection, run: int, task: str) -> int:
-    """Make the run's last checkpoint the task's next version."""
-    latest = connection.scalar(sa.select(sa.func.max(runs.c.version)).where(runs.c.task == task))
-    version = int(latest or 0) + 1
-    connection.execute(runs.update().where(runs.c.id == run).values(version=version))
-    return version
+def checkpoint(connection: Connection, run: int) -> Checkpoint | None:
+    saved = connection.scalar(sa.select(runs.c.checkpoint).where(runs.c.id == run))
+    return Checkpoint.FromString(saved) if saved else None
+
+
+def publish(connection: Connection, run: int, model: AdoptStep, best: Round, promote: bool) -> None:
+    """Make the run's model a version, unless it has one already or has been stopped."""
+    found = connection.execute(_RUNS.where(runs.c.id == run)).one()
+    if found.state == "running" and found.version is None:
+        models.add(connection, found.task, run, model, best, promote)
 
 
 def end(connection: Connection, run: int, state: str, error: str | None = None) -> None:
     running = runs.update().where(runs.c.id == run, runs.c.state == "running")
-    connection.execute(running.values(state=state, error=error))
+    connection.execute(running.values(state=state, error=error, checkpoint=None))
 
 
-def fail_unfinished(connection: Connection) -> None:
-    error = "The cloud stopped during this run. Start another."
-    running = runs.update().where(runs.c.state == "running")
-    connection.execute(running.values(state="failed", error=error))
+def unfinished(connection: Connection) -> list[Run]:
+    return [_run(row, []) for row in connection.execute(_RUNS.where(runs.c.state == "running"))]
 
 
 def get(connection: Connection, run: int, after_round: int = 0) -> Run:
     """Run 0 is the latest."""
-    query = _WITHOUT_MODEL.order_by(runs.c.id.desc()).limit(1)
+    query = _RUNS.order_by(runs.c.id.desc()).limit(1)
     row = connection.execute(query.where(runs.c.id == run) if run else query).first()
     if row is None:
         raise UserError(
@@ -75,7 +86,7 @@ def list_all(connection: Connection) -> list[Run]:
     """Every run, with its last round only."""
     results = sa.select(rounds.c.result).where(rounds.c.run == runs.c.id)
     last = results.order_by(rounds.c.number.desc()).limit(1).scalar_subquery().label("last")
-    rows = connection.execute(_WITHOUT_MODEL.add_columns(last).order_by(runs.c.id))
+    rows = connection.execute(_RUNS.add_columns(last).order_by(runs.c.id))
     return [_run(row, [row.last] if row.last else []) for row in rows]
 
 
@@ -87,5 +98,8 @@ def _run(row: Any, results: Sequence[bytes]) -> Run:
         error=row.error,
         started=row.started,
         version=row.version,
+        promoted=row.model_state not in (None, models.REJECTED),
+        best=Round.FromString(row.best) if row.best else None,
+        notes=row.notes.splitlines(),
         rounds=map(Round.FromString, results),
     )

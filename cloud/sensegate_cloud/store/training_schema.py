@@ -25,8 +25,8 @@ runs = Table(
     Column("state", Text, nullable=False),
     Column("error", Text),
     Column("started", Double, nullable=False),
-    Column("model", LargeBinary),  # the Model message of the last round
-    Column("version", Integer),  # counted for each task
+    Column("notes", Text, nullable=False),  # one a line
+    Column("checkpoint", LargeBinary),  # a Checkpoint message, until the run ends
 )
 
 rounds = Table(
@@ -35,4 +35,15 @@ rounds = Table(
     Column("run", BigInteger, ForeignKey("runs.id"), primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("result", LargeBinary, nullable=False),  # a Round message
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("task", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("run", BigInteger, ForeignKey("runs.id"), nullable=False, unique=True),
+    Column("state", Text, nullable=False),
+    Column("model", LargeBinary, nullable=False),  # an AdoptStep message
+    Column("result", LargeBinary, nullable=False),  # the Round message of its test
 )

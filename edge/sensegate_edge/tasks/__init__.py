@@ -31,5 +31,32 @@ class Task(Protocol):
 class TaskSettings:
     name: ClassVar[str]
 
+    epsilon: float | None = None  # adds noise, and stops all updates once this much is spent
+    max_updates: int = 20  # that share the epsilon
+
+    def __post_init__(self) -> None:
+        if self.epsilon is not None and not 0 < self.epsilon < float("inf"):
+            raise ValueError("epsilon: use a number above 0, such as 4, or leave it out")
+        if self.max_updates < 1:
+            raise ValueError("max_updates: use 1 or more")
+
+    @property
+    def sends(self) -> str:
+        """What joining this task lets out of the site, in plain sentences."""
+        from sensegate_models.federation.aggregation import MIN_ROWS
+        from sensegate_models.federation.noise import DELTA
+
+        if self.epsilon is None:
+            what = (
+                "It sends clipped changes to the shared model, without noise, and counts of its "
+                "rows and of the model's errors."
+            )
+        else:
+            what = (
+                f"It sends at most {self.max_updates} changes to the shared model, with noise: in "
+                f"all, ε = {self.epsilon:g} at δ = {DELTA:g} for each training row."
+            )
+        return f"{what} No row leaves, and with under {MIN_ROWS} rows nothing does."
+
     def open(self, site: "Site", scorer: "Scorer") -> Task:
         raise NotImplementedError

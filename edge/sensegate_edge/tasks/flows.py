@@ -1,76 +1,125 @@
-"""Reads flow records: flat JSON objects with numeric and text columns."""
+"""Reads flow records from messages: one JSON object, JSON lines or CSV text."""
 
+import codecs
+import csv
+import re
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from sensegate_edge.formats.numbers import read_number
 from sensegate_edge.readings import BadMessageError
-from sensegate_models.federation.columns import MAX_COLUMNS, Cell, Record
+from sensegate_edge.tasks.flow_files import UNSW_COLUMNS, is_raw_unsw
+from sensegate_edge.tasks.labels import Labels
+from sensegate_edge.tasks.participant import HOLD_OUT_ONE_IN
+from sensegate_models.federation.columns import MAX_COLUMNS
+from sensegate_models.federation.frames import Cell
 
-MAX_RECORD_BYTES = 65536
-_HOLD_OUT_ONE_IN = 5
-_LABELS = {
-    **dict.fromkeys(("0", "0.0", "false", "no", "benign", "normal"), False),
-    **dict.fromkeys(("1", "1.0", "true", "yes", "malicious", "attack"), True),
-}
+Flow = dict[str, Cell]
+
+MAX_MESSAGE_BYTES = 1 << 20
+_DEVICE_COLUMNS = (
+    r"device(id|name)?",
+    r"(src|source)(ip|addr|address|ipaddress)|idorigh|ipv4srcaddr|saddr|ipsrc(host)?",
+    r"(src|source)mac|ethsrc",
+)
 
 
 class LabelledFlows(NamedTuple):
-    records: list[Record]
+    records: list[Flow]
     labels: NDArray[np.bool_]
     held_out: NDArray[np.bool_]
 
 
 def column_name(name: str) -> str:
-    return name.strip().lower()
+    return " ".join(name.lower().split())
 
 
-def parse_flow(payload: bytes) -> dict[str, Cell]:
-    if len(payload) > MAX_RECORD_BYTES:
-        raise BadMessageError(f"a flow record may have at most {MAX_RECORD_BYTES} bytes")
+@lru_cache(maxsize=32)
+def device_column(names: tuple[str, ...]) -> str | None:
+    """The column that says whose flow it is."""
+    for pattern in _DEVICE_COLUMNS:
+        for name in names:
+            if re.fullmatch(pattern, re.sub(r"[\W_]", "", name)):
+                return name
+    return None
+
+
+def parse_flows(payload: bytes) -> list[Flow]:
+    """All of a message's records, or BadMessageError."""
+    if len(payload) > MAX_MESSAGE_BYTES:
+        raise BadMessageError(f"a message of flows may have at most {MAX_MESSAGE_BYTES} bytes")
+    payload = payload.removeprefix(codecs.BOM_UTF8).strip()
     try:
-        record = orjson.loads(payload)
-    except orjson.JSONDecodeError as error:
-        raise BadMessageError(f"a flow record must be JSON: {error}") from None
-    if not isinstance(record, dict) or not {dict, list}.isdisjoint(map(type, record.values())):
-        raise BadMessageError("a flow record must be one flat JSON object")
-    if len(record) > MAX_COLUMNS:
-        raise BadMessageError(f"a flow record may have at most {MAX_COLUMNS} columns")
-    return {column_name(name): cell for name, cell in record.items()}
+        records = _json(payload) if payload.startswith((b"{", b"[")) else list(_csv(payload))
+    except (ValueError, csv.Error) as error:
+        raise BadMessageError(f"flows must be JSON or CSV with a header: {error}") from None
+    flows = []
+    for record in records:
+        if not isinstance(record, dict) or not {dict, list}.isdisjoint(map(type, record.values())):
+            raise BadMessageError("a flow record must be one flat JSON object")
+        if len(record) > MAX_COLUMNS:
+            raise BadMessageError(f"a flow record may have at most {MAX_COLUMNS} columns")
+        flows.append(dict(zip(_column_names(tuple(record)), record.values(), strict=True)))
+    return flows
 
 
-def read_label(cell: Cell) -> bool | None:
-    """Whether the flow is an attack, or None if it has no label."""
-    text = "" if cell is None else str(cell).strip().lower()
-    if text and text not in _LABELS:
-        raise BadMessageError(
-            f"the label {text[:40]!r} is unknown. Use 0, false, benign or normal, "
-            "and 1, true, malicious or attack"
-        )
-    return _LABELS.get(text)
-
-
-def labelled_flows(lines: Sequence[bytes], label: str, drop: Collection[str]) -> LabelledFlows:
+def labelled_flows(
+    lines: Sequence[bytes], labels: Labels, label: str, drop: Sequence[str]
+) -> LabelledFlows:
     """Kept records, ready to learn from.
 
     A record's own content decides whether it is held out. So it stays on its side for ever, and
     its twins, which are common in traffic, cannot leak into training here or on another node.
     """
-    records: list[Record] = []
-    labels, held_out = [], []
+    records, attacks, held_out = [], [], []
     for record in map(orjson.loads, lines):
-        # The label's column may have been changed since the record was kept.
-        attack = _LABELS.get(str(record.pop(label, "")).strip().lower())
-        if attack is None:
+        # The settings may have changed since the record was kept.
+        if (attack := labels.is_attack(record.pop(label, None))) is None:
             continue
         for name in drop:
             record.pop(name, None)
         content = zlib.crc32(orjson.dumps(record, option=orjson.OPT_SORT_KEYS))
         records.append(record)
-        labels.append(attack)
-        held_out.append(content % _HOLD_OUT_ONE_IN == 0)
-    return LabelledFlows(records, np.array(labels, bool), np.array(held_out, bool))
+        attacks.append(attack)
+        held_out.append(content % HOLD_OUT_ONE_IN == 0)
+    return LabelledFlows(records, np.array(attacks, bool), np.array(held_out, bool))
+
+
+@lru_cache(maxsize=32)
+def _column_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(column_name, names))
+
+
+def _json(payload: bytes) -> list[object]:
+    try:
+        parsed = orjson.loads(payload)
+    except orjson.JSONDecodeError:
+        return [orjson.loads(line) for line in payload.splitlines() if line.strip()]
+    return parsed if isinstance(parsed, list) else [parsed]
+
+
+def _csv(payload: bytes) -> Iterator[object]:
+    lines = payload.decode().splitlines(keepends=True)
+    delimiter = max(",;\t|", key="".join(lines[:1]).count)
+    rows = [row for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip()]
+    if rows and is_raw_unsw(rows[0]):
+        rows.insert(0, list(UNSW_COLUMNS))
+    if len(rows) < 2 or any(read_number(name, ".") is not None for name in rows[0]):
+        raise ValueError("there is no row of column names with rows under it")
+    for row in rows[1:]:
+        if len(row) != len(rows[0]):
+            raise ValueError(f"a row has {len(row)} cells under {len(rows[0])} column names")
+        yield {
+            name: _value(cell.strip(), delimiter) for name, cell in zip(rows[0], row, strict=True)
+        }
+
+
+def _value(cell: str, delimiter: str) -> Cell:
+    number = read_number(cell, "," if "," in cell and delimiter != "," else ".")
+    return (cell or None) if number is None else number

@@ -2,24 +2,32 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sensegate_models.federation import fedem
+from sensegate_models.federation import columns, fedem, noise
 from sensegate_models.federation.aggregation import MIN_ROWS, clipped
-from sensegate_models.federation.columns import Encoding, Scale
-from sensegate_models.federation.fedem import Examples
-from sensegate_models.federation.mixture import Mixture, checked_shape, pack, unpack
+from sensegate_models.federation.columns import ColumnSummary, Encoding, Scale
+from sensegate_models.federation.fedem import Examples, Personal
+from sensegate_models.federation.mixture import Mixture, Shape, checked_shape
+from sensegate_models.federation.packing import MODEL_BITS, UPDATE_BITS, pack, unpack
+from sensegate_models.federation.scores import confusion
 from sensegate_models.network import Floats
 from sensegate_proto.v1 import training_pb2 as wire
+
+Result = TypeVar("Result")
+
+HOLD_OUT_ONE_IN = 10
+_NOMINAL_ROWS = 200  # what a gateway claims when its counts are private
 
 
 class Split(NamedTuple):
     training: Examples
     held_out: Examples
+    errors_in_use: int | None = None  # of the model in use, on the held-out rows
 
 
 def split(features: Floats, labels: NDArray[np.generic], held_out: NDArray[np.bool_]) -> Split:
@@ -27,59 +35,97 @@ def split(features: Floats, labels: NDArray[np.generic], held_out: NDArray[np.bo
     return Split(examples.where(~held_out), examples.where(held_out))
 
 
-def read_model(model: wire.Model) -> tuple[Mixture, Encoding]:
-    """Raises ValueError unless the model is whole and finite."""
-    shape = checked_shape(model.components, model.inputs, model.hidden, model.activation)
-    numeric = tuple(Scale(each.name, each.mean, each.spread) for each in model.numeric_columns)
-    encoding = Encoding(numeric, tuple(model.text_columns))
-    return Mixture(shape, unpack(model.weights, shape)), encoding
+class Description(NamedTuple):
+    rows: int
+    positives: int
+    columns: tuple[ColumnSummary, ...] = ()
+    giveaways: tuple[str, ...] = ()
+
+
+class Design(NamedTuple):
+    shape: Shape
+    encoding: Encoding
+    fleet_rate: float | None
+
+    @classmethod
+    def read(cls, sent: wire.Design) -> "Design":
+        """Raises ValueError unless it is whole and finite."""
+        shape = checked_shape(sent.components, sent.inputs, sent.hidden, sent.activation)
+        numeric = [Scale(c.name, c.mean, c.spread, c.has_gaps) for c in sent.numeric_columns]
+        encoding = Encoding(tuple(numeric), tuple(sent.text_columns))
+        rate = sent.fleet_rate if sent.HasField("fleet_rate") else None
+        if (rate is not None and not 0 < rate < 1) or encoding.width not in (0, shape.inputs):
+            raise ValueError("the model's design contradicts itself")
+        if not 0 <= sent.weight_decay <= 1:
+            raise ValueError("the weight decay must be from 0 to 1")
+        return cls(shape, encoding, rate)
+
+    def mixture(self, packed: bytes) -> Mixture:
+        return Mixture(self.shape, unpack(packed, MODEL_BITS, self.shape.size))
 
 
 class Trainee(ABC):
     """What a task brings to a run."""
 
+    is_private = False  # then noisy updates are all that it sends of its rows
+
     @abstractmethod
-    async def summarise(self) -> wire.DataSummary:
-        """Describe the rows that are there to train on."""
+    async def describe(self) -> Description:
+        """The rows that are there to train on."""
 
     @abstractmethod
     async def examples(self, encoding: Encoding) -> Split: ...
 
     @abstractmethod
+    def model_in_use(self) -> wire.AdoptStep: ...
+
+    @abstractmethod
     async def adopt(self, personal: wire.PersonalModel) -> None:
         """Put a finished model to use, and keep it."""
 
+    async def spend(self) -> float:
+        """Take one update's rho from the privacy budget. Raises ValueError if it is used up."""
+        raise NotImplementedError
 
-@dataclass
+    async def compute(self, work: Callable[[], Result]) -> Result:
+        """In a thread, so that readings keep flowing."""
+        return await asyncio.to_thread(work)
+
+
 class _Session:
-    """What is held from a run's first model to its last."""
+    """What is held from the start of a run to its end."""
 
-    model: wire.Model
-    mixture: Mixture
-    shares: Floats
-    rows: Split
+    def __init__(self, sent: wire.Design, design: Design, rows: Split) -> None:
+        self.sent, self.design, self.rows = sent, design, rows
+        self.weights = wire.Weights()
 
-    @property
-    def may_send(self) -> bool:
-        return len(self.rows.training.labels) >= MIN_ROWS
+    def receive(self, weights: wire.Weights) -> bool:
+        """Whether these weights are now held."""
+        if weights.packed:
+            self.weights = weights
+        return bool(self.weights.packed) and self.weights.digest == weights.digest
 
-    def train(self, step: wire.TrainStep) -> wire.TrainingReply:
-        if step.model != self.model.id:
-            raise ValueError("the gateway does not hold the model of this round")
-        if not 0 < step.pace <= 1:
-            raise ValueError("the pace must be above 0 and at most 1")
-        if not self.may_send:
-            return wire.TrainingReply()
+    def personalised(self) -> tuple[Mixture, Personal, float]:
+        mixture = self.design.mixture(self.weights.packed)
+        return mixture, *fedem.personalise(mixture, self.rows.training, self.design.fleet_rate)
+
+    def work(self, step: wire.TrainStep | None) -> wire.TrainingReply:
+        """Test the weights, and with a step, train from them too."""
+        mixture, personal, loss = self.personalised()
+        training, held_out, errors_in_use = self.rows
+        counts = confusion(personal.chances(mixture.logits(held_out.features)), held_out.labels)
+        evaluation = wire.Evaluation(loss=loss, errors_in_use=errors_in_use, **counts._asdict())
+        if step is None:
+            return wire.TrainingReply(evaluation=evaluation)
         rng = np.random.default_rng(step.seed)
-        change = fedem.local_update(self.mixture, self.shares, self.rows.training, step.pace, rng)
-        return wire.TrainingReply(update=wire.ModelUpdate(change=pack(clipped(change))))
+        change = clipped(fedem.local_update(mixture, personal, training, step.pace, self.sent.weight_decay, rng))
+        return wire.TrainingReply(evaluation=evaluation, change=pack(change, UPDATE_BITS, rng))
 
-    def evaluate(self) -> wire.TrainingReply:
-        self.shares, loss = fedem.personalise(self.mixture, self.shares, self.rows.training)
-        if not self.may_send:
-            return wire.TrainingReply()
-        counts = fedem.confusion(self.mixture, self.shares, self.rows.held_out)
-        return wire.TrainingReply(evaluation=wire.Evaluation(loss=loss, **counts._asdict()))
+    def work_privately(self, pace: float, rho: float) -> wire.TrainingReply:
+        rng = np.random.default_rng()  # never the cloud's seed, which would undo the noise
+        mixture = self.design.mixture(self.weights.packed)
+        change = clipped(noise.private_update(mixture, self.rows.training, pace, rho, rng))
+        return wire.TrainingReply(change=pack(change, UPDATE_BITS, rng))
 
 
 class Participant:
@@ -95,37 +141,91 @@ class Participant:
             except ValueError as error:
                 return wire.TrainingReply(error=str(error))
 
-    async def _answer(self, request: wire.TrainingRequest) -> wire.TrainingReply:
-        if request.HasField("describe"):
-            self._session = None
-            summary = await self._trainee.summarise()
-            return wire.TrainingReply(summary=summary if summary.rows >= MIN_ROWS else None)
-        if request.HasField("model"):
-            self._session = await self._receive(request.model)
-        if (session := self._session) is None:
-            raise ValueError("the gateway does not hold the model of this round")
-        if request.HasField("train"):
-            return await asyncio.to_thread(session.train, request.train)
-        if not request.HasField("evaluate"):
-            raise ValueError("the gateway does not know this training step; upgrade it")
-        reply = await asyncio.to_thread(session.evaluate)
-        if version := request.evaluate.adopt_as_version:
-            shares = session.shares.tolist()
-            await self._trainee.adopt(
-                wire.PersonalModel(model=session.model, shares=shares, version=version)
-            )
-            self._session = None
-        return reply
+    async def personalise_again(self) -> None:
+        """Fit the model in use to the rows that are there now."""
+        async with self._one_at_a_time:
+            if (model := self._trainee.model_in_use()).version:
+                await self._put_to_use(model.version, model.weights, await self._open(model.design))
 
-    async def _receive(self, model: wire.Model) -> _Session:
-        mixture, encoding = read_model(model)
-        held = self._session
-        if held and held.model.id.run == model.id.run and held.mixture.shape == mixture.shape:
-            return _Session(model, mixture, held.shares, held.rows)
-        rows = await self._trainee.examples(encoding)
-        if (width := rows.training.features.shape[1]) != model.inputs:
+    async def _answer(self, request: wire.TrainingRequest) -> wire.TrainingReply:
+        match request.WhichOneof("step"):
+            case "describe":
+                return wire.TrainingReply(summary=self._summary(await self._trainee.describe()))
+            case "prepare":
+                self._session = None  # so that two sets of rows are never held
+                self._session = await self._open(request.prepare)
+                return wire.TrainingReply()
+            case "train":
+                if not 0 < request.train.pace <= 1:
+                    raise ValueError("the pace must be above 0 and at most 1")
+                return await self._work(request.train.start, request.train)
+            case "check":
+                return await self._work(request.check, None)
+            case "adopt":
+                return await self._adopt(request.adopt)
+        raise ValueError("the gateway does not know this training step; upgrade it")
+
+    def _summary(self, found: Description) -> wire.DataSummary | None:
+        if found.rows < MIN_ROWS:
+            return None
+        shared = columns.shareable(found.columns)
+        if self._trainee.is_private:
+            found, shared = (
+                Description(_NOMINAL_ROWS, _NOMINAL_ROWS // 2),
+                columns.kinds_only(shared),
+            )
+        return wire.DataSummary(
+            rows=found.rows,
+            positives=found.positives,
+            columns=[wire.DataSummary.Column(**each._asdict()) for each in shared],
+            giveaways=found.giveaways,
+        )
+
+    async def _open(self, sent: wire.Design) -> _Session:
+        design = Design.read(sent)
+        rows = await self._trainee.examples(design.encoding)
+        if (width := rows.training.features.shape[1]) != design.shape.inputs:
             raise ValueError(
-                f"the model takes {model.inputs} features and this gateway makes {width}. "
+                f"the model takes {design.shape.inputs} features and this gateway makes {width}. "
                 "Run the same version of SenseGate on the cloud and the gateway"
             )
-        return _Session(model, mixture, fedem.even_shares(mixture), rows)
+        return _Session(sent, design, rows)
+
+    async def _work(self, weights: wire.Weights, step: wire.TrainStep | None) -> wire.TrainingReply:
+        session = self._session
+        if session is None or not session.receive(weights):
+            return wire.TrainingReply(lacks_model=True)
+        if len(session.rows.training.labels) < MIN_ROWS:
+            return wire.TrainingReply()
+        if not self._trainee.is_private:
+            return await self._trainee.compute(lambda: session.work(step))
+        if step is None:
+            return wire.TrainingReply()
+        rho = await self._trainee.spend()
+        return await self._trainee.compute(lambda: session.work_privately(step.pace, rho))
+
+    async def _adopt(self, step: wire.AdoptStep) -> wire.TrainingReply:
+        held, session = self._trainee.model_in_use(), self._session
+        if (held.version, held.weights.digest) == (step.version, step.weights.digest):
+            pass
+        elif not step.version:
+            await self._trainee.adopt(wire.PersonalModel())
+        elif step.HasField("design"):
+            if session is None or session.sent != step.design:
+                session = await self._open(step.design)
+            await self._put_to_use(step.version, step.weights, session)
+        elif session and session.receive(step.weights):
+            await self._put_to_use(step.version, step.weights, session)
+        else:
+            return wire.TrainingReply(lacks_model=True)
+        self._session = None
+        return wire.TrainingReply()
+
+    async def _put_to_use(self, version: int, weights: wire.Weights, session: _Session) -> None:
+        if not session.receive(weights):
+            raise ValueError("the model came without its weights")
+        _, (shares, offset), _ = await self._trainee.compute(session.personalised)
+        model = wire.AdoptStep(version=version, weights=session.weights, design=session.sent)
+        await self._trainee.adopt(
+            wire.PersonalModel(model=model, shares=shares.tolist(), offset=offset)
+        )

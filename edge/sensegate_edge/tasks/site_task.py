@@ -1,55 +1,88 @@
-"""What the tasks of a real gateway share: the last good model, kept and in use."""
+"""What the tasks of a real gateway share: the last good model, and the privacy account."""
 
 import logging
+import math
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from sensegate_edge.readings import Sample
 from sensegate_edge.site import Site
-from sensegate_edge.tasks.participant import Participant, Trainee, read_model
-from sensegate_models.federation.columns import Encoding
-from sensegate_models.federation.fedem import probability
+from sensegate_edge.tasks import TaskSettings
+from sensegate_edge.tasks.participant import Design, Participant, Trainee
+from sensegate_models.federation.fedem import Personal
+from sensegate_models.federation.noise import Budget, epsilon_of
 from sensegate_models.network import Floats
 from sensegate_proto.v1 import training_pb2 as wire
 
-Predict = Callable[[Floats], Floats]
-"""From feature rows to the chance that each one's label is 1."""
-
 log = logging.getLogger(__name__)
+
+_RHO_UNITS = 1e12  # counters hold whole numbers
+
+
+class Model(NamedTuple):
+    predict: Callable[[Floats], Floats]  # from feature rows to the chance of label 1
+    design: Design
 
 
 class SiteTask(Trainee):
-    def __init__(self, name: str, site: Site) -> None:
+    def __init__(self, settings: TaskSettings, site: Site) -> None:
         self._site = site
-        self._key = f"model/{name}"
-        self._participant = Participant(self)
+        self._name = settings.name
+        self._key = f"model/{settings.name}"
+        self._budget = Budget(settings.epsilon or 0, settings.max_updates)
+        self.is_private = settings.epsilon is not None
+        self.participant = Participant(self)
+        self.model: Model | None = None
+        self._in_use = wire.AdoptStep()
         if kept := site.journal.load(self._key):
             try:
                 self._load(wire.PersonalModel.FromString(kept.data))
             except ValueError as error:
-                log.warning("The kept %s model is not used: %s. Train a new one.", name, error)
+                log.warning("The kept %s model is not used: %s.", settings.name, error)
                 site.journal.counters[self._key] = 0
 
     @abstractmethod
-    def use(self, predict: Predict, encoding: Encoding, inputs: int) -> None:
+    def use(self, model: Model | None) -> None:
         """Score with this model from now on. Raises ValueError if it does not fit."""
 
     def collect(self, now: float) -> list[Sample]:
         return []
 
     async def answer(self, request: wire.TrainingRequest) -> wire.TrainingReply:
-        return await self._participant.answer(request)
+        return await self.participant.answer(request)
+
+    def model_in_use(self) -> wire.AdoptStep:
+        return self._in_use
 
     async def adopt(self, personal: wire.PersonalModel) -> None:
         self._load(personal)
         self._site.journal.save(self._key, personal.SerializeToString())
         await self._site.journal.commit()
 
-    def _load(self, personal: wire.PersonalModel) -> None:
-        mixture, encoding = read_model(personal.model)
-        forward = self._site.runtime.load(mixture.fused())
-        shares = np.array(personal.shares, np.float32)
-        self.use(lambda rows: probability(forward(rows), shares), encoding, mixture.shape.inputs)
-        self._site.journal.counters[self._key] = personal.version
+    async def spend(self) -> float:
+        counters, key = self._site.journal.counters, f"privacy-spent/{self._name}"
+        cost = math.floor(self._budget.rho_each * _RHO_UNITS)
+        if not cost or counters[key] + cost > self._budget.rho * _RHO_UNITS:
+            raise ValueError(
+                f"the gateway has spent its privacy budget, ε = {self._budget.epsilon:g}. "
+                "It still takes models. Only its own config can raise `epsilon`"
+            )
+        counters[key] += cost
+        await self._site.journal.commit()  # before anything is sent, so a crash cannot refund it
+        spent = epsilon_of(counters[key] / _RHO_UNITS)
+        log.info("%s has spent ε = %.2f of %g", self._name, spent, self._budget.epsilon)
+        return cost / _RHO_UNITS
+
+    def _load(self, kept: wire.PersonalModel) -> None:
+        model = None
+        if kept.model.version:
+            design = Design.read(kept.model.design)
+            forward = self._site.runtime.load(design.mixture(kept.model.weights.packed).fused())
+            personal = Personal(np.array(kept.shares, np.float32), kept.offset)
+            model = Model(lambda rows: personal.chances(forward(rows).T), design)
+        self.use(model)
+        self.model, self._in_use = model, kept.model
+        self._site.journal.counters[self._key] = kept.model.version

@@ -1,31 +1,43 @@
 """The traffic-trust task: learn from labelled flow records which traffic is an attack."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import orjson
 
-from sensegate_edge.readings import Message
+from sensegate_edge.readings import Message, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.log import Codec
 from sensegate_edge.tasks import Task, TaskSettings, flows
-from sensegate_edge.tasks.participant import Split, split
-from sensegate_edge.tasks.site_task import Predict, SiteTask
+from sensegate_edge.tasks.device_trust import DeviceTrust
+from sensegate_edge.tasks.labels import Labels
+from sensegate_edge.tasks.participant import Description, Split, split
+from sensegate_edge.tasks.site_task import Model, SiteTask
 from sensegate_edge.topics import compile_filter
-from sensegate_models.federation import columns
+from sensegate_models.federation import columns, giveaways
 from sensegate_models.federation.aggregation import MIN_ROWS
-from sensegate_models.federation.columns import Encoding
-from sensegate_proto.v1 import training_pb2 as wire
+from sensegate_models.federation.columns import ColumnSummary, Encoding
+from sensegate_models.federation.frames import Frame, Record, frame_of_records
+from sensegate_models.federation.scores import confusion
+from sensegate_models.network import Floats
+from sensegate_proto.v1.training_pb2 import PersonalModel
 
 if TYPE_CHECKING:
     from sensegate_edge.pipeline.score import Scorer
 
+log = logging.getLogger(__name__)
+
 _JSON_LINES = Codec[bytes](b"\n".join, bytes.splitlines)
-_BATCH_ROWS = 1000
+_BATCH_ROWS = 500
+_MAX_UNSCORED_BYTES = 1 << 20
 _MAX_FEATURE_CELLS = 16_000_000  # 64 MB
+_GIVEAWAY_ROWS = 2000
+_LONGEST_DEVICE = 200
+_FITTED_AT = "flows/labelled-when-personalised"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +46,13 @@ class TrafficTrustSettings(TaskSettings):
 
     topics: tuple[str, ...] = ("flows/#",)
     label: str = "label"
+    benign: tuple[str, ...] = ()
+    device: str | None = None
     drop: tuple[str, ...] = ()
     max_rows: int = 100_000
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.topics:
             raise ValueError('topics: name where flow records arrive, such as ["flows/#"]')
         for topic_filter in self.topics:
@@ -50,6 +65,18 @@ class TrafficTrustSettings(TaskSettings):
         if self.max_rows < MIN_ROWS:
             raise ValueError(f"max_rows: use {MIN_ROWS} or more")
 
+    @property
+    def sends(self) -> str:
+        about = (
+            "its counts, the mean and spread of its numbers, and whether it gives the label away"
+            if self.epsilon is None
+            else "whether it holds text, which ε does not cover"
+        )
+        return (
+            f"A row is one labelled flow. {super().sends} It also sends each column's name and "
+            f"{about}. Devices' trust leaves only as readings, under each output's policy."
+        )
+
     def open(self, site: Site, scorer: "Scorer") -> Task:
         return TrafficTrust(self, site)
 
@@ -58,57 +85,94 @@ class TrafficTrust(SiteTask):
     def __init__(self, settings: TrafficTrustSettings, site: Site) -> None:
         self._filters = [compile_filter(topic_filter) for topic_filter in settings.topics]
         self._label = flows.column_name(settings.label)
+        self._labels = Labels(settings.benign)
+        self._device = settings.device and flows.column_name(settings.device)
         self._drop = [flows.column_name(name) for name in settings.drop]
         self._max_rows = settings.max_rows
         self._log = site.journal.log("flows", _JSON_LINES)
         self._counters = site.journal.counters
-        self._model: tuple[Predict, Encoding] | None = None
-        super().__init__(settings.name, site)
+        self._devices = DeviceTrust()
+        self._unscored: list[tuple[Record, str, Message]] = []
+        self._unscored_bytes = 0
+        self._refitting: asyncio.Task[None] | None = None
+        super().__init__(settings, site)
 
     def take(self, message: Message) -> bool:
         if not any(pattern.fullmatch(message.topic) for pattern in self._filters):
             return False
-        record = flows.parse_flow(message.payload)
-        if flows.read_label(record.get(self._label)) is None:
-            self._counters["flows/unlabelled"] += 1
-        else:
-            self._counters["flows/labelled"] += 1
-            self._log.append([orjson.dumps(record)])
-        if self._model:
-            predict, encoding = self._model
-            self._counters["flows/scored"] += 1
-            self._counters["flows/suspect"] += int(predict(encoding.encode([record]))[0] > 0.5)
+        for record in flows.parse_flows(message.payload):
+            # Whose flow it is must not reach the shared model, so it is never kept.
+            named = record.pop(self._device or flows.device_column(tuple(record)) or "", None)
+            if self._labels.is_attack(record.get(self._label)) is None:
+                self._counters["flows/unlabelled"] += 1
+            else:
+                self._counters["flows/labelled"] += 1
+                self._log.append([orjson.dumps(record)])
+            if self.model:
+                device = message.device or (message.topic if named is None else str(named))
+                self._unscored.append((record, device[:_LONGEST_DEVICE], message))
+                if len(self._unscored) >= _BATCH_ROWS:
+                    self._score()
+        self._unscored_bytes += len(message.payload)
+        if self._unscored_bytes > _MAX_UNSCORED_BYTES:
+            self._score()
         return True
 
-    def use(self, predict: Predict, encoding: Encoding, inputs: int) -> None:
-        self._model = predict, encoding
+    def collect(self, now: float) -> list[Sample]:
+        self._score()
+        # A node that got its model while it had few rows fits it again as they grow.
+        fitted_at, head = self._counters[_FITTED_AT], self._log.head
+        due = fitted_at + min(fitted_at + MIN_ROWS, self._max_rows)
+        if self.model and head >= due and (not self._refitting or self._refitting.done()):
+            self._refitting = asyncio.create_task(self.participant.personalise_again())
+        return self._devices.samples(now)
 
-    async def summarise(self) -> wire.DataSummary:
+    def use(self, model: Model | None) -> None:
+        if model and model.design.encoding.width != model.design.shape.inputs:
+            raise ValueError("it is not a model of flows")
+        self._score()
+
+    async def adopt(self, personal: PersonalModel) -> None:
+        self._counters[_FITTED_AT] = self._log.head
+        await super().adopt(personal)
+
+    async def describe(self) -> Description:
         rows = positives = 0
-        summaries: list[columns.ColumnSummary] = []
+        summaries: list[ColumnSummary] = []
+        sample: list[tuple[Record, bool]] = []
+        stride = min(self._log.head, self._max_rows) // _GIVEAWAY_ROWS + 1
         async for records, labels, held_out in self._batches(self._max_rows):
-            training = [records[row] for row in np.flatnonzero(~held_out)]
-            rows += len(training)
-            positives += int(labels[~held_out].sum())
-            more = await asyncio.to_thread(columns.summarise, training)
+            training, labels = [records[at] for at in np.flatnonzero(~held_out)], labels[~held_out]
+            rows, positives = rows + len(labels), positives + int(labels.sum())
+            sample += zip(training[::stride], labels[::stride], strict=True)
+            more = await asyncio.to_thread(_summarise, training)
             summaries = columns.merge([*summaries, *more])
-        # The total of a column that few rows have would give their values away.
-        common = [
-            each
-            if each.numbers >= MIN_ROWS
-            else columns.ColumnSummary(each.name, each.texts, 0, 0, 0)
-            for each in summaries
-            if max(each.texts, each.numbers) >= MIN_ROWS
-        ]
-        described = [wire.DataSummary.Column(**each._asdict()) for each in common]
-        return wire.DataSummary(rows=rows, positives=positives, columns=described)
+        if telling := await asyncio.to_thread(_giveaways, sample):
+            log.warning("%s", giveaways.warning(telling))
+        return Description(rows, positives, tuple(summaries), tuple(telling))
 
     async def examples(self, encoding: Encoding) -> Split:
-        parts = [(encoding.encode([]), np.zeros(0, bool), np.zeros(0, bool))]
+        parts = [(_encode(encoding, []), np.zeros(0, bool), np.zeros(0, bool))]
+        model, errors = self.model, 0
         newest = min(self._max_rows, _MAX_FEATURE_CELLS // max(encoding.width, 1))
         async for records, labels, held_out in self._batches(newest):
-            parts.append((await asyncio.to_thread(encoding.encode, records), labels, held_out))
-        return split(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append((await asyncio.to_thread(_encode, encoding, records), labels, held_out))
+            if model:
+                tested = [records[at] for at in np.flatnonzero(held_out)]
+                chances = await asyncio.to_thread(_chances, model, tested)
+                errors += confusion(chances, labels[held_out].astype(np.float32)).errors
+        rows = split(*map(np.concatenate, zip(*parts, strict=True)))
+        return rows._replace(errors_in_use=errors if model else None)
+
+    def _score(self) -> None:
+        """In batches, which cost a small part of what single records do."""
+        waiting, self._unscored, self._unscored_bytes = self._unscored, [], 0
+        if self.model and waiting:
+            chances = _chances(self.model, [record for record, _, _ in waiting])
+            self._counters["flows/scored"] += len(chances)
+            self._counters["flows/suspect"] += int((chances > 0.5).sum())
+            for (_, device, message), chance in zip(waiting, chances.tolist(), strict=True):
+                self._devices.observe(device, chance, message)
 
     async def _batches(self, newest: int) -> AsyncIterator[flows.LabelledFlows]:
         """The newest records, a few at a time, so that neither memory nor the loop is held."""
@@ -120,4 +184,27 @@ class TrafficTrust(SiteTask):
                 after += len(group)
                 lines += group
             batch, lines = lines[:_BATCH_ROWS], lines[_BATCH_ROWS:]
-            yield await asyncio.to_thread(flows.labelled_flows, batch, self._label, self._drop)
+            yield await asyncio.to_thread(
+                flows.labelled_flows, batch, self._labels, self._label, self._drop
+            )
+
+
+def _frame(records: Sequence[Record]) -> Frame:
+    return frame_of_records(records, sorted(set().union(*records))[: columns.MAX_COLUMNS])
+
+
+def _summarise(records: Sequence[Record]) -> list[ColumnSummary]:
+    return columns.summarise(_frame(records))
+
+
+def _giveaways(sample: list[tuple[Record, bool]]) -> list[str]:
+    labels = np.array([label for _, label in sample], bool)
+    return giveaways.giveaways(_frame([record for record, _ in sample]), labels)
+
+
+def _encode(encoding: Encoding, records: Sequence[Record]) -> Floats:
+    return encoding.encode(frame_of_records(records, encoding.names))
+
+
+def _chances(model: Model, records: Sequence[Record]) -> Floats:
+    return model.predict(_encode(model.design.encoding, records))

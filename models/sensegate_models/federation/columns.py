@@ -1,41 +1,49 @@
-"""Turns flat records into feature rows, in a way that a fleet agrees on without sharing rows.
+"""Turns frames into feature rows, in a way that a fleet agrees on without sharing rows.
 
 Numbers take a signed log and the fleet's mean and spread. Text becomes signs from a hash, so
 no list of values has to leave a site, and a value that nobody has seen needs no special case.
 """
 
 import math
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from sensegate_models.federation.aggregation import MIN_ROWS
+from sensegate_models.federation.frames import IDENTIFIER, Frame
 from sensegate_models.network import Floats
 
-Cell = float | int | bool | str | None
-Record = Mapping[str, Cell]
-
 MAX_COLUMNS = 512
-SIGNS_PER_TEXT = 16
+SIGNS_PER_TEXT = 12
 _MAX_DEVIATIONS = 6
+# Sines of each number let a small network draw the sharp boundaries that flow tables have.
+_FREQUENCIES = (3, 10)
 _LEAST_SPREAD = 1e-3
+_USUAL_SPREAD = 4.0  # of signed logs, for a column that no site gives totals of
+_UNIX_TIMES = [(math.log(9e8 * unit), math.log(4e9 * unit)) for unit in (1, 1e3, 1e6, 1e9)]
 
 
 class ColumnSummary(NamedTuple):
     name: str
-    texts: int  # how many cells hold text
-    numbers: int
-    total: float  # of the numbers' signed logs
-    total_of_squares: float
+    texts: int = 0  # how many cells hold text that recurs
+    identifiers: int = 0  # addresses, times, and text that is never the same twice
+    numbers: int = 0
+    total: float = 0  # of the numbers' signed logs
+    total_of_squares: float = 0
+    gaps: int = 0
+
+    @property
+    def filled(self) -> int:
+        return self.texts + self.identifiers + self.numbers
 
 
 class Scale(NamedTuple):
     name: str
     mean: float
     spread: float
+    has_gaps: bool = False  # then one more feature says whether the number is there
 
 
 @dataclass(frozen=True)
@@ -44,82 +52,87 @@ class Encoding:
     text: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if not all(math.isfinite(mean) and 0 < std < math.inf for _, mean, std in self.numeric):
+        if not all(math.isfinite(one.mean) and 0 < one.spread < math.inf for one in self.numeric):
             raise ValueError("a column's mean must be finite, and its spread above 0")
 
     @property
+    def names(self) -> list[str]:
+        return [*(scale.name for scale in self.numeric), *self.text]
+
+    @property
     def width(self) -> int:
-        return len(self.numeric) + SIGNS_PER_TEXT * len(self.text)
+        return sum(1 + len(_FREQUENCIES) + one.has_gaps for one in self.numeric) + SIGNS_PER_TEXT * len(self.text)
 
-    def encode(self, records: Sequence[Record]) -> Floats:
-        """One feature row for each record. A missing cell gives zeros."""
-        names, means, spreads = zip(*self.numeric, strict=True) if self.numeric else ((), (), ())
-        scaled = (_signed_logs(records, names) - means) / spreads
-        numbers = np.where(np.isnan(scaled), 0, scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))
-        codes = np.array([[_code(row.get(name)) for name in self.text] for row in records], int)
-        codes = codes.reshape(len(records), len(self.text), 1)
-        signs = ((codes >> np.arange(SIGNS_PER_TEXT) & 1) - 0.5) * (codes >= 0)
-        signs = signs.reshape(len(records), SIGNS_PER_TEXT * len(self.text))
-        return np.hstack([numbers, signs]).astype(np.float32)
+    def encode(self, frame: Frame) -> Floats:
+        """One feature row for each record. The frame must have all of `names`."""
+        place = {name: at for at, name in enumerate(frame.names)}
+        scales = np.array([scale[1:] for scale in self.numeric], np.float32).reshape(-1, 3)
+        logs = frame.logs[[place[scale.name] for scale in self.numeric]]
+        scaled = ((logs - scales[:, :1]) / scales[:, 1:2]).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        scaled = np.nan_to_num(scaled)
+        parts = [scaled, *(np.sin(each * scaled) for each in _FREQUENCIES), np.isnan(logs[scales[:, 2] > 0])]
+        bits = np.arange(32 - SIGNS_PER_TEXT, 32, dtype=np.uint32)[:, None]
+        for at in map(place.__getitem__, self.text):
+            # A number among texts is one more name.
+            hashed = np.nan_to_num(frame.logs[at]).view(np.uint32) * np.uint32(2654435761)
+            codes = frame.codes[at] | hashed
+            parts.append(((codes >> bits & 1) - 0.5) * (codes > IDENTIFIER))
+        return np.ascontiguousarray(np.vstack(parts, dtype=np.float32).T)
 
 
-def summarise(records: Sequence[Record]) -> list[ColumnSummary]:
-    names = sorted(set().union(*records))[:MAX_COLUMNS]
+def summarise(frame: Frame) -> list[ColumnSummary]:
     summaries = []
-    for name, logs in zip(names, _signed_logs(records, names).T, strict=True):
-        missing = np.isnan(logs)
-        texts = sum(_code(records[row].get(name)) >= 0 for row in np.flatnonzero(missing).tolist())
-        logs = logs[~missing]
-        summaries.append(
-            ColumnSummary(name, texts, len(logs), float(logs.sum()), float(logs @ logs))
-        )
+    for name, logs, codes in zip(*frame, strict=True):
+        numbers = logs[~np.isnan(logs)].astype(float)
+        texts = int((codes > IDENTIFIER).sum())
+        if texts and len(np.unique(codes)) > 0.9 * max(texts, MIN_ROWS):
+            texts = 0
+        identifiers = int(np.count_nonzero(codes)) - texts
+        totals = float(numbers.sum()), float(numbers @ numbers)
+        gaps = frame.rows - len(numbers)
+        summaries.append(ColumnSummary(name, texts, identifiers, len(numbers), *totals, gaps))
     return summaries
+
+
+def shareable(summaries: Iterable[ColumnSummary]) -> list[ColumnSummary]:
+    """The totals of a column that few rows have would give their values away."""
+    return [
+        one if one.numbers >= MIN_ROWS else one._replace(numbers=0, total=0, total_of_squares=0)
+        for one in summaries
+        if one.filled >= MIN_ROWS
+    ]
+
+
+def kinds_only(summaries: Iterable[ColumnSummary]) -> list[ColumnSummary]:
+    """Each useful column's name, and whether it is text. Nothing is counted."""
+    encoding = agree(summaries)
+    return [ColumnSummary(name, texts=int(name in encoding.text)) for name in encoding.names]
 
 
 def merge(summaries: Iterable[ColumnSummary]) -> list[ColumnSummary]:
     """One summary for each name, of the fullest columns if there are too many."""
     merged: dict[str, ColumnSummary] = {}
     for new in summaries:
-        old = merged.get(new.name, ColumnSummary(new.name, 0, 0, 0, 0))
-        merged[new.name] = ColumnSummary(
-            new.name,
-            old.texts + new.texts,
-            old.numbers + new.numbers,
-            old.total + new.total,
-            old.total_of_squares + new.total_of_squares,
-        )
-    return sorted(sorted(merged.values(), key=lambda c: -c.texts - c.numbers)[:MAX_COLUMNS])
+        old = merged.get(new.name, ColumnSummary(new.name))
+        sums = [a + b for a, b in zip(old[1:], new[1:], strict=True)]
+        merged[new.name] = ColumnSummary._make([new.name, *sums])
+    return sorted(sorted(merged.values(), key=lambda column: -column.filled)[:MAX_COLUMNS])
 
 
 def agree(summaries: Iterable[ColumnSummary]) -> Encoding:
     """The fleet's encoding. A column is of the kind that most of its cells are."""
     numeric, text = [], []
     for column in merge(summaries):
+        if 2 * column.identifiers > column.filled:
+            continue
         if column.texts > column.numbers:
             text.append(column.name)
-        elif column.numbers:
+        elif not column.numbers:
+            numeric.append(Scale(column.name, 0, _USUAL_SPREAD))
+        else:
             mean = column.total / column.numbers
-            variance = max(column.total_of_squares / column.numbers - mean * mean, 0)
-            numeric.append(Scale(column.name, mean, max(math.sqrt(variance), _LEAST_SPREAD)))
+            spread = math.sqrt(max(column.total_of_squares / column.numbers - mean * mean, 0))
+            if not (spread < 0.05 and any(low < mean < high for low, high in _UNIX_TIMES)):
+                has_gaps = column.gaps > column.numbers / 1000
+                numeric.append(Scale(column.name, mean, max(spread, _LEAST_SPREAD), has_gaps))
     return Encoding(tuple(numeric), tuple(text))
-
-
-def _signed_logs(records: Sequence[Record], names: Sequence[str]) -> NDArray[np.float64]:
-    """NaN stands for every cell that is not a finite number."""
-    cells = [[record.get(name) for name in names] for record in records]
-    values = np.array(
-        [[_number(cell) if isinstance(cell, str) else cell for cell in row] for row in cells], float
-    ).reshape(len(records), len(names))
-    return np.where(np.isfinite(values), np.sign(values) * np.log1p(np.abs(values)), np.nan)
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _code(cell: Cell) -> int:
-    text = "" if cell is None else str(cell).strip().lower()
-    return zlib.crc32(text.encode()) if text else -1

@@ -1,16 +1,16 @@
 """The shared half of a FedEM model: a few networks of one shape, held in one array."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
-from sensegate_models.network import Activation, Floats, Network
+from sensegate_models.network import Activation, Floats, Network, sigmoid
 
 COMPONENTS = 2
-HIDDEN_UNITS = 32
+HIDDEN_UNITS = 48
 MAX_WEIGHTS = 1_000_000
-_PACKED = np.dtype("<f2")
 
 
 class Shape(NamedTuple):
@@ -20,8 +20,9 @@ class Shape(NamedTuple):
     activation: Activation = "relu"
 
     @property
-    def weights_each(self) -> int:
-        return (self.inputs + 2) * self.hidden + 1
+    def size(self) -> tuple[int, int]:
+        """Of the array of weights, which has one row for each component."""
+        return self.components, (self.inputs + 2) * self.hidden + 1
 
 
 def checked_shape(components: int, inputs: int, hidden: int, activation: str) -> Shape:
@@ -30,70 +31,69 @@ def checked_shape(components: int, inputs: int, hidden: int, activation: str) ->
         raise ValueError(f"the model has an unknown activation, {activation!r}")
     shape = Shape(components, inputs, hidden, cast(Activation, activation))
     # Fusing the components takes components x hidden x components output weights.
-    size = components * (shape.weights_each + components * hidden)
+    size = components * (shape.size[1] + components * hidden)
     if min(components, inputs, hidden) < 1 or size > MAX_WEIGHTS:
         raise ValueError(f"a model must have between 1 and {MAX_WEIGHTS:,} weights")
     return shape
 
 
-def pack(weights: Floats) -> bytes:
-    """Half precision, which halves the traffic and is finer than a round's own noise."""
-    return weights.astype(_PACKED).tobytes()
+class Layers(NamedTuple):
+    """Views of a mixture's weights. The first axis of each is the component."""
 
-
-def unpack(data: bytes, shape: Shape) -> Floats:
-    """Weights, or a change to them, with one row for each component. Raises ValueError."""
-    expected = shape.components * shape.weights_each * _PACKED.itemsize
-    if len(data) != expected:
-        raise ValueError(f"the tensor has {len(data)} bytes where its shape needs {expected}")
-    weights = np.frombuffer(data, _PACKED).astype(np.float32)
-    if not np.isfinite(weights).all():
-        raise ValueError("the tensor holds numbers that are not finite")
-    return weights.reshape(shape.components, -1)
+    hidden_weights: Floats
+    hidden_bias: Floats
+    output_weights: Floats
+    output_bias: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
     shape: Shape
-    weights: Floats  # one row for each component
+    weights: Floats
 
     def moved(self, change: Floats) -> "Mixture":
-        return replace(self, weights=self.weights + change)
+        return Mixture(self.shape, self.weights + change)
 
-    def networks(self) -> list[Network]:
-        """Each component, as a view of `weights`."""
-        _, inputs, hidden, activation = self.shape
+    @cached_property
+    def layers(self) -> Layers:
+        components, inputs, hidden, _ = self.shape
         edge = inputs * hidden
-        return [
-            Network(
-                row[:edge].reshape(inputs, hidden),
-                row[edge : edge + hidden],
-                row[edge + hidden : -1].reshape(hidden, 1),
-                row[-1:],
-                activation,
-            )
-            for row in self.weights
-        ]
+        return Layers(
+            self.weights[:, :edge].reshape(components, inputs, hidden),
+            self.weights[:, None, edge : edge + hidden],
+            self.weights[:, edge + hidden : -1, None],
+            self.weights[:, -1:, None],
+        )
+
+    def forward(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The hidden units (components x rows x units) and the logits (components x rows)."""
+        layers = self.layers
+        hidden = rows @ layers.hidden_weights
+        hidden += layers.hidden_bias
+        relu = self.shape.activation == "relu"
+        hidden = np.maximum(hidden, 0, out=hidden) if relu else sigmoid(hidden)
+        return hidden, (hidden @ layers.output_weights + layers.output_bias)[:, :, 0]
+
+    def logits(self, rows: Floats) -> Floats:
+        return self.forward(rows)[1]
 
     def fused(self) -> Network:
         """One network whose outputs are the components' logits, for any runtime to load."""
-        parts = self.networks()
-        own_output = np.repeat(np.eye(len(parts), dtype=np.float32), self.shape.hidden, axis=0)
+        components, _, hidden, activation = self.shape
+        own_output = np.repeat(np.eye(components, dtype=np.float32), hidden, axis=0)
         return Network(
-            np.hstack([part.hidden_weights for part in parts]),
-            np.concatenate([part.hidden_bias for part in parts]),
-            np.vstack([part.output_weights for part in parts]) * own_output,
-            np.concatenate([part.output_bias for part in parts]),
-            self.shape.activation,
+            np.hstack(list(self.layers.hidden_weights)),
+            self.layers.hidden_bias.flatten(),
+            self.layers.output_weights.reshape(-1, 1) * own_output,
+            self.layers.output_bias.flatten(),
+            activation,
         )
 
 
-def random_mixture(inputs: int, rng: np.random.Generator) -> Mixture:
-    shape = checked_shape(COMPONENTS, inputs, HIDDEN_UNITS, "relu")
-    mixture = Mixture(shape, np.zeros((shape.components, shape.weights_each), np.float32))
-    for network in mixture.networks():
-        for layer in (network.hidden_weights, network.output_weights):
-            layer[:] = rng.normal(0, len(layer) ** -0.5, layer.shape)
+def random_mixture(shape: Shape, rng: np.random.Generator) -> Mixture:
+    mixture = Mixture(shape, np.zeros(shape.size, np.float32))
+    for layer in (mixture.layers.hidden_weights, mixture.layers.output_weights):
+        layer[:] = rng.normal(0, layer.shape[1] ** -0.5, layer.shape)
     return mixture
 
 
@@ -102,5 +102,5 @@ def mixture_around(network: Network, rng: np.random.Generator) -> Mixture:
     inputs, hidden = network.hidden_weights.shape
     parts = network.hidden_weights, network.hidden_bias, network.output_weights, network.output_bias
     flat = np.concatenate([part.ravel() for part in parts])
-    weights = flat * rng.normal(1, 0.05, (COMPONENTS, len(flat)))
+    weights = flat * rng.normal(1, 0.02, (COMPONENTS, len(flat)))
     return Mixture(Shape(COMPONENTS, inputs, hidden, network.activation), weights.astype("f4"))

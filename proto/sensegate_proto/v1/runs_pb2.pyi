@@ -100,6 +100,31 @@ class ListModelsRequest(_message.Message):
 Global___ListModelsRequest: _TypeAlias = ListModelsRequest  # noqa: Y015
 
 @_typing.final
+class UseModelRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    version: _builtins.int
+    """Unset means the one before that in use."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        version: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "task", b"task", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
+    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
+
+Global___UseModelRequest: _TypeAlias = UseModelRequest  # noqa: Y015
+
+@_typing.final
 class Run(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -110,6 +135,9 @@ class Run(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    PROMOTED_FIELD_NUMBER: _builtins.int
+    BEST_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     state: _builtins.str
     """running, finished, stopped or failed"""
@@ -118,10 +146,20 @@ class Run(_message.Message):
     """Unix seconds"""
     version: _builtins.int
     """The model that a finished run gave."""
+    promoted: _builtins.bool
+    """False if it tested worse than the model in use, and the operator has not used it since."""
     @_builtins.property
     def plan(self) -> Global___StartRunRequest: ...
     @_builtins.property
     def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Round]: ...
+    @_builtins.property
+    def best(self) -> Global___Round:
+        """The test of that model, which is the best round's."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the operator should know."""
+
     def __init__(
         self,
         *,
@@ -132,10 +170,13 @@ class Run(_message.Message):
         started: _builtins.float = ...,
         rounds: _abc.Iterable[Global___Round] | None = ...,
         version: _builtins.int | None = ...,
+        promoted: _builtins.bool = ...,
+        best: Global___Round | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "plan", b"plan", "version", b"version"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "best", b"best", "plan", b"plan", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "error", b"error", "id", b"id", "plan", b"plan", "rounds", b"rounds", "started", b"started", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "best", b"best", "error", b"error", "id", b"id", "notes", b"notes", "plan", b"plan", "promoted", b"promoted", "rounds", b"rounds", "started", b"started", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
     _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
@@ -158,7 +199,7 @@ class Round(_message.Message):
     TRAFFIC_BYTES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     accuracy: _builtins.float
-    """Over the held-out rows of every node that reported. Unset when there were none to count."""
+    """Over the held-out rows of every node that reported. Unset if the round had no check."""
     tpr: _builtins.float
     fpr: _builtins.float
     held_out_rows: _builtins.int
@@ -211,12 +252,15 @@ class ModelVersion(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     version: _builtins.int
     run: _builtins.int
+    state: _builtins.str
+    """in use, superseded, rejected or rolled back"""
     @_builtins.property
     def round(self) -> Global___Round:
-        """The run's last round."""
+        """The round that gave it."""
 
     def __init__(
         self,
@@ -225,11 +269,134 @@ class ModelVersion(_message.Message):
         version: _builtins.int = ...,
         run: _builtins.int = ...,
         round: Global___Round | None = ...,
+        state: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["round", b"round"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "run", b"run", "task", b"task", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "run", b"run", "state", b"state", "task", b"task", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelVersion: _TypeAlias = ModelVersion  # noqa: Y015
+
+@_typing.final
+class Checkpoint(_message.Message):
+    """All that a cloud needs to go on with a run. It is stored after each round, and never sent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Node(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        ROWS_FIELD_NUMBER: _builtins.int
+        POSITIVES_FIELD_NUMBER: _builtins.int
+        LOSS_FIELD_NUMBER: _builtins.int
+        SECONDS_FIELD_NUMBER: _builtins.int
+        ASKED_FIELD_NUMBER: _builtins.int
+        MISSED_FIELD_NUMBER: _builtins.int
+        IDLE_ROUNDS_FIELD_NUMBER: _builtins.int
+        SUSPECT_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        rows: _builtins.int
+        positives: _builtins.int
+        loss: _builtins.float
+        seconds: _builtins.float
+        asked: _builtins.int
+        missed: _builtins.float
+        idle_rounds: _builtins.int
+        suspect: _builtins.bool
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            rows: _builtins.int = ...,
+            positives: _builtins.int = ...,
+            loss: _builtins.float | None = ...,
+            seconds: _builtins.float | None = ...,
+            asked: _builtins.int = ...,
+            missed: _builtins.float = ...,
+            idle_rounds: _builtins.int = ...,
+            suspect: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "_seconds", b"_seconds", "loss", b"loss", "seconds", b"seconds"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "_seconds", b"_seconds", "asked", b"asked", "idle_rounds", b"idle_rounds", "loss", b"loss", "missed", b"missed", "name", b"name", "positives", b"positives", "rows", b"rows", "seconds", b"seconds", "suspect", b"suspect"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
+        _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
+        _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
+        _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__loss) -> _WhichOneofReturnType__loss | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
+
+    @_typing.final
+    class Candidate(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ROUND_FIELD_NUMBER: _builtins.int
+        PACKED_FIELD_NUMBER: _builtins.int
+        ERROR_RATE_FIELD_NUMBER: _builtins.int
+        EXTRA_ERRORS_FIELD_NUMBER: _builtins.int
+        packed: _builtins.bytes
+        error_rate: _builtins.float
+        extra_errors: _builtins.float
+        """Errors on held-out rows, less those of the models in use. Unset if none could be compared."""
+        @_builtins.property
+        def round(self) -> Global___Round: ...
+        def __init__(
+            self,
+            *,
+            round: Global___Round | None = ...,
+            packed: _builtins.bytes = ...,
+            error_rate: _builtins.float = ...,
+            extra_errors: _builtins.float | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "extra_errors", b"extra_errors", "round", b"round"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "error_rate", b"error_rate", "extra_errors", b"extra_errors", "packed", b"packed", "round", b"round"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__extra_errors: _TypeAlias = _typing.Literal["extra_errors"]  # noqa: Y015
+        _WhichOneofArgType__extra_errors: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__extra_errors) -> _WhichOneofReturnType__extra_errors | None: ...
+
+    ROUND_FIELD_NUMBER: _builtins.int
+    DESIGN_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    VELOCITY_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    BEST_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    round: _builtins.int
+    design: _builtins.bytes
+    """A Design message."""
+    weights: _builtins.bytes
+    """Both are little-endian float32."""
+    velocity: _builtins.bytes
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Checkpoint.Node]: ...
+    @_builtins.property
+    def best(self) -> Global___Checkpoint.Candidate: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        round: _builtins.int = ...,
+        design: _builtins.bytes = ...,
+        weights: _builtins.bytes = ...,
+        velocity: _builtins.bytes = ...,
+        nodes: _abc.Iterable[Global___Checkpoint.Node] | None = ...,
+        best: Global___Checkpoint.Candidate | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["best", b"best"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best", b"best", "design", b"design", "nodes", b"nodes", "notes", b"notes", "round", b"round", "velocity", b"velocity", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Checkpoint: _TypeAlias = Checkpoint  # noqa: Y015

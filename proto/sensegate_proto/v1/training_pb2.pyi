@@ -23,35 +23,41 @@ class TrainingRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TASK_FIELD_NUMBER: _builtins.int
-    MODEL_FIELD_NUMBER: _builtins.int
     DESCRIBE_FIELD_NUMBER: _builtins.int
+    PREPARE_FIELD_NUMBER: _builtins.int
     TRAIN_FIELD_NUMBER: _builtins.int
-    EVALUATE_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    ADOPT_FIELD_NUMBER: _builtins.int
     task: _builtins.str
-    @_builtins.property
-    def model(self) -> Global___Model:
-        """The model that the step concerns. It is left out when the gateway holds it already."""
-
     @_builtins.property
     def describe(self) -> Global___DescribeStep: ...
     @_builtins.property
+    def prepare(self) -> Global___Design:
+        """Make the rows ready for a run of this design."""
+
+    @_builtins.property
     def train(self) -> Global___TrainStep: ...
     @_builtins.property
-    def evaluate(self) -> Global___EvaluateStep: ...
+    def check(self) -> Global___Weights:
+        """Personalise these weights, and test them on the held-out rows."""
+
+    @_builtins.property
+    def adopt(self) -> Global___AdoptStep: ...
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
-        model: Global___Model | None = ...,
         describe: Global___DescribeStep | None = ...,
+        prepare: Global___Design | None = ...,
         train: Global___TrainStep | None = ...,
-        evaluate: Global___EvaluateStep | None = ...,
+        check: Global___Weights | None = ...,
+        adopt: Global___AdoptStep | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "model", b"model", "step", b"step", "train", b"train"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "check", b"check", "describe", b"describe", "prepare", b"prepare", "step", b"step", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["describe", b"describe", "evaluate", b"evaluate", "model", b"model", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "check", b"check", "describe", b"describe", "prepare", b"prepare", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["describe", "train", "evaluate"]  # noqa: Y015
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["describe", "prepare", "train", "check", "adopt"]  # noqa: Y015
     _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
 
@@ -59,7 +65,7 @@ Global___TrainingRequest: _TypeAlias = TrainingRequest  # noqa: Y015
 
 @_typing.final
 class DescribeStep(_message.Message):
-    """Opens a run: what data is there?"""
+    """What data is there?"""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -78,84 +84,96 @@ Global___DescribeStep: _TypeAlias = DescribeStep  # noqa: Y015
 class TrainStep(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     PACE_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     pace: _builtins.float
     """Scales the learning rate, from 0 to 1."""
     @_builtins.property
-    def model(self) -> Global___ModelId:
-        """The model to start from. A gateway that holds another answers with an error."""
-
+    def start(self) -> Global___Weights: ...
     def __init__(
         self,
         *,
-        model: Global___ModelId | None = ...,
+        start: Global___Weights | None = ...,
         seed: _builtins.int = ...,
         pace: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "pace", b"pace", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pace", b"pace", "seed", b"seed", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrainStep: _TypeAlias = TrainStep  # noqa: Y015
 
 @_typing.final
-class EvaluateStep(_message.Message):
-    """Fit the local mixture weights to the model, and test it on the held-out rows."""
+class AdoptStep(_message.Message):
+    """Personalise a model and put it to use. This ends the gateway's part in any run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ADOPT_AS_VERSION_FIELD_NUMBER: _builtins.int
-    adopt_as_version: _builtins.int
-    """Above 0 at the end of a run: put the model to use under this version."""
+    VERSION_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    DESIGN_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    """0 means that the gateway is to use no model of the fleet's."""
+    @_builtins.property
+    def weights(self) -> Global___Weights: ...
+    @_builtins.property
+    def design(self) -> Global___Design:
+        """Sent, with the packed weights, only after the gateway has said that it lacks the model."""
+
     def __init__(
         self,
         *,
-        adopt_as_version: _builtins.int = ...,
+        version: _builtins.int = ...,
+        weights: Global___Weights | None = ...,
+        design: Global___Design | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["design", b"design", "weights", b"weights"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt_as_version", b"adopt_as_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["design", b"design", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___EvaluateStep: _TypeAlias = EvaluateStep  # noqa: Y015
+Global___AdoptStep: _TypeAlias = AdoptStep  # noqa: Y015
 
 @_typing.final
 class TrainingReply(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ERROR_FIELD_NUMBER: _builtins.int
+    LACKS_MODEL_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
-    UPDATE_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
     EVALUATION_FIELD_NUMBER: _builtins.int
     error: _builtins.str
     """Why the gateway could not answer; empty on success."""
+    lacks_model: _builtins.bool
+    """The step needs a design or weights that the gateway does not hold."""
+    change: _builtins.bytes
+    """The clipped change to the weights, packed in 4 bits each."""
     @_builtins.property
-    def summary(self) -> Global___DataSummary: ...
-    @_builtins.property
-    def update(self) -> Global___ModelUpdate: ...
+    def summary(self) -> Global___DataSummary:
+        """A gateway with very few rows sends none of the rest."""
+
     @_builtins.property
     def evaluation(self) -> Global___Evaluation: ...
     def __init__(
         self,
         *,
         error: _builtins.str = ...,
+        lacks_model: _builtins.bool = ...,
         summary: Global___DataSummary | None = ...,
-        update: Global___ModelUpdate | None = ...,
+        change: _builtins.bytes = ...,
         evaluation: Global___Evaluation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "result", b"result", "summary", b"summary", "update", b"update"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "evaluation", b"evaluation", "result", b"result", "summary", b"summary", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "error", b"error", "evaluation", b"evaluation", "lacks_model", b"lacks_model", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["summary", "update", "evaluation"]  # noqa: Y015
-    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TrainingReply: _TypeAlias = TrainingReply  # noqa: Y015
 
@@ -169,38 +187,49 @@ class DataSummary(_message.Message):
 
         NAME_FIELD_NUMBER: _builtins.int
         TEXTS_FIELD_NUMBER: _builtins.int
+        IDENTIFIERS_FIELD_NUMBER: _builtins.int
         NUMBERS_FIELD_NUMBER: _builtins.int
         TOTAL_FIELD_NUMBER: _builtins.int
         TOTAL_OF_SQUARES_FIELD_NUMBER: _builtins.int
+        GAPS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         texts: _builtins.int
+        identifiers: _builtins.int
         numbers: _builtins.int
         total: _builtins.float
         """Both are over the numbers' signed logs."""
         total_of_squares: _builtins.float
+        gaps: _builtins.int
         def __init__(
             self,
             *,
             name: _builtins.str = ...,
             texts: _builtins.int = ...,
+            identifiers: _builtins.int = ...,
             numbers: _builtins.int = ...,
             total: _builtins.float = ...,
             total_of_squares: _builtins.float = ...,
+            gaps: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "numbers", b"numbers", "texts", b"texts", "total", b"total", "total_of_squares", b"total_of_squares"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["gaps", b"gaps", "identifiers", b"identifiers", "name", b"name", "numbers", b"numbers", "texts", b"texts", "total", b"total", "total_of_squares", b"total_of_squares"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     ROWS_FIELD_NUMBER: _builtins.int
     POSITIVES_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    GIVEAWAYS_FIELD_NUMBER: _builtins.int
     rows: _builtins.int
     positives: _builtins.int
     @_builtins.property
     def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___DataSummary.Column]:
         """Empty for a task whose features are fixed."""
+
+    @_builtins.property
+    def giveaways(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Columns that tell the label by themselves."""
 
     def __init__(
         self,
@@ -208,34 +237,15 @@ class DataSummary(_message.Message):
         rows: _builtins.int = ...,
         positives: _builtins.int = ...,
         columns: _abc.Iterable[Global___DataSummary.Column] | None = ...,
+        giveaways: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "positives", b"positives", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "giveaways", b"giveaways", "positives", b"positives", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DataSummary: _TypeAlias = DataSummary  # noqa: Y015
-
-@_typing.final
-class ModelUpdate(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    CHANGE_FIELD_NUMBER: _builtins.int
-    change: _builtins.bytes
-    """The clipped change to Model.weights, in the same form."""
-    def __init__(
-        self,
-        *,
-        change: _builtins.bytes = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ModelUpdate: _TypeAlias = ModelUpdate  # noqa: Y015
 
 @_typing.final
 class Evaluation(_message.Message):
@@ -246,13 +256,16 @@ class Evaluation(_message.Message):
     FALSE_POSITIVES_FIELD_NUMBER: _builtins.int
     TRUE_NEGATIVES_FIELD_NUMBER: _builtins.int
     FALSE_NEGATIVES_FIELD_NUMBER: _builtins.int
+    ERRORS_IN_USE_FIELD_NUMBER: _builtins.int
     loss: _builtins.float
-    """On the training rows. This is all that selectors see of a model's quality."""
+    """On the training rows."""
     true_positives: _builtins.int
     """On the held-out rows."""
     false_positives: _builtins.int
     true_negatives: _builtins.int
     false_negatives: _builtins.int
+    errors_in_use: _builtins.int
+    """Of the model that the gateway uses now, if it has one, on the same rows."""
     def __init__(
         self,
         *,
@@ -261,40 +274,21 @@ class Evaluation(_message.Message):
         false_positives: _builtins.int = ...,
         true_negatives: _builtins.int = ...,
         false_negatives: _builtins.int = ...,
+        errors_in_use: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_errors_in_use", b"_errors_in_use", "errors_in_use", b"errors_in_use"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_errors_in_use", b"_errors_in_use", "errors_in_use", b"errors_in_use", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__errors_in_use: _TypeAlias = _typing.Literal["errors_in_use"]  # noqa: Y015
+    _WhichOneofArgType__errors_in_use: _TypeAlias = _typing.Literal["_errors_in_use", b"_errors_in_use"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__errors_in_use) -> _WhichOneofReturnType__errors_in_use | None: ...
 
 Global___Evaluation: _TypeAlias = Evaluation  # noqa: Y015
 
 @_typing.final
-class ModelId(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RUN_FIELD_NUMBER: _builtins.int
-    ROUND_FIELD_NUMBER: _builtins.int
-    run: _builtins.int
-    round: _builtins.int
-    def __init__(
-        self,
-        *,
-        run: _builtins.int = ...,
-        round: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["round", b"round", "run", b"run"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___ModelId: _TypeAlias = ModelId  # noqa: Y015
-
-@_typing.final
-class Model(_message.Message):
-    """FedEM's shared components: perceptrons with one hidden layer and one output."""
+class Design(_message.Message):
+    """What stays the same through a run. FedEM's components are perceptrons with one hidden layer."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -305,42 +299,43 @@ class Model(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         MEAN_FIELD_NUMBER: _builtins.int
         SPREAD_FIELD_NUMBER: _builtins.int
+        HAS_GAPS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         mean: _builtins.float
         spread: _builtins.float
+        has_gaps: _builtins.bool
         def __init__(
             self,
             *,
             name: _builtins.str = ...,
             mean: _builtins.float = ...,
             spread: _builtins.float = ...,
+            has_gaps: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["mean", b"mean", "name", b"name", "spread", b"spread"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["has_gaps", b"has_gaps", "mean", b"mean", "name", b"name", "spread", b"spread"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    ID_FIELD_NUMBER: _builtins.int
     COMPONENTS_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
     ACTIVATION_FIELD_NUMBER: _builtins.int
-    WEIGHTS_FIELD_NUMBER: _builtins.int
     NUMERIC_COLUMNS_FIELD_NUMBER: _builtins.int
     TEXT_COLUMNS_FIELD_NUMBER: _builtins.int
+    FLEET_RATE_FIELD_NUMBER: _builtins.int
+    WEIGHT_DECAY_FIELD_NUMBER: _builtins.int
     components: _builtins.int
     inputs: _builtins.int
     hidden: _builtins.int
     activation: _builtins.str
-    weights: _builtins.bytes
-    """Little-endian float16. For each component in turn: hidden weights (inputs x hidden), hidden
-    biases, output weights, output bias.
-    """
+    fleet_rate: _builtins.float
+    """The fleet's share of label 1. Unset if a gateway's own share says nothing about a row."""
+    weight_decay: _builtins.float
+    """From 0 to 1. It is 0 for a run that starts from trained weights."""
     @_builtins.property
-    def id(self) -> Global___ModelId: ...
-    @_builtins.property
-    def numeric_columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Model.NumericColumn]:
+    def numeric_columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___Design.NumericColumn]:
         """How records become inputs. Both are empty for a task whose features are fixed."""
 
     @_builtins.property
@@ -348,22 +343,50 @@ class Model(_message.Message):
     def __init__(
         self,
         *,
-        id: Global___ModelId | None = ...,
         components: _builtins.int = ...,
         inputs: _builtins.int = ...,
         hidden: _builtins.int = ...,
         activation: _builtins.str = ...,
-        weights: _builtins.bytes = ...,
-        numeric_columns: _abc.Iterable[Global___Model.NumericColumn] | None = ...,
+        numeric_columns: _abc.Iterable[Global___Design.NumericColumn] | None = ...,
         text_columns: _abc.Iterable[_builtins.str] | None = ...,
+        fleet_rate: _builtins.float | None = ...,
+        weight_decay: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_fleet_rate", b"_fleet_rate", "fleet_rate", b"fleet_rate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activation", b"activation", "components", b"components", "hidden", b"hidden", "id", b"id", "inputs", b"inputs", "numeric_columns", b"numeric_columns", "text_columns", b"text_columns", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fleet_rate", b"_fleet_rate", "activation", b"activation", "components", b"components", "fleet_rate", b"fleet_rate", "hidden", b"hidden", "inputs", b"inputs", "numeric_columns", b"numeric_columns", "text_columns", b"text_columns", "weight_decay", b"weight_decay"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__fleet_rate: _TypeAlias = _typing.Literal["fleet_rate"]  # noqa: Y015
+    _WhichOneofArgType__fleet_rate: _TypeAlias = _typing.Literal["_fleet_rate", b"_fleet_rate"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fleet_rate) -> _WhichOneofReturnType__fleet_rate | None: ...
+
+Global___Design: _TypeAlias = Design  # noqa: Y015
+
+@_typing.final
+class Weights(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    PACKED_FIELD_NUMBER: _builtins.int
+    digest: _builtins.int
+    """Names the weights: a hash of `packed`."""
+    packed: _builtins.bytes
+    """8 bits each, and left out when the gateway holds them already. For each component in turn:
+    hidden weights (inputs x hidden), hidden biases, output weights, output bias.
+    """
+    def __init__(
+        self,
+        *,
+        digest: _builtins.int = ...,
+        packed: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "packed", b"packed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Model: _TypeAlias = Model  # noqa: Y015
+Global___Weights: _TypeAlias = Weights  # noqa: Y015
 
 @_typing.final
 class PersonalModel(_message.Message):
@@ -373,22 +396,22 @@ class PersonalModel(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     SHARES_FIELD_NUMBER: _builtins.int
-    VERSION_FIELD_NUMBER: _builtins.int
-    version: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    offset: _builtins.float
     @_builtins.property
-    def model(self) -> Global___Model: ...
+    def model(self) -> Global___AdoptStep: ...
     @_builtins.property
     def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
-        model: Global___Model | None = ...,
+        model: Global___AdoptStep | None = ...,
         shares: _abc.Iterable[_builtins.float] | None = ...,
-        version: _builtins.int = ...,
+        offset: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "shares", b"shares", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "offset", b"offset", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Training runs and their rounds."""
+"""Training runs, their rounds and their models."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -19,12 +19,21 @@ def upgrade() -> None:
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("error", sa.Text),
         sa.Column("started", sa.Double, nullable=False),
-        sa.Column("model", sa.LargeBinary),
-        sa.Column("version", sa.Integer),
+        sa.Column("notes", sa.Text, nullable=False),
+        sa.Column("checkpoint", sa.LargeBinary),
     )
     op.create_table(
         "rounds",
         sa.Column("run", sa.BigInteger, sa.ForeignKey("runs.id"), primary_key=True),
         sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("result", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "models",
+        sa.Column("task", sa.Text, primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("run", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False, unique=True),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("model", sa.LargeBinary, nullable=False),
         sa.Column("result", sa.LargeBinary, nullable=False),
     )

@@ -1,0 +1,99 @@
+"""sensegate emulate"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import orjson
+
+from sensegate_cloud.cli.printing import print_rows
+from sensegate_cloud.cli.train import SELECTOR_HELP
+
+if TYPE_CHECKING:
+    from sensegate_cloud.emulation.table_loading import LabelledTable
+
+_COUNT = click.IntRange(1, 10_000)
+_TABLE_OPTIONS = (
+    click.argument("file", type=click.Path(exists=True, path_type=Path)),
+    click.option("--label", required=True, metavar="COL", help="The column that names attacks."),
+    click.option("--drop", multiple=True, metavar="COL,...", help="Columns to leave out."),
+    click.option("--benign", multiple=True, metavar="VALUE", help="The benign label, if unusual."),
+    click.option("--nodes", type=_COUNT, default=100, show_default=True),
+    click.option("--per-round", type=_COUNT, default=10, show_default=True),
+    click.option("--rounds", type=_COUNT, default=80, show_default=True),
+    click.option(
+        "--fleet", type=click.Choice(["ideal", "uneven"]), default="ideal", show_default=True
+    ),
+    click.option("--target", type=click.FloatRange(0, 1), default=0.97, show_default=True),
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
+)
+
+
+def table_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_TABLE_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_table(
+    file: Path, label: str, drop: tuple[str, ...], benign: tuple[str, ...]
+) -> "LabelledTable":
+    """Also tells the user how it was read."""
+    from sensegate_cloud.emulation.table_loading import load_table
+    from sensegate_models.federation.giveaways import giveaways, warning
+
+    dropped = [name for names in drop for name in names.split(",") if name.strip()]
+    loaded = load_table(file, label, dropped, benign)
+    for note in loaded.notes:
+        click.echo(note, err=True)
+    if telling := giveaways(loaded.frame, loaded.labels):
+        click.echo(warning(telling), err=True)
+    return loaded
+
+
+@click.group()
+def emulate() -> None:
+    """Try federated training without gateways."""
+
+
+@emulate.command()
+@table_options
+@click.option("--selector", default="dqn", show_default=True, help=SELECTOR_HELP)
+@click.option(
+    "--fault",
+    type=click.Choice(["mislabel", "scale", "reverse"]),
+    help="A fifth of the nodes flip their labels, or multiply their updates by 10 or -10.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def table(
+    file: Path,
+    label: str,
+    drop: tuple[str, ...],
+    benign: tuple[str, ...],
+    selector: str,
+    as_json: bool,
+    **setup: Any,
+) -> None:
+    """Federate the labelled flows in FILE, a CSV table or a folder of them, in one process."""
+    from tqdm import tqdm
+
+    from sensegate_cloud.emulation.table import Emulation, Setup
+    from sensegate_cloud.selection.registry import open_selector
+
+    chosen = open_selector(selector, setup["target"])
+    emulation = Emulation(read_table(file, label, drop, benign), Setup(**setup), chosen)
+    with tqdm(desc="training", total=setup["rounds"], unit=" rounds", disable=None) as bar:
+        result = emulation.run(lambda _: bar.update())
+    if result.left_out:
+        names = ", ".join(map(repr, result.left_out))
+        click.echo(f"Left out, as addresses, times or names that never recur: {names}.", err=True)
+    row = result.figures()
+    if as_json:
+        click.echo(orjson.dumps(row))
+    else:
+        print_rows([rounded(row)], list(row), False, "")
+
+
+def rounded(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: round(cell, 4) if isinstance(cell, float) else cell for key, cell in row.items()}

@@ -1,0 +1,58 @@
+"""What the nodes' own tests say of a model, and of the nodes."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from sensegate_cloud.selection.selector import NodeRecord
+from sensegate_models.federation.aggregation import capped
+from sensegate_models.federation.scores import Confusion, pooled
+from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
+from sensegate_proto.v1.training_pb2 import Evaluation
+
+_MOST_SAY = 10  # times the median node's rows
+_LEAST_PEERS = 4
+
+
+def counts_of(report: Evaluation) -> Confusion:
+    return Confusion(*(getattr(report, cell) for cell in Confusion._fields))
+
+
+def candidate(
+    result: Round, packed: bytes, reports: Collection[Evaluation]
+) -> Checkpoint.Candidate:
+    """A round's model with its test, which is also written into `result`."""
+    tested = [(report, counts) for report in reports if sum(counts := counts_of(report))]
+    if not tested:
+        return Checkpoint.Candidate(round=result, packed=packed, error_rate=1)
+    total = pooled(counts for _, counts in tested)
+    result.MergeFrom(
+        Round(accuracy=total.accuracy, tpr=total.tpr, fpr=total.fpr, held_out_rows=sum(total))
+    )
+    rows = np.array([sum(counts) for _, counts in tested])
+    say = capped(rows, _MOST_SAY) / rows
+    extra = [
+        weight * (counts.errors - min(report.errors_in_use, sum(counts)))
+        for weight, (report, counts) in zip(say, tested, strict=True)
+        if report.HasField("errors_in_use")
+    ]
+    return Checkpoint.Candidate(
+        round=result,
+        packed=packed,
+        error_rate=say @ [counts.errors for _, counts in tested] / (say @ rows),
+        extra_errors=sum(extra) if extra else None,
+    )
+
+
+def is_better(new: Checkpoint.Candidate, best: Checkpoint.Candidate) -> bool:
+    """Within chance the later model wins, as it has learned from more rows."""
+    if not best.packed:
+        return True
+    chance = (best.error_rate / max(best.round.held_out_rows, 1)) ** 0.5
+    return new.error_rate <= best.error_rate + chance / 2
+
+
+def contradicts_the_fleet(report: Evaluation, records: Collection[NodeRecord]) -> bool:
+    """Whether a model that suits most nodes does worse here than a coin: the labels are off."""
+    peers = [record.loss for record in records if record.loss is not None]
+    return len(peers) >= _LEAST_PEERS and report.loss > max(0.7, 3 * float(np.median(peers)))

@@ -1,0 +1,151 @@
+"""Carries out training runs, and keeps every gateway on the model that it should use."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sensegate_cloud.rounds.delivery import deliver
+from sensegate_cloud.rounds.federation import Federation, Plan
+from sensegate_cloud.rounds.starting import STARTS
+from sensegate_cloud.rounds.transport import LiveTransport
+from sensegate_cloud.selection.dqn import OWN_WEIGHTS
+from sensegate_cloud.selection.registry import open_selector
+from sensegate_cloud.selection.selector import Selector
+from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.store import models, runs
+from sensegate_cloud.store.database import Database
+from sensegate_models.errors import UserError
+from sensegate_proto.v1.gateway_pb2 import Hello
+from sensegate_proto.v1.runs_pb2 import StartRunRequest
+
+log = logging.getLogger(__name__)
+
+_RETURN_SECONDS = 40  # a little more than a gateway's longest pause between attempts to connect
+_ABANDON_SECONDS = 3600
+_RETRY_PAUSES = (30, 300, 3000)
+
+
+class Trainer:
+    def __init__(self, database: Database, connections: Connections) -> None:
+        self.transport = LiveTransport(connections)
+        self.changed = asyncio.Event()  # set, and replaced, when any run moves on
+        self._database = database
+        self._jobs: dict[object, asyncio.Task[None]] = {}
+        self._arrived = asyncio.Event()
+        self._closed = False
+        connections.on_arrival(self._catch_up)
+
+    async def selector(self, name: str) -> Selector:
+        own = Path(self._database.engine.url.database or "").with_name(OWN_WEIGHTS)
+        weights = own if own.exists() else None
+        return await asyncio.to_thread(open_selector, name, weights=weights)
+
+    def begin(self, run: int, request: StartRunRequest, resuming: bool = False) -> None:
+        self._start(run, self._carry_out(run, request, resuming))
+
+    async def stop(self, run: int, task: str) -> None:
+        if job := self._jobs.get(run):
+            job.cancel()
+        await self._end(run, "stopped")
+        self.deliver_soon(task)  # which also frees the rows that gateways hold ready
+
+    def deliver_soon(self, task: str) -> None:
+        for node in self.transport.members(task):
+            self._start((task, node), self._keep_offering(task, node))
+
+    async def close(self) -> None:
+        self._closed = True
+        for job in self._jobs.values():
+            job.cancel()
+        await asyncio.gather(*self._jobs.values(), return_exceptions=True)
+
+    def _start(self, key: object, work: Coroutine[Any, Any, None]) -> None:
+        """In place of any job that has this key."""
+        if self._closed:
+            work.close()
+            return
+        if earlier := self._jobs.get(key):
+            earlier.cancel()
+        self._jobs[key] = job = asyncio.create_task(work)
+        job.add_done_callback(lambda _: self._jobs.get(key) is job and self._jobs.pop(key))
+
+    def _catch_up(self, node: str, hello: Hello) -> None:
+        for task in STARTS.keys() & set(hello.tasks):
+            self._start((task, node), self._keep_offering(task, node))
+        self._arrived.set()
+        self._arrived = asyncio.Event()
+
+    async def _keep_offering(self, task: str, node: str, after: float = 0) -> None:
+        for pause in (after, *_RETRY_PAUSES):
+            await asyncio.sleep(pause)
+            if node not in self.transport.members(task) or not await self._deliver(task, [node]):
+                return
+
+    async def _deliver(self, task: str, nodes: list[str]) -> list[str]:
+        """Gives the nodes that did not take their model."""
+        wanted = await self._database.read(models.wanted_models, task, nodes)
+        problems = await deliver(self.transport, task, wanted)
+        for node, problem in problems.items():
+            log.warning("%s has not taken its %s model: %r", node, task, problem[:300])
+        return list(problems)
+
+    async def _carry_out(self, run: int, request: StartRunRequest, resuming: bool) -> None:
+        task = request.task
+        try:
+            await self._train(run, request, resuming)
+            for node in await self._deliver(task, list(self.transport.members(task))):
+                self._start((task, node), self._keep_offering(task, node, _RETRY_PAUSES[0]))
+        except UserError as error:
+            await self._end(run, "failed", str(error))
+            self.deliver_soon(task)
+        except Exception as error:
+            log.exception("Run %d failed", run)
+            await self._end(run, "failed", f"{error!r}. The cloud's log has the details.")
+        else:
+            await self._end(run, "finished")
+
+    async def _train(self, run: int, request: StartRunRequest, resuming: bool) -> None:
+        plan = Plan(request.task, request.rounds, request.per_round, request.seed)
+        federation = Federation(plan, self.transport, await self.selector(request.selector))
+        if saved := await self._database.read(runs.checkpoint, run):
+            federation.resume(saved)
+            log.info("Run %d goes on after round %d", run, saved.round)
+            await self._await_nodes(plan.task, set(federation.roster.records), everyone=True)
+        else:
+            if resuming:
+                await asyncio.sleep(_RETURN_SECONDS)  # nothing says which nodes to expect
+            await federation.open()
+            await self._database.write(runs.save, run, federation.checkpoint(), None)
+        while federation.round < plan.rounds:
+            await self._await_nodes(plan.task, set(federation.roster.records))
+            result = await federation.play_round()
+            await self._database.write(runs.save, run, federation.checkpoint(), result)
+            self._announce()
+        model, best = federation.best_as(0), federation.best
+        await self._database.write(runs.publish, run, model, best.round, best.extra_errors <= 0)
+
+    async def _await_nodes(self, task: str, known: set[str], everyone: bool = False) -> None:
+        """Wait long for one of a run's nodes, and if asked, briefly for the rest."""
+        try:
+            async with asyncio.timeout(_ABANDON_SECONDS):
+                while known.isdisjoint(self.transport.members(task)):
+                    await self._arrived.wait()
+        except TimeoutError:
+            raise UserError(
+                "None of the run's nodes has been connected for an hour. See: sensegate nodes list"
+            ) from None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_RETURN_SECONDS):
+                while everyone and not known.issubset(self.transport.members(task)):
+                    await self._arrived.wait()
+
+    async def _end(self, run: int, state: str, error: str | None = None) -> None:
+        await self._database.write(runs.end, run, state, error)
+        self._announce()
+
+    def _announce(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()

@@ -1,0 +1,118 @@
+"""Flow tables on disk: any CSV table, and UNSW-NB15 and N-BaIoT as their publishers ship them."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from sensegate_edge.formats.table import open_table
+from sensegate_edge.readings import Message
+from sensegate_models.errors import UserError
+from sensegate_models.federation.frames import Cell
+
+# UNSW-NB15_1.csv to _4.csv have no header. Their columns are listed in a file of their own.
+UNSW_COLUMNS = tuple(
+    """srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service sload
+    dload spkts dpkts swin dwin stcpb dtcpb smeansz dmeansz trans_depth res_bdy_len sjit djit stime
+    ltime sintpkt dintpkt tcprtt synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd
+    is_ftp_login ct_ftp_cmd ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm
+    ct_dst_sport_ltm ct_dst_src_ltm attack_cat label""".split()  # noqa: SIM905
+)
+_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+# Danmini_Doorbell/benign_traffic.csv and .../mirai_attacks/ack.csv, or 1.mirai.ack.csv
+_NBAIOT_FILE = re.compile(
+    r"(?:.*/)?(?P<device>[^/]+)/(?P<kind>benign_traffic|(mirai|gafgyt)_attacks/\w+)\.csv(\.gz)?"
+    r"|(?:.*/)?(?P<number>\d+)\.(?P<short>benign|(mirai|gafgyt)\.\w+)\.csv(\.gz)?",
+    re.IGNORECASE,
+)
+
+
+class FlowFile(NamedTuple):
+    path: Path
+    columns: Sequence[str]
+    rows: Iterator[list[str]]
+    read: Callable[[str], Cell]  # a cell's value, by the file's own way of writing numbers
+
+
+def is_raw_unsw(cells: Sequence[str]) -> bool:
+    return len(cells) == len(UNSW_COLUMNS) and all(_ADDRESS.fullmatch(cells[at]) for at in (0, 2))
+
+
+def flow_files(path: Path) -> Iterator[FlowFile]:
+    """A table, or every table under a folder. Read each one's rows before taking the next."""
+    paths = [path]
+    if path.is_dir():
+        if packed := [
+            one for one in path.rglob("*_attacks.rar") if not one.with_suffix("").is_dir()
+        ]:
+            raise UserError(
+                f"Unpack {packed[0]} into {packed[0].with_suffix('')}, and any like it."
+            )
+        paths = sorted(p for p in path.rglob("*") if p.name.lower().endswith((".csv", ".csv.gz")))
+        # The publishers put tables that describe the data beside it.
+        paths = [one for one in paths if _NBAIOT_FILE.fullmatch(one.absolute().as_posix())] or (
+            [one for one in paths if _starts_as_raw_unsw(one)] or paths
+        )
+        if not paths:
+            raise UserError(f"{path} holds no CSV files. Give a table, or a folder of them.")
+    for one in paths:
+        if _starts_as_raw_unsw(one):
+            with closing(_raw_rows(one)) as rows:
+                yield FlowFile(one, UNSW_COLUMNS, _whole_rows(one, rows), str)
+            continue
+        with open_table(one) as table:
+            given = {k: v for k, v in _told_by_name(one).items() if k not in table.columns}
+            extra = list(given.values())
+            cells = (cells + extra for _, cells in table.rows())
+            yield FlowFile(one, [*table.columns, *given], cells, table.value)
+
+
+def flow_messages(path: Path, topic: str, arrival: float) -> Iterator[Message]:
+    """Each row as a message for the traffic-trust task."""
+    for file in flow_files(path):
+        for cells in file.rows:
+            record = dict(zip(file.columns, map(file.read, cells), strict=True))
+            yield Message(topic, orjson.dumps(record), arrival)
+
+
+def is_published_layout(path: Path) -> bool:
+    """Whether only this module can read it: a folder, no header, or the label in its name."""
+    return path.is_dir() or bool(_told_by_name(path)) or _starts_as_raw_unsw(path)
+
+
+def _told_by_name(path: Path) -> dict[str, str]:
+    if not (found := _NBAIOT_FILE.fullmatch(path.absolute().as_posix())):
+        return {}
+    kind = found["kind"] or found["short"]
+    label = "0" if kind.lower().startswith("benign") else "1"
+    return {"device": found["device"] or f"device-{found['number']}", "label": label}
+
+
+def _starts_as_raw_unsw(path: Path) -> bool:
+    try:
+        with closing(_raw_rows(path)) as rows:
+            return path.is_file() and is_raw_unsw(next(rows, []))
+    except UserError:
+        return False  # the table reader will say what is wrong
+
+
+def _raw_rows(path: Path) -> Generator[list[str], None, None]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
+            yield from filter(None, csv.reader(file))
+    except (OSError, EOFError, zlib.error, csv.Error) as error:
+        raise UserError(f"Cannot read {path}: {error}. Check the file.") from None
+
+
+def _whole_rows(path: Path, rows: Iterator[list[str]]) -> Iterator[list[str]]:
+    for number, cells in enumerate(rows, 1):
+        if len(cells) != len(UNSW_COLUMNS):
+            raise UserError(f"{path}, row {number}: {len(cells)} cells, where UNSW-NB15 has 49.")
+        yield cells
