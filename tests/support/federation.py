@@ -1,13 +1,11 @@
 """Gateways with a real journal and real tasks, reached without a network."""
 
-import asyncio
-import csv
-import gzip
 from datetime import UTC
 
 import numpy as np
 import orjson
 
+from sensegate_cloud.rounds.delivery import deliver
 from sensegate_cloud.rounds.federation import Federation, Plan
 from sensegate_cloud.rounds.transport import LiveTransport
 from sensegate_cloud.selection.registry import open_selector
@@ -37,11 +35,6 @@ def made_up_flows(count, seed=0):
     ]
 
 
-def unsw_flows(shared_data):
-    with gzip.open(shared_data / "traffic" / "unsw_nb15_82k.csv.gz", "rt") as table:
-        return list(csv.DictReader(table))
-
-
 async def traffic_gateway(folder, records=(), **settings):
     site = open_site(folder)
     task = TrafficTrustSettings(**settings).open(site, None)
@@ -62,14 +55,15 @@ class DirectLinks:
         return await self.tasks[node].answer(request)
 
 
-async def federate(tasks, task="traffic-trust", rounds=10, per_round=10, seed=0, **plan):
-    federation = Federation(
-        Plan(1, task, rounds, per_round, seed, **plan),
-        LiveTransport(DirectLinks(tasks, task)),
-        asyncio.get_running_loop().time,
-        open_selector("dqn"),
-    )
+def federation_of(tasks, task="traffic-trust", rounds=10, per_round=10, seed=0, **plan):
+    transport = LiveTransport(DirectLinks(tasks, task))
+    return Federation(Plan(task, rounds, per_round, seed, **plan), transport, open_selector("dqn"))
+
+
+async def federate(tasks, task="traffic-trust", rounds=10, **plan):
+    federation = federation_of(tasks, task, rounds, **plan)
     await federation.open()
     results = [await federation.play_round() for _ in range(rounds)]
-    await federation.deliver(1)
+    transport = LiveTransport(DirectLinks(tasks, task))
+    assert not await deliver(transport, task, dict.fromkeys(tasks, federation.best_as(1)))
     return results

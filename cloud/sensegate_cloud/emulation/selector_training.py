@@ -83,4 +83,7 @@ def train_selector(out: Path, episodes: int, seed: int, executor: Executor | Non
 
 
 def _policy(agent: "DQN") -> Network:
-    return Network(*(tensor.detach().numpy().T.copy() for tensor in agent.q_net.parameters()))
+    first, first_bias, second, second_bias = (
+        tensor.detach().numpy().T.copy() for tensor in agent.q_net.parameters()
+    )
+    return Network(first, first_bias, second, second_bias)

@@ -16,7 +16,7 @@ from sensegate_cloud.selection.fairness import select_fairly
 from sensegate_cloud.selection.selector import NodeRecord, Outcome, Selector, Situation
 from sensegate_models.errors import UserError
 from sensegate_models.federation import giveaways
-from sensegate_models.federation.aggregation import MIN_ROWS, Update, average, evidence
+from sensegate_models.federation.aggregation import MIN_ROWS, Update, average, outliers
 from sensegate_models.federation.mixture import Mixture, checked_shape
 from sensegate_models.federation.packing import MODEL_BITS, UPDATE_BITS, pack, unpack
 from sensegate_models.federation.scores import pooled
@@ -180,19 +180,23 @@ class Federation:
         }
         for node, report in reports.items():
             records[node].loss = report.loss
+        updates = {n: Update(changes[n], records[n].rows, records[n].positives) for n in changes}
         if method.robust:
-            for node, report in reports.items():
-                records[node].suspect = judging.contradicts_the_fleet(report, records.values())
-        used = [records[node] for node in changes if not records[node].suspect]
+            limit = judging.contradicting_loss(
+                [r.loss for r in records.values() if r.loss is not None]
+            )
+            for node, is_outlier in zip(updates, outliers(list(updates.values())), strict=True):
+                records[node].suspect = bool(is_outlier) or (records[node].loss or 0) > limit
+        used = {node: update for node, update in updates.items() if not records[node].suspect}
         if not used:
             return []
         if method.robust:
-            step = average([Update(changes[n.name], evidence(n.rows, n.positives)) for n in used])
+            step = average(list(used.values()))
         else:
-            step = np.average([changes[n.name] for n in used], 0, [n.rows for n in used])
+            step = np.average([changes[n] for n in used], 0, [records[n].rows for n in used])
         velocity = (method.momentum * self._velocity + step).astype(np.float32)
         self._move_to(self._mixture.moved(velocity), velocity)
-        return [record.name for record in used]
+        return list(used)
 
     async def _check(self, result: Round) -> None:
         """Have the whole fleet test the model, and keep it if it is the best so far."""
@@ -202,7 +206,7 @@ class Federation:
             for node in roster.ready()
         }
         answers = await roster.ask(requests, roster.deadline(()))
-        reports = [a.reply.evaluation for n, a in answers.items() if not roster.records[n].suspect]
+        reports = [answer.reply.evaluation for answer in answers.values()]
         tested = judging.candidate(result, self.weights.packed, reports)
         if judging.is_better(tested, self.best):
             self.best = tested

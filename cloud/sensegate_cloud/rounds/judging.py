@@ -1,10 +1,10 @@
 """What the nodes' own tests say of a model, and of the nodes."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
 
-from sensegate_cloud.selection.selector import NodeRecord
 from sensegate_models.federation.aggregation import capped
 from sensegate_models.federation.scores import Confusion, pooled
 from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
@@ -23,6 +23,8 @@ def candidate(
 ) -> Checkpoint.Candidate:
     """A round's model with its test, which is also written into `result`."""
     tested = [(report, counts) for report in reports if sum(counts := counts_of(report))]
+    limit = contradicting_loss([report.loss for report, _ in tested if math.isfinite(report.loss)])
+    tested = [(report, counts) for report, counts in tested if report.loss <= limit]
     if not tested:
         return Checkpoint.Candidate(round=result, packed=packed, error_rate=1)
     total = pooled(counts for _, counts in tested)
@@ -48,11 +50,12 @@ def is_better(new: Checkpoint.Candidate, best: Checkpoint.Candidate) -> bool:
     """Within chance the later model wins, as it has learned from more rows."""
     if not best.packed:
         return True
-    chance = (best.error_rate / max(best.round.held_out_rows, 1)) ** 0.5
+    chance = math.sqrt(best.error_rate / max(best.round.held_out_rows, 1))
     return new.error_rate <= best.error_rate + chance / 2
 
 
-def contradicts_the_fleet(report: Evaluation, records: Collection[NodeRecord]) -> bool:
-    """Whether a model that suits most nodes does worse here than a coin: the labels are off."""
-    peers = [record.loss for record in records if record.loss is not None]
-    return len(peers) >= _LEAST_PEERS and report.loss > max(0.7, 3 * float(np.median(peers)))
+def contradicting_loss(losses: Collection[float]) -> float:
+    """A node's labels are off if a model that suits most nodes does worse there than a coin."""
+    if len(losses) < _LEAST_PEERS:
+        return math.inf
+    return max(0.7, 3 * float(np.median(list(losses))))

@@ -22,7 +22,7 @@ class PowerOfChoice(Selector):
     def select(self, situation: Situation, rng: np.random.Generator) -> Selection:
         nodes = situation.nodes
         draw = np.log([node.rows for node in nodes]) + rng.gumbel(size=len(nodes))
-        candidates = np.argsort(-draw)[: 2 * situation.count]
+        candidates = np.argsort(-draw)[: 2 * situation.wanted]
         scores = np.full(len(nodes), -np.inf)
         for at in candidates:
             loss = nodes[at].loss
@@ -41,5 +41,5 @@ class OortLike(Selector):
         scores += [np.log1p(node.idle_rounds / 10) - node.missed for node in nodes]
         scores[[node.suspect for node in nodes]] = -np.inf
         untried = rng.permutation([at for at, node in enumerate(nodes) if not node.asked])
-        scores[untried[: -(-situation.count // 5)].astype(int)] = np.inf
+        scores[untried[: -(-situation.wanted // 5)].astype(int)] = np.inf
         return top(situation, scores)

@@ -13,7 +13,7 @@ def select_fairly(selector: Selector, situation: Situation, rng: np.random.Gener
     if not situation.nodes:
         return Selection([], 0)
     chosen = selector.select(situation, rng)
-    limit = _PATIENCE * len(situation.nodes) / situation.count
+    limit = _PATIENCE * len(situation.nodes) / situation.wanted
     overdue = [node for node in situation.nodes if node.idle_rounds > limit]
     if not overdue:
         return chosen

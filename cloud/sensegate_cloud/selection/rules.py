@@ -37,6 +37,7 @@ BEST_RULE = "informative, racing"
 STATE_SIZE = 8
 STATE_LIMIT = 3.0
 _SUSPECT_PENALTY = 20
+_PROBATION_ROUNDS = 15
 
 
 class FleetView:
@@ -72,7 +73,10 @@ class FleetView:
         """Gumbel noise makes the ranking a weighted draw."""
         nodes, count = self._situation[:2]
         scores = self._traits @ rule[:4] + rng.gumbel(size=len(nodes))
-        scores -= [_SUSPECT_PENALTY * node.suspect for node in nodes]
+        scores -= [
+            _SUSPECT_PENALTY * (node.suspect and node.idle_rounds < _PROBATION_ROUNDS)
+            for node in nodes
+        ]
         # In a small fleet, spares would turn every round into a race that the same nodes win.
         spares = min(round(count * (rule.asks - 1)), max(len(nodes) - count, 0) // 2)
         return top(self._situation, scores, count + spares)

@@ -25,7 +25,7 @@ class NodeRecord:
     asked: int = 0
     missed: float = 0  # rounds in which it was expected in time, and was not heard
     idle_rounds: int = 0  # since it last had a fair chance to be heard
-    suspect: bool = False  # its labels contradict the fleet's
+    suspect: bool = False  # its last update, or its labels, contradicted the fleet's
 
     def answered_in(self, seconds: float) -> None:
         self.asked += 1
@@ -46,7 +46,7 @@ class NodeRecord:
 
 class Situation(NamedTuple):
     nodes: Sequence[NodeRecord]  # that can be asked; never empty
-    count: int  # of updates that the round wants
+    wanted: int  # updates
     round: int  # from 0
     weights: Floats
 
@@ -71,5 +71,5 @@ class Selector(ABC):
 
 def top(situation: Situation, scores: NDArray[np.float64], asked: int = 0) -> Selection:
     """The nodes with the highest scores: as many as the round wants, unless more are asked."""
-    order = np.argsort(-scores, kind="stable")[: asked or situation.count]
-    return Selection([situation.nodes[at].name for at in order], min(situation.count, len(order)))
+    order = np.argsort(-scores, kind="stable")[: asked or situation.wanted]
+    return Selection([situation.nodes[at].name for at in order], min(situation.wanted, len(order)))

@@ -118,7 +118,10 @@ class _Session:
         if step is None:
             return wire.TrainingReply(evaluation=evaluation)
         rng = np.random.default_rng(step.seed)
-        change = clipped(fedem.local_update(mixture, personal, training, step.pace, self.sent.weight_decay, rng))
+        recipe, (shares, offset) = fedem.IN_A_ROUND._replace(decay=self.sent.weight_decay), personal
+        change = clipped(
+            fedem.local_update(mixture, shares, training, step.pace, rng, recipe, offset)
+        )
         return wire.TrainingReply(evaluation=evaluation, change=pack(change, UPDATE_BITS, rng))
 
     def work_privately(self, pace: float, rho: float) -> wire.TrainingReply:

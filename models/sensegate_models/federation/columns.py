@@ -61,7 +61,9 @@ class Encoding:
 
     @property
     def width(self) -> int:
-        return sum(1 + len(_FREQUENCIES) + one.has_gaps for one in self.numeric) + SIGNS_PER_TEXT * len(self.text)
+        return sum(
+            1 + len(_FREQUENCIES) + one.has_gaps for one in self.numeric
+        ) + SIGNS_PER_TEXT * len(self.text)
 
     def encode(self, frame: Frame) -> Floats:
         """One feature row for each record. The frame must have all of `names`."""
@@ -70,7 +72,11 @@ class Encoding:
         logs = frame.logs[[place[scale.name] for scale in self.numeric]]
         scaled = ((logs - scales[:, :1]) / scales[:, 1:2]).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
         scaled = np.nan_to_num(scaled)
-        parts = [scaled, *(np.sin(each * scaled) for each in _FREQUENCIES), np.isnan(logs[scales[:, 2] > 0])]
+        parts = [
+            scaled,
+            *(np.sin(each * scaled) for each in _FREQUENCIES),
+            np.isnan(logs[scales[:, 2] > 0]),
+        ]
         bits = np.arange(32 - SIGNS_PER_TEXT, 32, dtype=np.uint32)[:, None]
         for at in map(place.__getitem__, self.text):
             # A number among texts is one more name.

@@ -13,17 +13,31 @@ from numpy.typing import NDArray
 from sensegate_models.federation.mixture import Mixture
 from sensegate_models.network import Floats, sigmoid
 
-LOCAL_STEPS = 40
-MAX_EPOCHS = 4
 BATCH_ROWS = 128
-LEARNING_RATE = 0.01
-_FLAT_SLOPE = 1e-3  # below this, Adam slows down
 _FITTING_ROWS = 512
 _SHARE_STEPS = 4
 _LEAST_SHARE = 1e-3  # a component at zero could never come back
 _MAX_OFFSET = 5.0
 # A site that has seen no attacks must still notice its first.
 _LEAST_OFFSET_IN_USE = -1.8
+
+
+class Recipe(NamedTuple):
+    """How Adam is run."""
+
+    rate: float = 0.02
+    steps: int = 100
+    epochs: int = 5  # at most
+    forgetting: float = 0.1  # of the mean slope, at each step
+    flat_slope: float = 1e-5  # below this, it slows down
+    decay: float = 0  # pulls the weights towards zero
+
+    def steps_for(self, rows: int) -> int:
+        return min(self.steps, self.epochs * -(-rows // BATCH_ROWS))
+
+
+ALONE = Recipe()
+IN_A_ROUND = Recipe(rate=0.01, steps=40, epochs=4, forgetting=0.2, flat_slope=1e-3)
 
 
 class Examples(NamedTuple):
@@ -45,8 +59,8 @@ class Personal(NamedTuple):
         return self.shares @ sigmoid(logits + max(self.offset, _LEAST_OFFSET_IN_USE))
 
 
-def impersonal(mixture: Mixture) -> Personal:
-    return Personal(np.full(mixture.shape.components, 1 / mixture.shape.components, np.float32))
+def even_shares(mixture: Mixture) -> Floats:
+    return np.full(mixture.shape.components, 1 / mixture.shape.components, np.float32)
 
 
 def likelihoods(logits: Floats, labels: Floats) -> Floats:
@@ -67,7 +81,7 @@ def personalise(
 
     `fleet_rate` is the fleet's share of label 1, or None if a node's own share means nothing.
     """
-    shares, offset = impersonal(mixture)
+    shares, offset = even_shares(mixture), 0.0
     if not (rows := len(examples.labels)):
         return Personal(shares), 0.0
     if fleet_rate is not None:
@@ -78,7 +92,8 @@ def personalise(
     fits = likelihoods(mixture.logits(features) + offset, labels)
     for _ in range(_SHARE_STEPS):
         # The mean of the responsibilities, without forming them.
-        shares = shares * (fits @ (1 / (shares @ fits))) / len(labels) + _LEAST_SHARE
+        shares *= fits @ (1 / (shares @ fits)) / len(labels)
+        shares += _LEAST_SHARE
     shares /= shares.sum()
     return Personal(shares, offset), -float(np.log(shares @ fits).mean())
 
@@ -109,37 +124,42 @@ def gradient(
 
 
 def local_update(
-    mixture: Mixture, personal: Personal, examples: Examples, pace: float, decay: float, rng: np.random.Generator
+    mixture: Mixture,
+    shares: Floats,
+    examples: Examples,
+    pace: float,
+    rng: np.random.Generator,
+    recipe: Recipe = ALONE,
+    offset: float = 0,
 ) -> Floats:
     """The M-step for the components: the change that this node's rows ask for.
 
-    `pace` scales the learning rate, so that a run can settle towards its end. `decay` pulls the
-    weights towards zero.
+    `pace` scales the learning rate, so that a run can settle towards its end.
     """
-    rows = len(examples.labels)
+    rows, personal = len(examples.labels), Personal(shares, offset)
 
     def slope(trained: Mixture) -> Floats:
         batch = examples.where(rng.integers(rows, size=BATCH_ROWS))
-        return gradient(trained, personal, batch) / BATCH_ROWS
+        return np.asarray(gradient(trained, personal, batch) / BATCH_ROWS, np.float32)
 
-    steps = min(LOCAL_STEPS, MAX_EPOCHS * -(-rows // BATCH_ROWS))
+    steps = recipe.steps_for(rows)
     # Adam ignores a gradient's scale, so a component that explains little here is slowed by hand.
-    rates = LEARNING_RATE * pace * np.sqrt(personal.shares)[:, None]
-    change = descend(mixture, slope, steps, rates) - decay * steps * rates * mixture.weights
-    return np.asarray(change, np.float32)
+    paces = np.asarray(pace * np.sqrt(shares)[:, None], np.float32)
+    return descend(mixture, slope, recipe._replace(steps=steps), paces)
 
 
 def descend(
-    mixture: Mixture, slope_at: Callable[[Mixture], Floats], steps: int, rates: Floats | float
+    mixture: Mixture, slope_at: Callable[[Mixture], Floats], recipe: Recipe, pace: Floats | float
 ) -> Floats:
-    """The change after some steps of Adam."""
-    weights = mixture.weights.copy()
+    """The change after the recipe's steps of Adam."""
+    weights, rates = mixture.weights.copy(), recipe.rate * pace
     trained = Mixture(mixture.shape, weights)
     mean, square = np.zeros_like(weights), np.zeros_like(weights)
-    for step in range(1, steps + 1):
+    for step in range(1, recipe.steps + 1):
         slope = slope_at(trained)
-        mean += 0.2 * (slope - mean)
+        mean += recipe.forgetting * (slope - mean)
         square += 0.01 * (slope * slope - square)
-        unbiased = (1 - 0.99**step) ** 0.5 / (1 - 0.8**step)
-        weights -= rates * unbiased * mean / (np.sqrt(square) + _FLAT_SLOPE)
-    return weights - mixture.weights
+        unbiased = (1 - 0.99**step) ** 0.5 / (1 - (1 - recipe.forgetting) ** step)
+        weights -= rates * unbiased * mean / (np.sqrt(square) + recipe.flat_slope)
+    weights -= (1 + recipe.decay * recipe.steps * rates) * mixture.weights
+    return weights

@@ -20,9 +20,13 @@ class Shape(NamedTuple):
     activation: Activation = "relu"
 
     @property
+    def weights_each(self) -> int:
+        return (self.inputs + 2) * self.hidden + 1
+
+    @property
     def size(self) -> tuple[int, int]:
         """Of the array of weights, which has one row for each component."""
-        return self.components, (self.inputs + 2) * self.hidden + 1
+        return self.components, self.weights_each
 
 
 def checked_shape(components: int, inputs: int, hidden: int, activation: str) -> Shape:
@@ -31,7 +35,7 @@ def checked_shape(components: int, inputs: int, hidden: int, activation: str) ->
         raise ValueError(f"the model has an unknown activation, {activation!r}")
     shape = Shape(components, inputs, hidden, cast(Activation, activation))
     # Fusing the components takes components x hidden x components output weights.
-    size = components * (shape.size[1] + components * hidden)
+    size = components * (shape.weights_each + components * hidden)
     if min(components, inputs, hidden) < 1 or size > MAX_WEIGHTS:
         raise ValueError(f"a model must have between 1 and {MAX_WEIGHTS:,} weights")
     return shape
@@ -76,6 +80,13 @@ class Mixture:
 
     def logits(self, rows: Floats) -> Floats:
         return self.forward(rows)[1]
+
+    def networks(self) -> list[Network]:
+        """Each component, as a view of `weights`."""
+        return [
+            Network(first, first_bias[0], second, second_bias[0], self.shape.activation)
+            for first, first_bias, second, second_bias in zip(*self.layers, strict=True)
+        ]
 
     def fused(self) -> Network:
         """One network whose outputs are the components' logits, for any runtime to load."""

@@ -14,10 +14,9 @@ from sensegate_models.federation.mixture import Mixture
 from sensegate_models.network import Floats
 
 DELTA = 1e-6
-STEPS = 5
+_RECIPE = fedem.Recipe(steps=5)
 _ROW_LIMIT = 1.0
 _SENSITIVITY = 2 * _ROW_LIMIT  # one row gives way to another
-_LEARNING_RATE = 0.02
 _BATCH_ROWS = 4096  # only to bound memory
 
 
@@ -45,9 +44,9 @@ def private_update(
     mixture: Mixture, examples: fedem.Examples, pace: float, rho: float, rng: np.random.Generator
 ) -> Floats:
     """An update that costs `rho`. Nobody else may know the seed of `rng`."""
-    deviation = _SENSITIVITY * math.sqrt(STEPS / (2 * rho))
+    deviation = _SENSITIVITY * math.sqrt(_RECIPE.steps / (2 * rho))
     # Fitted shares would let one row sway the gradient of every other.
-    even = fedem.impersonal(mixture)
+    even = fedem.Personal(fedem.even_shares(mixture))
 
     def slope(trained: Mixture) -> Floats:
         total = rng.normal(0, deviation, mixture.shape.size).astype(np.float32)
@@ -56,4 +55,4 @@ def private_update(
             total += fedem.gradient(trained, even, batch, _ROW_LIMIT)
         return total
 
-    return fedem.descend(mixture, slope, STEPS, _LEARNING_RATE * pace)
+    return fedem.descend(mixture, slope, _RECIPE, pace)

@@ -20,7 +20,7 @@ def pack(weights: Floats, bits: int, rng: np.random.Generator | None = None) -> 
     codes = (np.floor(steps).clip(-top, top) + top).astype(np.uint8).ravel()
     if bits == UPDATE_BITS:
         codes = codes[::2] << 4 | codes[1::2]
-    return scales.tobytes() + codes.tobytes()
+    return b"".join((scales.tobytes(), codes.tobytes()))
 
 
 def unpack(data: bytes, bits: int, size: tuple[int, int]) -> Floats:

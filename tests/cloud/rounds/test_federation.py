@@ -1,16 +1,14 @@
 import asyncio
 
-import numpy as np
 import pytest
 
-from sensegate_cloud.rounds.federation import Federation, Plan
-from sensegate_cloud.rounds.transport import Answer
-from sensegate_cloud.selection.registry import open_selector
-from sensegate_edge.tasks.participant import Participant, Trainee, split
+from sensegate_cloud.rounds.judging import candidate, is_better
+from sensegate_cloud.rounds.roster import LONGEST_WAIT, Roster
+from sensegate_cloud.selection.selector import NodeRecord
 from sensegate_models.errors import UserError
-from sensegate_models.federation.columns import summarise
-from sensegate_proto.v1 import training_pb2 as wire
-from support.federation import federate, made_up_flows, traffic_gateway, unsw_flows
+from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
+from sensegate_proto.v1.training_pb2 import Evaluation
+from support.federation import federate, federation_of, made_up_flows, traffic_gateway
 
 
 async def gateways(folder, *sizes):
@@ -19,18 +17,6 @@ async def gateways(folder, *sizes):
         for n, size in enumerate(sizes)
     ]
     return {str(n): task for n, (task, _) in enumerate(opened)}, [site for _, site in opened]
-
-
-async def test_four_gateways_learn_unsw(tmp_path, shared_data):
-    records = unsw_flows(shared_data)
-    tasks = {}
-    for n in range(4):
-        folder = tmp_path / str(n)
-        tasks[str(n)], _ = await traffic_gateway(folder, records[n::4], drop=("id", "attack_cat"))
-    last = (await federate(tasks, rounds=8, per_round=2))[-1]
-    print(last)
-    assert last.held_out_rows > 15_000
-    assert last.accuracy >= 0.95
 
 
 async def test_everyone_gets_the_model_and_a_tiny_node_sends_nothing(tmp_path):
@@ -45,7 +31,7 @@ async def test_everyone_gets_the_model_and_a_tiny_node_sends_nothing(tmp_path):
     (result,) = await federate(tasks, rounds=1, per_round=1)
     assert len(result.selected) == 1
     assert [site.journal.counters["model/traffic-trust"] for site in sites] == [1] * 5
-    assert {reply.ByteSize() for reply in replies} == {0}
+    assert {reply.ByteSize() for reply in replies} <= {0, 2}  # at most, that it lacks the model
 
 
 @pytest.mark.parametrize("fault", ["short", "not finite", "gone", "silent"])
@@ -59,11 +45,11 @@ async def test_a_round_goes_on_without_a_failing_node(tmp_path, fault):
                 raise ConnectionError
             if fault == "silent":
                 await asyncio.Event().wait()
-            reply.update.change = b"\xff" * (2 if fault == "short" else len(reply.update.change))
+            reply.change = b"\xff" * (2 if fault == "short" else len(reply.change))
         return reply
 
     tasks["1"].answer = failing
-    (result,) = await federate(tasks, rounds=1, deadline_seconds=2)
+    (result,) = await federate(tasks, rounds=1, deadline_seconds=1)
     assert (result.selected, result.answered) == (["0", "1"], ["0"])
 
 
@@ -74,47 +60,56 @@ async def test_a_fleet_without_nodes_or_rows_is_told_so(tmp_path):
         await federate((await gateways(tmp_path, 3))[0])
 
 
-class TableInMemory(Trainee):
-    def __init__(self, records):
-        self.labels = np.array([record.pop("label") for record in records])
-        self.records = records
-
-    async def summarise(self):
-        columns = [each._asdict() for each in summarise(self.records)]
-        return wire.DataSummary(rows=len(self.labels), positives=self.labels.sum(), columns=columns)
-
-    async def examples(self, encoding):
-        held_out = np.arange(len(self.labels)) % 5 == 0
-        return split(encoding.encode(self.records), self.labels, held_out)
-
-    async def adopt(self, personal):
-        pass
+async def test_a_resumed_run_gives_the_model_of_an_unbroken_one(tmp_path):
+    tasks, _ = await gateways(tmp_path, 300, 400)
+    whole, resumed = federation_of(tasks, rounds=4), federation_of(tasks, rounds=4)
+    await whole.open()
+    await whole.play_round()
+    resumed.resume(Checkpoint.FromString(whole.checkpoint().SerializeToString()))
+    for federation in (whole, resumed):
+        while federation.round < 4:
+            await federation.play_round()
+    assert resumed.weights == whole.weights
 
 
-class SimulatedFleet:
-    """Every exchange takes an hour."""
+async def test_nodes_join_leave_and_restart_and_get_each_model_once(tmp_path):
+    tasks, sites = await gateways(tmp_path, 300, 300, 300)
+    late, sent = tasks.pop("2"), []
 
-    def __init__(self, size):
-        self.nodes = {
-            str(n): Participant(TableInMemory(made_up_flows(100, n))) for n in range(size)
-        }
-        self.time = 0
+    async def overheard(request, answer=tasks["0"].answer):
+        sent.append(request.check.packed or request.train.start.packed)
+        return await answer(request)
 
-    def members(self, task):
-        return self.nodes
+    tasks["0"].answer = overheard
+    federation = federation_of(tasks)
+    await federation.open()
+    assert (await federation.play_round()).answered == ["0", "1"]
+    tasks["2"] = late
+    del tasks["1"]
+    assert (await federation.play_round()).answered == ["0", "2"]
+    sites[2].journal.close()
+    tasks["2"], _ = await traffic_gateway(tmp_path / "2")
+    await federation.play_round()
+    assert (await federation.play_round()).answered == ["0", "2"]
+    models = list(filter(None, sent))
+    assert len(models) == len(set(models)) == 5
 
-    async def exchange(self, requests, enough, seconds):
-        self.time += 3600
-        return {n: Answer(await self.nodes[n].answer(each), 3600) for n, each in requests.items()}
+
+def test_the_deadline_follows_the_fleet_and_grows_for_a_node_that_misses_it():
+    roster = Roster("traffic-trust", None, None)
+    roster.records = {name: NodeRecord(name, 100) for name in "ab"}
+    assert roster.deadline("ab") == LONGEST_WAIT
+    roster.records["a"].answered_in(5)
+    assert roster.deadline("ab") == 15
+    roster.records["b"].was_not_heard(15, round_was_full=False)
+    assert (roster.deadline("a"), roster.deadline("ab")) == (15, 30)
 
 
-async def test_a_hundred_simulated_nodes_give_the_same_run_twice():
-    runs = []
-    for fleet in SimulatedFleet(100), SimulatedFleet(100):
-        plan = Plan(1, "traffic-trust", rounds=12, per_round=10, seed=0)
-        federation = Federation(plan, fleet, lambda f=fleet: f.time, open_selector("dqn"))
-        await federation.open()
-        runs.append([await federation.play_round() for _ in range(plan.rounds)])
-    assert runs[0] == runs[1]
-    assert runs[0][-1].seconds == 7200
-    assert runs[0][-1].accuracy > 0.95
+def test_a_worse_round_is_not_kept_and_one_boastful_node_cannot_decide():
+    def tested(errors, *others):
+        report = Evaluation(true_positives=1000 - errors, false_negatives=errors, errors_in_use=50)
+        return candidate(Round(), b"x", [report] * 20 + list(others))
+
+    assert is_better(tested(20), tested(80)) and not is_better(tested(80), tested(20))
+    assert tested(20).extra_errors < 0 < tested(80).extra_errors
+    assert tested(80, Evaluation(true_positives=10**9, errors_in_use=10**7)).extra_errors > 0

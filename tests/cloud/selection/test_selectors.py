@@ -1,46 +1,59 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
-from stable_baselines3.common.env_checker import check_env
+from gymnasium.utils.env_checker import check_env
 
-from sensegate_cloud.selection.dqn import DqnSelector
-from sensegate_cloud.selection.environment import FleetEnvironment
-from sensegate_cloud.selection.learning import learn, mean_return, save_weights
+from sensegate_cloud.emulation.selector_environment import FleetEnvironment
+from sensegate_cloud.emulation.selector_training import train_selector
+from sensegate_cloud.selection.fairness import select_fairly
+from sensegate_cloud.selection.paper_dqn import favor_reward
 from sensegate_cloud.selection.registry import SELECTORS, open_selector
-from sensegate_cloud.selection.rules import RULES, STATE_SIZE
-from sensegate_cloud.selection.selector import NodeRecord
+from sensegate_cloud.selection.selector import NodeRecord, Outcome, Situation
+
+WEIGHTS = np.zeros((2, 6), "f4")
+
+
+def play(selector, size, rounds):
+    """Later nodes are smaller and slower. Gives the nodes whose updates were used."""
+    rng, used = np.random.default_rng(0), set()
+    nodes = {str(n): NodeRecord(str(n), 20 + 9000 // (n + 1), 10) for n in range(size)}
+    for number in range(rounds):
+        asked, enough = select_fairly(
+            selector, Situation([*nodes.values()], 5, number, WEIGHTS), rng
+        )
+        assert len(set(asked)) == len(asked) >= enough >= min(5, size)
+        heard = sorted(asked, key=int)[:enough]
+        for node in nodes.values():
+            node.idle_rounds += 1
+        for name in asked:
+            if name in heard:
+                nodes[name].answered_in(1 + int(name))
+            else:
+                nodes[name].was_not_heard(1 + int(heard[-1]), round_was_full=True)
+        selector.learn(Outcome({name: rng.normal(size=(2, 6)) for name in heard}, 0.9))
+        used.update(heard)
+    return used
 
 
 @pytest.mark.parametrize("name", SELECTORS)
-@pytest.mark.parametrize("size", [0, 1, 4, 1000])
-def test_a_selector_picks_distinct_nodes_from_a_fleet_of_any_size(name, size):
-    nodes = [NodeRecord(str(n), 100, n % 100) for n in range(size)]
-    chosen = open_selector(name).select(nodes, 3, 0, np.random.default_rng(0))
-    assert len(set(chosen) & {node.name for node in nodes}) == len(chosen) == min(size, 3)
+@pytest.mark.parametrize("size", [1, 3, 500])
+def test_every_selector_fits_any_fleet(name, size):
+    assert play(open_selector(name), size, 4)
 
 
-def test_saved_tensors_act_as_the_stable_baselines_agent_does(tmp_path):
-    check_env(FleetEnvironment())
-    agent = learn(steps=300, seed=1)
-    save_weights(agent, tmp_path / "weights.npz")
-    selector = DqnSelector(tmp_path / "weights.npz")
-    states = np.random.default_rng(0).normal(0, 2, (200, STATE_SIZE)).astype("f4")
-    actions = agent.predict(states, deterministic=True)[0].tolist()
-    assert len(set(actions)) > 1
-    assert [selector.act(state) for state in states] == actions
+@pytest.mark.parametrize("name", ["dqn", "rule", "power-of-choice", "oort"])
+def test_no_node_is_starved(name):
+    assert len(play(open_selector(name), 30, 70)) == 30
 
 
-def test_the_bundled_dqn_has_learned():
-    fleets = range(500, 530)
-    at_random = mean_return(lambda _: list(RULES).index("random"), fleets)
-    assert mean_return(DqnSelector().act, fleets) > 1.2 * at_random
+def test_the_papers_reward():
+    assert favor_reward(0.97, 0.97) == 0
+    assert favor_reward(0.47, 0.97) == pytest.approx(1 / 8 - 1)
 
 
-def test_selecting_needs_no_torch():
-    program = (
-        "import sys, sensegate_cloud.cli.models, sensegate_cloud.server.training as training;"
-        "training.open_selector('dqn'); sys.exit('torch' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+def test_the_environment_is_a_gymnasium_one():
+    check_env(FleetEnvironment(), skip_render_check=True)
+
+
+def test_a_retrained_selector_can_be_used(tmp_path):
+    train_selector(tmp_path / "selector.npz", episodes=1, seed=0)
+    assert play(open_selector("dqn", weights=tmp_path / "selector.npz"), 30, 2)

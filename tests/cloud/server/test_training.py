@@ -1,40 +1,24 @@
-"""The operator's commands, against the real service over mutual TLS."""
+"""The operator's commands, against a real cloud and real gateways' links."""
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
 
-import grpc
 from click.testing import CliRunner
 
 from sensegate_cloud.cli.main import sensegate
-from sensegate_cloud.server import OPERATOR_FILE
-from sensegate_cloud.server.authority import Authority
-from sensegate_cloud.server.cloud import _bind, _local_operator
-from sensegate_cloud.server.training import training_service
-from sensegate_cloud.store.database import Database
-from sensegate_proto.addresses import Address
-from support.federation import DirectLinks, made_up_flows, traffic_gateway
+from support.cloud import cloud_output, operated_cloud, until
+from support.federation import made_up_flows, traffic_gateway
+
+START = "train start traffic-trust --watch --rounds"
 
 
-@asynccontextmanager
-async def cloud(folder, tasks):
-    authority, database = Authority.open(folder / "authority.pem"), Database.in_folder(folder)
-    server = grpc.aio.server()
-    address = _bind(server, Address("127.0.0.1", 0), authority)
-    _local_operator(authority, address).save(folder / OPERATOR_FILE)
+async def command(operated, line):
+    arguments = [*line.split(), "--state-dir", str(operated.folder / "cloud")]
+    return await asyncio.to_thread(CliRunner().invoke, sensegate, arguments)
 
-    async def command(line):
-        arguments = [*line.split(), "--state-dir", str(folder)]
-        return await asyncio.to_thread(CliRunner().invoke, sensegate, arguments)
 
-    async with training_service(server, database, DirectLinks(tasks)):
-        await server.start()
-        try:
-            yield command
-        finally:
-            await server.stop(0)
-    database.close()
+async def query(operated, line):
+    return json.loads((await command(operated, f"{line} --json")).stdout)
 
 
 def complaint(result):
@@ -42,48 +26,93 @@ def complaint(result):
     return f"{result.stderr} {result.exception}"
 
 
-async def test_a_run_is_watched_shown_and_listed(tmp_path):
-    task, site = await traffic_gateway(tmp_path / "gateway", made_up_flows(2000))
-    async with cloud(tmp_path, {"north": task}) as command:
-        for version in (1, 2):
-            started = await command("train start traffic-trust --rounds 5 --watch")
-            assert (started.exit_code, started.stdout) == (0, f"{version}\n")
-            assert started.stderr.count("accuracy") == 5
-            assert site.journal.counters["model/traffic-trust"] == version
-        shown = json.loads((await command("train show 1 --json")).stdout)
-        assert [each["selected"] for each in shown["rounds"]] == [["north"]] * 5
-        assert shown["accuracy"] == shown["rounds"][-1]["accuracy"] > 0.9
-        assert "north" in (await command("train show")).stdout
-        listed = json.loads((await command("train list --json")).stdout)
-        assert [(run["state"], run["rounds_completed"]) for run in listed] == [("finished", 5)] * 2
-        models = json.loads((await command("models list --json")).stdout)
-        assert [(model["version"], model["run"]) for model in models] == [(1, 1), (2, 2)]
+async def gateway(operated, name, flows):
+    """Its link, to be entered, and a way to ask which version it uses."""
+    folder = await operated.enrolled(name)
+    task, site = await traffic_gateway(folder, made_up_flows(flows))
+    link = cloud_output(folder, **{"traffic-trust": task})
+    return link, lambda: site.journal.counters["model/traffic-trust"]
+
+
+async def test_models_are_promoted_rejected_caught_up_with_and_rolled_back(tmp_path):
+    async with operated_cloud(tmp_path) as operated:
+        north, version = await gateway(operated, "north", 3000)
+        late, late_version = await gateway(operated, "late", 100)
+        async with north:
+            await until(lambda: "north" in operated.cloud.connections)
+            started = await command(operated, f"{START} 8")
+            assert (started.exit_code, started.stdout, version()) == (0, "1\n", 1)
+            shown = await query(operated, "train show")
+            assert [each["selected"] for each in shown["rounds"]] == [["north"]] * 8
+            assert shown["accuracy"] == shown["rounds"][shown["best_round"] - 1]["accuracy"] > 0.95
+
+            assert "not put to use" in (await command(operated, f"{START} 1")).stderr
+            listed = await query(operated, "models list")
+            assert [model["state"] for model in listed] == ["in use", "rejected"]
+            assert [run["promoted"] for run in await query(operated, "train list")] == [True, False]
+            assert version() == 1
+
+            async with late:
+                await until(lambda: late_version() == 1)
+                for line, wanted in [("use {} 2", 2), ("rollback {}", 1), ("rollback {}", 0)]:
+                    await command(operated, "models " + line.format("traffic-trust"))
+                    await until(lambda wanted=wanted: version() == late_version() == wanted)
 
 
 async def test_errors_name_their_cause(tmp_path):
-    task, _ = await traffic_gateway(tmp_path / "gateway")
-    async with cloud(tmp_path, {"north": task}) as command:
+    async with operated_cloud(tmp_path) as operated, (await gateway(operated, "north", 0))[0]:
+        await until(lambda: "north" in operated.cloud.connections)
         for line, cause in [
-            ("watch", "no run yet"),
-            ("show 7", "no run 7"),
-            ("start weather", "no task 'weather'"),
-            ("start sensor-trust", "No connected node"),
-            ("start traffic-trust --selector best", "no selector 'best'"),
-            ("start traffic-trust --watch", "labelled rows"),
-            ("stop", "failed already"),
+            ("train watch", "no run yet"),
+            ("train show 7", "no run 7"),
+            ("train start weather", "no task 'weather'"),
+            ("train start sensor-trust", "No connected node"),
+            ("train start traffic-trust --selector best", "no selector 'best'"),
+            (f"{START} 1", "labelled rows"),
+            ("train stop", "failed already"),
+            ("models rollback traffic-trust", "nothing to roll back"),
+            ("models use traffic-trust 3", "no version 3"),
         ]:
-            assert cause in complaint(await command(f"train {line}"))
+            assert cause in complaint(await command(operated, line))
+        (tmp_path / "cloud" / "selector.npz").write_text("damaged")
+        assert "not a selector" in complaint(await command(operated, f"{START} 1"))
 
 
-async def test_a_run_that_is_stopped_or_cut_off_gives_no_model(tmp_path):
-    task, _ = await traffic_gateway(tmp_path / "gateway", made_up_flows(200))
+async def test_a_stopped_run_gives_no_model(tmp_path):
     start = "train start traffic-trust --rounds 10000"
-    async with cloud(tmp_path, {"north": task}) as command:
-        await command(start)
-        assert "training traffic-trust already" in complaint(await command(start))
-        assert (await command("train stop")).exit_code == 0
-        assert "Run 1 has stopped" in complaint(await command("train watch"))
-        await command(start)
-    async with cloud(tmp_path, {}) as command:
-        assert "The cloud stopped" in complaint(await command("train watch 2"))
-        assert json.loads((await command("models list --json")).stdout) == []
+    async with operated_cloud(tmp_path) as operated, (await gateway(operated, "north", 200))[0]:
+        await until(lambda: "north" in operated.cloud.connections)
+        await command(operated, start)
+        assert "training traffic-trust already" in complaint(await command(operated, start))
+        assert (await command(operated, "train stop")).exit_code == 0
+        assert "Run 1 has stopped" in complaint(await command(operated, "train watch"))
+        assert await query(operated, "models list") == []
+
+
+async def test_a_run_goes_on_after_the_cloud_comes_back(tmp_path):
+    folder, reached, go_on = tmp_path / "north", asyncio.Event(), asyncio.Event()
+    async with operated_cloud(tmp_path) as operated:
+        await operated.enrolled("north")
+        task, site = await traffic_gateway(folder, made_up_flows(500))
+        trained = []
+
+        async def held_in_round_three(request, answer=task.answer):
+            if request.HasField("train"):
+                trained.append(request.train.seed)
+                if len(trained) == 3:
+                    reached.set()
+                    await go_on.wait()
+            return await answer(request)
+
+        task.answer = held_in_round_three
+        link = cloud_output(folder, **{"traffic-trust": task})
+        await link.__aenter__()
+        await until(lambda: "north" in operated.cloud.connections)
+        await command(operated, "train start traffic-trust --rounds 5")
+        await until(reached.is_set)
+    async with operated_cloud(tmp_path, operated.cloud.listen) as operated:
+        assert (await command(operated, "train watch")).exit_code == 0
+        rounds = (await query(operated, "train show"))["rounds"]
+    await link.__aexit__(None, None, None)
+    assert [each["round"] for each in rounds] == [1, 2, 3, 4, 5]
+    assert len(set(trained)) == 5 and site.journal.counters["model/traffic-trust"] == 1

@@ -1,10 +1,14 @@
 import pytest
 
 from sensegate_edge.readings import BadMessageError, Message
+from sensegate_edge.tasks.flows import parse_flows
+from sensegate_edge.tasks.labels import Labels
 from sensegate_edge.tasks.traffic_trust import TrafficTrustSettings
+from sensegate_models.errors import UserError
 from sensegate_models.federation.columns import Encoding, Scale
 from sensegate_proto.v1 import training_pb2 as wire
-from support.federation import federate, flow, made_up_flows, traffic_gateway
+from support.cloud import until
+from support.federation import federate, federation_of, flow, made_up_flows, traffic_gateway
 
 DESCRIBE = wire.TrainingRequest(describe=wire.DescribeStep())
 
@@ -23,6 +27,7 @@ async def test_flows_and_the_model_survive_restarts(tmp_path):
         ({"bytes": 9e4, "proto": "udp"}, 1),
     ]:
         assert task.take(flow(record))
+        task.collect(0)
         assert site.journal.counters["flows/suspect"] == suspects
     assert site.journal.counters["flows/unlabelled"] == 2
 
@@ -33,7 +38,7 @@ async def test_other_topics_are_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "payload", [b"{", b"[1]", b'{"a": {}}', b'{"label": "maybe"}', b" " * 70000]
+    "payload", [b"{", b"[1]", b'{"a": {}}', b"a,b\n1", b"1,2\n3,4", b"\xff", b" " * 2**21], ids=len
 )
 async def test_a_bad_record_is_set_aside(tmp_path, payload):
     task, _ = await traffic_gateway(tmp_path)
@@ -47,13 +52,13 @@ async def test_the_summary_has_no_text_and_no_dropped_or_rare_column(tmp_path):
     task, _ = await traffic_gateway(tmp_path, records, drop=("Id",), max_rows=200)
     reply = await task.answer(DESCRIBE)
     assert [column.name for column in reply.summary.columns] == ["host", "size"]
-    assert 140 < reply.summary.rows < 180
+    assert 160 < reply.summary.rows < 200
     assert b"secret" not in reply.SerializeToString()
 
 
 async def test_twins_are_never_on_both_sides_of_the_split(tmp_path):
     task, _ = await traffic_gateway(tmp_path, [{"n": n % 50, "label": 0} for n in range(500)])
-    training, held_out = await task.examples(Encoding((Scale("n", 0, 1),)))
+    training, held_out, _ = await task.examples(Encoding((Scale("n", 0, 1),)))
     assert len(held_out.labels)
     assert set(training.features.flat).isdisjoint(held_out.features.flat)
 
@@ -61,9 +66,10 @@ async def test_twins_are_never_on_both_sides_of_the_split(tmp_path):
 async def test_a_broken_model_is_refused_and_the_last_good_one_stays(tmp_path):
     task, site = await traffic_gateway(tmp_path, made_up_flows(200))
     await federate({"only": task}, rounds=1)
-    model = wire.Model(components=1, inputs=1, hidden=1, activation="relu", weights=b"\xff" * 8)
-    step = wire.EvaluateStep(adopt_as_version=2)
-    assert "finite" in (await task.answer(wire.TrainingRequest(model=model, evaluate=step))).error
+    step = wire.AdoptStep()
+    step.CopyFrom(task.model_in_use())
+    step.version, step.weights.packed = 2, b"\xff" * len(step.weights.packed)
+    assert "finite" in (await task.answer(wire.TrainingRequest(adopt=step))).error
     assert site.journal.counters["model/traffic-trust"] == 1
 
 
@@ -73,3 +79,72 @@ async def test_a_broken_model_is_refused_and_the_last_good_one_stays(tmp_path):
 def test_a_bad_setting_is_named(key, value):
     with pytest.raises(ValueError, match=f"^{key}: "):
         TrafficTrustSettings(**{key: value})
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        b'{"Size": 1.5, "Label": "DoS"}\n\n{"size": 2, "label": null}\n',
+        b'[{"size": 1.5, "label": "DoS"}, {"size": 2, "label": null}]',
+        b"size,label\n1.5,DoS\n2,",
+        b"\xef\xbb\xbf Size;LABEL\r\n1,5; DoS\r\n;\r\n2;\r\n",
+    ],
+)
+def test_every_form_of_message_gives_the_same_flows(payload):
+    assert parse_flows(payload) == [{"size": 1.5, "label": "DoS"}, {"size": 2, "label": None}]
+
+
+def test_labels_as_people_spell_them():
+    read = Labels().is_attack
+    assert {read(x) for x in (0, "0.0", False, "BENIGN", "normal.", "BenignTraffic")} == {False}
+    assert {read(x) for x in (1, 7, True, "DDoS", "Abnormal", "non-benign")} == {True}
+    assert {read(x) for x in (None, " ", "?", "NaN", "Unknown")} == {None}
+    assert [Labels(["1"]).is_attack(x) for x in (1.0, -1, 0)] == [False, True, True]
+
+
+async def test_each_devices_trust_is_published_and_its_address_is_not_learned(tmp_path):
+    records = [{**one, "src_ip": f"host-{one['label']}"} for one in made_up_flows(2000)]
+    task, _ = await traffic_gateway(tmp_path, records)
+    await federate({"only": task})
+    assert "src_ip" not in task.model.design.encoding.names
+    for address, proto in [("10.0.0.1", "tcp"), ("10.0.0.2", "udp")] * 5:
+        task.take(flow({"src_ip": address, "bytes": 9e4, "proto": proto}))
+    good, bad = task.collect(100)
+    assert (good.device, good.judgements[0].verdict) == ("10.0.0.1", "trusted")
+    assert (bad.device, bad.judgements[0].verdict) == ("10.0.0.2", "untrusted")
+    assert bad.values[0] < 0.2 and bad.layout.fields[0].attribute == "traffic_trust"
+    assert task.collect(1000) == []
+
+
+async def test_a_column_that_gives_the_label_away_is_pointed_out(tmp_path):
+    records = [{**one, "kind": ("none", "flood")[one["label"]]} for one in made_up_flows(1000)]
+    federation = federation_of({"only": (await traffic_gateway(tmp_path, records))[0]})
+    await federation.open()
+    assert "by itself: 'kind'." in federation.notes[0]
+
+
+async def test_a_node_that_had_no_rows_personalises_once_it_has(tmp_path):
+    trained, _ = await traffic_gateway(tmp_path / "a", made_up_flows(500))
+    new, _ = await traffic_gateway(tmp_path / "b")
+    await federate({"a": trained, "b": new}, rounds=2)
+    impersonal = new.model
+    for record in made_up_flows(100, seed=1):
+        new.take(flow(record))
+    new.collect(0)
+    await until(lambda: new.model is not impersonal)
+
+
+async def test_a_private_gateway_sends_only_noisy_updates_until_its_budget_is_spent(tmp_path):
+    private = {"epsilon": 8, "max_updates": 10}
+    assert "ε = 8" in TrafficTrustSettings(**private).sends
+    task, site = await traffic_gateway(tmp_path, made_up_flows(5000), **private)
+    summary = (await task.answer(DESCRIBE)).summary
+    assert summary.rows == 200 and not any(c.numbers or c.total for c in summary.columns)
+    results = await federate({"only": task})
+    assert all(each.answered and not each.held_out_rows for each in results)
+    rows, _, _ = await task.examples(task.model.design.encoding)
+    assert ((task.model.predict(rows.features) > 0.5) == rows.labels).mean() > 0.85
+    site.journal.close()
+    task, _ = await traffic_gateway(tmp_path, **private)
+    with pytest.raises(UserError, match="spent its privacy budget"):
+        await federate({"only": task})

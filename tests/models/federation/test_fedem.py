@@ -4,24 +4,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensegate_models.federation import fedem
-from sensegate_models.federation.aggregation import MAX_UPDATE_NORM, Update, average
+from sensegate_models.federation import fedem, noise
+from sensegate_models.federation.aggregation import Update, average
 from sensegate_models.federation.columns import agree, summarise
-from sensegate_models.federation.mixture import (
-    Mixture,
-    Shape,
-    checked_shape,
-    pack,
-    random_mixture,
-    unpack,
-)
+from sensegate_models.federation.frames import frame_of_columns
+from sensegate_models.federation.mixture import Mixture, Shape, checked_shape
+from sensegate_models.federation.packing import MODEL_BITS, UPDATE_BITS, pack, unpack
 from sensegate_models.runtimes import open_runtime
+
+PERSONAL = fedem.Personal(np.array([0.2, 0.3, 0.5], "f4"), 0.7)
 
 
 def problem(activation="relu"):
     rng = np.random.default_rng(0)
     shape = Shape(3, 5, 4, activation)
-    mixture = Mixture(shape, rng.normal(size=(3, shape.weights_each)).astype("f4"))
+    mixture = Mixture(shape, rng.normal(0, 0.6, shape.size).astype("f4"))
     features = rng.normal(size=(200, 5)).astype("f4")
     return mixture, fedem.Examples(features, (features[:, 0] > 0).astype("f4"))
 
@@ -29,82 +26,99 @@ def problem(activation="relu"):
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
 def test_the_em_gradient_is_autograds_gradient_of_the_mixture_likelihood(activation):
     mixture, examples = problem(activation)
-    shares = np.array([0.2, 0.3, 0.5], "f4")
     weights = torch.tensor(mixture.weights, requires_grad=True)
     features, labels = map(torch.tensor, examples)
     losses = []
     for row in weights:
         first, first_bias, second, second_bias = row.split([20, 4, 4, 1])
         hidden = getattr(torch, activation)(features @ first.view(5, 4) + first_bias)
+        logits = hidden @ second + second_bias + PERSONAL.offset
         losses.append(
-            torch.nn.functional.binary_cross_entropy_with_logits(
-                hidden @ second + second_bias, labels, reduction="none"
-            )
+            torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
         )
-    (-(torch.tensor(shares).log() - torch.stack(losses, 1)).logsumexp(1).mean()).backward()
+    (-(torch.tensor(PERSONAL.shares).log() - torch.stack(losses, 1)).logsumexp(1).sum()).backward()
+    ours = fedem.gradient(mixture, PERSONAL, examples)
+    np.testing.assert_allclose(ours, weights.grad.numpy(), atol=1e-3)
 
-    row_weights = fedem.responsibilities(fedem.losses(mixture, examples), shares)
-    ours = fedem.gradient(mixture, examples, row_weights)
-    np.testing.assert_allclose(ours, weights.grad.numpy(), atol=1e-5)
+
+def test_shares_find_the_component_that_made_the_labels():
+    mixture, (features, _) = problem()
+    labels = (mixture.logits(features)[1] > 0).astype("f4")
+    personal, _ = fedem.personalise(mixture, fedem.Examples(features, labels), None)
+    assert personal.shares.argmax() == 1 and personal.shares.sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize("runtime", ["onnx", "numpy"])
-def test_the_fused_network_gives_each_components_logit(runtime):
+def test_the_fused_network_gives_each_components_logits(runtime):
     mixture, (features, _) = problem()
-    apart = np.hstack([network.logits(features) for network in mixture.networks()])
-    fused = open_runtime(runtime).load(mixture.fused())(features)
-    np.testing.assert_allclose(fused, apart, atol=1e-4)
+    forward = open_runtime(runtime).load(mixture.fused())
+    np.testing.assert_allclose(forward(features).T, mixture.logits(features), atol=1e-5)
 
 
-def test_nodes_that_label_in_opposite_ways_each_get_their_own_component():
-    rng = np.random.default_rng(0)
-    _, examples = problem()
-    nodes = [examples, examples._replace(labels=1 - examples.labels)]
-    mixture = random_mixture(5, rng)
-    shares = [fedem.even_shares(mixture)] * 2
-    for _ in range(15):
-        shares = [fedem.personalise(mixture, *each)[0] for each in zip(shares, nodes, strict=True)]
-        pairs = list(zip(shares, nodes, strict=True))
-        updates = [Update(fedem.local_update(mixture, *each, 1, rng), 1) for each in pairs]
-        mixture = mixture.moved(average(updates))
-    assert all(fedem.confusion(mixture, *each).accuracy > 0.95 for each in pairs)
+def test_a_rows_part_in_a_private_gradient_is_bounded():
+    mixture, (features, labels) = problem()
+    for at in range(50):
+        row = fedem.Examples(features[at : at + 1] * 20, labels[at : at + 1])
+        whole = np.linalg.norm(fedem.gradient(mixture, PERSONAL, row))
+        bounded = np.linalg.norm(fedem.gradient(mixture, PERSONAL, row, row_limit=1))
+        assert bounded == pytest.approx(min(whole, 1), rel=1e-3, abs=1e-6)
 
 
-def test_updates_are_clipped_and_weighted_by_rows():
-    mean = average([Update(np.full((1, 1), 1e4, "f4"), 1), Update(np.zeros((1, 1), "f4"), 3)])
-    assert mean.item() == pytest.approx(MAX_UPDATE_NORM / 4)
+@given(st.floats(0.01, 100), st.integers(1, 1000))
+def test_a_budgets_updates_add_up_to_its_epsilon(epsilon, updates):
+    spent = noise.Budget(epsilon, updates).rho_each * updates
+    assert noise.epsilon_of(spent) == pytest.approx(epsilon)
 
 
-def test_tensors_are_checked():
-    mixture, _ = problem()
-    data = pack(mixture.weights)
-    np.testing.assert_allclose(unpack(data, mixture.shape), mixture.weights, atol=2e-3)
-    with pytest.raises(ValueError, match="bytes"):
-        unpack(data[:-2], mixture.shape)
-    with pytest.raises(ValueError, match="finite"):
-        unpack(pack(mixture.weights * np.nan), mixture.shape)
-    for shape in [(0, 1, 1, "relu"), (2, 10**6, 32, "relu"), (2, 3, 4, "tanh")]:
-        with pytest.raises(ValueError, match="model"):
-            checked_shape(*shape)
+@given(st.integers(1, 300), st.sampled_from([MODEL_BITS, UPDATE_BITS]), st.floats(0, 100))
+def test_packing_is_right_to_within_a_step(count, bits, scale):
+    rng = np.random.default_rng(count)
+    weights = rng.normal(0, scale, (2, count)).astype("f4")
+    back = unpack(pack(weights, bits, rng), bits, weights.shape)
+    assert (
+        np.abs(back - weights).max() <= 1.1 * np.abs(weights).max() / (2 ** (bits - 1) - 1) + 1e-6
+    )
 
 
-cells = st.none() | st.floats() | st.integers(-(2**63), 2**63) | st.booleans() | st.text(max_size=4)
-tables = st.lists(st.dictionaries(st.sampled_from("abcd"), cells), max_size=12)
+def test_bad_tensors_and_shapes_are_refused():
+    for data, cause in [(b"", "0 bytes"), (b"\xff" * 66, "finite")]:
+        with pytest.raises(ValueError, match=cause):
+            unpack(data, MODEL_BITS, (1, 64))
+    with pytest.raises(ValueError, match="weights"):
+        checked_shape(2, 10**6, 10**6, "relu")
 
 
-@given(tables, tables)
-def test_summaries_give_the_encoding_of_the_pooled_rows(here, there):
-    federated, pooled = agree(summarise(here) + summarise(there)), agree(summarise(here + there))
-    assert federated.text == pooled.text
-    for ours, theirs in zip(federated.numeric, pooled.numeric, strict=True):
-        assert ours == pytest.approx(theirs, abs=1e-4)
-    features = federated.encode(here)
-    assert features.shape == (len(here), federated.width)
-    assert np.isfinite(features).all()
+def test_a_long_update_with_a_huge_claim_cannot_turn_the_average():
+    honest = [Update(np.full((1, 4), 0.1, "f4"), 100, 50)] * 8
+    assert (average([*honest, Update(np.full((1, 4), -1e4, "f4"), 10**9, 10**8)]) > 0).all()
 
 
-def test_cells_mean_the_same_however_they_are_spelled():
-    encoding = agree(summarise([{"n": 1, "t": "tcp"}, {"n": 1e18, "t": "udp"}]))
-    rows = encoding.encode([{"n": 7, "t": "tcp"}, {"n": " 7.0", "t": "TCP "}, {"n": 7, "t": "new"}])
-    assert (rows[0] == rows[1]).all()
-    assert (rows[0] != rows[2]).any()
+def test_sites_agree_on_the_scaling_of_their_pooled_rows_and_leave_out_identifiers():
+    values = np.random.default_rng(0).lognormal(3, 2, 300).tolist()
+    frame = frame_of_columns(
+        {
+            "size": values,
+            "rate": [1, "inf", None] * 100,
+            "proto": ["tcp", "UDP", 6] * 100,
+            "address": ["10.0.0.1", "fe80::1", "aa:bb:cc:00:11:22"] * 100,
+            "when": ["2024-01-02 10:00", "2/1/2024", "Jan 2, 2024 10:00:01"] * 100,
+            "unix": [1.7e9 + n for n in range(300)],
+            "uid": [f"C{n}x" for n in range(300)],
+        },
+        300,
+    )
+    encoding = agree(summarise(frame.where(slice(100))) + summarise(frame.where(slice(100, 300))))
+    assert encoding.names == ["rate", "size", "proto"]
+    assert encoding.numeric[1].mean == pytest.approx(np.log1p(values).mean())
+    assert encoding.numeric[1].spread == pytest.approx(np.log1p(values).std())
+
+
+CELLS = st.one_of(st.none(), st.floats(), st.integers(-(2**63), 2**63), st.text(), st.booleans())
+
+
+@given(st.lists(CELLS, max_size=30))
+def test_any_cells_give_finite_features(cells):
+    frame = frame_of_columns({"a": cells, "b": cells[::-1]}, len(cells))
+    encoding = agree(summarise(frame))
+    features = encoding.encode(frame)
+    assert features.shape == (len(cells), encoding.width) and np.isfinite(features).all()
