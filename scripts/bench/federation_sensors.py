@@ -1,0 +1,120 @@
+"""Measure what the fleet's sensor-trust model gives a gateway that has one day of history.
+
+Usage: python -m scripts.bench.federation_sensors DATA_FOLDER
+"""
+
+import asyncio
+from collections import deque
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+from scripts.bench import trust_data
+from scripts.bench.trust_data import DAY
+from scripts.bench.trust_methods import new_scorer, run_scorer
+
+from sensegate_cloud.emulation.simulated import InlineTrainee, SimulatedFleet, Timing
+from sensegate_cloud.rounds.delivery import deliver
+from sensegate_cloud.rounds.federation import Federation, Plan
+from sensegate_cloud.selection.registry import open_selector
+from sensegate_edge.pipeline.score import Scorer
+from sensegate_edge.tasks.participant import Description, Design, Split, split
+from sensegate_models.federation.columns import Encoding
+from sensegate_models.federation.fedem import Examples, Personal
+from sensegate_models.federation.scores import confusion
+from sensegate_models.network import Floats, sigmoid
+from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
+
+TASK = "sensor-trust"
+FLEET_DAYS = 5
+
+
+class Gateway(InlineTrainee):
+    def __init__(self, scorer: Scorer) -> None:
+        super().__init__()
+        self.scorer = scorer
+        self.rows = split(*scorer.training_rows())
+
+    async def describe(self) -> Description:
+        labels = self.rows.training.labels
+        return Description(len(labels), int(labels.sum()))
+
+    async def examples(self, encoding: Encoding) -> Split:
+        return self.rows
+
+    def accuracy(self, test: Examples) -> float:
+        """Of the blend of shared and own networks by which the gateway judges."""
+        chances = sigmoid(self.scorer._detector.learner.logits(test.features))
+        return confusion(chances, test.labels).accuracy or 0
+
+    def use_the_fleets_model(self) -> None:
+        kept = self.personal
+        mixture = Design.read(kept.model.design).mixture(kept.model.weights.packed)
+        personal = Personal(np.array(kept.shares, np.float32), kept.offset)
+
+        def predict(rows: Floats) -> Floats:
+            return personal.chances(mixture.logits(rows))
+
+        self.scorer.use_model(predict)
+
+
+def after(table: pd.DataFrame, days: int) -> Scorer:
+    scorer, end = new_scorer(), table["time"].min() + days * DAY
+    deque(run_scorer(scorer, table[table["time"] < end], end, ("temperature", "humidity")), 0)
+    return scorer
+
+
+def sites(data: Path) -> dict[str, list[pd.DataFrame]]:
+    """Each data set's sensors, dealt to several sites."""
+    tables = {
+        "Intel Lab": (trust_data.intel(data, "2004-03-08", "2004-03-18"), 2),
+        "SensorScope": (trust_data.late_sensorscope(data), 3),
+        "KETI": (trust_data.keti(data), 6),
+    }
+    return {
+        name: [site for _, site in table.groupby(pd.factorize(table["sensor"], sort=True)[0] % count)]
+        for name, (table, count) in tables.items()
+    }
+
+
+def later_rows(table: pd.DataFrame) -> Examples:
+    """The site's windows of days 2 to 4, as they were and with made-up faults."""
+    rows = after(table, 4)._detector.learner.examples
+    rows = rows[rows["window"] * WINDOW_SECONDS > table["time"].min() + DAY]
+    return Examples(rows["features"].astype(np.float32), rows["faulty"].astype(np.float32))
+
+
+async def train(fleet: list[Gateway], newcomers: list[Gateway], seed: int) -> None:
+    def transport(gateways: list[Gateway]) -> SimulatedFleet:
+        nodes = {str(at): (one, Timing()) for at, one in enumerate(gateways)}
+        return SimulatedFleet(nodes, np.random.default_rng(seed))
+
+    plan = Plan(TASK, 20, 10, seed)
+    federation = Federation(plan, transport(fleet), open_selector("dqn"))
+    await federation.open()
+    for _ in range(plan.rounds):
+        await federation.play_round()
+    joined = transport(newcomers)
+    await deliver(joined, TASK, dict.fromkeys(joined.members(TASK), federation.best_as(1)))
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def main(data: Path) -> None:
+    places = sites(data)
+    fleet = [Gateway(after(site, FLEET_DAYS)) for _, *others in places.values() for site in others]
+    newcomers = {name: Gateway(after(first, 1)) for name, (first, *_) in places.items()}
+    asyncio.run(train(fleet, list(newcomers.values()), seed=101))
+    for name, gateway in newcomers.items():
+        test = later_rows(places[name][0])
+        alone = gateway.accuracy(test)
+        gateway.use_the_fleets_model()
+        click.echo(
+            f"{name}, {len(test.labels)} windows: {alone:.1%} alone, "
+            f"{gateway.accuracy(test):.1%} with the fleet's model"
+        )
+
+
+if __name__ == "__main__":
+    main()
