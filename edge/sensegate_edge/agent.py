@@ -13,7 +13,7 @@ from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
 from sensegate_edge.store.salvage import is_damage
 
-COMMIT_SECONDS = 1.0
+COMMIT_SECONDS = 1.25  # each commit writes about 14 kB to the flash, however little it holds
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
 SNAPSHOT_SECONDS = 900.0
 _MOST_UNCOMMITTED_MESSAGES = 4000
