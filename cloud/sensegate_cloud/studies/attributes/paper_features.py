@@ -1,7 +1,7 @@
 """The MSSI paper's 31 features of a field: 26 letter counts and 5 facts about its value.
 
 The paper names the five (date, time, unit, numerical value, sum of ASCII codes) without
-defining them. The model card gives our reading.
+defining them. docs/meaning.md gives our reading.
 """
 
 import re
