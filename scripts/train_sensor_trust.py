@@ -21,7 +21,7 @@ from sensegate_models.sensor_trust.learner import Learner, as_mixture
 from sensegate_models.sensor_trust.memory import FEATURES, NOBODY, Nature, Records
 from sensegate_models.sensor_trust.windows import SLOT_SECONDS, WINDOW_SLOTS
 
-HIDDEN_UNITS = 48
+HIDDEN_UNITS = 64
 SITES = 60
 LESSONS = 300
 

@@ -8,6 +8,7 @@ The parts are faults, published, alerts and cost. With none named, all are run.
 import time
 import tracemalloc
 from collections.abc import Iterable, Iterator
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import pandas as pd
 from scripts.bench import trust_cases, trust_data
 from scripts.bench.trust_cases import Case, outcomes
 from scripts.bench.trust_faults import NINE_KINDS
-from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer
+from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer, sensegate
 
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_edge.readings import Field, Sample, layout_of
@@ -33,12 +34,15 @@ Row = dict[str, object]
 STREAMS = 5000
 
 
-def compare(task: str, seeds: Iterable[Iterable[Case]]) -> Iterator[Row]:
+def compare(task: str, seeds: Iterable[Iterable[Case]], keen: bool = False) -> Iterator[Row]:
     """One row for each method. The kinds of fault weigh equally."""
-    found: dict[str, list[pd.DataFrame]] = {name: [] for name in METHODS}
+    methods = dict(METHODS)
+    if keen:
+        methods["SenseGate at 0.05"] = partial(sensegate, false_alarms=0.05)
+    found: dict[str, list[pd.DataFrame]] = {name: [] for name in methods}
     for seed, cases in enumerate(seeds):
         for case in cases:
-            for name, method in METHODS.items():
+            for name, method in methods.items():
                 found[name].append(outcomes(case, method(case.table, case.until)).assign(seed=seed))
     for name, parts in found.items():
         windows = pd.concat(parts)
@@ -71,9 +75,9 @@ def faults(data: Path, seeds: int) -> Iterator[Row]:
 
     each = range(seeds)
     yield from compare("RWI, sigma 0.1", (cases(plain, ["rwi"], seed) for seed in each))
-    yield from compare("nine kinds", (cases(plain, NINE_KINDS, seed) for seed in each))
-    yield from compare("with humidity", (cases(both, NINE_KINDS, seed) for seed in each))
-    yield from compare("no neighbours", map(alone, each))
+    yield from compare("nine kinds", (cases(plain, NINE_KINDS, seed) for seed in each), keen=True)
+    yield from compare("with humidity", (cases(both, NINE_KINDS, seed) for seed in each), keen=True)
+    yield from compare("no neighbours", map(alone, each), keen=True)
 
 
 def published(data: Path, seeds: int) -> Iterator[Row]:

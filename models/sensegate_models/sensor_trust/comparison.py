@@ -11,7 +11,7 @@ from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import gaps
 from sensegate_models.sensor_trust import windows as w
 from sensegate_models.sensor_trust.memory import NOBODY, Records, Rows
-from sensegate_models.sensor_trust.profiles import implied
+from sensegate_models.sensor_trust.profiles import expect, explained, implied
 
 _LIMIT = 5.0
 
@@ -41,8 +41,8 @@ class Scene:
             ]
         )
         theirs = _of(summary.blocks, profiles["neighbours"])
-        errors = summary.blocks - gaps.median(implied(profiles, theirs).swapaxes(1, 2))
-        self._strays = gaps.mean(errors) / profiles["error"]
+        expected, clues = expect(profiles, theirs, self._hour * w.BLOCKS)
+        self._strays = gaps.mean(summary.blocks - expected - explained(profiles, clues))
 
     def compare(self, rows: Rows, own: w.Summary, neighbours: Rows, siblings: Rows) -> Comparison:
         """Features for these streams, had `own` been their windows."""
@@ -52,7 +52,7 @@ class Scene:
 
         theirs = _of(self.summary.blocks, neighbours)
         each = implied(profiles, theirs)
-        expected = gaps.median(each.swapaxes(1, 2))
+        expected, clues = expect(profiles, theirs, self._hour * w.BLOCKS)
         errors, misses = own.blocks - expected, np.abs(own.blocks[:, None] - each)
         error, worst = gaps.mean(errors), gaps.highest(np.abs(errors))
         shifted = np.abs(own.blocks[:, None] - theirs - profiles["offsets"][..., None])
@@ -73,7 +73,10 @@ class Scene:
         measures[:, w.LIKE_SIBLING] = gaps.cosine(own.steps, _of(self.summary.steps, siblings))
         kinship = usual[:, w.LIKE_SIBLING]
         sibling_moves = np.diff(_of(self.summary.blocks, siblings))
-        sibling_stray = _of(self._strays, siblings) * np.sign(error * kinship)
+        strays = errors - explained(profiles, clues)
+        stray = measures[:, w.STRAY] = gaps.mean(strays)
+        with_sibling = profiles["coupling"] * _of(self._strays, siblings)
+        sibling_stray = with_sibling * np.sign(stray) / profiles["stray"]
 
         over_high = excess(measures, profiles["high"], profiles)
         sizes = np.log(measures[:, w.SIZES] + profiles["floor"][:, None])
@@ -97,6 +100,12 @@ class Scene:
             _squash(4 * _beyond(own.blocks, *profiles["level_by_hour"][:, self._hour].T) / spread),
             _squash(np.column_stack(distances) / scale[:, None]),
             _squash(4 * closest / spread),
+            _squash(np.abs(stray) / profiles["stray"]),
+            _squash(gaps.highest(np.abs(strays)) / profiles["stray"]),
+            _squash(np.abs(stray) / profiles["stray_by_hour"][:, self._hour]),
+            _squash(np.abs(stray - with_sibling) / profiles["uncoupled"]),
+            np.log(profiles["uncoupled"] / profiles["stray"]) * (with_sibling == with_sibling),
+            np.log(profiles["stray"] / scale),
             np.sqrt((theirs == theirs).any(axis=2).sum(axis=1)),
             measures[:, w.LIKE_NEIGHBOURS],
             usual[:, w.LIKE_NEIGHBOURS] * (error == error),

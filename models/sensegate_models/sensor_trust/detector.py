@@ -8,6 +8,7 @@ import numpy as np
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import gaps, memory, rules
 from sensegate_models.sensor_trust.comparison import DRIFTING, STUCK, Comparison, Scene
+from sensegate_models.sensor_trust.evidence import batches, find_thresholds, weigh, without
 from sensegate_models.sensor_trust.faults import with_faults
 from sensegate_models.sensor_trust.learner import Learner, examples
 from sensegate_models.sensor_trust.memory import (
@@ -21,18 +22,14 @@ from sensegate_models.sensor_trust.memory import (
     blank,
 )
 from sensegate_models.sensor_trust.profiles import FEWEST_WINDOWS, fit_profiles
-from sensegate_models.sensor_trust.windows import COUNT, DAY_WINDOWS, Summary, summarise
+from sensegate_models.sensor_trust.windows import COUNT, DAY_WINDOWS, STRAY, Summary, summarise
 
 WARM_UP_WINDOWS = 10  # sound windows before a stream's first verdict
 RELEARN_WINDOWS = 30 * DAY_WINDOWS  # a sensor that was moved must not be distrusted for ever
 GROUP_SIZE = 64  # neighbours are sought within a group, which keeps the work linear
-_BATCH = 256
 _REFIT_EVERY = 4  # windows, once a stream has two days behind it
 _EXAMPLE_PAIRS = 24  # made from each window
-# Evidence is a logit of a fault. A site's threshold for it lies between these.
-_LOWEST_THRESHOLD, _FIRST_THRESHOLD, _HIGHEST_THRESHOLD = 1.5, 4.0, 7.0
 _DOUBT = 3.0  # evidence this far above the threshold is beyond doubt
-_CARRIED, _MOST_CARRIED = 0.6, 2.0  # of one window's evidence, to the next
 
 
 class Verdicts(NamedTuple):
@@ -85,9 +82,9 @@ class Detector:
         broken = failed | (certain != rules.NO_FAULT)
         suspected = streams["suspect_run"] > 0
 
-        scene, thresholds = Scene(streams, summary, window), self._thresholds()
-        neighbours = _without(streams["profile"]["neighbours"], broken | suspected)
-        evidence, compared = self._weigh(scene, rows, neighbours, thresholds)
+        scene, thresholds = Scene(streams, summary, window), find_thresholds(streams, self.past, self._false_alarms)
+        neighbours = without(streams["profile"]["neighbours"], broken | suspected)
+        evidence, compared = weigh(self.learner, scene, rows, neighbours, thresholds)
         margin = gaps.or_else(evidence - thresholds, -_DOUBT)
         faulty = broken | (ready & (margin > 0) & (not vouched))
         sound = heard & ~faulty
@@ -101,7 +98,7 @@ class Detector:
         ordinary = sound | (~broken & ~suspected & (margin < _DOUBT))
         self._remember(summary, rows, compared, sound, np.where(ordinary & ready, evidence, np.nan))
         rng = np.random.default_rng(window % 2**32)
-        self._practise(scene, slots, rows[ordinary[rows]], _without(neighbours, faulty), rng)
+        self._practise(scene, slots, rows[ordinary[rows]], without(neighbours, faulty), rng)
         self._carry_on(summary, evidence, faulty, reasons)
         self.refit(np.flatnonzero(self._due_for_refit(sound)))
         return Verdicts(trust.astype(np.float32), reasons)
@@ -111,7 +108,10 @@ class Detector:
         wanted[rows] = True
         for group in self._groups():
             if wanted[group].any():
-                fitted = fit_profiles(self.past[group], group, self.window % HISTORY_WINDOWS)
+                siblings = self.streams["sibling"][group]
+                strays = self.past["measures"][siblings, :, STRAY]
+                strays[(siblings == NOBODY)[:, None] | ~self.past["sound"][siblings]] = np.nan
+                fitted = fit_profiles(self.past[group], group, self.window % HISTORY_WINDOWS, strays)
                 # After an outage or a long fault, the old profile is better than a thin new one.
                 had = gaps.or_else(self.streams["profile"]["windows"][group])
                 fit = wanted[group] & (fitted["windows"] >= np.minimum(had, 2 * DAY_WINDOWS))
@@ -138,40 +138,6 @@ class Detector:
             self.streams["tail"] = self.streams["evidence"] = np.nan
         self.window = window
 
-    def _thresholds(self) -> Floats:
-        """For each quantity, the evidence that its sound windows seldom reach."""
-        thresholds = np.full(len(self.streams), _FIRST_THRESHOLD, np.float32)
-        steady = self.streams["nature"] == Nature.STEADY
-        for quantity in np.unique(self.streams["quantity"][steady]):
-            members = self.streams["quantity"] == quantity
-            seen = self.past["evidence"][members].astype(np.float32)
-            if len(seen := seen[seen == seen]):
-                found = np.quantile(seen, 1 - self._false_alarms)
-                weight = len(seen) / (len(seen) + 0.5 / self._false_alarms)
-                thresholds[members] += weight * (found - _FIRST_THRESHOLD)
-        return np.clip(thresholds, _LOWEST_THRESHOLD, _HIGHEST_THRESHOLD)
-
-    def _weigh(
-        self, scene: Scene, rows: Rows, neighbours: Rows, thresholds: Floats
-    ) -> tuple[Floats, Comparison]:
-        evidence = np.full(len(self.streams), np.nan, np.float32)
-        carried = np.clip(_CARRIED * gaps.or_else(self.streams["evidence"]), 0, _MOST_CARRIED)
-
-        def look(rows: Rows, neighbours: Rows) -> Comparison:
-            own = Summary(*(part[rows] for part in scene.summary))
-            compared = scene.compare(rows, own, neighbours, self.streams["sibling"][rows])
-            if len(rows):
-                evidence[rows] = self.learner.logits(compared.features) + carried[rows]
-            return compared
-
-        looks = [look(batch, neighbours[batch]) for batch in _batches(rows)]
-        # A neighbour that has just gone wrong makes others look wrong. They get a second look.
-        worse = evidence[neighbours] > np.maximum(evidence, thresholds)[:, None]
-        again = np.flatnonzero((evidence > 0) & (worse & (neighbours != NOBODY)).any(axis=1))
-        if len(again):
-            look(again, np.where(worse, NOBODY, neighbours)[again])
-        return evidence, Comparison(*map(np.concatenate, zip(*looks, strict=True)))
-
     def _remember(
         self, summary: Summary, rows: Rows, compared: Comparison, sound: Flags, evidence: Floats
     ) -> None:
@@ -196,6 +162,8 @@ class Detector:
         absent = rng.random(neighbours[rows].shape) < rng.choice([0, 0, 0, 0.5, 1], (len(rows), 1))
         neighbours = np.where(absent, NOBODY, neighbours[rows])
         siblings = np.where(rng.random(len(rows)) < 0.15, NOBODY, streams["sibling"])
+        # A sibling may be the one that is wrong. Another device's stands in for that.
+        siblings = np.where(rng.random(len(rows)) < 0.06, np.roll(siblings, 1), siblings)
         faulty, tails = with_faults(slots[rows], streams, (neighbours == NOBODY).all(axis=1), rng)
         sound_tails = np.where(rng.random((len(rows), 1)) < 0.25, np.nan, streams["tail"])
         summary = summarise(np.vstack([slots[rows], faulty]), np.vstack([sound_tails, tails]))
@@ -223,15 +191,6 @@ class Detector:
         return np.asarray(sound & (young | (self.window % _REFIT_EVERY == 0)))
 
 
-def _without(neighbours: Rows, doubted: Flags) -> Rows:
-    return np.where(doubted[neighbours], NOBODY, neighbours)
-
-
-def _batches(rows: Rows) -> list[Rows]:
-    """Small enough to stay in the processor's cache."""
-    return np.array_split(rows, len(rows) // _BATCH + 1)
-
-
 def summarise_all(slots: Floats, tails: Floats) -> Summary:
-    parts = [summarise(slots[rows], tails[rows]) for rows in _batches(np.arange(len(slots)))]
+    parts = [summarise(slots[rows], tails[rows]) for rows in batches(np.arange(len(slots)))]
     return Summary(*map(np.concatenate, zip(*parts, strict=True)))

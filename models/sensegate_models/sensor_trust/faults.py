@@ -46,16 +46,16 @@ def with_faults(
     first = slots[np.arange(count), inside.argmax(axis=1)][:, None]
 
     sign = np.where(chance(0.5), 1, -1)
-    least = np.fmax(2.5 * profiles["error"][:, None], spread / 8)
-    size = np.where(chance(0.65), between(1, 4), between(4, 40))
+    least = np.fmax(2 * profiles["stray"][:, None], spread / 12)
+    size = np.where(chance(0.75), between(1, 4), between(4, 40))
     offset = sign * size * np.where(alone[:, None], spread, least)
     roughness = np.fmax(usual[w.WIDE_BEND], 2 * floor)
     noise = rng.standard_normal(slots.shape) * roughness
-    noise *= np.where(chance(0.6), between(1, 6), between(6, 100))
+    noise *= np.where(chance(0.6), between(0.4, 4), between(4, 100))
     spikes = rng.random(slots.shape) < between(0.002, 0.2)
     spikes[np.arange(count), (rng.random(slots.shape) * known).argmax(axis=1)] = True
     height = np.fmax(2.5 * high[w.JUMP], spread / 12) * between(1, 30)
-    step = np.fmax(usual[w.STEP], floor) * np.sqrt(readings / w.WINDOW_SLOTS) * between(1.2, 12)
+    step = np.fmax(usual[w.STEP], floor) * np.sqrt(readings / w.WINDOW_SLOTS) * np.where(chance(0.6), between(1, 3), between(3, 15))
     held = np.take_along_axis(slots, _last_known(known), axis=1)
     astray = np.where(chance(0.5), offset * between(0.1, 1), 0)
     versions = {

@@ -19,7 +19,7 @@ MOST_TAUGHT = 512
 _LESSON_ROWS = 512  # a few milliseconds of training
 _PACE = 0.1
 _MEMORY = 0.97  # each lesson starts a little nearer the bundled weights, which curbs overfitting
-_MOST_SITE_SHARE = 0.6
+_MOST_SITE_SHARE = 0.5
 
 
 def as_mixture(network: Network) -> Mixture:

@@ -10,8 +10,9 @@ from sensegate_models.sensor_trust.windows import BLOCKS, DAY_WINDOWS, MEASURES,
 
 HISTORY_WINDOWS = 7 * DAY_WINDOWS
 NEIGHBOURS = 5
-FEATURES = 60
+FEATURES = 66
 FEATURE_STEP = 1 / 24  # features are remembered as bytes
+CLUES = NEIGHBOURS + 4  # each neighbour, and two waves for the time of day
 NOBODY = -1
 
 Records = NDArray[Any]
@@ -45,6 +46,11 @@ PROFILE = np.dtype(
         ("offsets", "f4", NEIGHBOURS),  # the intercepts for a slope of one
         ("error", "f4"),  # how far it strays from what its neighbours imply
         ("error_by_hour", "f4", (DAY_WINDOWS, 2)),
+        ("clue_weights", "f4", CLUES),  # they explain part of that error
+        ("stray", "f4"),  # what is left of it
+        ("stray_by_hour", "f4", DAY_WINDOWS),
+        ("coupling", "f4"),  # how it strays with its sibling: warmer air is drier
+        ("uncoupled", "f4"),  # what is left after that
     ]
 )
 

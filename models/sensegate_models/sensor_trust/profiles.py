@@ -4,26 +4,29 @@ import numpy as np
 
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import gaps
-from sensegate_models.sensor_trust.memory import NEIGHBOURS, NOBODY, PROFILE, Records, Rows, blank
+from sensegate_models.sensor_trust.memory import CLUES, NEIGHBOURS, NOBODY, PROFILE, Records, Rows, blank
 from sensegate_models.sensor_trust.windows import (
     BLOCKS,
     DAY_WINDOWS,
     FINEST_STEP,
     RANGE,
     STEP,
+    STRAY,
 )
 
 FEWEST_WINDOWS = 4
 # The newest windows wait before they count as usual, or a fault could creep in step by step.
-WAITING_WINDOWS = 6
+WAITING_WINDOWS = 18
+_RIDGE = 0.05
 _LEAST_CORRELATION = 0.4
 
 
-def fit_profiles(past: Records, rows: Rows, newest: int) -> Records:
+def fit_profiles(past: Records, rows: Rows, newest: int, sibling_strays: Floats) -> Records:
     """Profiles for streams of one quantity. `newest` is the latest window's place in the ring."""
     sound = past["sound"].copy()
     waiting = (newest - np.arange(WAITING_WINDOWS)) % sound.shape[1]
-    sound[np.ix_(sound.sum(axis=1) >= 2 * DAY_WINDOWS + WAITING_WINDOWS, waiting)] = False
+    spare = (sound.sum(axis=1, keepdims=True) - 2 * DAY_WINDOWS) // 2
+    sound[:, waiting] &= np.arange(WAITING_WINDOWS) >= spare
     measures = np.where(sound[..., None], past["measures"], np.nan).swapaxes(1, 2)
     blocks = np.where(sound[..., None], past["blocks"], np.nan)
     levels = blocks.reshape(len(past), -1)
@@ -48,10 +51,47 @@ def fit_profiles(past: Records, rows: Rows, newest: int) -> Records:
     chosen = _choose_neighbours(profiles, levels)
     profiles["neighbours"] = np.where(chosen == NOBODY, NOBODY, rows[chosen])
     theirs = np.where(chosen[..., None] == NOBODY, np.nan, levels[chosen])
-    errors = levels - gaps.median(implied(profiles, theirs).swapaxes(1, 2))
+    expected, clues = expect(profiles, theirs, 0)
+    errors = levels - expected
     error = profiles["error"] = gaps.quantiles(np.abs(errors), 0.85)[0] + floor + spread / 100
     profiles["error_by_hour"] = _bounds_by_hour(errors.reshape(blocks.shape), -error, error)
+
+    profiles["clue_weights"] = _regress(errors, clues)
+    left = np.abs(errors - explained(profiles, clues))
+    stray = profiles["stray"] = gaps.quantiles(left, 0.85)[0] + floor + spread / 100
+    by_hour = _most_by_hour(gaps.mean(left.reshape(blocks.shape)))
+    profiles["stray_by_hour"] = gaps.or_else(by_hour, stray[:, None]) + stray[:, None] / 3
+    strays = measures[:, STRAY]
+    coupling = profiles["coupling"] = _regress(strays, gaps.or_else(sibling_strays)[:, None])[:, 0]
+    left = np.abs(strays - coupling[:, None] * sibling_strays)
+    profiles["uncoupled"] = gaps.quantiles(left, 0.8)[0] + floor + spread / 100
     return profiles
+
+
+def expect(profiles: Records, theirs: Floats, first_block: int) -> tuple[Floats, Floats]:
+    """The median of what the neighbours imply, and clues to how it errs."""
+    each = implied(profiles, theirs)
+    expected = gaps.median(each.swapaxes(1, 2))
+    angles = (first_block + np.arange(theirs.shape[2])) * (2 * np.pi / DAY_WINDOWS / BLOCKS)
+    clues = np.empty((len(theirs), CLUES, len(angles)), np.float32)
+    # One wild neighbour must not carry the prediction away.
+    limit = 4 * profiles["error"][:, None, None]
+    clues[:, :NEIGHBOURS] = np.fmin(np.fmax(gaps.or_else(each - expected[:, None]), -limit), limit)
+    clues[:, NEIGHBOURS:] = [wave(turns * angles) for turns in (1, 2) for wave in (np.sin, np.cos)]
+    return expected, clues
+
+
+def explained(profiles: Records, clues: Floats) -> Floats:
+    return np.asarray(np.einsum("sc,scb->sb", profiles["clue_weights"], clues))
+
+
+def _regress(targets: Floats, clues: Floats) -> Floats:
+    """Ridge regression for each stream, over the places where its target is known."""
+    known = np.where((targets == targets)[:, None], clues, 0).astype(float)
+    products = known @ known.swapaxes(1, 2)
+    products += np.eye(clues.shape[1]) * (_RIDGE * products + 1e-30)
+    weights = np.linalg.solve(products, known @ gaps.or_else(targets)[..., None])
+    return np.asarray(weights[..., 0], np.float32)
 
 
 def implied(profiles: Records, theirs: Floats) -> Floats:

@@ -20,7 +20,8 @@ BLOCKS = 8  # streams are compared with each other by their means over quarters 
 STEP, BEND, WIDE_BEND, JUMP, SPIKE, RANGE = range(6)
 SIZES = slice(0, 6)  # those are in the stream's own unit
 FLAT_RUN, COUNT, FINEST_STEP, MOMENTUM, FALLS, LIKE_NEIGHBOURS, LIKE_SIBLING = range(6, 13)
-MEASURES = 13
+STRAY = 13  # its mean distance from the closest prediction
+MEASURES = 14
 TAIL = 3  # what a window hands to the next: its last two readings, and how often the last repeated
 
 
