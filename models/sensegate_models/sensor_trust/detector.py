@@ -52,11 +52,13 @@ class Detector:
             self.streams = np.concatenate([self.streams, blank(STREAM, more)])
             self.past = np.concatenate([self.past, blank(PAST, more, HISTORY_WINDOWS)])
 
-    def follow(self, row: int, nature: Nature, quantity: int, sibling: int = NOBODY) -> None:
+    def follow(
+        self, row: int, nature: Nature, quantity: int, sibling: int, tolerance: float = 0
+    ) -> None:
         """Start a stream in a row that is free."""
         streams = self.streams
         streams["nature"][row], streams["quantity"][row] = nature, quantity
-        streams["sibling"][row] = sibling
+        streams["sibling"][row], streams["tolerance"][row] = sibling, tolerance
         if sibling != NOBODY and streams["sibling"][sibling] == NOBODY:
             streams["sibling"][sibling] = row
 
@@ -82,7 +84,10 @@ class Detector:
         broken = failed | (certain != rules.NO_FAULT)
         suspected = streams["suspect_run"] > 0
 
-        scene, thresholds = Scene(streams, summary, window), find_thresholds(streams, self.past, self._false_alarms)
+        scene, thresholds = (
+            Scene(streams, summary, window),
+            find_thresholds(streams, self.past, self._false_alarms),
+        )
         neighbours = without(streams["profile"]["neighbours"], broken | suspected)
         evidence, compared = weigh(self.learner, scene, rows, neighbours, thresholds)
         margin = gaps.or_else(evidence - thresholds, -_DOUBT)
@@ -111,7 +116,9 @@ class Detector:
                 siblings = self.streams["sibling"][group]
                 strays = self.past["measures"][siblings, :, STRAY]
                 strays[(siblings == NOBODY)[:, None] | ~self.past["sound"][siblings]] = np.nan
-                fitted = fit_profiles(self.past[group], group, self.window % HISTORY_WINDOWS, strays)
+                fitted = fit_profiles(
+                    self.past[group], group, self.window % HISTORY_WINDOWS, strays
+                )
                 # After an outage or a long fault, the old profile is better than a thin new one.
                 had = gaps.or_else(self.streams["profile"]["windows"][group])
                 fit = wanted[group] & (fitted["windows"] >= np.minimum(had, 2 * DAY_WINDOWS))
@@ -120,7 +127,7 @@ class Detector:
     def start_afresh(self, rows: Rows) -> None:
         """Take these streams as they are now for normal."""
         fresh = blank(STREAM, len(rows))
-        for name in ("nature", "quantity", "sibling"):
+        for name in ("nature", "quantity", "sibling", "tolerance"):
             fresh[name] = self.streams[name][rows]
         self.streams[rows], self.past["sound"][rows] = fresh, False
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import gaps
-from sensegate_models.sensor_trust.comparison import Comparison, Scene
+from sensegate_models.sensor_trust.comparison import DRIFTING, Comparison, Scene
 from sensegate_models.sensor_trust.learner import Learner
 from sensegate_models.sensor_trust.memory import NOBODY, Flags, Nature, Records, Rows
 from sensegate_models.sensor_trust.windows import Summary
 
 _BATCH = 256
+_SETTLED_WINDOWS = 28
 _FIRST_THRESHOLD, _HIGHEST_THRESHOLD = 4.0, 7.0
 # Faults last, so part of a window's evidence above the neutral level is carried to the next.
 _NEUTRAL, _CARRIED, _MOST_CARRIED = -1.5, 0.7, 3.0
@@ -41,12 +42,17 @@ def weigh(
     if len(again := np.flatnonzero((logits > _NEUTRAL) & worse.any(axis=1))):
         look(again, np.where(worse, NOBODY, neighbours)[again])
 
-    evidence = logits + np.clip(_CARRIED * gaps.or_else(streams["evidence"] - _NEUTRAL), 0, _MOST_CARRIED)
+    evidence = logits + np.clip(
+        _CARRIED * gaps.or_else(streams["evidence"] - _NEUTRAL), 0, _MOST_CARRIED
+    )
     for members in _quantities(streams):
         witnesses = logits[members & (logits == logits)]
         if len(witnesses) >= _FEWEST_WITNESSES:
             evidence[members] -= np.clip(np.median(witnesses) - _CALM, 0, _MOST_EXCUSED)
-    return evidence, Comparison(*map(np.concatenate, zip(*looks, strict=True)))
+    compared = Comparison(*map(np.concatenate, zip(*looks, strict=True)))
+    slight = rows[_is_slight(streams[rows], compared)]
+    evidence[slight] = np.minimum(evidence[slight], thresholds[slight] - 0.5)
+    return evidence, compared
 
 
 def find_thresholds(streams: Records, past: Records, false_alarms: float) -> Floats:
@@ -68,6 +74,15 @@ def without(others: Rows, doubted: Flags) -> Rows:
 def batches(rows: Rows) -> list[Rows]:
     """Small enough to stay in the processor's cache."""
     return np.array_split(rows, len(rows) // _BATCH + 1)
+
+
+def _is_slight(streams: Records, compared: Comparison) -> Flags:
+    """Whether a drift is within what sensors differ by, or what the first days cannot rule out."""
+    profiles = streams["profile"]
+    young = profiles["windows"] < _SETTLED_WINDOWS
+    tolerance = np.where(streams["tolerance"] > 0, streams["tolerance"], profiles["spread"] / 12)
+    limit = np.maximum(tolerance, 3 * profiles["spread"] * young)
+    return np.asarray((compared.reasons == DRIFTING) & (np.abs(compared.error) < limit))
 
 
 def _quantities(streams: Records) -> Iterator[Flags]:

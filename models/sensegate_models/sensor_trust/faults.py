@@ -55,7 +55,11 @@ def with_faults(
     spikes = rng.random(slots.shape) < between(0.002, 0.2)
     spikes[np.arange(count), (rng.random(slots.shape) * known).argmax(axis=1)] = True
     height = np.fmax(2.5 * high[w.JUMP], spread / 12) * between(1, 30)
-    step = np.fmax(usual[w.STEP], floor) * np.sqrt(readings / w.WINDOW_SLOTS) * np.where(chance(0.6), between(1, 3), between(3, 15))
+    step = (
+        np.fmax(usual[w.STEP], floor)
+        * np.sqrt(readings / w.WINDOW_SLOTS)
+        * np.where(chance(0.6), between(1, 3), between(3, 15))
+    )
     held = np.take_along_axis(slots, _last_known(known), axis=1)
     astray = np.where(chance(0.5), offset * between(0.1, 1), 0)
     versions = {

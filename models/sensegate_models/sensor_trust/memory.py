@@ -71,6 +71,7 @@ STREAM = np.dtype(
         ("nature", "i4"),
         ("quantity", "i4"),  # neighbours share it
         ("sibling", "i4"),  # another channel of the same device
+        ("tolerance", "f4"),  # how far sound sensors of its kind may disagree, if that is known
         ("suspect_run", "i4"),
         ("evidence", "f4"),
         ("tail", "f4", TAIL),

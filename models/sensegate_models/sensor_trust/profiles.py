@@ -4,7 +4,15 @@ import numpy as np
 
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import gaps
-from sensegate_models.sensor_trust.memory import CLUES, NEIGHBOURS, NOBODY, PROFILE, Records, Rows, blank
+from sensegate_models.sensor_trust.memory import (
+    CLUES,
+    NEIGHBOURS,
+    NOBODY,
+    PROFILE,
+    Records,
+    Rows,
+    blank,
+)
 from sensegate_models.sensor_trust.windows import (
     BLOCKS,
     DAY_WINDOWS,

@@ -19,6 +19,9 @@ from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.memory import NOBODY, Nature
 
+# Twice the accuracy of an everyday sensor: two sound ones can differ by this much.
+_TOLERANCES = {("temperature", "degC"): 1, ("dew_point", "degC"): 2, ("humidity", "%"): 5}
+
 
 class Roster:
     def __init__(self, settings: ScoreSettings, vocabulary: Vocabulary, detector: Detector) -> None:
@@ -80,5 +83,6 @@ class Roster:
         rows_beside = (other.row for other in device.streams.values() if other.row != NOBODY)
         siblings = (row for row in rows_beside if natures[row] == nature == Nature.STEADY)
         number = zlib.crc32(str(tuple(quantity)).encode()) >> 1
-        detector.follow(self._free_rows[-1], nature, number, next(siblings, NOBODY))
+        tolerance = _TOLERANCES.get((quantity.attribute, quantity.unit or ""), 0)
+        detector.follow(self._free_rows[-1], nature, number, next(siblings, NOBODY), tolerance)
         stream.row, stream.slots = self._free_rows.pop(), EMPTY_WINDOW[:]
