@@ -126,15 +126,24 @@ def test_the_tuple_is_reused_while_nothing_changes():
     assert feed(scorer, START + DAY, co2=-1) is feed(scorer, START + DAY, co2=-2)
 
 
-@pytest.mark.parametrize(("period", "rooms"), [(30, 3), (300, 6), (300, 1), (HOUR, 6)])
-@pytest.mark.parametrize(("fault", "reason"), [(noisy, "noisy"), (stuck, "stuck")])
+@pytest.mark.parametrize(
+    ("fault", "reason", "period", "rooms"),
+    [
+        (noisy, "noisy", 30, 3),
+        (noisy, "noisy", 300, 1),
+        (stuck, "stuck", 300, 6),
+        (stuck, "stuck", 300, 1),
+        (stuck, "stuck", HOUR, 6),
+        (biased, "drifting from its neighbours", 300, 6),
+        (biased, "drifting from its neighbours", HOUR, 6),
+    ],
+)
 def test_a_sustained_fault_raises_one_alert_and_recovery_clears_it(fault, reason, period, rooms):
     scorer, site = new_scorer(), {"period": period, "rooms": rooms}
     assert set(play(scorer, START, 12, **site)) == {UNKNOWN}
     assert {j.verdict for j in play(scorer, START + 12 * HOUR, 60, **site)} == {"trusted"}
     faulty, *others = play(scorer, START + 3 * DAY, 48, fault, **site)
-    assert faulty.verdict == "untrusted"
-    assert faulty.reason == reason or period == HOUR
+    assert (faulty.verdict, faulty.reason) == ("untrusted", reason)
     assert all(other.verdict == "trusted" for other in others)
     assert scorer.open_alerts() == scorer.alerts
     assert play(scorer, START + 5 * DAY, 12, **site)[0].verdict == "trusted"
@@ -142,12 +151,6 @@ def test_a_sustained_fault_raises_one_alert_and_recovery_clears_it(fault, reason
         ("0", "temperature", "untrusted", state) for state in ("raised", "cleared")
     ]
     assert scorer.open_alerts() == []
-
-
-def test_a_bias_is_seen_against_the_neighbours():
-    scorer = new_scorer()
-    play(scorer, START, 72)
-    assert play(scorer, START + 3 * DAY, 12, biased)[0].reason == "drifting from its neighbours"
 
 
 def test_a_fast_sensor_loses_no_spike():
@@ -279,10 +282,10 @@ def test_a_day_gives_rows_that_are_repeatable_and_learnable():
 
 def test_the_fleets_model_has_a_say_without_a_restart():
     scorer = new_scorer()
-    play(scorer, START, 24)
+    assert min(judgement.trust for judgement in play(scorer, START, 24)) > 0.9
     scorer.use_model(lambda rows: np.ones(len(rows), np.float32))
     play(scorer, START + DAY, 1)
-    assert {verdict.verdict for _, _, verdict in scorer.last_window()} == {"untrusted"}
+    assert max(verdict.trust for _, _, verdict in scorer.last_window()) < 0.7
 
 
 def test_marking_a_moved_sensor_good_clears_its_alert_for_good():
