@@ -3,7 +3,9 @@
 import asyncio
 import sqlite3
 import time
+from collections import deque
 from typing import Any
+from weakref import WeakSet
 
 from sensegate_edge.config import Config
 from sensegate_edge.pipeline.delivery import Delivery
@@ -12,10 +14,12 @@ from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
 from sensegate_edge.store.salvage import is_damage
+from sensegate_models.runtimes import open_runtime
 
 COMMIT_SECONDS = 1.25  # each commit writes about 14 kB to the flash, however little it holds
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
 SNAPSHOT_SECONDS = 900.0
+_FLOW_SAMPLES = 50
 _MOST_UNCOMMITTED_MESSAGES = 4000
 _MOST_UNCOMMITTED_BYTES = 4 << 20
 
@@ -27,6 +31,12 @@ class Agent:
         self.pipeline = Pipeline(config, site)
         self.deliveries: list[Delivery[Any]] = []
         self.is_full = False
+        self.retries: WeakSet[Retry] = WeakSet()
+        self.last_arrival: float | None = None
+        self.flow = deque([(time.monotonic(), 0)], maxlen=_FLOW_SAMPLES)  # counts, and when
+        # Each is a config, and where to say whether it was taken.
+        self.reloads: asyncio.Queue[tuple[Config, asyncio.Future[None]]] = asyncio.Queue()
+        self.switched = asyncio.Event()
         self.last_refusal: str | None = None
         self.last_accepted = self._durable = self._uncommitted_bytes = 0
         self._hurried = asyncio.Event()
@@ -35,9 +45,24 @@ class Agent:
         self._saved_at = -1
         self._covered = 0  # the readings that stored snapshots have taken in
 
+    def switch_to(self, config: Config) -> None:
+        """Hand the journal and every stage's state to a new pipeline, between two messages."""
+        journal, runtime = self.site.journal, open_runtime(config.runtime)
+        site = Site(
+            config.state_dir, config.zone, config.vocabulary, self.site.clock, journal, runtime
+        )
+        self.pipeline.collect(site.clock.now())
+        self.pipeline.save(everything=True)
+        with journal.undone_on_failure():
+            self.pipeline = Pipeline(config, site)
+        self.config, self.site, journal.settings = config, site, config.journal
+        self.switched.set()
+        self.hurry()
+
     def accept(self, message: Message) -> int:
         self.last_refusal = self.pipeline.accept(message)
         self.last_accepted += 1
+        self.last_arrival = message.arrival
         self._uncommitted_bytes += len(message.payload)
         if (
             self.last_accepted - self._durable >= _MOST_UNCOMMITTED_MESSAGES
@@ -78,13 +103,15 @@ class Agent:
                 self._progress.notify_all()
 
     async def keep_committing(self) -> None:
-        retry = Retry("journal")
+        self.retries.add(retry := Retry("journal"))
         loop = asyncio.get_running_loop()
         while True:
             timer = loop.call_later(COMMIT_SECONDS, self.hurry)
             await self._hurried.wait()
             timer.cancel()
             self._hurried.clear()
+            if time.monotonic() - self.flow[-1][0] > 1:
+                self.flow.append((time.monotonic(), self.last_accepted))
             self.pipeline.tick(self.site.clock.now())
             snapshots = (
                 time.monotonic() > self._next_snapshot and self.last_accepted > self._saved_at

@@ -78,7 +78,7 @@ def load_config(path: Path) -> Config:
         return read_settings(
             {"state_dir": str(Config.state_dir), **table},
             Config,
-            path.parent,
+            path.absolute().parent,
             {InputSettings: INPUTS, OutputSettings: OUTPUTS, TaskSettings: TASKS},
         )
     except ValueError as error:

@@ -25,21 +25,34 @@ ACTIONS = {
     "fields": "sensegate_edge.actions.fields:list_fields",
     "mark": "sensegate_edge.actions.mark:mark",
     "alerts": "sensegate_edge.actions.alerts:list_alerts",
+    "reload": "sensegate_edge.running:reload_config",
+    "status": "sensegate_edge.actions.status:live_status",
     "retry": "sensegate_edge.actions.retry:retry",
     "erase": "sensegate_edge.actions.erase:erase",
 }
+
+
+class NotRunningError(UserError):
+    pass
 
 
 def call(config: Config, action: str, **arguments: Any) -> Any:
     """Run an action in the running agent, or else on its stored state."""
     if not config.state_dir.is_dir():
         raise UserError(f"No agent has run in {config.state_dir} yet. Start it first.")
+    try:
+        return call_running(config, action, **arguments)
+    except NotRunningError:
+        return orjson.loads(orjson.dumps(asyncio.run(_act_alone(config, action, arguments))))
+
+
+def call_running(config: Config, action: str, **arguments: Any) -> Any:
     with closing(socket.socket(socket.AF_UNIX)) as connection:
         try:
             with chdir(config.state_dir):  # a socket's path may have only about 100 bytes
                 connection.connect(SOCKET_NAME)
         except (FileNotFoundError, ConnectionRefusedError):
-            return orjson.loads(orjson.dumps(asyncio.run(_act_alone(config, action, arguments))))
+            raise NotRunningError(f"No agent is running in {config.state_dir}.") from None
         connection.sendall(orjson.dumps([action, arguments]))
         connection.shutdown(socket.SHUT_WR)
         answer = connection.makefile("rb").read()

@@ -12,14 +12,14 @@ LONGEST_WAIT_SECONDS = 15.0
 
 class Retry:
     def __init__(self, subject: str) -> None:
-        self._subject = subject
+        self.subject = subject
         self._wait = FIRST_WAIT_SECONDS
         self.trouble: str | None = None
 
     async def after(self, error: BaseException) -> None:
         trouble = str(error) or type(error).__name__
         if trouble != self.trouble:
-            log.warning("%s: %s. Trying again.", self._subject, trouble.rstrip("."))
+            log.warning("%s: %s. Trying again.", self.subject, trouble.rstrip("."))
         self.trouble = trouble
         # Jitter keeps a fleet from coming back all at once.
         await asyncio.sleep(self._wait * random.uniform(0.5, 1))
@@ -27,5 +27,5 @@ class Retry:
 
     def succeeded(self) -> None:
         if self.trouble is not None:
-            log.info("%s: working again.", self._subject)
+            log.info("%s: working again.", self.subject)
             self.trouble, self._wait = None, FIRST_WAIT_SECONDS

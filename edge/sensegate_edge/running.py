@@ -7,12 +7,13 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 from sensegate_edge import control
 from sensegate_edge.agent import Agent
 from sensegate_edge.clock import Clock
-from sensegate_edge.config import Config
+from sensegate_edge.config import Config, load_config
 from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.outputs import BARREN
 from sensegate_edge.pipeline.release.advice import review
@@ -20,6 +21,7 @@ from sensegate_edge.site import Site
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.lock import exclusive
 from sensegate_edge.store.salvage import is_damage, salvage
+from sensegate_edge.uplink.identity import load_identity
 from sensegate_models.errors import UserError
 from sensegate_models.runtimes import open_runtime
 
@@ -74,30 +76,75 @@ async def run_agent(
     kind: type[Agent] = Agent,
 ) -> Agent:
     """Commit and deliver for as long as `feed` runs. Gives the agent, for its final counts."""
-    async with AsyncExitStack() as stack:
-        agent = stack.enter_context(open_agent(config, clock, kind))
-        stack.push_async_callback(agent.commit, snapshots=True)
-        for outlet in agent.pipeline.outlets:
-            output = outlet.settings.open(agent.site)
-            stack.push_async_callback(output.close)
-            agent.deliveries += outlet.connect(output)
-        deliveries = (delivery.run() for delivery in agent.deliveries)
-        await until_one_ends(
-            feed(agent), agent.keep_committing(), control.serve(agent), *deliveries
-        )
+    require_identity(config)
+    with open_agent(config, clock, kind) as agent:
+        try:
+            jobs = (_deliver(agent), feed(agent), agent.keep_committing(), control.serve(agent))
+            await until_one_ends(*jobs)
+        finally:
+            await agent.commit(snapshots=True)
     return agent
 
 
-async def run_until_stopped(config: Config, clock: Clock, kind: type[Agent] = Agent) -> None:
-    """Feed the agent from its config's inputs until SIGTERM or SIGINT."""
-    stop = asyncio.Event()
+def require_identity(config: Config) -> None:
+    if any(output.kind == "cloud" for output in config.output):
+        load_identity(config.state_dir)
+
+
+async def _deliver(agent: Agent) -> None:
+    """Outputs stop for a reload. Inputs go on, since a broker keeps no QoS 0 message for later."""
+    while True:
+        async with AsyncExitStack() as stack:
+            agent.deliveries = []
+            for outlet in agent.pipeline.outlets:
+                output = outlet.settings.open(agent.site)
+                stack.push_async_callback(output.close)
+                agent.deliveries += outlet.connect(output)
+            reload = asyncio.create_task(agent.reloads.get())
+            await until_one_ends(reload, *(delivery.run() for delivery in agent.deliveries))
+        config, outcome = reload.result()
+        try:
+            agent.switch_to(config)
+        except UserError as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+
+async def _take_in(agent: Agent) -> None:
+    """Run the config's inputs, and open them anew if a reload changes them."""
+
+    async def until_changed(config: Config) -> None:
+        while (agent.config.input, agent.config.timezone) == (config.input, config.timezone):
+            _note_barren_outputs(agent)
+            agent.switched.clear()
+            await agent.switched.wait()
+
+    while True:
+        inputs = [settings.open(agent.site) for settings in agent.config.input]
+        await until_one_ends(until_changed(agent.config), *(one.run(agent) for one in inputs))
+
+
+async def run_until_stopped(path: Path, clock: Clock, kind: type[Agent] = Agent) -> None:
+    """Feed the agent from its config's inputs until SIGTERM or SIGINT. SIGHUP reloads the file."""
+    config = load_config(path)
+    stop, hang_up, loop = asyncio.Event(), asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, hang_up.set)
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        loop.add_signal_handler(number, stop.set)
+
+    async def reload_on_signal(agent: Agent) -> None:
+        while await hang_up.wait():
+            hang_up.clear()
+            with suppress(UserError):  # which it has logged
+                await reload_config(agent, str(path))
 
     async def feed(agent: Agent) -> None:
-        _note_barren_outputs(agent)
-        inputs = [settings.open(agent.site) for settings in agent.config.input]
-        await until_one_ends(stop.wait(), *(source.run(agent) for source in inputs))
+        nonlocal config
+        try:
+            await until_one_ends(stop.wait(), _take_in(agent), reload_on_signal(agent))
+        finally:
+            config = agent.config
         await until_one_ends(agent.drain(GOODBYE_SECONDS), asyncio.sleep(GOODBYE_SECONDS))
 
     while not stop.is_set():
@@ -106,6 +153,24 @@ async def run_until_stopped(config: Config, clock: Clock, kind: type[Agent] = Ag
             await run_agent(config, clock, feed, kind)
         except SalvagedError:
             await asyncio.sleep(began + 1 - time.monotonic())  # a dying card must not cause a spin
+
+
+async def reload_config(agent: Agent, path: str) -> None:
+    """Raises UserError, and keeps the config in use, if the new one would not work."""
+    try:
+        config = load_config(Path(path))
+        if config.state_dir.resolve() != agent.config.state_dir.resolve():
+            raise UserError("state_dir cannot change while the agent runs. Restart it.")
+        review(config)
+        require_identity(config)
+        if config != agent.config:
+            outcome = asyncio.get_running_loop().create_future()
+            agent.reloads.put_nowait((config, outcome))
+            await asyncio.shield(outcome)
+    except (UserError, OSError) as error:
+        log.error("The config is not reloaded: %s", error)
+        raise UserError(f"{error}\nThe agent keeps the config that it had.") from None
+    log.info("The config is reloaded.")
 
 
 def _note_barren_outputs(agent: Agent) -> None:

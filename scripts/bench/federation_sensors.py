@@ -73,7 +73,9 @@ def sites(data: Path) -> dict[str, list[pd.DataFrame]]:
         "KETI": (trust_data.keti(data), 6),
     }
     return {
-        name: [site for _, site in table.groupby(pd.factorize(table["sensor"], sort=True)[0] % count)]
+        name: [
+            site for _, site in table.groupby(pd.factorize(table["sensor"], sort=True)[0] % count)
+        ]
         for name, (table, count) in tables.items()
     }
 

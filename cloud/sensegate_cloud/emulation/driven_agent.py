@@ -6,7 +6,6 @@ from pathlib import Path
 
 from sensegate_edge.agent import Agent
 from sensegate_edge.clock import RecordedClock
-from sensegate_edge.config import load_config
 from sensegate_edge.readings import Message
 from sensegate_edge.running import run_until_stopped
 
@@ -25,4 +24,4 @@ def run_driven(config_path: Path) -> None:
             return self.last_accepted
 
     logging.basicConfig(level=logging.INFO)
-    asyncio.run(run_until_stopped(load_config(config_path), clock, DrivenAgent))
+    asyncio.run(run_until_stopped(config_path, clock, DrivenAgent))

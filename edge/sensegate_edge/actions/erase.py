@@ -43,7 +43,9 @@ async def erase(
     await agent.commit(snapshots=True)
     await journal.erase(erasers)
     pipeline.erase(search.matches)
-    pipeline.retention.forget(search.devices | {one for one in known if search.names_device(one)})
+    gone = search.devices | {one for one in known if search.names_device(one)}
+    pipeline.retention.forget(gone)
+    pipeline.interpreter.forget(lambda device: device in gone or search.names_device(device))
     for delivery in agent.deliveries:
         if delivery.backlog:
             delivery.interrupt()

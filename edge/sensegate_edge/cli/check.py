@@ -1,7 +1,9 @@
+import asyncio
 from pathlib import Path
 
 import click
 
+from sensegate_edge.checkup import Finding, check_machine, check_peers
 from sensegate_edge.cli.options import config_option
 from sensegate_edge.config import load_config
 from sensegate_edge.pipeline.release.advice import review
@@ -10,8 +12,9 @@ from sensegate_models.errors import UserError
 
 @click.command()
 @config_option
-def check(config_path: Path) -> None:
-    """Validate the configuration, and say what each recipient can learn."""
+@click.option("--offline", is_flag=True, help="Contact no broker, server or cloud.")
+def check(config_path: Path, offline: bool) -> None:
+    """Check the config, broker, clock, disk and certificate. Say what each recipient learns."""
     config = load_config(config_path)
     found, faults = review(config), []
     for output in found.outputs:
@@ -23,8 +26,13 @@ def check(config_path: Path) -> None:
             )
     for task in config.task:
         _section(f"Task {task.name}", getattr(task, "sends", []))
-    for warning in found.warnings:
-        click.echo(f"Warning: {warning}")
+    findings = [Finding("warning", warning) for warning in found.warnings]
+    findings += [*check_machine(config), *(() if offline else asyncio.run(check_peers(config)))]
+    for level, text in findings:
+        if level == "fault":
+            faults.append(text)
+        else:
+            click.echo(f"Warning: {text}" if level == "warning" else text)
     if faults:
         raise UserError("\n".join(faults))
     click.echo(f"{config_path} is valid.")

@@ -9,6 +9,7 @@ from sensegate_models.commands import LazyGroup, run
 
 COMMANDS = (
     "run",
+    "reload",
     "replay",
     "translate",
     "enrol",

@@ -13,8 +13,8 @@ from sensegate_models.errors import UserError
 @click.command()
 @config_option
 def run(config_path: Path) -> None:
-    """Run the agent until it is stopped."""
+    """Run the agent until it is stopped. SIGHUP reloads the config."""
     config = load_config(config_path)
     if not config.input and not config.output:
         raise UserError(f"{config_path} has nothing to do. Add an [[input]] and an [[output]].")
-    asyncio.run(run_until_stopped(config, SystemClock()))
+    asyncio.run(run_until_stopped(config_path.absolute(), SystemClock()))

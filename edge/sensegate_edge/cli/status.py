@@ -1,44 +1,78 @@
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 import orjson
 
 from sensegate_edge.cli.options import config_option, json_option
-from sensegate_edge.config import load_config
+from sensegate_edge.config import Config, load_config
+from sensegate_edge.control import NotRunningError, call_running
 from sensegate_edge.store.report import read_status
+from sensegate_models.privacy.levels import Policy
+
+_ALERTS_SHOWN = 10
 
 
 @click.command()
 @config_option
 @json_option
 def status(config_path: Path, as_json: bool) -> None:
-    """Show what has come in, and what has become of it."""
+    """Show the flow, each output's backlog, what policy withholds, and distrusted sensors."""
     config = load_config(config_path)
     report = read_status(config.state_dir)
     journal, cap = report["journal"], config.journal
     fit = cap.max_megabytes * 1e6 / (journal["bytes_an_hour"] or 1)
     journal["hours_that_fit"] = journal["bytes_an_hour"] and round(min(fit, cap.max_days * 24), 1)
-    if as_json:
-        click.echo(orjson.dumps(report))
-        return
-    click.echo(
-        "{messages:,} messages, {readings:,} readings, {rejected:,} set aside".format(**report)
-    )
-    click.echo(f"journal: {journal['bytes'] / 1e6:,.1f} of {cap.max_megabytes:,g} MB")
+    try:
+        report |= {"running": True, **call_running(config, "status")}
+    except NotRunningError:
+        report["running"] = False
+    click.echo(orjson.dumps(report) if as_json else "\n".join(_in_words(report, config)))
+
+
+def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
+    if report["running"]:
+        last = report["last_message"] or "none since it started"
+        yield f"Running: {report['messages_a_minute']:,g} messages a minute. Last message: {last}"
+    else:
+        yield "Not running."
+    yield "{messages:,} messages, {readings:,} readings, {rejected:,} set aside".format(**report)
+    yield from (f"Failing: {trouble}" for trouble in report.get("troubles", ()))
+
+    journal = report["journal"]
+    yield f"\njournal: {journal['bytes'] / 1e6:,.1f} of {config.journal.max_megabytes:,g} MB"
     if journal["hours_that_fit"] is not None:
-        click.echo(f"  At this rate it holds an outage of {journal['hours_that_fit']:,g} hours.")
+        yield f"  At this rate it holds an outage of {journal['hours_that_fit']:,g} hours."
     if journal["salvages"]:
-        click.echo(f"  It has been damaged and mended {journal['salvages']} times. Check the disk.")
+        yield f"  It has been damaged and mended {journal['salvages']} times. Check the disk."
+
     for output in report["outputs"]:
-        click.echo(
+        yield (
             "output {name} ({destination}, privacy {privacy}): {released:,} released, "
             "{withheld:,} withheld, {late:,} late; {backlog:,} messages waiting, "
             "{dropped:,} dropped".format(**output)
         )
+        if hidden := _hidden_by(Policy.parse(output["privacy"]).in_effect()):
+            yield f"  Its policy withholds {', '.join(hidden)}."
         if output.get("tightened"):
-            click.echo(f"  The recipient has asked for at most {output['tightened']}.")
+            yield f"  The recipient has asked for at most {output['tightened']}."
         if output["releases_nothing"]:
-            why = output.get("starved") or "`sensegate-edge check` says why."
-            click.echo(f"  It releases nothing. {why}")
-    for task, version in report["models"].items():
-        click.echo(f"task {task}: model {version}")
+            yield f"  It releases nothing. {output.get('starved') or 'See: sensegate-edge check'}"
+    yield from (f"task {task}: model {version}" for task, version in report["models"].items())
+
+    if alerts := report.get("alerts"):
+        yield f"\n{len(alerts):,} sensors are distrusted or silent. See: sensegate-edge alerts"
+        for alert in alerts[-_ALERTS_SHOWN:]:
+            yield f"  {alert['device']!r} {alert['attribute'] or ''}: {alert['reason']}"
+
+
+def _hidden_by(policy: Policy) -> list[str]:
+    parts = (
+        (("all places", "floors and rooms", "rooms", "zones"), policy.spatial),
+        (("device names",) * 3 + ("some device names",), policy.identity),
+        (("all times", "days", "hours", "minutes"), policy.temporal),
+        (("values", "exact values", "exact values", "decimals"), policy.activity),
+    )
+    hidden = [names[level] for names, level in parts if level < len(names)]
+    return hidden and [*hidden, "and private fields that it does not allow"]

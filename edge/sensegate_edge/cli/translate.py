@@ -19,7 +19,7 @@ from sensegate_edge.pipeline.interpret.report import describe, in_words, printab
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
 from sensegate_edge.pipeline.score import Scorer
-from sensegate_edge.readings import BadMessageError, Message
+from sensegate_edge.readings import BadMessageError, Message, Released
 from sensegate_edge.times import format_time
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.errors import UserError
@@ -78,12 +78,16 @@ def translate(
         return
     scorer = Scorer(config.trust, runtime, config.vocabulary)
     stage = ReleaseStage(PrivacySettings(privacy="4444"), config.zone, config.vocabulary, b"")
-    places, encode = Places(config.place), open_format(format_name).encode
-    for samples in _each(lines, each_line, interpreter.interpret):
-        for sample in samples:
-            sample.place = places.locate(sample.topic, sample.device, sample.place)
-            scorer.score(sample)
-        sys.stdout.buffer.writelines(encode(release) + b"\n" for release in stage.at_once(samples))
+    places = Places(config.place)
+
+    def releases() -> Iterator[Released]:
+        for samples in _each(lines, each_line, interpreter.interpret):
+            for sample in samples:
+                sample.place = places.locate(sample.topic, sample.device, sample.place)
+                scorer.score(sample)
+            yield from stage.at_once(samples)
+
+    sys.stdout.buffer.writelines(open_format(format_name).stream(releases()))
 
 
 def _each(

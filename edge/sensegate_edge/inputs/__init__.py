@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet
 
 from sensegate_edge.readings import Message
+from sensegate_edge.retry import Retry
 
 if TYPE_CHECKING:
     from sensegate_edge.site import Site
@@ -21,6 +23,7 @@ class Intake(Protocol):
 
     is_full: bool  # the input must wait for `room` before it hands over more
     last_accepted: int
+    retries: WeakSet[Retry]  # an input adds its own, so that status can show its trouble
     last_refusal: str | None  # why the last message accepted was set aside, if it was
 
     def accept(self, message: Message) -> int:

@@ -55,7 +55,7 @@ class MqttInput:
         self._receipts = Receipts(site.journal, self._client_id)
 
     async def run(self, intake: Intake) -> None:
-        retry = Retry(f"input {self._settings.url}")
+        intake.retries.add(retry := Retry(f"input {self._settings.url}"))
         while True:
             try:
                 await self._session(intake, retry)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
 from math import inf
 
 from sensegate_edge.alerts import Alert
@@ -38,10 +37,7 @@ class Pipeline:
         self._readings = journal.log(READINGS_LOG, SAMPLES)
         self._rejects = journal.log(REJECTS_LOG, REJECTS, Limit(records=10_000, share=0.1))
         self._locate = Places(config.place).locate
-        self._new_interpreter = partial(
-            Interpreter, site.runtime, site.zone, site.vocabulary, config.field
-        )
-        self.interpreter = self._new_interpreter()
+        self.interpreter = Interpreter(site.runtime, site.zone, site.vocabulary, config.field)
         self.retention = Retention(journal)
         self.scorer = Scorer(config.trust, site.runtime, site.vocabulary)
         self.alerts = AlertBook(journal)
@@ -128,7 +124,6 @@ class Pipeline:
 
     def erase(self, matches: Matches) -> None:
         """Take devices out of what the next snapshots will hold."""
-        self.interpreter = self._new_interpreter()
         for outlet in self.outlets:
             outlet.stage.erase(matches)
         self._forget(matches)
@@ -140,8 +135,7 @@ class Pipeline:
         def is_silent(device: str, topic: str, place: Place) -> bool:
             return device not in heard
 
-        if not heard:
-            self.interpreter = self._new_interpreter()
+        self.interpreter.forget(lambda device: device not in heard)
         for outlet in self.outlets:
             outlet.stage.forget_meters(is_silent)
         self._forget(is_silent)

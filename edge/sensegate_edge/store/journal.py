@@ -8,8 +8,8 @@ import secrets
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +64,18 @@ class Journal:
         if limit:
             self._limits[name] = limit
         return self._logs[name]
+
+    @contextmanager
+    def undone_on_failure(self) -> Iterator[None]:
+        """Takes back changes to counters and snapshots. The block must not wait."""
+        counters, snapshots = self.counters.copy(), dict(self._snapshots)
+        try:
+            yield
+        except BaseException:
+            self.counters.clear()
+            self.counters.update(counters)
+            self._snapshots = snapshots
+            raise
 
     def copy_counters(self) -> None:
         """Give a salvage something to fall back on."""

@@ -9,7 +9,7 @@ from sqlite_utils import Database
 from sensegate_edge.store.cursors import delivered_through
 
 # A machine with no clock starts long before this, and jumps once it learns the time.
-_CLOCK_WAS_SET = 1_735_689_600  # 2025
+CLOCK_WAS_SET = 1_735_689_600  # 2025
 # Aggregates and alerts are small, and cannot be made again.
 _LAST_TO_GO = ("buckets/", "alerts")
 _GROUPS_FREED_AT_ONCE = 50
@@ -110,7 +110,7 @@ def _expired(
         if (
             (excess > 0 and not log.startswith(spared))
             or uptime < now.uptime - lifetime
-            or (looks_old and stored > _CLOCK_WAS_SET and last <= delivered[log])
+            or (looks_old and stored > CLOCK_WAS_SET and last <= delivered[log])
         ):
             excess -= size
             yield log, last

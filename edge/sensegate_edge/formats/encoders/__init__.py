@@ -1,6 +1,6 @@
 """The formats that an output can speak. Each is a module with a `FORMAT`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Literal, NamedTuple
 
@@ -21,6 +21,14 @@ class Format(NamedTuple):
     def document(self, releases: Iterable[Released]) -> bytes:
         body = self.separator.join(filter(None, map(self.encode, releases)))
         return body and self.opening + body + self.closing
+
+    def stream(self, releases: Iterable[Released]) -> Iterator[bytes]:
+        """One document of any length, ending in a newline. It is whole even with no releases."""
+        records = filter(None, map(self.encode, releases))
+        start = self.opening + next(records, b"")
+        yield start
+        yield from (self.separator + record for record in records)
+        yield self.closing + (b"\n" if start[-1:] not in (b"", b"\n") else b"")
 
 
 def open_format(name: FormatName) -> Format:
