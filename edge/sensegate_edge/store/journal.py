@@ -157,7 +157,7 @@ class Journal:
         # Retention goes by the machine's time, even while a recording drives the agent's clock.
         now = Moment(time.time(), time.monotonic() + self._uptime_offset)
         rows = [
-            (log, last, self._run, *now, holes, zlib.compress(data, 1))
+            (log, last, self._run, *now, holes, _compress(data))
             for log, last, data, holes in groups
         ]
         self._bytes_since_trim += sum(len(row[-1]) for row in rows)
@@ -166,7 +166,7 @@ class Journal:
             write("insert into groups values (null, ?, ?, ?, ?, ?, ?, ?)", rows)
             write(
                 "replace into snapshots values (?, ?, ?)",
-                [(name, at, zlib.compress(data, 1)) for name, (data, at) in snapshots.items()],
+                [(name, at, _compress(data)) for name, (data, at) in snapshots.items()],
             )
             write("replace into counters values (?, ?)", counters.items())
             trimmed = self._trim(now, self._saved_counters | counters)
@@ -190,7 +190,7 @@ class Journal:
                 if new_holes != holes:
                     self._writer.conn.execute(
                         "update groups set data = ?, holes = ? where id = ?",
-                        [zlib.compress(data, 1), new_holes, group],
+                        [_compress(data), new_holes, group],
                     )
 
     def _erase_at_once(self, erasers: Mapping[str, Eraser[Any]]) -> None:
@@ -212,3 +212,8 @@ class Journal:
             if self._damaged.stat().st_mtime < now.wall - self.settings.max_days * 86400:
                 self._damaged.unlink()
         return trim(self._writer, self.settings, now, dict(self._limits), counters)
+
+
+def _compress(data: bytes) -> bytes:
+    """Small groups are the steady wear on the flash. Large ones come when the CPU is short."""
+    return zlib.compress(data, 6 if len(data) < 64_000 else 1)
