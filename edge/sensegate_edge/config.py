@@ -16,6 +16,7 @@ from sensegate_edge.pipeline.score import ScoreSettings
 from sensegate_edge.settings import read_settings
 from sensegate_edge.store.trimming import JournalSettings
 from sensegate_edge.tasks import TASKS, TaskSettings
+from sensegate_edge.web import WebSettings
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.errors import UserError
 
@@ -33,6 +34,7 @@ class Config:
     task: tuple[TaskSettings, ...] = ()
     trust: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
     journal: JournalSettings = dataclasses.field(default_factory=JournalSettings)
+    web: WebSettings | None = None
 
     def __post_init__(self) -> None:
         _ = self.zone, self.vocabulary

@@ -22,6 +22,7 @@ from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.lock import exclusive
 from sensegate_edge.store.salvage import is_damage, salvage
 from sensegate_edge.uplink.identity import load_identity
+from sensegate_edge.web import keep_serving
 from sensegate_models.errors import UserError
 from sensegate_models.runtimes import open_runtime
 
@@ -80,7 +81,7 @@ async def run_agent(
     with open_agent(config, clock, kind) as agent:
         try:
             jobs = (_deliver(agent), feed(agent), agent.keep_committing(), control.serve(agent))
-            await until_one_ends(*jobs)
+            await until_one_ends(*jobs, keep_serving(agent))
         finally:
             await agent.commit(snapshots=True)
     return agent

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
@@ -59,3 +60,17 @@ def test_a_killed_demo_leaves_no_process(survivors):
         demo.kill()
         demo.wait()
     assert wait_for(lambda: not survivors())
+
+
+def test_a_kept_demo_prints_addresses_that_work(tmp_path):
+    (tmp_path / "home.csv").write_text("Time,Room,Temperature\n2024-03-01 09:15,kitchen,21.5")
+    command = [sys.executable, "-m", "sensegate_cloud", "demo", "--keep", "--data", "home.csv"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            lines = (line.split()[-1] for line in demo.stdout if ": http://" in line)
+            (login, code), gateway = next(lines).split("#"), next(lines)
+            browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+            assert b"gateway-1" in browser.open(login, f"code={code}".encode()).read()
+            assert b"21.5 degC" in browser.open(gateway).read()
+        finally:
+            demo.terminate()

@@ -1,11 +1,13 @@
 """The sensegate command."""
 
+import logging
 import sys
 from importlib.util import find_spec
 
 import click
 
 from sensegate_models.commands import LazyGroup, run
+from sensegate_models.logs import start_logging
 
 COMMANDS = (
     "alerts",
@@ -14,6 +16,7 @@ COMMANDS = (
     "restore",
     "operators",
     "policy",
+    "dashboard",
     "demo",
     "emulate",
     "study",
@@ -31,6 +34,7 @@ _NEEDED = ("aiohttp", "alembic", "rich", "sqlalchemy")
 @click.version_option(package_name="sensegate")
 def sensegate() -> None:
     """Run SenseGate's cloud, and operate its fleet of gateways."""
+    start_logging(logging.WARNING)
 
 
 def main() -> None:

@@ -48,6 +48,9 @@ privacy = "{privacy}"
 
 [[task]]
 type = "sensor-trust"
+
+[web]
+listen = "127.0.0.1:0"
 """
 
 

@@ -1,5 +1,6 @@
 """Tells what a demo's fleet did, from the gateways' own output and the cloud's answers."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,7 +43,12 @@ def invite(fleet: Fleet, played: Played) -> None:
     for command in ("nodes list", "readings list --limit 20", "train start sensor-trust --watch"):
         click.echo(f"sensegate {command} --state-dir {fleet.cloud_dir}")
     click.echo(f"sensegate-edge status --config {played.gateways[0].config}")
-    click.echo(f"curl http://127.0.0.1:{fleet.web_port}/healthz")
+    click.echo(f"sensegate dashboard --state-dir {fleet.cloud_dir}")
+    _heading("Or open these. The dashboard's link logs you in, once:")
+    click.echo(f"dashboard: {fleet.operate('dashboard').strip()}")
+    for gateway in played.gateways:
+        pages = re.findall(r"the page is at (http://[\d.:]+)", gateway.log.read_text())
+        click.echo(f"{gateway.name}: {pages[-1]}")
 
 
 def _tell_meaning(played: Played) -> None:

@@ -63,7 +63,8 @@ async def running_cloud(
         database = Database.in_folder(state_dir)
         stack.callback(database.close)
         connections = Connections()
-        web_address = await stack.enter_async_context(_serving_web(web_address))
+        app = make_app(database, connections, authority, web_address, state_dir)
+        web_address = await stack.enter_async_context(_serving_web(app, web_address))
 
         guard, intake = Guard(database), Intake(database)
         for job in (guard.keep_sweeping(), intake.run(), keep_pruning(database, keep_days)):
@@ -114,8 +115,8 @@ async def _in_background(job: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def _serving_web(address: Address) -> AsyncIterator[Address]:
-    runner = web.AppRunner(make_app(), access_log=None, shutdown_timeout=_GRACE_SECONDS)
+async def _serving_web(app: web.Application, address: Address) -> AsyncIterator[Address]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_GRACE_SECONDS)
     await runner.setup()
     try:
         try:

@@ -6,6 +6,7 @@ import os
 import click
 
 from sensegate_models.commands import LazyGroup, run
+from sensegate_models.logs import start_logging
 
 COMMANDS = (
     "run",
@@ -30,10 +31,10 @@ COMMANDS = (
 @click.version_option(package_name="sensegate")
 def sensegate_edge() -> None:
     """The SenseGate agent: understands, scores and releases a site's readings."""
+    start_logging(logging.INFO)
 
 
 def main() -> None:
     # The models are tiny, and each BLAS thread costs memory and spins.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
     run(sensegate_edge)

@@ -1,0 +1,67 @@
+"""The cloud's Prometheus metrics, read from the store when they are asked for."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.store import runs
+from sensegate_cloud.store.database import Database
+from sensegate_cloud.web.fleet import STATES, read_fleet
+from sensegate_proto.v1.runs_pb2 import Run
+
+_OF_A_NODE = (
+    (GaugeMetricFamily, "connected", "connected", "1 if it holds a stream to this server."),
+    (GaugeMetricFamily, "last_seen_timestamp_seconds", "last_seen", "When it last sent or left."),
+    (GaugeMetricFamily, "open_alerts", "alerts", "Alerts that it has raised and not cleared."),
+    (CounterMetricFamily, "readings", "readings_stored", "Readings stored from it."),
+)
+
+
+async def measure(database: Database, connections: Connections) -> bytes:
+    state = _State(await read_fleet(database, connections), await database.read(runs.list_all))
+    return await asyncio.to_thread(generate_latest, state)
+
+
+@dataclass
+class _State(Collector):
+    fleet: list[dict[str, Any]]
+    runs: list[Run]
+
+    def collect(self) -> Iterator[Metric]:
+        yield from PROCESS_COLLECTOR.collect()
+        nodes = Counter(node["state"] for node in self.fleet)
+        yield _gauge("nodes", "Enrolled nodes.", "state", {each: nodes[each] for each in STATES})
+        for kind, name, key, meaning in _OF_A_NODE:
+            family = kind(f"sensegate_node_{name}", meaning, labels=["node"])
+            for node in self.fleet:
+                if not node["revoked"] and node[key] is not None:
+                    family.add_metric([node["name"]], node[key])
+            yield family
+        yield _gauge("training_runs", "Runs.", "state", dict(Counter(r.state for r in self.runs)))
+        newest = {run.plan.task: run.rounds[-1] for run in self.runs if run.rounds}
+        yield _gauge(
+            "training_round",
+            "The last round of the task's newest run.",
+            "task",
+            {task: last.number for task, last in newest.items()},
+        )
+        yield _gauge(
+            "training_accuracy_ratio",
+            "Held-out accuracy in that round.",
+            "task",
+            {task: last.accuracy for task, last in newest.items() if last.HasField("accuracy")},
+        )
+
+
+def _gauge(name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"sensegate_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

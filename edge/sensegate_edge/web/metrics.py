@@ -1,0 +1,63 @@
+"""The agent's Prometheus metrics. They may leave the site, so none names a device or a place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CONTENT_TYPE_LATEST, PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sensegate_edge.agent import Agent
+from sensegate_edge.store.database import FILE_NAME
+
+CONTENT_TYPE = CONTENT_TYPE_LATEST
+
+_PREFIX = "sensegate_edge_"
+_COUNTS = {
+    "messages": "Messages taken in.",
+    "readings": "Readings made of them.",
+    "rejected": "Messages set aside as unreadable.",
+    "salvages": "Times that a damaged journal was mended.",
+}
+_FATES = {
+    "released": "Readings released to the output.",
+    "withheld": "Readings that its policy withheld.",
+    "late": "Readings that came after their bucket was released.",
+    "dropped": "Records that the journal's cap dropped before they were delivered.",
+}
+
+
+def measure(agent: Agent) -> bytes:
+    return generate_latest(_State(agent))
+
+
+@dataclass
+class _State(Collector):
+    agent: Agent
+
+    def collect(self) -> Iterator[Metric]:
+        agent, counters = self.agent, self.agent.site.journal.counters
+        yield from PROCESS_COLLECTOR.collect()
+        for name, meaning in _COUNTS.items():
+            yield CounterMetricFamily(_PREFIX + name, meaning, counters[name])
+        open_alerts = len(agent.pipeline.alerts.open)
+        yield GaugeMetricFamily(_PREFIX + "open_alerts", "Alerts not yet cleared.", open_alerts)
+        size = sum(file.stat().st_size for file in agent.site.state_dir.glob(FILE_NAME + "*"))
+        yield GaugeMetricFamily(_PREFIX + "journal_bytes", "The journal's size on disk.", size)
+
+        fates = {
+            fate: CounterMetricFamily(f"{_PREFIX}output_{fate}", meaning, labels=["output"])
+            for fate, meaning in _FATES.items()
+        }
+        backlog = GaugeMetricFamily(
+            _PREFIX + "output_backlog", "Records that wait for the output.", labels=["output"]
+        )
+        up = GaugeMetricFamily(_PREFIX + "output_up", "0 while sending fails.", labels=["output"])
+        for outlet in agent.pipeline.outlets:
+            name = outlet.name
+            deliveries = [delivery for delivery in agent.deliveries if delivery.name == name]
+            backlog.add_metric([name], sum(delivery.backlog for delivery in deliveries))
+            up.add_metric([name], not any(delivery.retry.trouble for delivery in deliveries))
+            for fate, family in fates.items():
+                family.add_metric([name], counters[f"{fate}/{name}"])
+        yield from (*fates.values(), backlog, up)
