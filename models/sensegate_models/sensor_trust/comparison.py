@@ -70,7 +70,8 @@ class Scene:
             gaps.median(gaps.mean(np.abs(each - expected[:, None]))),
         ]
         measures[:, w.LIKE_NEIGHBOURS] = gaps.cosine(np.diff(own.blocks), np.diff(expected))
-        measures[:, w.LIKE_SIBLING] = gaps.cosine(own.steps, _of(self.summary.steps, siblings))
+        if own.steps.size:  # a remembered window has the measure, and no steps
+            measures[:, w.LIKE_SIBLING] = gaps.cosine(own.steps, _of(self.summary.steps, siblings))
         kinship = usual[:, w.LIKE_SIBLING]
         sibling_moves = np.diff(_of(self.summary.blocks, siblings))
         strays = errors - explained(profiles, clues)
@@ -116,10 +117,13 @@ class Scene:
         ]
         features = np.clip(gaps.or_else(np.column_stack(columns)), -_LIMIT, _LIMIT)
 
+        # Spikes leave most readings as smooth as ever. Noise leaves none.
+        lone = over_high[:, w.SPIKE] > over_high[:, w.BEND] + 1
+        roughness = over_high[:, [w.BEND, w.WIDE_BEND]].max(axis=1)
         signs = [  # in the order of REASONS
             np.where(flat_share > 0.2, 4 * over_high[:, w.FLAT_RUN], -_LIMIT),
-            np.where(over_high[:, w.SPIKE] > over_high[:, w.BEND] + 1, over_high[:, w.SPIKE], -1),
-            over_high[:, [w.BEND, w.WIDE_BEND]].max(axis=1),
+            np.where(lone, np.fmax(over_high[:, w.SPIKE], roughness), -1),
+            np.where(lone, -1, roughness),
             np.maximum(np.log(worst / scale + 1e-6) / 1.5 - 0.4, 0.1),
             np.where(error == error, -_LIMIT, _squash(2 * beyond) + 0.1),
         ]

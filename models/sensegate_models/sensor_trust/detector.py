@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sensegate_models.network import Floats, sigmoid
-from sensegate_models.sensor_trust import gaps, memory, rules
+from sensegate_models.sensor_trust import gaps, rules
 from sensegate_models.sensor_trust.comparison import DRIFTING, STUCK, Comparison, Scene
 from sensegate_models.sensor_trust.evidence import batches, find_thresholds, weigh, without
 from sensegate_models.sensor_trust.faults import with_faults
@@ -20,6 +20,7 @@ from sensegate_models.sensor_trust.memory import (
     Nature,
     Rows,
     blank,
+    coarse,
 )
 from sensegate_models.sensor_trust.profiles import FEWEST_WINDOWS, fit_profiles
 from sensegate_models.sensor_trust.windows import COUNT, DAY_WINDOWS, STRAY, Summary, summarise
@@ -105,7 +106,7 @@ class Detector:
         rng = np.random.default_rng(window % 2**32)
         self._practise(scene, slots, rows[ordinary[rows]], without(neighbours, faulty), rng)
         self._carry_on(summary, evidence, faulty, reasons)
-        self.refit(np.flatnonzero(self._due_for_refit(sound)))
+        self.refit(self._due_for_refit(sound))
         return Verdicts(trust.astype(np.float32), reasons)
 
     def refit(self, rows: Rows) -> None:
@@ -149,10 +150,9 @@ class Detector:
         self, summary: Summary, rows: Rows, compared: Comparison, sound: Flags, evidence: Floats
     ) -> None:
         now = self.past[:, self.window % HISTORY_WINDOWS]
-        now["measures"], now["blocks"] = summary.measures, summary.blocks
+        now["measures"], now["blocks"] = coarse(summary.measures, 8), coarse(summary.blocks, 16)
         now["sound"], now["evidence"] = sound, np.clip(evidence, -50, 50)
-        now["measures"][rows], now["judged"][rows] = compared.measures, True
-        now["features"][rows] = np.round(compared.features / memory.FEATURE_STEP)
+        now["measures"][rows], now["judged"][rows] = coarse(compared.measures, 8), True
         recent = gaps.or_else(self.streams["recent_error"][rows])
         change = gaps.or_else(compared.error - recent) * sound[rows]
         self.streams["recent_error"][rows] = recent + change / 6
@@ -193,9 +193,16 @@ class Detector:
         if overdue.any():
             self.start_afresh(np.flatnonzero(overdue))
 
-    def _due_for_refit(self, sound: Flags) -> Flags:
-        young = ~(self.streams["profile"]["windows"] >= 2 * DAY_WINDOWS)
-        return np.asarray(sound & (young | (self.window % _REFIT_EVERY == 0)))
+    def _due_for_refit(self, sound: Flags) -> Rows:
+        """Groups take turns, so that no one window holds up the agent for long."""
+        learned = gaps.or_else(self.streams["profile"]["windows"])
+        every = np.select(
+            [learned < WARM_UP_WINDOWS, learned < 2 * DAY_WINDOWS], [1, 2], _REFIT_EVERY
+        )
+        turns = np.zeros(len(sound), int)
+        for turn, group in enumerate(self._groups()):
+            turns[group] = self.window + turn
+        return np.flatnonzero(sound & (turns % every == 0))
 
 
 def summarise_all(slots: Floats, tails: Floats) -> Summary:

@@ -10,7 +10,6 @@ from sensegate_models.sensor_trust import gaps
 from sensegate_models.sensor_trust.comparison import DRIFTING, Comparison, Scene
 from sensegate_models.sensor_trust.learner import Learner
 from sensegate_models.sensor_trust.memory import NOBODY, Flags, Nature, Records, Rows
-from sensegate_models.sensor_trust.windows import Summary
 
 _BATCH = 256
 _SETTLED_WINDOWS = 28
@@ -30,8 +29,7 @@ def weigh(
     siblings = without(streams["sibling"], streams["suspect_run"] > 0)
 
     def look(rows: Rows, neighbours: Rows) -> Comparison:
-        own = Summary(*(part[rows] for part in scene.summary))
-        compared = scene.compare(rows, own, neighbours, siblings[rows])
+        compared = scene.compare(rows, scene.summary.of(rows), neighbours, siblings[rows])
         if len(rows):
             logits[rows] = learner.logits(compared.features)
         return compared

@@ -3,10 +3,11 @@
 import numpy as np
 
 from sensegate_models.network import Floats
+from sensegate_models.sensor_trust.comparison import Scene
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.learner import examples
-from sensegate_models.sensor_trust.memory import FEATURE_STEP, HISTORY_WINDOWS, Flags, Rows
-from sensegate_models.sensor_trust.windows import COUNT
+from sensegate_models.sensor_trust.memory import FEATURES, HISTORY_WINDOWS, Flags, Rows
+from sensegate_models.sensor_trust.windows import COUNT, TAIL, Summary
 
 _MOST_OTHERS = 600
 _LINKS = 7
@@ -45,7 +46,7 @@ def _teach(detector: Detector, marked: Flags, faulty: bool) -> int:
     labelled = rng.permutation(np.argwhere(marked & past["judged"]))[:HISTORY_WINDOWS]
     others = rng.permutation(np.argwhere(alike & past["judged"] & ~marked))[:_MOST_OTHERS]
     rows, places = np.vstack([labelled, others]).T
-    features = past["features"][rows, places].astype(np.float32) * FEATURE_STEP
+    features = _recall(detector, rows, places)
     taught = propagate(features, np.arange(len(rows)) < len(labelled)) > _LEAST_SHARE
     labels = np.full(taught.sum(), faulty)
     detector.learner.teach(examples(features[taught], labels, rows[taught], detector.window))
@@ -54,8 +55,24 @@ def _teach(detector: Detector, marked: Flags, faulty: bool) -> int:
     return len(labels) - len(labelled)
 
 
+def _recall(detector: Detector, rows: Rows, places: Rows) -> Floats:
+    """The features of remembered windows. Keeping them would double what is saved."""
+    streams, features = detector.streams, np.empty((len(rows), FEATURES), np.float32)
+    steps, tails = np.empty((len(streams), 0), "f4"), np.empty((len(streams), TAIL), "f4")
+    for place in np.unique(places):
+        then, wanted = detector.past[:, place], rows[places == place]
+        summary = Summary(then["measures"], then["blocks"], steps, tails)
+        links = streams["profile"]["neighbours"][wanted], streams["sibling"][wanted]
+        scene = Scene(streams, summary, place)
+        features[places == place] = scene.compare(wanted, summary.of(wanted), *links).features
+    return features
+
+
 def propagate(features: Floats, labelled: Flags) -> Floats:
-    """Label propagation over each row's nearest rows: how much of the label reaches each."""
+    """Label propagation over each row's nearest rows: how much of the label reaches each.
+
+    The study's is scikit-learn's, which the agent lacks, and which needs labels of both kinds.
+    """
     squares = (features * features).sum(axis=1)
     distances = squares[:, None] + squares - 2 * features @ features.T
     nearest = np.argsort(distances, axis=1)[:, : _LINKS + 1]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sensegate_models.network import Floats
 from sensegate_models.sensor_trust.windows import BLOCKS, DAY_WINDOWS, MEASURES, TAIL
 
 HISTORY_WINDOWS = 7 * DAY_WINDOWS
 NEIGHBOURS = 5
 FEATURES = 66
-FEATURE_STEP = 1 / 24  # features are remembered as bytes
 CLUES = NEIGHBOURS + 4  # each neighbour, and two waves for the time of day
 NOBODY = -1
 
@@ -59,7 +59,6 @@ PAST = np.dtype(
     [
         ("measures", "f4", MEASURES),
         ("blocks", "f4", BLOCKS),
-        ("features", "i1", FEATURES),
         ("evidence", "f2"),  # kept only where it shows what a sound window can score
         ("judged", "?"),
         ("sound", "?"),
@@ -82,6 +81,12 @@ STREAM = np.dtype(
         ("profile", PROFILE),
     ]
 )
+
+
+def coarse(values: Floats, bits: int) -> Floats:
+    """Rounded to this many binary digits, so that it takes less room when it is saved."""
+    fractions, exponents = np.frexp(values)
+    return np.asarray(np.ldexp(np.round(fractions * 2**bits), exponents - bits), np.float32)
 
 
 def blank(dtype: np.dtype[Any], *shape: int) -> Records:

@@ -31,6 +31,9 @@ class Summary(NamedTuple):
     steps: Floats  # in the slot of the reading that each leads to
     tail: Floats
 
+    def of(self, rows: np.ndarray) -> "Summary":
+        return Summary(*(part[rows] for part in self))
+
 
 def summarise(slots: Floats, tail: Floats) -> Summary:
     known = slots == slots

@@ -11,7 +11,9 @@ OUT_OF_RANGE = Judgement(0.0, "untrusted", "out of range")
 IMPOSSIBLE_STEP = Judgement(0.0, "untrusted", "impossible step")
 
 # What firmware sends in place of a reading: runs of nines, and the ends of integer types.
-SENTINELS = frozenset({-999, -999.9, -9999, -99999, -32768, 32767, 65535, 2**31 - 1, 2**32 - 1})
+SENTINELS = frozenset(
+    {-999, -999.9, -9999, -99999, -32768, 32767, 65535, -(2**31), 2**31 - 1, 2**32 - 1}
+)
 # The same in hundredths of a degree, and a DS18B20 that is unplugged.
 TEMPERATURE_SENTINELS = SENTINELS | {-127, 327.67, 655.35, 999.9}
 # A count passes through every ordinary number.

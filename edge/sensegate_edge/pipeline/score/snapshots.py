@@ -15,7 +15,7 @@ from sensegate_edge.pipeline.score.streams import EMPTY_WINDOW, Quantity, Stream
 from sensegate_edge.readings import Judgement, Place
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.sensor_trust.detector import Detector
-from sensegate_models.sensor_trust.memory import NOBODY
+from sensegate_models.sensor_trust.memory import NOBODY, Records
 
 _DEVICE = [field.name for field in fields(Device) if field.name not in ("place", "streams")]
 _STREAM = [field.name for field in fields(Stream) if field.name not in ("checks", "slots")]
@@ -41,8 +41,11 @@ def dump(state: State, detector: Detector) -> bytes:
     text = orjson.dumps([state.window, state.last_tick, detector.window, devices], default=tuple)
     slots = b"".join(s.slots for device in state.devices.values() for s in device.streams.values())
     parts = {"text": zlib.compress(text, 1), "slots": zlib.compress(slots, 1)}
-    arrays: dict[str, Any] = {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
-    arrays |= {name: getattr(owner, name) for owner, name in _arrays(detector)}
+    arrays: dict[str, Any] = {}
+    for owner, name in _arrays(detector):
+        array = getattr(owner, name)
+        parts[name], arrays[f"empty {name}"] = _pack(array), array[:0]
+    arrays |= {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
     saved = io.BytesIO()
     np.savez(saved, **arrays)
     return saved.getvalue()
@@ -54,7 +57,10 @@ def load(snapshot: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
         with np.lib.npyio.NpzFile(io.BytesIO(snapshot)) as saved:
             window, last_tick, judged, rows = orjson.loads(zlib.decompress(saved["text"].data))
             slots = io.BytesIO(zlib.decompress(saved["slots"].data))
-            arrays = [(owner, name, saved[name]) for owner, name in _arrays(detector)]
+            arrays = [
+                (owner, name, _unpack(saved[name], saved[f"empty {name}"]))
+                for owner, name in _arrays(detector)
+            ]
         devices = {row["name"]: _load_device(row, slots, vocabulary) for row in rows}
     except _DAMAGE as error:
         raise ValueError(f"the trust state is damaged ({error})") from None
@@ -71,6 +77,18 @@ def load(snapshot: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
 def _arrays(detector: Detector) -> list[tuple[object, str]]:
     learned = [(detector.learner, name) for name in ("change", "examples", "taught")]
     return [(detector, "streams"), (detector, "past"), *learned]
+
+
+def _pack(array: Records) -> bytes:
+    """Like bytes of every record go side by side, where they compress several times better."""
+    planes = np.frombuffer(array.tobytes(), np.uint8).reshape(-1, array.itemsize).T
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return packer.compress(planes.tobytes()) + packer.flush()
+
+
+def _unpack(packed: Records, empty: Records) -> Records:
+    planes = np.frombuffer(zlib.decompress(packed.data), np.uint8).reshape(empty.itemsize, -1)
+    return np.frombuffer(bytearray(planes.T.tobytes()), empty.dtype).reshape(-1, *empty.shape[1:])
 
 
 def _dump_stream(quantity: Quantity, stream: Stream) -> dict[str, Any]:
