@@ -42,6 +42,7 @@ async def cloud_output(state_dir, **tasks):
     outlet = SimpleNamespace(
         name="cloud", settings=settings, privacy="2134", starved=None, tighten=lambda _: None
     )
+    outlet.mappings = SimpleNamespace(follow=lambda _: None)
     site = SimpleNamespace(state_dir=state_dir, tasks=tasks, outlets={"cloud": outlet})
     site.journal = SimpleNamespace(counters=Counter())
     output = settings.open(site)
@@ -75,9 +76,9 @@ class Operated:
 
 
 @asynccontextmanager
-async def operated_cloud(folder, listen=ANY_PORT):
+async def operated_cloud(folder, listen=ANY_PORT, **options):
     async with (
-        running_cloud(folder / "cloud", listen, ANY_PORT) as cloud,
+        running_cloud(folder / "cloud", listen, ANY_PORT, **options) as cloud,
         Credentials.load(folder / "cloud" / OPERATOR_FILE).aio_channel() as channel,
     ):
         yield Operated(folder, cloud, OperatorStub(channel))

@@ -4,9 +4,10 @@ import click
 import grpc
 import orjson
 
+from sensegate_cloud.cli.choosing import with_nodes
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
 from sensegate_cloud.cli.printing import json_option, print_rows
-from sensegate_proto.v1.operator_pb2 import ListAlertsRequest
+from sensegate_proto.v1.operator_pb2 import ListAlertsRequest, Nodes
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
 _COLUMNS = ("time", "node", "state", "kind", "floor", "room", "device", "attribute", "handle")
@@ -14,7 +15,7 @@ _COLUMNS = ("time", "node", "state", "kind", "floor", "room", "device", "attribu
 
 @click.group()
 def alerts() -> None:
-    """See which sensors the gateways distrust, or have stopped hearing."""
+    """See which sensors are distrusted or silent, and which gateways are offline."""
 
 
 @alerts.command("list")
@@ -22,12 +23,15 @@ def alerts() -> None:
 @click.option("--limit", type=click.IntRange(1, 10_000), default=1000, show_default=True)
 @json_option
 @with_operator
-def list_alerts(channel: grpc.Channel, with_cleared: bool, limit: int, as_json: bool) -> None:
+@with_nodes
+def list_alerts(
+    channel: grpc.Channel, chosen: Nodes, with_cleared: bool, limit: int, as_json: bool
+) -> None:
     """List open alerts, newest first.
 
     Where a policy hides the device, its gateway can name it: sensegate-edge alerts HANDLE
     """
-    request = ListAlertsRequest(with_cleared=with_cleared, limit=limit)
+    request = ListAlertsRequest(with_cleared=with_cleared, limit=limit, nodes=chosen)
     reply = OperatorStub(channel).ListAlerts(request, timeout=TIMEOUT_SECONDS)
     print_rows(map(orjson.loads, reply.alerts), _COLUMNS, as_json, "No alerts.")
     if len(reply.alerts) == limit:

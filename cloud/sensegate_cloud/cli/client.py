@@ -10,12 +10,14 @@ import click
 import grpc
 from click.core import ParameterSource
 
+from sensegate_cloud.cli import saved_contexts
 from sensegate_cloud.server import OPERATOR_FILE
 from sensegate_models.errors import UserError
 from sensegate_proto.channels import Credentials
 
 # For calls that should answer at once.
 TIMEOUT_SECONDS = 30
+_WAYS = ("state_dir", "credentials", "context")
 
 _state_dir_option = partial(
     click.option,
@@ -42,12 +44,34 @@ def operator_channel(state_dir: Path) -> Iterator[grpc.Channel]:
         yield channel
 
 
-def _channel_from(file: Path) -> AbstractContextManager[grpc.Channel]:
+def load_credentials(file: Path) -> Credentials:
     try:
-        credentials = Credentials.load(file)
+        return Credentials.load(file)
     except ValueError as error:
         raise UserError(f"{error}. Give a file from: sensegate operators create") from None
-    return _channel(credentials, f"Check that it runs, and that {file} has not expired.")
+
+
+def open_channel(context: click.Context) -> AbstractContextManager[grpc.Channel]:
+    """To the cloud that an option names, or else the environment, or else the context in use."""
+    given = {name: value for name in _WAYS if (value := context.params.get(name))}
+    source = context.get_parameter_source
+    given = {n: v for n, v in given.items() if source(n) is ParameterSource.COMMANDLINE} or given
+    if len(given) > 1:
+        raise click.UsageError(
+            "Give just one of --state-dir, --credentials and --context, or of their variables."
+        )
+    if "state_dir" in given:
+        return operator_channel(given["state_dir"])
+    if not (file := given.get("credentials")):
+        if not (name := given.get("context") or saved_contexts.current()):
+            raise click.UsageError(
+                "Name a cloud with --state-dir or --credentials, or once for all commands: "
+                "sensegate context add NAME --state-dir DIR"
+            )
+        file = saved_contexts.file_of(name)
+        if file.is_symlink():
+            return operator_channel(file.readlink().parent)
+    return _channel(load_credentials(file), f"Check that it runs, and that {file} has not expired.")
 
 
 @contextmanager
@@ -74,19 +98,17 @@ def with_operator(command: Callable[..., None]) -> Callable[..., None]:
         show_envvar=True,
         help="An operator's file, in place of --state-dir.",
     )
+    @click.option(
+        "--context",
+        metavar="NAME",
+        envvar="SENSEGATE_CONTEXT",
+        show_envvar=True,
+        shell_complete=saved_contexts.complete,
+        help="A saved context, in place of the one in use.",
+    )
     @wraps(command)
-    def connected(state_dir: Path | None, credentials: Path | None, **options: Any) -> None:
-        source = click.get_current_context().get_parameter_source
-        typed = {
-            n for n in ("state_dir", "credentials") if source(n) is ParameterSource.COMMANDLINE
-        }
-        if credentials and "state_dir" not in typed:
-            opened = _channel_from(credentials)
-        elif state_dir and "credentials" not in typed:
-            opened = operator_channel(state_dir)
-        else:
-            raise click.UsageError("Give either --state-dir or --credentials.")
-        with opened as channel:
-            command(channel, **options)
+    def connected(**options: Any) -> None:
+        with open_channel(click.get_current_context()) as channel:
+            command(channel, **{key: value for key, value in options.items() if key not in _WAYS})
 
     return connected

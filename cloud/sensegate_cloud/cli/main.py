@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import click
 
+from sensegate_cloud.cli.examples import add_examples
 from sensegate_models.commands import LazyGroup, run
 from sensegate_models.logs import start_logging
 
@@ -13,6 +14,10 @@ COMMANDS = (
     "alerts",
     "audit",
     "backup",
+    "completion",
+    "context",
+    "mappings",
+    "rollouts",
     "restore",
     "operators",
     "policy",
@@ -30,11 +35,21 @@ COMMANDS = (
 _NEEDED = ("aiohttp", "alembic", "rich", "sqlalchemy")
 
 
-@click.group(cls=LazyGroup, lazy={name: f"{__package__}.{name}:{name}" for name in COMMANDS})
+class _WithExamples(LazyGroup):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if command := super().get_command(ctx, cmd_name):
+            add_examples(command, [cmd_name])
+        return command
+
+
+@click.group(cls=_WithExamples, lazy={name: f"{__package__}.{name}:{name}" for name in COMMANDS})
 @click.version_option(package_name="sensegate")
 def sensegate() -> None:
     """Run SenseGate's cloud, and operate its fleet of gateways."""
     start_logging(logging.WARNING)
+
+
+add_examples(sensegate, [])
 
 
 def main() -> None:

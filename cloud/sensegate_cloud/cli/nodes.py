@@ -2,56 +2,154 @@
 
 import click
 import grpc
+import orjson
 
+from sensegate_cloud.cli.choosing import (
+    complete_node,
+    counted,
+    read_labels,
+    selector_option,
+    with_nodes,
+)
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
-from sensegate_cloud.cli.printing import json_option, print_rows
-from sensegate_proto.v1.operator_pb2 import ListNodesRequest, RevokeRequest
+from sensegate_cloud.cli.printing import (
+    Row,
+    json_object_option,
+    json_option,
+    print_object,
+    print_rows,
+)
+from sensegate_cloud.cli.rollouts import progress_row
+from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
+
+_COLUMNS = ("name", "connected", "last_seen", "policy", "readings_stored", "labels", "problem")
 
 
 @click.group()
 def nodes() -> None:
-    """See the fleet, and shut gateways out."""
+    """See, label and retire the fleet's gateways."""
 
 
 @nodes.command("list")
 @with_operator
+@with_nodes
+@click.option("--all", "with_retired", is_flag=True, help="Include those that are retired.")
 @json_option
-def list_nodes(channel: grpc.Channel, as_json: bool) -> None:
+def list_nodes(channel: grpc.Channel, chosen: api.Nodes, with_retired: bool, as_json: bool) -> None:
     """List the enrolled gateways."""
-    reply = OperatorStub(channel).ListNodes(ListNodesRequest(), timeout=TIMEOUT_SECONDS)
-    rows = (
-        {
-            "name": node.name,
-            "connected": node.connected,
-            "revoked": node.revoked,
-            "last_seen": node.last_seen.ToJsonString() if node.HasField("last_seen") else None,
-            "version": node.version or None,
-            "machine": node.machine or None,
-            "policy": node.policy or None,
-            "problem": "revoked" if node.revoked else node.problem or None,
-            "tasks": list(node.tasks),
-            "readings_stored": node.readings_stored,
-        }
-        for node in reply.nodes
-    )
-    columns = (
-        "name",
-        "connected",
-        "last_seen",
-        "machine",
-        "policy",
-        "tasks",
-        "readings_stored",
-        "problem",
-    )
-    print_rows(rows, columns, as_json, "No nodes yet. Begin with: sensegate tokens create")
+    request = api.ListNodesRequest(nodes=chosen, with_retired=with_retired)
+    reply = OperatorStub(channel).ListNodes(request, timeout=TIMEOUT_SECONDS)
+    first_step = "No nodes yet. Begin with: sensegate tokens create"
+    empty = "No node matches." if chosen.selector else first_step
+    print_rows(map(_row, reply.nodes), _COLUMNS, as_json, empty)
 
 
 @nodes.command()
-@click.argument("name")
+@click.argument("name", shell_complete=complete_node)
 @with_operator
-def revoke(channel: grpc.Channel, name: str) -> None:
-    """Shut a gateway out, at once. Its readings stay."""
-    OperatorStub(channel).RevokeNode(RevokeRequest(name=name), timeout=TIMEOUT_SECONDS)
-    click.echo(f"Revoked. To let it back in: sensegate tokens create --name {name}", err=True)
+@json_object_option
+def show(channel: grpc.Channel, name: str, as_json: bool) -> None:
+    """Show a gateway, with its rollouts and open alerts."""
+    stub = OperatorStub(channel)
+    node = stub.GetNode(api.GetNodeRequest(name=name), timeout=TIMEOUT_SECONDS)
+    request = api.ListAlertsRequest(nodes=api.Nodes(names=[name]), limit=1000)
+    alerts = stub.ListAlerts(request, timeout=TIMEOUT_SECONDS).alerts
+    tables = {
+        "rollouts": ("subject", "rollout", "state", "problem"),
+        "alerts": ("time", "kind", "room", "device", "attribute", "handle"),
+    }
+    more = {
+        "rollouts": list(map(progress_row, node.rollouts)),
+        "alerts": list(map(orjson.loads, alerts)),
+    }
+    print_object({**_row(node), **more}, tables, as_json)
+
+
+@nodes.command()
+@click.argument(
+    "words", nargs=-1, metavar="[NODE]... KEY=VALUE... [KEY-]...", shell_complete=complete_node
+)
+@selector_option
+@click.option("--all", "every_node", is_flag=True, help="Every enrolled node.")
+@with_operator
+def label(channel: grpc.Channel, words: tuple[str, ...], selector: str, every_node: bool) -> None:
+    """Set labels with KEY=VALUE, and remove them with KEY-.
+
+    A node follows the rollouts that its new labels match, and leaves those that they do not.
+    """
+    put = read_labels(word for word in words if "=" in word)
+    plain = [word for word in words if "=" not in word]
+    remove = [word[:-1] for word in plain if word.endswith("-")]
+    names = [word for word in plain if not word.endswith("-")]
+    if bool(names or selector) == every_node:
+        raise click.UsageError("Name some nodes or give -l SELECTOR, or else give --all.")
+    if not (put or remove):
+        raise click.UsageError("Give a label to set, as KEY=VALUE, or to remove, as KEY-.")
+    chosen = api.Nodes(names=names, selector=selector)
+    request = api.LabelNodesRequest(nodes=chosen, put=put, remove=remove)
+    reply = OperatorStub(channel).LabelNodes(request, timeout=TIMEOUT_SECONDS)
+    click.echo(f"Labelled {counted(len(reply.names))}.", err=True)
+
+
+_yes_option = click.option("--yes", is_flag=True, help="With -l, do not ask first.")
+
+
+@nodes.command()
+@with_operator
+@with_nodes
+@_yes_option
+def revoke(channel: grpc.Channel, chosen: api.Nodes, yes: bool) -> None:
+    """Shut gateways out at once, as when one is stolen. They stay listed."""
+    stub = OperatorStub(channel)
+    reply = stub.RevokeNodes(_confirmed(stub, chosen, "Revoke", yes), timeout=TIMEOUT_SECONDS)
+    name = reply.names[0] if len(reply.names) == 1 else "NAME"
+    click.echo(
+        f"Revoked {counted(len(reply.names))}. To let one back in: "
+        f"sensegate tokens create --name {name}",
+        err=True,
+    )
+
+
+@nodes.command()
+@with_operator
+@with_nodes
+@_yes_option
+def retire(channel: grpc.Channel, chosen: api.Nodes, yes: bool) -> None:
+    """Shut gateways out, clear their alerts and drop them from lists. Their readings stay."""
+    stub = OperatorStub(channel)
+    reply = stub.RetireNodes(_confirmed(stub, chosen, "Retire", yes), timeout=TIMEOUT_SECONDS)
+    click.echo(f"Retired {counted(len(reply.names))}. The readings stay.", err=True)
+
+
+def _confirmed(stub: OperatorStub, chosen: api.Nodes, verb: str, yes: bool) -> api.Nodes:
+    """To undo it takes a visit to each gateway, so a selector's matches are shown first."""
+    if yes or not chosen.selector:
+        return chosen
+    reply = stub.ListNodes(api.ListNodesRequest(nodes=chosen), timeout=TIMEOUT_SECONDS)
+    if not (names := [node.name for node in reply.nodes]):
+        return chosen
+    click.echo(" ".join(names), err=True)
+    click.confirm(f"{verb} {counted(len(names))}?", abort=True, err=True)
+    return api.Nodes(names=names)
+
+
+def _row(node: api.NodeStatus) -> Row:
+    shut_out = "retired" if node.retired else "revoked" if node.revoked else None
+    return {
+        "name": node.name,
+        "labels": dict(sorted(node.labels.items())),
+        "connected": node.connected,
+        "revoked": node.revoked,
+        "retired": node.retired,
+        "enrolled": node.enrolled.ToJsonString(),
+        "last_seen": node.last_seen.ToJsonString() if node.HasField("last_seen") else None,
+        "version": node.version or None,
+        "machine": node.machine or None,
+        "policy": node.policy or None,
+        "own_policy": node.own_policy or None,
+        "asked_policy": node.asked_policy or None,
+        "problem": shut_out or node.problem or None,
+        "tasks": list(node.tasks),
+        "readings_stored": node.readings_stored,
+    }

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
+from typing import Any
 
 import click
 import orjson
@@ -14,6 +15,7 @@ _TABLE_ROWS = 100
 _WIDEST = 60  # a longer cell is printed whole, but does not widen its column
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON array.")
+json_object_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 def print_rows(rows: Iterable[Row], columns: Sequence[str], as_json: bool, empty: str) -> None:
@@ -38,6 +40,23 @@ def print_rows(rows: Iterable[Row], columns: Sequence[str], as_json: bool, empty
         click.echo(empty, err=True)
 
 
+def print_object(
+    row: Mapping[str, Any], tables: Mapping[str, Sequence[str]], as_json: bool
+) -> None:
+    """A line for each key. Those in `tables` hold rows, and follow with these columns."""
+    if as_json:
+        click.echo(orjson.dumps(row))
+        return
+    width = max(map(len, row)) + 2
+    for key, value in row.items():
+        if key not in tables:
+            click.echo(f"{key.replace('_', ' ').capitalize() + ':':{width}}{_cell(value)}")
+    for key, columns in tables.items():
+        if row[key]:
+            click.echo(f"\n{key.capitalize()}:")
+            print_rows(row[key], columns, False, "")
+
+
 def print_json_array(items: Iterable[bytes]) -> None:
     """The items are JSON already. If they break off, the array stays unclosed."""
     write = sys.stdout.buffer.write
@@ -56,6 +75,8 @@ def _aligned(cells: Sequence[str], widths: Sequence[int]) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):
         value = ",".join(map(str, value))
     text = "-" if value is None or value == "" else str(value)

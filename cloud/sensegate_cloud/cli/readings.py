@@ -1,16 +1,23 @@
 """sensegate readings"""
 
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import click
 import grpc
 import orjson
 
+from sensegate_cloud.cli.choosing import Command, complete_node, counted, selector_option
 from sensegate_cloud.cli.client import with_operator
+from sensegate_cloud.cli.exporting import WRITERS
 from sensegate_cloud.cli.printing import json_option, print_json_array, print_rows
+from sensegate_cloud.cli.times import moment
 from sensegate_models.errors import UserError
+from sensegate_proto.channels import private_draft
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
@@ -20,33 +27,39 @@ _COLUMNS = (
 )
 
 
-def _moment(text: str) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise ValueError(
-            f"{text!r} is not a time such as 2026-01-31 or 2026-01-31T09:00:00+01:00."
-        ) from None
+def _with_filters(command: Command) -> Command:
+    options = [
+        click.option("--node", shell_complete=complete_node, help="Only from this gateway."),
+        selector_option,
+        click.option("--attribute", help="Only of this attribute, such as co2."),
+        *(
+            click.option(f"--{part}", help=f"Only from this {part}.")
+            for part in ("device", "building", "floor", "room", "zone")
+        ),
+        click.option(
+            "--since",
+            type=moment,
+            metavar="TIME",
+            help="From this time (UTC if bare), or this long ago, such as 7d.",
+        ),
+        click.option("--until", type=moment, metavar="TIME", help="Before this time."),
+        click.option(
+            "--limit", type=click.IntRange(0, 10**18), metavar="N", help="Only the first N."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.group()
 def readings() -> None:
-    """Query what gateways have released."""
+    """Query and export what gateways have released."""
 
 
 @readings.command("list")
 @with_operator
-@click.option("--node", help="Only from this gateway.")
-@click.option("--device", help="Only from this device.")
-@click.option("--attribute", help="Only of this attribute, such as co2.")
-@click.option("--building", help="Only from this building.")
-@click.option("--floor", help="Only from this floor.")
-@click.option("--room", help="Only from this room.")
-@click.option("--zone", help="Only from this zone.")
-@click.option("--since", type=_moment, metavar="TIME", help="At or after this time (UTC if bare).")
-@click.option("--until", type=_moment, metavar="TIME", help="Before this time (UTC if bare).")
-@click.option("--limit", type=click.IntRange(0, 10**18), metavar="N", help="Only the first N.")
+@_with_filters
 @json_option
 def list_readings(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
     """List every reading that matches, in the order in which they were stored."""
@@ -59,11 +72,54 @@ def list_readings(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
 
 @readings.command()
 @with_operator
-@click.option("--node", help="Only from this gateway.")
+@_with_filters
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A new file to write.  [default: standard output]",
+)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(list(WRITERS), case_sensitive=False),
+    help="[default: by the ending of --out; csv on standard output]",
+)
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def export(
+    channel: grpc.Channel, out: Path | None, kind: str | None, force: bool, **filters: Any
+) -> None:
+    """Write every reading that matches as CSV or Parquet."""
+    from tqdm import tqdm
+
+    kind = kind or (out.suffix[1:].lower() if out else "csv")
+    if kind not in WRITERS:
+        raise click.UsageError("End --out with .csv or .parquet, or give --format.")
+    found = _fetch(channel, ListReadingsRequest(**filters))
+    if out is None:
+        if kind == "parquet" and sys.stdout.isatty():
+            raise click.UsageError("Parquet is not text. Give --out FILE.")
+        WRITERS[kind](found, sys.stdout.buffer)
+        return
+    if out.exists() and not (force and out.is_file()):
+        raise UserError(f"{out} exists already. Give another --out, or --force to replace a file.")
+    if not out.parent.is_dir():
+        raise UserError(f"There is no folder {out.parent}. Make it, or give another --out.")
+    numbers = count()
+    numbered = (reading for reading, _ in zip(found, numbers, strict=False))
+    with private_draft(out) as draft, draft.open("wb") as file:
+        WRITERS[kind](tqdm(numbered, unit=" readings", leave=False, disable=None), file)
+    click.echo(f"Wrote {counted(next(numbers), 'reading')} to {out}.", err=True)
+
+
+@readings.command()
+@with_operator
+@click.option("--node", shell_complete=complete_node, help="Only from this gateway.")
+@selector_option
 @click.option("--building", help="Only for this building.")
 @click.option("--floor", help="Only for this floor.")
 @click.option("--room", help="Only for this room.")
-@click.option("--until", type=_moment, metavar="TIME", help="Use only readings before this time.")
+@click.option("--until", type=moment, metavar="TIME", help="Use only readings before this time.")
 @json_option
 def forecast(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
     """Predict each place's mean CO2 in the next hour, beside the error of "same as now"."""

@@ -19,6 +19,6 @@ def restore(file: Path, state_dir: Path) -> None:
     click.echo(
         f"Restored the cloud as it was on {made:%Y-%m-%d at %H:%M} UTC, less its unused tokens. "
         "Revoke again any gateway or operator that was revoked or replaced since, and enrol "
-        "again any gateway that joined since. Policies that were set since must be set again.",
+        "again any gateway that joined since. Labels and rollouts made since must be made again.",
         err=True,
     )

@@ -4,11 +4,21 @@ import asyncio
 import logging
 import signal
 from pathlib import Path
+from typing import Any
 
 import click
 
 from sensegate_cloud.cli.client import state_dir_option
+from sensegate_cloud.cli.times import duration
+from sensegate_cloud.server import OFFLINE_SECONDS
+from sensegate_cloud.server.destinations import Destination
 from sensegate_proto.addresses import Address
+
+
+def _patience(text: str) -> float:
+    if (seconds := duration(text).total_seconds()) < 1:
+        raise ValueError("Give 1s or more.")
+    return seconds
 
 
 @click.command()
@@ -41,17 +51,32 @@ from sensegate_proto.addresses import Address
     metavar="DAYS",
     help="Delete readings and cleared alerts this long after they arrive.  [default: keep all]",
 )
-def serve(
-    state_dir: Path, listen: Address, web: Address, address: Address | None, keep_days: int | None
-) -> None:
+@click.option(
+    "--alerts-to",
+    type=Destination.parse,
+    multiple=True,
+    metavar="URL",
+    envvar="SENSEGATE_ALERTS_TO",
+    show_envvar=True,
+    help="Pass alerts on to https://HOST/PATH or mqtt://HOST/TOPIC. May be repeated.",
+)
+@click.option(
+    "--offline-after",
+    type=_patience,
+    default=f"{OFFLINE_SECONDS // 60}m",
+    show_default=True,
+    metavar="DURATION",
+    help="Raise an alert for a gateway that has been gone this long.",
+)
+def serve(state_dir: Path, listen: Address, web: Address, **options: Any) -> None:
     """Run the cloud until it is interrupted."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sensegate_cloud").setLevel(logging.INFO)
-    asyncio.run(_serve(state_dir, listen, web, address, keep_days))
+    asyncio.run(_serve(state_dir, listen, web, **options))
 
 
 async def _serve(
-    state_dir: Path, listen: Address, web: Address, address: Address | None, keep_days: int | None
+    state_dir: Path, listen: Address, web: Address, keep_days: int | None, **options: Any
 ) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -59,7 +84,7 @@ async def _serve(
 
     from sensegate_cloud.server.cloud import running_cloud  # too slow for `sensegate --help`
 
-    async with running_cloud(state_dir, listen, web, address, keep_days) as cloud:
+    async with running_cloud(state_dir, listen, web, keep_days=keep_days, **options) as cloud:
         logging.getLogger(__name__).info(
             "Listening on %s. Gateways dial %s. Keeping readings %s. Web: http://%s",
             cloud.listen,

@@ -6,19 +6,12 @@ from datetime import timedelta
 import click
 import grpc
 
+from sensegate_cloud.cli.choosing import read_labels
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
 from sensegate_cloud.cli.printing import json_option, print_rows
+from sensegate_cloud.cli.times import duration
 from sensegate_proto.v1.operator_pb2 import CreateTokenRequest, ListTokensRequest, RevokeRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _duration(text: str) -> timedelta:
-    match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd])", text.strip().lower())
-    if match is None:
-        raise ValueError(f"{text!r} is not a duration such as 90s, 30m, 12h or 7d.")
-    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
 
 
 @click.group()
@@ -31,15 +24,22 @@ def tokens() -> None:
 @click.option("--name", default="", help="The gateway's name. Without it, the gateway chooses.")
 @click.option(
     "--expires",
-    type=_duration,
+    type=duration,
     default="24h",
     show_default=True,
     metavar="DURATION",
     help="How long the token lasts, such as 30m or 7d.",
 )
-def create(channel: grpc.Channel, name: str, expires: timedelta) -> None:
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A label that the gateway starts with. May be repeated.",
+)
+def create(channel: grpc.Channel, name: str, labels: tuple[str, ...], expires: timedelta) -> None:
     """Print a token that enrols one gateway."""
-    request = CreateTokenRequest(name=name)
+    request = CreateTokenRequest(name=name, labels=read_labels(labels))
     request.lifetime.FromTimedelta(expires)
     reply = OperatorStub(channel).CreateToken(request, timeout=TIMEOUT_SECONDS)
     click.echo(reply.token)

@@ -4,7 +4,7 @@ import asyncio
 import fcntl
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +13,21 @@ from typing import Any
 import grpc
 from aiohttp import web
 
-from sensegate_cloud.server import AUTHORITY_FILE, LOCAL_OPERATOR, OPERATOR_FILE
+from sensegate_cloud.server import AUTHORITY_FILE, LOCAL_OPERATOR, OFFLINE_SECONDS, OPERATOR_FILE
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import fingerprint_of
 from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.server.destinations import Destination
+from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.gateway import GatewayService
 from sensegate_cloud.server.guard import Guard
 from sensegate_cloud.server.intake import Intake
+from sensegate_cloud.server.notifying import keep_notifying
 from sensegate_cloud.server.operator import OperatorService
+from sensegate_cloud.server.presence import keep_watching
+from sensegate_cloud.server.rollouts import RolloutService
 from sensegate_cloud.server.training import training_service
-from sensegate_cloud.store import operators
+from sensegate_cloud.store import alerts, operators
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.retention import keep_pruning
 from sensegate_cloud.web.app import make_app
@@ -31,7 +36,10 @@ from sensegate_proto.addresses import Address
 from sensegate_proto.channels import SERVER_OPTIONS, Credentials
 from sensegate_proto.keys import certificate_pem, key_from_pem, key_pem, new_key
 from sensegate_proto.v1.gateway_pb2_grpc import add_GatewayServicer_to_server
-from sensegate_proto.v1.operator_pb2_grpc import add_OperatorServicer_to_server
+from sensegate_proto.v1.operator_pb2_grpc import (
+    add_OperatorServicer_to_server,
+    add_RolloutsServicer_to_server,
+)
 
 # The hosts that mean every interface, and the loopback that reaches each.
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -55,6 +63,8 @@ async def running_cloud(
     web_address: Address,
     address: Address | None = None,
     keep_days: float | None = None,
+    alerts_to: Sequence[Destination] = (),
+    offline_after: float = OFFLINE_SECONDS,
 ) -> AsyncIterator[Cloud]:
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
@@ -67,7 +77,17 @@ async def running_cloud(
         web_address = await stack.enter_async_context(_serving_web(app, web_address))
 
         guard, intake = Guard(database), Intake(database)
-        for job in (guard.keep_sweeping(), intake.run(), keep_pruning(database, keep_days)):
+        dispatcher = Dispatcher(database, connections)
+        for destination in alerts_to:
+            await database.write(alerts.follow, destination.cursor)
+        for job in (
+            guard.keep_sweeping(),
+            intake.run(),
+            dispatcher.run(),
+            keep_pruning(database, keep_days),
+            keep_watching(database, dispatcher, offline_after),
+            *(keep_notifying(database, destination) for destination in set(alerts_to)),
+        ):
             await stack.enter_async_context(_in_background(job))
 
         server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[guard])
@@ -76,11 +96,12 @@ async def running_cloud(
             host = socket.gethostname() if listen.host in _EVERYWHERE else listen.host
             address = Address(host, listen.port)
         add_GatewayServicer_to_server(
-            GatewayService(authority, database, connections, intake), server
+            GatewayService(authority, database, connections, intake, dispatcher), server
         )
         add_OperatorServicer_to_server(
-            OperatorService(authority, database, connections, str(address)), server
+            OperatorService(authority, database, dispatcher, str(address)), server
         )
+        add_RolloutsServicer_to_server(RolloutService(database, dispatcher), server)
         await stack.enter_async_context(training_service(server, database, connections))
         await server.start()
         stack.push_async_callback(_stop, server, connections)

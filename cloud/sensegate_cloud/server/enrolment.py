@@ -19,6 +19,7 @@ from sensegate_cloud.server import OPERATOR_ROLES
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import fingerprint_of
 from sensegate_cloud.store import nodes, operators, tokens
+from sensegate_cloud.store.labels import Labels
 from sensegate_models.errors import UserError
 from sensegate_proto.keys import CURVE, certificate_pem, new_key
 from sensegate_proto.tokens import token_to_text
@@ -36,7 +37,12 @@ _ANOTHER = "Make another with: sensegate tokens create"
 
 
 def create_token(
-    connection: Connection, authority: Authority, address: str, name: str, lifetime: timedelta
+    connection: Connection,
+    authority: Authority,
+    address: str,
+    name: str,
+    lifetime: timedelta,
+    labels: Labels,
 ) -> str:
     if name:
         _check_name(name, "a node")
@@ -46,7 +52,9 @@ def create_token(
     key = new_key()
     certificate = authority.certify("token", "", key.public_key(), now + lifetime + _GRACE)
     fingerprint = fingerprint_of(key.public_key())
-    tokens.add(connection, fingerprint, name or None, now.timestamp(), (now + lifetime).timestamp())
+    tokens.add(
+        connection, fingerprint, name or None, now.timestamp(), (now + lifetime).timestamp(), labels
+    )
     token = Token(
         address=address,
         authority=authority.certificate.public_bytes(Encoding.DER),
@@ -86,7 +94,7 @@ def redeem_token(
             f"token from: sensegate tokens create --name {name}"
         )
     tokens.spend(connection, fingerprint, name)
-    nodes.enrol(connection, name, fingerprint_of(key), now)
+    nodes.enrol(connection, name, fingerprint_of(key), now, token.labels)
     return EnrolReply(name=name, certificates=certify_node(authority, name, key))
 
 

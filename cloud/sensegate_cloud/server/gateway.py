@@ -10,18 +10,21 @@ from typing import cast
 
 import grpc
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import Context, caller_of, certificate_of, refusing
 from sensegate_cloud.server.connections import Connections, NodeExchange
+from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import NODE_LIFETIME, certify_node, redeem_token
 from sensegate_cloud.server.intake import Intake
 from sensegate_cloud.server.limits import Allowance
-from sensegate_cloud.store import nodes
+from sensegate_cloud.store import nodes, progress, rollouts
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.parcels import unpack
 from sensegate_models.errors import UserError
+from sensegate_proto.changes import MAPPINGS, POLICY
 from sensegate_proto.v1.gateway_pb2 import (
     Certificates,
     CloudMessage,
@@ -33,6 +36,7 @@ from sensegate_proto.v1.gateway_pb2 import (
     Refused,
     RenewalDue,
     RenewRequest,
+    Report,
     Stored,
     Welcome,
 )
@@ -48,12 +52,18 @@ _SMALL_BYTES = 4096  # quicker to unpack than to hand to a thread
 
 class GatewayService(GatewayServicer):
     def __init__(
-        self, authority: Authority, database: Database, connections: Connections, intake: Intake
+        self,
+        authority: Authority,
+        database: Database,
+        connections: Connections,
+        intake: Intake,
+        dispatcher: Dispatcher,
     ) -> None:
         self._authority = authority
         self._database = database
         self._connections = connections
         self._intake = intake
+        self._dispatcher = dispatcher
         # By node, so that dialling again gains nothing.
         self._allowances: defaultdict[str, Allowance] = defaultdict(Allowance)
 
@@ -85,10 +95,12 @@ class GatewayService(GatewayServicer):
                 first = await anext(messages, first)
         if not first.HasField("hello") or first.ByteSize() > _MAX_HELLO_BYTES:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "Begin with a short hello.")
-        directive = await self._database.write(nodes.greet, node, first.hello, time.time())
+        await self._database.write(nodes.greet, node, first.hello, time.time())
+        wanted = await self._database.read(rollouts.wanted, [node])
         log.info("%s has connected", node)
         try:
             with self._connections.hold(node, first.hello) as exchange:
+                directive = self._dispatcher.welcome(node, wanted[node])
                 await exchange.send(CloudMessage(welcome=Welcome(directive=directive)))
                 async with refusing(context):
                     await self._converse(node, messages, exchange, context)
@@ -129,7 +141,7 @@ class GatewayService(GatewayServicer):
                 if size > _MAX_HELLO_BYTES:
                     raise UserError(f"A report may have {_MAX_HELLO_BYTES:,} bytes at most.")
                 allowance.spend(reports=1)
-                await self._database.write(nodes.note_report, node, message.report)
+                await self._database.write(_note_report, node, message.report)
             elif message.HasField("batch") or message.HasField("alerts"):
                 await exchange.send(await self._store(node, message, size))
             else:
@@ -156,6 +168,12 @@ class GatewayService(GatewayServicer):
             raise UserError("The cloud cannot store readings. See its log.") from error
         allowance.spend(series=added.series[node], streams=added.streams[node])
         return CloudMessage(id=message.id, stored=Stored())
+
+
+def _note_report(connection: Connection, node: str, report: Report) -> None:
+    nodes.note_report(connection, node, report)
+    directed = {one.subject: one for one in report.outcomes if one.subject in (POLICY, MAPPINGS)}
+    progress.note(connection, node, directed.values())
 
 
 async def _remind_to_renew(expires: float, exchange: NodeExchange) -> None:

@@ -1,36 +1,46 @@
 """The service that operators call. `Guard` has checked each caller, and audits each change."""
 
-import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from google.protobuf.timestamp_pb2 import Timestamp
+from sqlalchemy import Connection
 
 from sensegate_cloud.server import LOCAL_OPERATOR
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import Context, refusing
-from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import create_operator, create_token
-from sensegate_cloud.store import alerts, nodes, operators, readings, tokens
+from sensegate_cloud.store import alerts, nodes, operators, progress, readings, rollouts, tokens
 from sensegate_cloud.store.database import Database
+from sensegate_cloud.store.labels import matcher
 from sensegate_models.errors import UserError
-from sensegate_models.privacy.levels import Policy
+from sensegate_proto.changes import POLICY
 from sensegate_proto.keys import certificate_pem
 from sensegate_proto.v1 import operator_pb2 as api
-from sensegate_proto.v1.gateway_pb2 import Directive
 from sensegate_proto.v1.operator_pb2_grpc import OperatorServicer
 
 _PAGE_ROWS = 2000
+_AS_STORED = (
+    "name",
+    "labels",
+    "version",
+    "machine",
+    "policy",
+    "own_policy",
+    "tasks",
+    "readings_stored",
+)
 
 
 class OperatorService(OperatorServicer):
     def __init__(
-        self, authority: Authority, database: Database, connections: Connections, address: str
+        self, authority: Authority, database: Database, dispatcher: Dispatcher, address: str
     ) -> None:
         self._authority = authority
         self._database = database
-        self._connections = connections
+        self._dispatcher = dispatcher
         self._address = address
 
     async def CreateToken(
@@ -39,7 +49,7 @@ class OperatorService(OperatorServicer):
         lifetime = request.lifetime.ToTimedelta()
         async with refusing(context):
             token = await self._database.write(
-                create_token, self._authority, self._address, request.name, lifetime
+                create_token, self._authority, self._address, request.name, lifetime, request.labels
             )
         taken = await self._database.read(nodes.exists, request.name)
         return api.CreateTokenReply(token=token, address=self._address, replaces_node=taken)
@@ -64,48 +74,38 @@ class OperatorService(OperatorServicer):
     async def ListNodes(
         self, request: api.ListNodesRequest, context: Context
     ) -> api.ListNodesReply:
-        reply = api.ListNodesReply()
-        for node in await self._database.read(nodes.list_all):
-            connected = node["name"] in self._connections
-            reply.nodes.add(
-                name=node["name"],
-                connected=connected,
-                revoked=node["revoked"] is not None,
-                last_seen=_timestamp(time.time() if connected else node["last_seen"]),
-                version=node["version"],
-                machine=node["machine"],
-                policy=node["policy"],
-                own_policy=node["own_policy"],
-                asked_policy=node["asked_policy"],
-                problem=node["problem"],
-                tasks=node["tasks"],
-                readings_stored=node["readings_stored"],
-            )
-        return reply
-
-    async def SetPolicy(
-        self, request: api.SetPolicyRequest, context: Context
-    ) -> api.SetPolicyReply:
-        policy = request.policy if request.HasField("policy") else None
         async with refusing(context):
-            try:
-                Policy.parse("4444" if policy is None else policy)
-            except ValueError as error:
-                raise UserError(str(error)) from None
-            asked = await self._database.write(nodes.ask_policy, request.nodes, policy)
-        directive = Directive(policy=policy)
-        await asyncio.gather(*(self._connections.direct(node, directive) for node in asked))
-        return api.SetPolicyReply(nodes=len(asked))
+            return await self._database.read(_list_nodes, request, self._dispatcher.connected())
+
+    async def GetNode(self, request: api.GetNodeRequest, context: Context) -> api.NodeStatus:
+        named = api.ListNodesRequest(nodes=api.Nodes(names=[request.name]))
+        (node,) = (await self.ListNodes(named, context)).nodes
+        connected = self._dispatcher.connected()
+        node.rollouts.extend(await self._database.read(progress.of_node, node.name, connected))
+        return node
+
+    async def LabelNodes(
+        self, request: api.LabelNodesRequest, context: Context
+    ) -> api.ChangedNodes:
+        async with refusing(context):
+            names = await self._database.write(nodes.label, request)
+        self._dispatcher.wake()
+        return api.ChangedNodes(names=names)
 
     async def ListAlerts(
         self, request: api.ListAlertsRequest, context: Context
     ) -> api.ListAlertsReply:
-        rows = await self._database.read(alerts.list_newest, request.with_cleared, request.limit)
+        async with refusing(context):
+            rows = await self._database.read(
+                alerts.list_newest, request.with_cleared, request.limit, request.nodes
+            )
         return api.ListAlertsReply(alerts=map(alerts.as_json, rows))
 
     async def ListReadings(
         self, request: api.ListReadingsRequest, context: Context
     ) -> AsyncIterator[api.ReadingPage]:
+        async with refusing(context):
+            matcher(request.selector)
         # Stop at what is here now, or a busy fleet could keep the list going for ever.
         after, newest = await self._database.read(readings.id_range, request)
         allowed = request.limit if request.HasField("limit") else sys.maxsize
@@ -128,10 +128,15 @@ class OperatorService(OperatorServicer):
             await self._database.write(tokens.revoke, request.name, time.time())
         return api.RevokeReply()
 
-    async def RevokeNode(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
+    async def RevokeNodes(self, request: api.Nodes, context: Context) -> api.ChangedNodes:
         async with refusing(context):
-            await self._database.write(nodes.revoke, request.name, time.time())
-        return api.RevokeReply()
+            names = await self._database.write(nodes.revoke, request, time.time())
+        return api.ChangedNodes(names=names)
+
+    async def RetireNodes(self, request: api.Nodes, context: Context) -> api.ChangedNodes:
+        async with refusing(context):
+            names = await self._database.write(alerts.retire, request, time.time())
+        return api.ChangedNodes(names=names)
 
     async def RevokeOperator(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
         async with refusing(context):
@@ -171,6 +176,27 @@ class OperatorService(OperatorServicer):
         for row in await self._database.read(operators.newest_records, request.limit):
             told = {key: row[key] for key in ("caller", "peer", "action", "request", "outcome")}
             yield api.AuditEntry(time=_timestamp(row["time"]), **told)
+
+
+def _list_nodes(
+    connection: Connection, request: api.ListNodesRequest, connected: Collection[str]
+) -> api.ListNodesReply:
+    rows = nodes.list_all(connection, request.nodes, request.with_retired)
+    asked = rollouts.governing(connection, POLICY, {row["name"]: row["labels"] for row in rows})
+    failures, now, reply = progress.failures(connection), time.time(), api.ListNodesReply()
+    for row in rows:
+        name = row["name"]
+        reply.nodes.add(
+            connected=name in connected,
+            revoked=row["revoked"] is not None,
+            retired=row["retired"] is not None,
+            enrolled=_timestamp(row["enrolled"]),
+            last_seen=_timestamp(now if name in connected else row["last_seen"]),
+            asked_policy=asked[name].value if name in asked else "",
+            problem=row["problem"] or failures.get(name),
+            **{key: row[key] for key in _AS_STORED},
+        )
+    return reply
 
 
 def _timestamp(seconds: float | None) -> Timestamp | None:

@@ -1,21 +1,74 @@
-"""The alerts that gateways have released."""
+"""The alerts that gateways have released, and the cloud's own about gateways that are gone."""
 
 from collections.abc import Sequence
 
 import orjson
 from sqlalchemy import Connection, RowMapping, func, select
 
+from sensegate_cloud.store import marks, nodes
 from sensegate_cloud.store.readings import rfc3339
 from sensegate_cloud.store.schema import alerts
+from sensegate_cloud.store.schema import nodes as fleet
+from sensegate_proto.v1.operator_pb2 import Nodes
+
+OFFLINE = "offline"  # both the kind and the handle
 
 
-def list_newest(connection: Connection, with_cleared: bool, limit: int) -> Sequence[RowMapping]:
+def list_newest(
+    connection: Connection, with_cleared: bool, limit: int, of: Nodes | None = None
+) -> Sequence[RowMapping]:
     """The last word on each alert, newest first."""
     last_words = select(func.max(alerts.c.id)).group_by(alerts.c.node, alerts.c.handle)
     query = alerts.select().where(alerts.c.id.in_(last_words))
+    if of and (of.names or of.selector):
+        query = query.where(alerts.c.node.in_(nodes.choose(connection, of, with_retired=True)))
     if not with_cleared:
         query = query.where(alerts.c.state == "raised")
     return connection.execute(query.order_by(alerts.c.id.desc()).limit(limit)).mappings().all()
+
+
+def follow(connection: Connection, cursor: str) -> None:
+    """A new cursor starts after the alerts that are here now."""
+    if marks.get(connection, cursor) is None:
+        marks.put(connection, cursor, connection.scalar(select(func.max(alerts.c.id))) or 0)
+
+
+def unsent(connection: Connection, cursor: str, limit: int) -> Sequence[RowMapping]:
+    query = alerts.select().where(alerts.c.id > marks.get(connection, cursor))
+    return connection.execute(query.order_by(alerts.c.id).limit(limit)).mappings().all()
+
+
+def raise_offline(connection: Connection, seen_before: float, now: float) -> None:
+    gone = fleet.update().where(
+        ~fleet.c.offline, fleet.c.revoked.is_(None), fleet.c.last_seen < seen_before
+    )
+    for name, seen in connection.execute(
+        gone.values(offline=True).returning(fleet.c.name, fleet.c.last_seen)
+    ).all():
+        reason = f"The gateway was last seen at {rfc3339(int(seen) * 1000)}."
+        _add_offline(connection, name, "raised", reason, now)
+
+
+def clear_offline(connection: Connection, seen_since: float, now: float) -> None:
+    back = fleet.update().where(fleet.c.offline, fleet.c.last_seen >= seen_since)
+    for name in connection.scalars(back.values(offline=False).returning(fleet.c.name)).all():
+        _add_offline(connection, name, "cleared", "The gateway is back.", now)
+
+
+def retire(connection: Connection, wanted: Nodes, now: float) -> list[str]:
+    """Retire the nodes and clear their alerts, which they never could."""
+    names = nodes.revoke(connection, wanted, now, retire=True)
+    connection.execute(fleet.update().where(fleet.c.name.in_(names)).values(offline=False))
+    cleared = {"state": "cleared", "reason": "The gateway is retired.", "time": now, "arrival": now}
+    for row in list_newest(connection, False, 2**31, Nodes(names=names)):
+        about = {key: value for key, value in row.items() if key != "id"}
+        connection.execute(alerts.insert(), about | cleared)
+    return names
+
+
+def _add_offline(connection: Connection, node: str, state: str, reason: str, now: float) -> None:
+    about = {"node": node, "kind": OFFLINE, "handle": OFFLINE, "time": now, "arrival": now}
+    connection.execute(alerts.insert().values(state=state, reason=reason, **about))
 
 
 def as_json(row: RowMapping) -> bytes:

@@ -1,25 +1,72 @@
 """The enrolled gateways, and what each last said of itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sqlalchemy import Connection, RowMapping, bindparam, select
 
-from sensegate_cloud.store.schema import nodes
+from sensegate_cloud.store import marks
+from sensegate_cloud.store.labels import Labels, checked, matcher
+from sensegate_cloud.store.schema import nodes, outcomes
 from sensegate_models.errors import UserError
-from sensegate_proto.v1.gateway_pb2 import Directive, Hello, Report
+from sensegate_proto.v1.gateway_pb2 import Hello, Report
+from sensegate_proto.v1.operator_pb2 import LabelNodesRequest, Nodes
+
+_NAMES_IN_A_QUERY = 500
 
 
 def exists(connection: Connection, name: str) -> bool:
     return connection.execute(nodes.select().where(nodes.c.name == name)).first() is not None
 
 
-def enrol(connection: Connection, name: str, fingerprint: str, now: float) -> None:
-    """A name that is enrolled again keeps its readings, and its old key stops working."""
-    known = exists(connection, name)
+def enrol(
+    connection: Connection, name: str, fingerprint: str, now: float, labels: Labels | None = None
+) -> None:
+    """A name that is enrolled again keeps its readings and labels. Its old key stops working."""
+    known = labels_of(connection, [name])
     change = nodes.update().where(nodes.c.name == name) if known else nodes.insert()
+    change = change.values(labels=checked({**known.get(name, {}), **(labels or {})}))
     connection.execute(
-        change.values(name=name, fingerprint=fingerprint, enrolled=now, revoked=None)
+        change.values(name=name, fingerprint=fingerprint, enrolled=now, revoked=None, retired=None)
     )
+    connection.execute(outcomes.delete().where(outcomes.c.node == name))
+
+
+def labels_of(connection: Connection, names: Collection[str]) -> dict[str, Labels]:
+    query = select(nodes.c.name, nodes.c.labels)
+    if len(names) <= _NAMES_IN_A_QUERY:
+        query = query.where(nodes.c.name.in_(names))
+    wanted = set(names)
+    return {name: labels for name, labels in connection.execute(query) if name in wanted}
+
+
+def choose(connection: Connection, wanted: Nodes, with_retired: bool = False) -> list[str]:
+    """In order of name. A retired node is chosen only by its name, unless `with_retired`."""
+    matches = matcher(wanted.selector)
+    if wanted.names:
+        fleet = labels_of(connection, wanted.names)
+        if unknown := set(wanted.names) - fleet.keys():
+            raise UserError(f"There is no node {min(unknown)[:60]!r}. See: sensegate nodes list")
+    else:
+        query = select(nodes.c.name, nodes.c.labels)
+        query = query if with_retired else query.where(nodes.c.retired.is_(None))
+        fleet = dict(connection.execute(query).all())
+    return sorted(name for name, labels in fleet.items() if matches(labels))
+
+
+def choose_some(connection: Connection, wanted: Nodes) -> list[str]:
+    if not (names := choose(connection, wanted)):
+        raise UserError("No node matches. See their labels: sensegate nodes list")
+    return names
+
+
+def label(connection: Connection, request: LabelNodesRequest) -> list[str]:
+    marks.revise(connection)
+    names = choose_some(connection, request.nodes)
+    for name, labels in labels_of(connection, names).items():
+        kept = {key: value for key, value in labels.items() if key not in request.remove}
+        change = nodes.update().where(nodes.c.name == name)
+        connection.execute(change.values(labels=checked({**kept, **request.put})))
+    return names
 
 
 def speaks_for(connection: Connection, name: str, fingerprint: str) -> bool:
@@ -32,32 +79,24 @@ def valid_keys(connection: Connection) -> set[tuple[str, str]]:
     return {(name, fingerprint) for name, fingerprint in connection.execute(query)}
 
 
-def revoke(connection: Connection, name: str, now: float) -> None:
-    change = nodes.update().where(nodes.c.name == name).values(revoked=now)
-    if not connection.execute(change).rowcount:
-        raise UserError(f"There is no node {name[:60]!r}. See: sensegate nodes list")
+def revoke(connection: Connection, wanted: Nodes, now: float, retire: bool = False) -> list[str]:
+    if not (wanted.names or wanted.selector):
+        raise UserError("Name the nodes, or give a selector.")
+    names = choose_some(connection, wanted)
+    change = nodes.update().where(nodes.c.name.in_(names)).values(revoked=now)
+    connection.execute(change.values(retired=now) if retire else change)
+    return names
 
 
-def greet(connection: Connection, name: str, hello: Hello, now: float) -> Directive:
+def greet(connection: Connection, name: str, hello: Hello, now: float) -> None:
     told = {"version": hello.version, "machine": hello.machine, "tasks": list(hello.tasks)}
     connection.execute(nodes.update().where(nodes.c.name == name).values(last_seen=now, **told))
     note_report(connection, name, hello.report)
-    asked = connection.scalar(select(nodes.c.asked_policy).where(nodes.c.name == name))
-    return Directive(policy=asked)
 
 
 def note_report(connection: Connection, name: str, report: Report) -> None:
     told = {"policy": report.policy, "own_policy": report.own_policy, "problem": report.problem}
     connection.execute(nodes.update().where(nodes.c.name == name).values(told))
-
-
-def ask_policy(connection: Connection, names: Sequence[str], policy: str | None) -> list[str]:
-    """Gives the nodes that were asked. No names means all of them."""
-    change = nodes.update().values(asked_policy=policy).returning(nodes.c.name)
-    asked = list(connection.scalars(change.where(nodes.c.name.in_(names)) if names else change))
-    if unknown := set(names) - set(asked):
-        raise UserError(f"There is no node {min(unknown)!r}. See: sensegate nodes list")
-    return asked
 
 
 def mark_seen(connection: Connection, name: str, now: float) -> None:
@@ -76,5 +115,9 @@ def lock_as_seen(connection: Connection, names: Iterable[str], now: float) -> No
     connection.execute(change, [{"node": name} for name in sorted(names)])
 
 
-def list_all(connection: Connection) -> Sequence[RowMapping]:
-    return connection.execute(nodes.select().order_by(nodes.c.name)).mappings().all()
+def list_all(
+    connection: Connection, wanted: Nodes | None = None, with_retired: bool = False
+) -> Sequence[RowMapping]:
+    chosen = set(choose(connection, wanted or Nodes(), with_retired))
+    rows = connection.execute(nodes.select().order_by(nodes.c.name)).mappings()
+    return [row for row in rows if row["name"] in chosen]

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import ColumnElement, Connection, func, select
 
+from sensegate_cloud.store import nodes
 from sensegate_cloud.store.schema import readings, series
-from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
+from sensegate_proto.v1.operator_pb2 import ListReadingsRequest, Nodes
 
 _FILTERS = ("node", "device", "attribute", "building", "floor", "room", "zone")
 _PAGE_BYTES = 2**20
@@ -22,7 +23,7 @@ class Page(NamedTuple):
 def id_range(connection: Connection, wanted: ListReadingsRequest) -> tuple[int, int]:
     """The matches that are here now lie after the first id, up to and with the second."""
     in_time = _in_time(readings.c.time, wanted)
-    if not in_time or _in_series(wanted):
+    if not in_time or _in_series(connection, wanted):
         return 0, connection.scalar(select(func.max(readings.c.id))) or 0
     # Readings arrive roughly in order of time. Adding 0 keeps the planner from the key's index.
     ends = select(func.min(readings.c.id + 0), func.max(readings.c.id + 0)).where(*in_time)
@@ -30,8 +31,12 @@ def id_range(connection: Connection, wanted: ListReadingsRequest) -> tuple[int, 
     return (0, 0) if first is None else (first - 1, last)
 
 
-def _in_series(wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
-    return [series.c[f.name] == value for f, value in wanted.ListFields() if f.name in _FILTERS]
+def _in_series(connection: Connection, wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
+    filters = [series.c[f.name] == value for f, value in wanted.ListFields() if f.name in _FILTERS]
+    if wanted.selector:
+        chosen = nodes.choose(connection, Nodes(selector=wanted.selector), with_retired=True)
+        filters.append(series.c.node.in_(chosen))
+    return filters
 
 
 def _in_time(time: ColumnElement[int], wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
@@ -56,7 +61,7 @@ def read_page(
         .limit(count)
         .correlate(None)
     )
-    if in_series := _in_series(wanted):
+    if in_series := _in_series(connection, wanted):
         chosen = select(series.c.id).where(*in_series).correlate(None)
         ids = ids.where(readings.c.series_id.in_(chosen))
     query = (

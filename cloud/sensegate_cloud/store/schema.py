@@ -46,6 +46,7 @@ tokens = Table(
     Column("expires", Double, nullable=False),
     Column("used_by", AnyText),
     Column("revoked", Double),
+    Column("labels", JSON, nullable=False),
 )
 
 nodes = Table(
@@ -60,7 +61,9 @@ nodes = Table(
     Column("machine", AnyText),
     Column("policy", AnyText),
     Column("own_policy", AnyText),
-    Column("asked_policy", AnyText),
+    Column("labels", JSON, nullable=False),
+    Column("retired", Double),
+    Column("offline", Boolean, nullable=False, default=False),  # an alert says so
     Column("problem", AnyText),
     Column("tasks", JSON),
     Column("readings_stored", BigInteger, nullable=False, default=0),
@@ -128,6 +131,7 @@ alerts = Table(
     Column("attribute", AnyText),
     Column("channel", AnyText),
     Column("reason", AnyText),
+    sqlite_autoincrement=True,  # cursors need ids that are never used again
 )
 
 Index("readings_by_series", readings.c.series_id, readings.c.id, readings.c.time)
@@ -154,4 +158,33 @@ audit = Table(
     Column("action", AnyText, nullable=False),
     Column("request", AnyText, nullable=False),
     Column("outcome", AnyText, nullable=False),
+)
+
+rollouts = Table(
+    "rollouts",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("value", AnyText, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("names", JSON, nullable=False),
+    Column("selector", AnyText, nullable=False),
+    Column("first", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("node", AnyText, ForeignKey("nodes.name"), primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("digest", AnyText, nullable=False),
+    Column("problem", AnyText, nullable=False),
+)
+
+marks = Table(
+    "marks",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
 )

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, func
 
+from sensegate_cloud.store.labels import Labels, checked
 from sensegate_cloud.store.schema import tokens
 from sensegate_models.errors import UserError
 
@@ -17,6 +18,7 @@ class StoredToken(NamedTuple):
     expires: float
     used_by: str | None
     revoked: float | None
+    labels: dict[str, str]
 
     def state(self, now: float) -> Literal["unused", "used", "expired", "revoked"]:
         if self.used_by is not None:
@@ -27,10 +29,21 @@ class StoredToken(NamedTuple):
 
 
 def add(
-    connection: Connection, fingerprint: str, name: str | None, created: float, expires: float
+    connection: Connection,
+    fingerprint: str,
+    name: str | None,
+    created: float,
+    expires: float,
+    labels: Labels | None = None,
 ) -> None:
     connection.execute(
-        tokens.insert().values(fingerprint=fingerprint, name=name, created=created, expires=expires)
+        tokens.insert().values(
+            fingerprint=fingerprint,
+            name=name,
+            created=created,
+            expires=expires,
+            labels=checked(labels or {}),
+        )
     )
 
 

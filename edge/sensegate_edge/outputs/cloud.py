@@ -1,8 +1,9 @@
 """Releases to the cloud that the gateway is enrolled in."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, cast
 
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.formats.encoders import jsonl_format
@@ -12,11 +13,14 @@ from sensegate_edge.outputs.refusals import set_aside
 from sensegate_edge.readings import Released
 from sensegate_edge.uplink.link import Link
 from sensegate_edge.uplink.packing import pack, pack_alerts
-from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Report
+from sensegate_proto.changes import MAPPINGS, MAX_PROBLEM, POLICY, digest_of
+from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Outcome, Report
 
 if TYPE_CHECKING:
-    from sensegate_edge.pipeline.outlet import Outlet
     from sensegate_edge.site import Site
+    from sensegate_edge.uplink.mappings import CloudOutlet
+
+log = logging.getLogger(__name__)
 
 # The reason stays on the gateway, since it can count the site's rooms.
 _RELEASES_NOTHING = "its policy releases nothing; `sensegate-edge check` there says why"
@@ -25,6 +29,8 @@ _RELEASES_NOTHING = "its policy releases nothing; `sensegate-edge check` there s
 @dataclass(frozen=True, kw_only=True)
 class CloudOutputSettings(OutputSettings):
     privacy: str = "2134"
+    # Whether the cloud may say what fields mean. Unset, it may if the file hides nothing.
+    accept_mappings: bool | None = None
 
     waits_for_commit: ClassVar[bool] = True
 
@@ -34,14 +40,15 @@ class CloudOutputSettings(OutputSettings):
 
     def open(self, site: "Site") -> Output:
         outlet = next(one for one in site.outlets.values() if one.settings is self)
-        return CloudOutput(site, outlet)
+        return CloudOutput(site, cast("CloudOutlet", outlet))
 
 
 class CloudOutput:
-    def __init__(self, site: "Site", outlet: "Outlet") -> None:
+    def __init__(self, site: "Site", outlet: "CloudOutlet") -> None:
         self._site = site
         self._outlet = outlet
         self._counters = site.journal.counters
+        self._outcomes: list[Outcome] = []
         self._link = Link(site.state_dir, self, site.tasks)
 
     @property
@@ -54,10 +61,14 @@ class CloudOutput:
             policy=self.privacy,
             own_policy=self._outlet.settings.privacy,
             problem=_RELEASES_NOTHING if self._outlet.starved or barren else "",
+            outcomes=self._outcomes,
         )
 
     def follow(self, directive: Directive) -> None:
-        self._outlet.tighten(directive.policy if directive.HasField("policy") else None)
+        self._outcomes = [
+            _try(POLICY, directive.policy, lambda value: self._outlet.tighten(value or None)),
+            _try(MAPPINGS, directive.mappings, self._outlet.mappings.follow),
+        ]
 
     async def write(self, batch: Batch[Released]) -> None:
         await self._send(batch, _reading_parts, jsonl_format.encode, self.privacy)
@@ -87,6 +98,16 @@ class CloudOutput:
             await self._send(Batch(stream, first + half, releases[half:]), parts, encode, privacy)
         else:
             set_aside(self._site, self._outlet.settings, encode(releases[0]), refusal)
+
+
+def _try(subject: str, value: str, apply: Callable[[str], None]) -> Outcome:
+    outcome = Outcome(subject=subject, digest=digest_of(value))
+    try:
+        apply(value)
+    except ValueError as error:
+        log.warning("Not applying the cloud's %s: %s", subject, error)
+        outcome.problem = str(error)[:MAX_PROBLEM]
+    return outcome
 
 
 def _reading_parts(batch: Batch[Released]) -> Iterator[GatewayMessage]:

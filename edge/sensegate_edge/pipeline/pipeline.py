@@ -21,6 +21,7 @@ from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
 from sensegate_edge.store.trimming import Limit
+from sensegate_edge.uplink.mappings import CloudMappings, CloudOutlet
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +38,16 @@ class Pipeline:
         self._readings = journal.log(READINGS_LOG, SAMPLES)
         self._rejects = journal.log(REJECTS_LOG, REJECTS, Limit(records=10_000, share=0.1))
         self._locate = Places(config.place).locate
-        self.interpreter = Interpreter(site.runtime, site.zone, site.vocabulary, config.field)
+        self._site, self._own_rules = site, config.field
+        self.mappings = CloudMappings(config, journal, self._follow_mappings)
+        self.interpreter = self._new_interpreter()
         self.retention = Retention(journal)
         self.scorer = Scorer(config.trust, site.runtime, site.vocabulary)
         self.alerts = AlertBook(journal)
         self._restore()
         site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
         self._tasks = list(site.tasks.values())
-        self.outlets = _open_outlets(config, site, self._readings)
+        self.outlets = _open_outlets(config, site, self._readings, self.mappings)
         site.outlets.update({outlet.name: outlet for outlet in self.outlets})
         self._rejected_since_start = 0
 
@@ -128,6 +131,14 @@ class Pipeline:
             outlet.stage.erase(matches)
         self._forget(matches)
 
+    def _new_interpreter(self) -> Interpreter:
+        site, rules = self._site, self._own_rules + self.mappings.rules  # the first match wins
+        return Interpreter(site.runtime, site.zone, site.vocabulary, rules)
+
+    def _follow_mappings(self) -> None:
+        settled, self.interpreter = self.interpreter.snapshot(), self._new_interpreter()
+        self.interpreter.restore(settled)
+
     def _forget_the_silent(self) -> None:
         """Open buckets stay until they close: a month's may outlast the journal's readings."""
         heard = self.retention.heard
@@ -167,13 +178,18 @@ class Pipeline:
                 self.retention.lately[sample.device] = sample.layout
 
 
-def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:
+def _open_outlets(
+    config: Config, site: Site, readings: Log[Sample], mappings: CloudMappings
+) -> list[Outlet]:
     check_destinations(config)
     site.journal.counters[STARTS] += 1
     names = name_outputs(config.output, site.journal)
     limits = binding_limits(config.place, [output.policy for output in config.output])
     addresses = dict(zip(names, map(address_of, config.output), strict=True))
-    return [
-        Outlet(name, output, site, readings, limits, addresses)
-        for name, output in zip(names, config.output, strict=True)
-    ]
+    outlets = []
+    for name, output in zip(names, config.output, strict=True):
+        kind = CloudOutlet if output.kind == "cloud" else Outlet
+        outlets.append(outlet := kind(name, output, site, readings, limits, addresses))
+        if isinstance(outlet, CloudOutlet):
+            outlet.mappings = mappings
+    return outlets

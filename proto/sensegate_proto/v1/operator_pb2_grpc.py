@@ -56,10 +56,15 @@ class OperatorStub:
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.FromString,
                 _registered_method=True)
-        self.SetPolicy = channel.unary_unary(
-                '/sensegate.v1.Operator/SetPolicy',
-                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyRequest.SerializeToString,
-                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyReply.FromString,
+        self.GetNode = channel.unary_unary(
+                '/sensegate.v1.Operator/GetNode',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.GetNodeRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.NodeStatus.FromString,
+                _registered_method=True)
+        self.LabelNodes = channel.unary_unary(
+                '/sensegate.v1.Operator/LabelNodes',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.LabelNodesRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.FromString,
                 _registered_method=True)
         self.ListAlerts = channel.unary_unary(
                 '/sensegate.v1.Operator/ListAlerts',
@@ -71,10 +76,15 @@ class OperatorStub:
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
                 _registered_method=True)
-        self.RevokeNode = channel.unary_unary(
-                '/sensegate.v1.Operator/RevokeNode',
-                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
-                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+        self.RevokeNodes = channel.unary_unary(
+                '/sensegate.v1.Operator/RevokeNodes',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.Nodes.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.FromString,
+                _registered_method=True)
+        self.RetireNodes = channel.unary_unary(
+                '/sensegate.v1.Operator/RetireNodes',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.Nodes.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.FromString,
                 _registered_method=True)
         self.CreateOperator = channel.unary_unary(
                 '/sensegate.v1.Operator/CreateOperator',
@@ -127,7 +137,13 @@ class OperatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def SetPolicy(self, request, context):
+    def GetNode(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LabelNodes(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -145,7 +161,13 @@ class OperatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def RevokeNode(self, request, context):
+    def RevokeNodes(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetireNodes(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -198,10 +220,15 @@ def add_OperatorServicer_to_server(servicer, server):
                     request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.SerializeToString,
             ),
-            'SetPolicy': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetPolicy,
-                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyRequest.FromString,
-                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyReply.SerializeToString,
+            'GetNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNode,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.GetNodeRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.NodeStatus.SerializeToString,
+            ),
+            'LabelNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.LabelNodes,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.LabelNodesRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.SerializeToString,
             ),
             'ListAlerts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAlerts,
@@ -213,10 +240,15 @@ def add_OperatorServicer_to_server(servicer, server):
                     request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.SerializeToString,
             ),
-            'RevokeNode': grpc.unary_unary_rpc_method_handler(
-                    servicer.RevokeNode,
-                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.FromString,
-                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.SerializeToString,
+            'RevokeNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeNodes,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.Nodes.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.SerializeToString,
+            ),
+            'RetireNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetireNodes,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.Nodes.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.SerializeToString,
             ),
             'CreateOperator': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateOperator,
@@ -360,7 +392,7 @@ class Operator:
             _registered_method=True)
 
     @staticmethod
-    def SetPolicy(request,
+    def GetNode(request,
             target,
             options=(),
             channel_credentials=None,
@@ -373,9 +405,36 @@ class Operator:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/sensegate.v1.Operator/SetPolicy',
-            sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyRequest.SerializeToString,
-            sensegate__proto_dot_v1_dot_operator__pb2.SetPolicyReply.FromString,
+            '/sensegate.v1.Operator/GetNode',
+            sensegate__proto_dot_v1_dot_operator__pb2.GetNodeRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.NodeStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LabelNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/LabelNodes',
+            sensegate__proto_dot_v1_dot_operator__pb2.LabelNodesRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.FromString,
             options,
             channel_credentials,
             insecure,
@@ -441,7 +500,7 @@ class Operator:
             _registered_method=True)
 
     @staticmethod
-    def RevokeNode(request,
+    def RevokeNodes(request,
             target,
             options=(),
             channel_credentials=None,
@@ -454,9 +513,36 @@ class Operator:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/sensegate.v1.Operator/RevokeNode',
-            sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
-            sensegate__proto_dot_v1_dot_operator__pb2.RevokeReply.FromString,
+            '/sensegate.v1.Operator/RevokeNodes',
+            sensegate__proto_dot_v1_dot_operator__pb2.Nodes.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetireNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/RetireNodes',
+            sensegate__proto_dot_v1_dot_operator__pb2.Nodes.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ChangedNodes.FromString,
             options,
             channel_credentials,
             insecure,
@@ -565,6 +651,295 @@ class Operator:
             '/sensegate.v1.Operator/ListAudit',
             sensegate__proto_dot_v1_dot_operator__pb2.ListAuditRequest.SerializeToString,
             sensegate__proto_dot_v1_dot_operator__pb2.AuditEntry.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
+class RolloutsStub:
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.StartRollout = channel.unary_unary(
+                '/sensegate.v1.Rollouts/StartRollout',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.StartRolloutRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+                _registered_method=True)
+        self.PromoteRollout = channel.unary_unary(
+                '/sensegate.v1.Rollouts/PromoteRollout',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+                _registered_method=True)
+        self.AbortRollout = channel.unary_unary(
+                '/sensegate.v1.Rollouts/AbortRollout',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+                _registered_method=True)
+        self.RollBack = channel.unary_unary(
+                '/sensegate.v1.Rollouts/RollBack',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+                _registered_method=True)
+        self.GetRollout = channel.unary_unary(
+                '/sensegate.v1.Rollouts/GetRollout',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+                _registered_method=True)
+        self.ListRollouts = channel.unary_stream(
+                '/sensegate.v1.Rollouts/ListRollouts',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListRolloutsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+                _registered_method=True)
+
+
+class RolloutsServicer:
+    """Missing associated documentation comment in .proto file."""
+
+    def StartRollout(self, request, context):
+        """The answer's id is 0 if nothing would change.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PromoteRollout(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AbortRollout(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollBack(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRollout(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRollouts(self, request, context):
+        """Newest first, and without their nodes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_RolloutsServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'StartRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartRollout,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.StartRolloutRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.SerializeToString,
+            ),
+            'PromoteRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.PromoteRollout,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.SerializeToString,
+            ),
+            'AbortRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.AbortRollout,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.SerializeToString,
+            ),
+            'RollBack': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollBack,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.SerializeToString,
+            ),
+            'GetRollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRollout,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.SerializeToString,
+            ),
+            'ListRollouts': grpc.unary_stream_rpc_method_handler(
+                    servicer.ListRollouts,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListRolloutsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'sensegate.v1.Rollouts', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('sensegate.v1.Rollouts', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Rollouts:
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def StartRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Rollouts/StartRollout',
+            sensegate__proto_dot_v1_dot_operator__pb2.StartRolloutRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PromoteRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Rollouts/PromoteRollout',
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AbortRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Rollouts/AbortRollout',
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollBack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Rollouts/RollBack',
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Rollouts/GetRollout',
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRollouts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/sensegate.v1.Rollouts/ListRollouts',
+            sensegate__proto_dot_v1_dot_operator__pb2.ListRolloutsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.RolloutStatus.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,10 +39,12 @@ class OperatorStub:
     ListTokens: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]
     ListNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesReply]
     ListReadings: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]
-    SetPolicy: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SetPolicyRequest, _operator_pb2.SetPolicyReply]
+    GetNode: _grpc.UnaryUnaryMultiCallable[_operator_pb2.GetNodeRequest, _operator_pb2.NodeStatus]
+    LabelNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.LabelNodesRequest, _operator_pb2.ChangedNodes]
     ListAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
-    RevokeNode: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
+    RevokeNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]
+    RetireNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]
     CreateOperator: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CreateOperatorRequest, _operator_pb2.CreateOperatorReply]
     ListOperators: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListOperatorsRequest, _operator_pb2.ListOperatorsReply]
     RevokeOperator: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
@@ -59,10 +61,12 @@ class OperatorAsyncStub(OperatorStub):
     ListTokens: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]  # type: ignore[assignment]
     ListNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesReply]  # type: ignore[assignment]
     ListReadings: _aio.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]  # type: ignore[assignment]
-    SetPolicy: _aio.UnaryUnaryMultiCallable[_operator_pb2.SetPolicyRequest, _operator_pb2.SetPolicyReply]  # type: ignore[assignment]
+    GetNode: _aio.UnaryUnaryMultiCallable[_operator_pb2.GetNodeRequest, _operator_pb2.NodeStatus]  # type: ignore[assignment]
+    LabelNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.LabelNodesRequest, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
     ListAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]  # type: ignore[assignment]
     RevokeToken: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
-    RevokeNode: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
+    RevokeNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
+    RetireNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
     CreateOperator: _aio.UnaryUnaryMultiCallable[_operator_pb2.CreateOperatorRequest, _operator_pb2.CreateOperatorReply]  # type: ignore[assignment]
     ListOperators: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListOperatorsRequest, _operator_pb2.ListOperatorsReply]  # type: ignore[assignment]
     RevokeOperator: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
@@ -102,11 +106,18 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_operator_pb2.ReadingPage], _abc.AsyncIterator[_operator_pb2.ReadingPage]]: ...
 
     @_abc_1.abstractmethod
-    def SetPolicy(
+    def GetNode(
         self,
-        request: _operator_pb2.SetPolicyRequest,
+        request: _operator_pb2.GetNodeRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_operator_pb2.SetPolicyReply, _abc.Awaitable[_operator_pb2.SetPolicyReply]]: ...
+    ) -> _typing.Union[_operator_pb2.NodeStatus, _abc.Awaitable[_operator_pb2.NodeStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def LabelNodes(
+        self,
+        request: _operator_pb2.LabelNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ChangedNodes, _abc.Awaitable[_operator_pb2.ChangedNodes]]: ...
 
     @_abc_1.abstractmethod
     def ListAlerts(
@@ -123,11 +134,18 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_operator_pb2.RevokeReply, _abc.Awaitable[_operator_pb2.RevokeReply]]: ...
 
     @_abc_1.abstractmethod
-    def RevokeNode(
+    def RevokeNodes(
         self,
-        request: _operator_pb2.RevokeRequest,
+        request: _operator_pb2.Nodes,
         context: _ServicerContext,
-    ) -> _typing.Union[_operator_pb2.RevokeReply, _abc.Awaitable[_operator_pb2.RevokeReply]]: ...
+    ) -> _typing.Union[_operator_pb2.ChangedNodes, _abc.Awaitable[_operator_pb2.ChangedNodes]]: ...
+
+    @_abc_1.abstractmethod
+    def RetireNodes(
+        self,
+        request: _operator_pb2.Nodes,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ChangedNodes, _abc.Awaitable[_operator_pb2.ChangedNodes]]: ...
 
     @_abc_1.abstractmethod
     def CreateOperator(
@@ -158,3 +176,76 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_operator_pb2.AuditEntry], _abc.AsyncIterator[_operator_pb2.AuditEntry]]: ...
 
 def add_OperatorServicer_to_server(servicer: OperatorServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class RolloutsStub:
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> RolloutsAsyncStub: ...
+    StartRollout: _grpc.UnaryUnaryMultiCallable[_operator_pb2.StartRolloutRequest, _operator_pb2.RolloutStatus]
+    """The answer's id is 0 if nothing would change."""
+    PromoteRollout: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]
+    AbortRollout: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]
+    RollBack: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]
+    GetRollout: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]
+    ListRollouts: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListRolloutsRequest, _operator_pb2.RolloutStatus]
+    """Newest first, and without their nodes."""
+
+@_typing.type_check_only
+class RolloutsAsyncStub(RolloutsStub):
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    StartRollout: _aio.UnaryUnaryMultiCallable[_operator_pb2.StartRolloutRequest, _operator_pb2.RolloutStatus]  # type: ignore[assignment]
+    """The answer's id is 0 if nothing would change."""
+    PromoteRollout: _aio.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]  # type: ignore[assignment]
+    AbortRollout: _aio.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]  # type: ignore[assignment]
+    RollBack: _aio.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]  # type: ignore[assignment]
+    GetRollout: _aio.UnaryUnaryMultiCallable[_operator_pb2.RolloutRequest, _operator_pb2.RolloutStatus]  # type: ignore[assignment]
+    ListRollouts: _aio.UnaryStreamMultiCallable[_operator_pb2.ListRolloutsRequest, _operator_pb2.RolloutStatus]  # type: ignore[assignment]
+    """Newest first, and without their nodes."""
+
+class RolloutsServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def StartRollout(
+        self,
+        request: _operator_pb2.StartRolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RolloutStatus, _abc.Awaitable[_operator_pb2.RolloutStatus]]:
+        """The answer's id is 0 if nothing would change."""
+
+    @_abc_1.abstractmethod
+    def PromoteRollout(
+        self,
+        request: _operator_pb2.RolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RolloutStatus, _abc.Awaitable[_operator_pb2.RolloutStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def AbortRollout(
+        self,
+        request: _operator_pb2.RolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RolloutStatus, _abc.Awaitable[_operator_pb2.RolloutStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def RollBack(
+        self,
+        request: _operator_pb2.RolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RolloutStatus, _abc.Awaitable[_operator_pb2.RolloutStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def GetRollout(
+        self,
+        request: _operator_pb2.RolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.RolloutStatus, _abc.Awaitable[_operator_pb2.RolloutStatus]]: ...
+
+    @_abc_1.abstractmethod
+    def ListRollouts(
+        self,
+        request: _operator_pb2.ListRolloutsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.RolloutStatus], _abc.AsyncIterator[_operator_pb2.RolloutStatus]]:
+        """Newest first, and without their nodes."""
+
+def add_RolloutsServicer_to_server(servicer: RolloutsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

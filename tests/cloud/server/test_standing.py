@@ -119,7 +119,7 @@ async def test_a_stream_ends_on_expiry_or_a_revocation_made_elsewhere(tmp_path, 
             assert await call.code() == DENIED
         async with load_identity(folder).aio_channel() as channel:
             call = await welcomed(channel)
-            await fleet.cloud.database.write(nodes.revoke, "hall", 0)
+            await fleet.cloud.database.write(nodes.revoke, api.Nodes(names=["hall"]), 0)
             assert await call.code() == DENIED
 
 
@@ -165,7 +165,7 @@ async def test_roles_hold_for_every_service_and_changes_are_audited(fleet, tmp_p
     assert [(e["caller"], e["action"], e["outcome"].split(":")[0]) for e in json.loads(log)] == [
         ("operator:viewer", "ListNodes", "refused"),
         ("operator:chief", "RevokeOperator", "done"),
-        ("operator:chief", "RevokeNode", "failed"),
+        ("operator:chief", "RevokeNodes", "failed"),
         ("node:hall", "ListNodes", "refused"),
         ("operator:chief", "CreateToken", "done"),
         ("operator:viewer", "StopRun", "refused"),

@@ -5,7 +5,7 @@ CREATE TABLE alembic_version (
 );
 INSERT INTO "alembic_version" VALUES('0002');
 CREATE TABLE alerts (
-	id INTEGER NOT NULL,
+	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
 	node TEXT NOT NULL,
 	arrival DOUBLE NOT NULL,
 	time DOUBLE,
@@ -20,7 +20,6 @@ CREATE TABLE alerts (
 	attribute TEXT,
 	channel TEXT,
 	reason TEXT,
-	PRIMARY KEY (id),
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
 INSERT INTO "alerts" VALUES(1,'hall',1767258000.0,1767258000.0,'silent','raised','h1',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
@@ -35,6 +34,23 @@ CREATE TABLE audit (
 	PRIMARY KEY (id)
 );
 INSERT INTO "audit" VALUES(1,1767258000.0,'operator:local','','CreateToken','','done');
+CREATE TABLE marks (
+	name TEXT NOT NULL,
+	position BIGINT NOT NULL,
+	PRIMARY KEY (name)
+);
+INSERT INTO "marks" VALUES('revision',0);
+CREATE TABLE models (
+	task TEXT NOT NULL,
+	version INTEGER NOT NULL,
+	run BIGINT NOT NULL,
+	state TEXT NOT NULL,
+	model BLOB NOT NULL,
+	result BLOB NOT NULL,
+	PRIMARY KEY (task, version),
+	UNIQUE (run),
+	FOREIGN KEY(run) REFERENCES runs (id)
+);
 CREATE TABLE nodes (
 	name TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
@@ -45,13 +61,15 @@ CREATE TABLE nodes (
 	machine TEXT,
 	policy TEXT,
 	own_policy TEXT,
-	asked_policy TEXT,
+	labels JSON NOT NULL,
+	retired DOUBLE,
+	offline BOOLEAN NOT NULL,
 	problem TEXT,
 	tasks JSON,
 	readings_stored BIGINT NOT NULL,
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,3);
+INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3);
 CREATE TABLE operators (
 	name TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
@@ -61,6 +79,14 @@ CREATE TABLE operators (
 	PRIMARY KEY (name)
 );
 INSERT INTO "operators" VALUES('viewer','cccccccccccccccccccccccccccccccccccccccccccccccccccccccccccccccc','read-only',1767261600.0,NULL);
+CREATE TABLE outcomes (
+	node TEXT NOT NULL,
+	subject TEXT NOT NULL,
+	digest TEXT NOT NULL,
+	problem TEXT NOT NULL,
+	PRIMARY KEY (node, subject),
+	FOREIGN KEY(node) REFERENCES nodes (name)
+);
 CREATE TABLE readings (
 	id INTEGER NOT NULL,
 	series_id BIGINT NOT NULL,
@@ -78,6 +104,17 @@ CREATE TABLE readings (
 INSERT INTO "readings" VALUES(1,1,1767258000,1767258000000,0,412.5,NULL,0.98,'trusted',NULL);
 INSERT INTO "readings" VALUES(2,1,1767258000,1767258000000,0,7.0,'7',0.98,'trusted',NULL);
 INSERT INTO "readings" VALUES(3,1,1767258000,1767258000000,0,NULL,'"off"',0.98,'trusted',NULL);
+CREATE TABLE rollouts (
+	id INTEGER NOT NULL,
+	subject TEXT NOT NULL,
+	value TEXT NOT NULL,
+	state TEXT NOT NULL,
+	names JSON NOT NULL,
+	selector TEXT NOT NULL,
+	first JSON NOT NULL,
+	created DOUBLE NOT NULL,
+	PRIMARY KEY (id)
+);
 CREATE TABLE rounds (
 	run BIGINT NOT NULL,
 	number INTEGER NOT NULL,
@@ -95,8 +132,8 @@ CREATE TABLE runs (
 	state TEXT NOT NULL,
 	error TEXT,
 	started DOUBLE NOT NULL,
-	model BLOB,
-	version INTEGER,
+	notes TEXT NOT NULL,
+	checkpoint BLOB,
 	PRIMARY KEY (id)
 );
 CREATE TABLE series (
@@ -135,10 +172,13 @@ CREATE TABLE tokens (
 	expires DOUBLE NOT NULL,
 	used_by TEXT,
 	revoked DOUBLE,
+	labels JSON NOT NULL,
 	PRIMARY KEY (fingerprint)
 );
-INSERT INTO "tokens" VALUES('aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa','hall',1767258000.0,1767261600.0,'hall',NULL);
+INSERT INTO "tokens" VALUES('aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa','hall',1767258000.0,1767261600.0,'hall',NULL,'{}');
 CREATE INDEX readings_by_series ON readings (series_id, id, time);
 CREATE INDEX readings_by_time ON readings (time);
 CREATE INDEX readings_by_arrival ON readings (arrival);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('alerts',1);
 COMMIT;

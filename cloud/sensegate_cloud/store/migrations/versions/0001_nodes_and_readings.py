@@ -17,6 +17,7 @@ def upgrade() -> None:
         sa.Column("expires", sa.Double, nullable=False),
         sa.Column("used_by", sa.Text),
         sa.Column("revoked", sa.Double),
+        sa.Column("labels", sa.JSON, nullable=False),
     )
     op.create_table(
         "nodes",
@@ -29,7 +30,9 @@ def upgrade() -> None:
         sa.Column("machine", sa.Text),
         sa.Column("policy", sa.Text),
         sa.Column("own_policy", sa.Text),
-        sa.Column("asked_policy", sa.Text),
+        sa.Column("labels", sa.JSON, nullable=False),
+        sa.Column("retired", sa.Double),
+        sa.Column("offline", sa.Boolean, nullable=False),
         sa.Column("problem", sa.Text),
         sa.Column("tasks", sa.JSON),
         sa.Column("readings_stored", sa.BigInteger, nullable=False),
@@ -87,6 +90,7 @@ def upgrade() -> None:
         sa.Column("attribute", sa.Text),
         sa.Column("channel", sa.Text),
         sa.Column("reason", sa.Text),
+        sqlite_autoincrement=True,
     )
     op.create_index("readings_by_series", "readings", ["series_id", "id", "time"])
     op.create_index("readings_by_time", "readings", ["time"])
@@ -109,3 +113,27 @@ def upgrade() -> None:
         sa.Column("request", sa.Text, nullable=False),
         sa.Column("outcome", sa.Text, nullable=False),
     )
+    op.create_table(
+        "rollouts",
+        sa.Column("id", row_id, primary_key=True),
+        sa.Column("subject", sa.Text, nullable=False),
+        sa.Column("value", sa.Text, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("names", sa.JSON, nullable=False),
+        sa.Column("selector", sa.Text, nullable=False),
+        sa.Column("first", sa.JSON, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "outcomes",
+        sa.Column("node", sa.Text, sa.ForeignKey("nodes.name"), primary_key=True),
+        sa.Column("subject", sa.Text, primary_key=True),
+        sa.Column("digest", sa.Text, nullable=False),
+        sa.Column("problem", sa.Text, nullable=False),
+    )
+    marks = op.create_table(
+        "marks",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("position", sa.BigInteger, nullable=False),
+    )
+    op.bulk_insert(marks, [{"name": "revision", "position": 0}])

@@ -1,0 +1,117 @@
+"""How commands name nodes: by name, by label, and those that go first."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import click
+
+from sensegate_cloud.cli.client import open_channel
+from sensegate_models.errors import UserError
+from sensegate_proto.v1.operator_pb2 import ListNodesRequest, Nodes, Trial
+from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
+
+Command = Callable[..., None]
+
+
+def complete_node(context: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    with suppress(UserError, click.ClickException, OSError), open_channel(context) as channel:
+        reply = OperatorStub(channel).ListNodes(ListNodesRequest(), timeout=2)
+        return [node.name for node in reply.nodes if node.name.startswith(begun)]
+    return []
+
+
+def _joined(_: click.Context, __: click.Parameter, selectors: tuple[str, ...]) -> str:
+    # A script's unset variable must not come to mean the whole fleet.
+    if not all(map(str.strip, selectors)):
+        raise click.BadParameter("It is empty. Write a selector such as site=north.")
+    return ",".join(selectors)
+
+
+selector_option = click.option(
+    "-l",
+    "--selector",
+    multiple=True,
+    callback=_joined,
+    metavar="SELECTOR",
+    help="Only nodes with these labels, such as site=north,ring!=test.",
+)
+
+
+def with_nodes(command: Command) -> Command:
+    """Gives a command `[NODE]... [-l SELECTOR]`, as `chosen`."""
+
+    @click.argument("names", nargs=-1, metavar="[NODE]...", shell_complete=complete_node)
+    @selector_option
+    @wraps(command)
+    def choosing(*given: Any, names: tuple[str, ...], selector: str, **options: Any) -> None:
+        command(*given, chosen=Nodes(names=names, selector=selector), **options)
+
+    return choosing
+
+
+def with_stated_nodes(command: Command) -> Command:
+    """The same for a change, which reaches every node only with --all."""
+
+    @with_nodes
+    @click.option("--all", "every_node", is_flag=True, help="Every node, now and to come.")
+    @wraps(command)
+    def choosing(*given: Any, chosen: Nodes, every_node: bool, **options: Any) -> None:
+        if bool(chosen.names or chosen.selector) == every_node:
+            raise click.UsageError("Name some nodes or give -l SELECTOR, or else give --all.")
+        command(*given, chosen=chosen, **options)
+
+    return choosing
+
+
+def with_trial(command: Command) -> Command:
+    """Gives a command the --first options, as `trial`."""
+
+    @click.option(
+        "--first",
+        type=click.IntRange(1, 1_000_000),
+        metavar="N",
+        help="Try it on N nodes. The rest wait for `sensegate rollouts promote`.",
+    )
+    @click.option(
+        "--first-node",
+        multiple=True,
+        metavar="NODE",
+        shell_complete=complete_node,
+        help="Try it on this node. May be repeated.",
+    )
+    @click.option(
+        "--first-selector",
+        multiple=True,
+        callback=_joined,
+        metavar="SELECTOR",
+        help="Try it on the nodes with these labels.",
+    )
+    @wraps(command)
+    def trying(
+        *given: Any,
+        first: int | None,
+        first_node: tuple[str, ...],
+        first_selector: str,
+        **options: Any,
+    ) -> None:
+        trial = Trial(nodes=Nodes(names=first_node, selector=first_selector), count=first)
+        command(*given, trial=trial if first or first_node or first_selector else None, **options)
+
+    return trying
+
+
+def read_labels(texts: Iterable[str]) -> dict[str, str]:
+    labels = {}
+    for text in texts:
+        for pair in text.split(","):
+            key, sign, value = map(str.strip, pair.partition("="))
+            if not sign:
+                raise click.UsageError(f"{pair!r} is not a label. Write KEY=VALUE.")
+            labels[key] = value
+    return labels
+
+
+def counted(number: int, noun: str = "node") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,76 @@
+"""The examples in `--help`. A command shows its own, and a group the first of each command's."""
+
+from itertools import islice
+
+import click
+
+EXAMPLES = """
+serve --state-dir cloud
+serve --state-dir cloud --listen 0.0.0.0:7443 --alerts-to mqtt://127.0.0.1/fleet/alerts
+context add campus --state-dir cloud
+context add harbour --credentials night-shift.credentials.json
+context use harbour
+context list
+context remove harbour
+tokens create --name floor-4 --label site=north --expires 1h
+tokens list
+tokens revoke 3fa85f645717
+nodes list
+nodes list -l site=north,ring!=test --json
+nodes show floor-4
+nodes label floor-4 site=north ring=test
+nodes label -l site=north ring-
+nodes revoke floor-4
+nodes retire floor-4
+nodes retire -l site=north --yes
+alerts list
+alerts list --all -l site=north
+policy set 2124 -l site=north
+policy set 2124 --all --first 3
+policy clear floor-4
+policy list
+mappings set fields.toml --all --first-selector ring=test
+mappings clear floor-4
+rollouts list
+rollouts show 7
+rollouts promote 7
+rollouts abort 7
+rollouts rollback 7
+readings list --floor 4 --attribute co2 --since 2h
+readings export --since 7d --out week.csv
+readings export -l site=north --since 2026-01-01 --until 2026-02-01 --out january.parquet
+readings forecast --building Annex
+train start sensor-trust --watch
+train watch
+train list
+train show 3 --json
+train stop
+train selector --state-dir cloud
+models list
+models use sensor-trust 2
+models rollback sensor-trust
+operators create night-shift --role read-only
+operators list
+operators revoke night-shift
+audit list --limit 20
+backup monday.backup --state-dir cloud
+restore monday.backup --state-dir new-cloud
+completion bash
+completion fish
+demo
+emulate table flows.csv --label label --nodes 20 --rounds 10
+""".strip().splitlines()
+
+_MOST_SHOWN = 6
+
+
+def add_examples(command: click.Command, path: list[str]) -> None:
+    """Also to a group's commands. An epilog that is there already stays."""
+    own = [line for line in EXAMPLES if line.split()[: len(path)] == path]
+    if isinstance(command, click.Group):
+        for name, inner in command.commands.items():
+            add_examples(inner, [*path, name])
+        own = list({line.split()[len(path)]: line for line in reversed(own)}.values())[::-1]
+    if own and not command.epilog:
+        lines = (f"  sensegate {line}" for line in islice(own, _MOST_SHOWN))
+        command.epilog = "\n".join(("\b", "Examples:", *lines))

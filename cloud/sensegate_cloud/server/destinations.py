@@ -1,0 +1,48 @@
+"""Where the cloud's alerts go."""
+
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Self
+from urllib.parse import SplitResult, unquote, urlsplit
+
+
+@dataclass(frozen=True)
+class Destination:
+    url: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, url: str) -> Self:
+        """Raises ValueError, which does not quote the URL."""
+        found = cls(url.strip())
+        try:
+            parts = found.parts
+            fits = parts.scheme in ("http", "https", "mqtt", "mqtts") and parts.port != 0
+        except ValueError:
+            fits = False
+        if not fits or not parts.hostname:
+            raise ValueError("Write https://HOST/PATH for a webhook, or mqtt://HOST:PORT/TOPIC.")
+        if found.is_mqtt and (not found.topic or {"+", "#", "\0"} & {*found.topic} or "#" in url):
+            raise ValueError("End the URL with a topic that has no + or #: mqtt://HOST/alerts")
+        return found
+
+    @property
+    def parts(self) -> SplitResult:
+        return urlsplit(self.url)
+
+    @property
+    def is_mqtt(self) -> bool:
+        return self.parts.scheme.startswith("mqtt")
+
+    @property
+    def topic(self) -> str:
+        return unquote(self.parts.path[1:])
+
+    @property
+    def cursor(self) -> str:
+        """Without the login, so that mending a password loses nothing."""
+        where = f"{self}{self.parts.path}?{self.parts.query}"
+        return f"alerts/{blake2b(where.encode(), digest_size=16).hexdigest()}"
+
+    def __str__(self) -> str:
+        """Webhooks keep their secret in the path or the query."""
+        return f"{self.parts.scheme}://{self.parts.netloc.rpartition('@')[2]}"

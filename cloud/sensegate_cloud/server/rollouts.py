@@ -1,0 +1,90 @@
+"""The operator's calls about rollouts. `Guard` has checked each caller, and audits each change."""
+
+import time
+from collections.abc import AsyncIterator
+
+import orjson
+
+from sensegate_cloud.server.callers import Context, refusing
+from sensegate_cloud.server.dispatcher import Dispatcher
+from sensegate_cloud.store import progress, rollouts
+from sensegate_cloud.store.database import Database
+from sensegate_models.errors import UserError
+from sensegate_models.privacy.levels import Policy
+from sensegate_proto.changes import MAPPINGS, MAX_MAPPINGS_BYTES, POLICY
+from sensegate_proto.v1 import operator_pb2 as api
+from sensegate_proto.v1.operator_pb2_grpc import RolloutsServicer
+
+
+class RolloutService(RolloutsServicer):
+    def __init__(self, database: Database, dispatcher: Dispatcher) -> None:
+        self._database = database
+        self._dispatcher = dispatcher
+
+    async def StartRollout(
+        self, request: api.StartRolloutRequest, context: Context
+    ) -> api.RolloutStatus:
+        async with refusing(context):
+            await self._check(request.subject, request.value)
+            begun = await self._database.write(
+                rollouts.start, request, self._dispatcher.connected(), time.time()
+            )
+            return await self._changed(begun) if begun else api.RolloutStatus()
+
+    async def PromoteRollout(
+        self, request: api.RolloutRequest, context: Context
+    ) -> api.RolloutStatus:
+        async with refusing(context):
+            moved = await self._database.write(progress.promote, request.id, request.force)
+            return await self._changed(moved)
+
+    async def AbortRollout(
+        self, request: api.RolloutRequest, context: Context
+    ) -> api.RolloutStatus:
+        async with refusing(context):
+            moved = await self._database.write(rollouts.move, request.id, rollouts.ABORTED)
+            return await self._changed(moved)
+
+    async def RollBack(self, request: api.RolloutRequest, context: Context) -> api.RolloutStatus:
+        async with refusing(context):
+            moved = await self._database.write(rollouts.move, request.id, rollouts.ROLLED_BACK)
+            return await self._changed(moved)
+
+    async def GetRollout(self, request: api.RolloutRequest, context: Context) -> api.RolloutStatus:
+        async with refusing(context):
+            return await self._show(request.id)
+
+    async def ListRollouts(
+        self, request: api.ListRolloutsRequest, context: Context
+    ) -> AsyncIterator[api.RolloutStatus]:
+        for status in await self._database.read(progress.list_all, self._dispatcher.connected()):
+            yield status
+
+    async def _changed(self, rollout: rollouts.Rollout) -> api.RolloutStatus:
+        self._dispatcher.wake()
+        return await self._show(rollout.id)
+
+    async def _show(self, id_: int) -> api.RolloutStatus:
+        return await self._database.read(progress.show, id_, self._dispatcher.connected())
+
+    async def _check(self, subject: str, value: str) -> None:
+        if subject == POLICY:
+            try:
+                Policy.parse(value or "4444")
+            except ValueError as error:
+                raise UserError(str(error)) from None
+        elif subject == MAPPINGS:
+            if len(value.encode()) > MAX_MAPPINGS_BYTES:
+                raise UserError(f"Mappings may take {MAX_MAPPINGS_BYTES:,} bytes at most.")
+            if value and not _is_list_of_tables(value):
+                raise UserError("Mappings must be [[field]] tables.")
+        else:
+            raise UserError(f"There is no subject {subject[:60]!r}.")
+
+
+def _is_list_of_tables(text: str) -> bool:
+    try:
+        found = orjson.loads(text)
+    except ValueError:
+        return False
+    return isinstance(found, list) and all(isinstance(one, dict) for one in found)

@@ -1,0 +1,116 @@
+"""How far each rollout has come, by what the nodes last said."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from sqlalchemy import Connection
+
+from sensegate_cloud.store import rollouts
+from sensegate_cloud.store.rollouts import Rollout
+from sensegate_cloud.store.schema import outcomes
+from sensegate_models.errors import UserError
+from sensegate_proto.changes import MAX_PROBLEM, digest_of
+from sensegate_proto.v1.gateway_pb2 import Outcome
+from sensegate_proto.v1.operator_pb2 import Progress, RolloutStatus
+
+APPLIED, FAILED, WAITING, AWAY = "applied", "failed", "waiting", "away"
+
+
+def note(connection: Connection, node: str, told: Iterable[Outcome]) -> None:
+    for one in told:
+        values = {"digest": one.digest, "problem": one.problem[:MAX_PROBLEM]}
+        known = outcomes.update().where(outcomes.c.node == node, outcomes.c.subject == one.subject)
+        if not connection.execute(known.values(values)).rowcount:
+            connection.execute(outcomes.insert().values(node=node, subject=one.subject, **values))
+
+
+def of_subject(
+    connection: Connection, subject: str, connected: Collection[str]
+) -> dict[str, Progress]:
+    """Where each node stands with the value that it should have."""
+    fleet = rollouts.concerned(connection, subject)
+    governing = rollouts.governing(connection, subject, fleet)
+    rows = connection.execute(outcomes.select().where(outcomes.c.subject == subject))
+    told = {row.node: (row.digest, row.problem) for row in rows}
+    digests = {value: digest_of(value) for value in {one.value for one in governing.values()}}
+    found = {}
+    for name in fleet:
+        rollout, (digest, problem) = governing.get(name), told.get(name, ("", ""))
+        if digest == (digests[rollout.value] if rollout else ""):
+            state = FAILED if problem else APPLIED
+        else:
+            state, problem = WAITING if name in connected else AWAY, ""
+        found[name] = Progress(
+            node=name, subject=subject, rollout=rollout and rollout.id, state=state, problem=problem
+        )
+    return found
+
+
+def failures(connection: Connection) -> dict[str, str]:
+    """For each node that could not apply what it should have, the reason."""
+    failing = outcomes.select().with_only_columns(outcomes.c.subject).distinct()
+    return {
+        one.node: f"{subject} not applied: {one.problem}"
+        for subject in connection.scalars(failing.where(outcomes.c.problem != "")).all()
+        for one in of_subject(connection, subject, ()).values()
+        if one.state == FAILED
+    }
+
+
+def of_node(connection: Connection, node: str, connected: Collection[str]) -> list[Progress]:
+    subjects = sorted({one.subject for one in rollouts.newest_first(connection)})
+    found = (of_subject(connection, subject, connected).get(node) for subject in subjects)
+    return [one for one in found if one]
+
+
+def list_all(connection: Connection, connected: Collection[str]) -> list[RolloutStatus]:
+    """Newest first, with counts in place of nodes."""
+    every = rollouts.newest_first(connection)
+    counts: dict[int, Counter[str]] = {one.id: Counter() for one in every}
+    for subject in {one.subject for one in every}:
+        for node in of_subject(connection, subject, connected).values():
+            counts.get(node.rollout, Counter())[node.state] += 1
+    return [_status(one, counts[one.id], ()) for one in every]
+
+
+def show(connection: Connection, id_: int, connected: Collection[str]) -> RolloutStatus:
+    """With its nodes. Those of an undone rollout show how far they are in going back."""
+    rollout = rollouts.get(connection, id_)
+    listed = list(_nodes_of(connection, rollout, connected))
+    return _status(rollout, Counter(one.state for one in listed), listed)
+
+
+def promote(connection: Connection, id_: int, force: bool) -> Rollout:
+    rollout = rollouts.get(connection, id_)
+    if rollout.state == rollouts.TRIAL and not force:
+        states = {one.state for one in _nodes_of(connection, rollout, ())}
+        if FAILED in states or APPLIED not in states:
+            cause = "has failed on a node" if FAILED in states else "is applied on no node yet"
+            raise UserError(
+                f"Rollout {rollout.id} {cause}. See `sensegate rollouts show {rollout.id}`, "
+                "and then abort it, or promote it with --force."
+            )
+    return rollouts.move(connection, rollout.id, rollouts.PROMOTED)
+
+
+def _nodes_of(
+    connection: Connection, rollout: Rollout, connected: Collection[str]
+) -> Iterator[Progress]:
+    reached = rollout.reach(rollouts.concerned(connection, rollout.subject))
+    for name, node in of_subject(connection, rollout.subject, connected).items():
+        if name in reached and node.rollout <= rollout.id:
+            yield node
+
+
+def _status(rollout: Rollout, counts: Counter[str], listed: Sequence[Progress]) -> RolloutStatus:
+    return RolloutStatus(
+        id=rollout.id,
+        subject=rollout.subject,
+        value=rollout.value,
+        state=rollout.state,
+        scope={"names": rollout.names, "selector": rollout.selector},
+        first=rollout.first,
+        created={"seconds": int(rollout.created)},
+        counts=counts,
+        nodes=listed,
+    )
