@@ -99,7 +99,7 @@ def stop(channel: grpc.Channel, run: int) -> None:
 
 @train.command()
 @click.option(
-    "--episodes", type=_COUNT, default=400, show_default=True, help="Runs to practise on."
+    "--episodes", type=_COUNT, default=240, show_default=True, help="Runs to practise on."
 )
 @click.option("--seed", type=_UINT32, default=0, show_default=True)
 @state_dir_option

@@ -14,10 +14,10 @@ from sensegate_cloud.selection.rules import RULES, STATE_LIMIT, STATE_SIZE, Flee
 from sensegate_models.federation import fedem
 from sensegate_models.network import Floats
 
-ROUNDS = 14
+ROUNDS = 12
 _PLANNED_ROUNDS = 40  # an episode is the start of a longer run
-_COST_OF_A_SECOND = 0.15
-_COST_OF_SPARES = 0.2  # for twice the nodes, and so twice the bytes
+_COST_OF_A_SECOND = 0.3
+_COST_OF_SPARES = 0.3  # for twice the nodes, and so twice the bytes
 
 
 class FleetEnvironment(gymnasium.Env[Floats, np.int64]):

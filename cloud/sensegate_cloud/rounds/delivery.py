@@ -14,12 +14,15 @@ def named(packed: bytes) -> wire.Weights:
 
 
 async def deliver(
-    transport: Transport, task: str, wanted: Mapping[str, wire.AdoptStep]
+    transport: Transport, task: str, wanted: Mapping[str, wire.AdoptStep], mid_run: bool = False
 ) -> dict[str, str]:
     """Name each node's model, and send it only to those that lack it. Gives what went wrong."""
 
     async def offer(steps: Mapping[str, wire.AdoptStep]) -> dict[str, wire.TrainingReply]:
-        requests = {node: wire.TrainingRequest(task=task, adopt=s) for node, s in steps.items()}
+        requests = {
+            node: wire.TrainingRequest(task=task, adopt=s, mid_run=mid_run)
+            for node, s in steps.items()
+        }
         answers = await transport.exchange(requests, len(requests), LONGEST_WAIT)
         silence = wire.TrainingReply(error="it did not answer")
         return {node: answers[node].reply if node in answers else silence for node in steps}

@@ -10,7 +10,7 @@ import numpy as np
 from sensegate_cloud.rounds import judging
 from sensegate_cloud.rounds.delivery import named
 from sensegate_cloud.rounds.roster import Roster
-from sensegate_cloud.rounds.starting import STARTS, Method, require_task
+from sensegate_cloud.rounds.starting import FIRST_PACES, STARTS, Method, require_task
 from sensegate_cloud.rounds.transport import Answer, Transport
 from sensegate_cloud.selection.fairness import select_fairly
 from sensegate_cloud.selection.selector import NodeRecord, Outcome, Selector, Situation
@@ -128,7 +128,7 @@ class Federation:
                 train=wire.TrainStep(
                     start=roster.for_sending(self.weights, node),
                     seed=int(rng.integers(2**32)),
-                    pace=pace,
+                    pace=pace * FIRST_PACES[plan.task],
                 )
             )
             for node in selected

@@ -28,7 +28,7 @@ class Method(NamedTuple):
     components: int = COMPONENTS
     hidden: int = HIDDEN_UNITS
     prior: bool = True  # each node adds its own label log-odds
-    momentum: float = 0.6
+    momentum: float = 0.4
     robust: bool = True
 
 
@@ -75,6 +75,7 @@ def _traffic_trust(
 
 
 STARTS: dict[str, Start] = {"sensor-trust": _sensor_trust, "traffic-trust": _traffic_trust}
+FIRST_PACES = {"sensor-trust": 0.4, "traffic-trust": 1.0}  # trained weights need gentler steps
 
 
 def require_task(task: str) -> None:

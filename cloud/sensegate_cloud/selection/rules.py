@@ -28,10 +28,9 @@ class Rule(NamedTuple):
 RULES = {
     "informative": Rule(3, 0, 2, 0.5, 1),
     "broad": Rule(2.5, 0, 2, 1, 1),
-    "informative, with spares": Rule(4, 1, 3, 0, 1.4),
-    "quick, with spares": Rule(4, 3, 4, 0, 1.4),
-    "informative, racing": Rule(4, 1, 2, 0, 2),
-    "quick, racing": Rule(4, 3, 3, 0, 2),
+    "informative, with spares": Rule(8, 1, 3, 0, 1.4),
+    "informative, racing": Rule(8, 1, 2, 0, 1.7),
+    "quick, racing": Rule(8, 3, 3, 0, 1.7),
 }
 BEST_RULE = "informative, racing"
 STATE_SIZE = 8

@@ -35,6 +35,7 @@ class Trainer:
         self._database = database
         self._jobs: dict[object, asyncio.Task[None]] = {}
         self._arrived = asyncio.Event()
+        self._training: dict[int, str] = {}  # the task of each run that is going on
         self._closed = False
         connections.on_arrival(self._catch_up)
 
@@ -44,6 +45,7 @@ class Trainer:
         return await asyncio.to_thread(open_selector, name, weights=weights)
 
     def begin(self, run: int, request: StartRunRequest, resuming: bool = False) -> None:
+        self._training[run] = request.task
         self._start(run, self._carry_out(run, request, resuming))
 
     async def stop(self, run: int, task: str) -> None:
@@ -87,7 +89,7 @@ class Trainer:
     async def _deliver(self, task: str, nodes: list[str]) -> list[str]:
         """Gives the nodes that did not take their model."""
         wanted = await self._database.read(models.wanted_models, task, nodes)
-        problems = await deliver(self.transport, task, wanted)
+        problems = await deliver(self.transport, task, wanted, task in self._training.values())
         for node, problem in problems.items():
             log.warning("%s has not taken its %s model: %r", node, task, problem[:300])
         return list(problems)
@@ -96,6 +98,7 @@ class Trainer:
         task = request.task
         try:
             await self._train(run, request, resuming)
+            self._training.pop(run, None)
             for node in await self._deliver(task, list(self.transport.members(task))):
                 self._start((task, node), self._keep_offering(task, node, _RETRY_PAUSES[0]))
         except UserError as error:
@@ -143,6 +146,7 @@ class Trainer:
                     await self._arrived.wait()
 
     async def _end(self, run: int, state: str, error: str | None = None) -> None:
+        self._training.pop(run, None)
         await self._database.write(runs.end, run, state, error)
         self._announce()
 

@@ -165,7 +165,7 @@ class Participant:
             case "check":
                 return await self._work(request.check, None)
             case "adopt":
-                return await self._adopt(request.adopt)
+                return await self._adopt(request.adopt, request.mid_run)
         raise ValueError("the gateway does not know this training step; upgrade it")
 
     def _summary(self, found: Description) -> wire.DataSummary | None:
@@ -207,10 +207,11 @@ class Participant:
         rho = await self._trainee.spend()
         return await self._trainee.compute(lambda: session.work_privately(step.pace, rho))
 
-    async def _adopt(self, step: wire.AdoptStep) -> wire.TrainingReply:
+    async def _adopt(self, step: wire.AdoptStep, mid_run: bool) -> wire.TrainingReply:
         held, session = self._trainee.model_in_use(), self._session
         if (held.version, held.weights.digest) == (step.version, step.weights.digest):
-            pass
+            if mid_run:
+                return wire.TrainingReply()
         elif not step.version:
             await self._trainee.adopt(wire.PersonalModel())
         elif step.HasField("design"):

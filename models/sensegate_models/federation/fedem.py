@@ -37,7 +37,7 @@ class Recipe(NamedTuple):
 
 
 ALONE = Recipe()
-IN_A_ROUND = Recipe(rate=0.01, steps=40, epochs=4, forgetting=0.2, flat_slope=1e-3)
+IN_A_ROUND = Recipe(rate=0.02, steps=64, epochs=4, forgetting=0.2, flat_slope=1e-3)
 
 
 class Examples(NamedTuple):

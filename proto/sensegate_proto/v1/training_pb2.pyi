@@ -28,7 +28,10 @@ class TrainingRequest(_message.Message):
     TRAIN_FIELD_NUMBER: _builtins.int
     CHECK_FIELD_NUMBER: _builtins.int
     ADOPT_FIELD_NUMBER: _builtins.int
+    MID_RUN_FIELD_NUMBER: _builtins.int
     task: _builtins.str
+    mid_run: _builtins.bool
+    """With `adopt`: a run is going on, so a gateway whose model does not change keeps its rows ready."""
     @_builtins.property
     def describe(self) -> Global___DescribeStep: ...
     @_builtins.property
@@ -52,10 +55,11 @@ class TrainingRequest(_message.Message):
         train: Global___TrainStep | None = ...,
         check: Global___Weights | None = ...,
         adopt: Global___AdoptStep | None = ...,
+        mid_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "check", b"check", "describe", b"describe", "prepare", b"prepare", "step", b"step", "train", b"train"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "check", b"check", "describe", b"describe", "prepare", b"prepare", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopt", b"adopt", "check", b"check", "describe", b"describe", "mid_run", b"mid_run", "prepare", b"prepare", "step", b"step", "task", b"task", "train", b"train"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["describe", "prepare", "train", "check", "adopt"]  # noqa: Y015
     _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
@@ -109,7 +113,7 @@ Global___TrainStep: _TypeAlias = TrainStep  # noqa: Y015
 
 @_typing.final
 class AdoptStep(_message.Message):
-    """Personalise a model and put it to use. This ends the gateway's part in any run."""
+    """Personalise a model and put it to use."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

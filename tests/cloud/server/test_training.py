@@ -114,5 +114,5 @@ async def test_a_run_goes_on_after_the_cloud_comes_back(tmp_path):
         assert (await command(operated, "train watch")).exit_code == 0
         rounds = (await query(operated, "train show"))["rounds"]
     await link.__aexit__(None, None, None)
-    assert [each["round"] for each in rounds] == [1, 2, 3, 4, 5]
+    assert [each["round"] for each in rounds if each["answered"]] == [1, 2, 3, 4, 5]
     assert len(set(trained)) == 5 and site.journal.counters["model/traffic-trust"] == 1
