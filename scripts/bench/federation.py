@@ -12,7 +12,7 @@ from sensegate_cloud.selection.registry import open_selector
 from sensegate_cloud.selection.rules import RULES, RuleSelector
 from sensegate_cloud.selection.selector import Selector
 
-FIRST_SEED = 201  # settings were chosen on lower ones
+FIRST_SEED = 301  # settings were chosen on lower ones
 
 
 def accuracy(table: LabelledTable, seeds: range, faults: tuple[Fault, ...]) -> None:

@@ -16,8 +16,8 @@ from sensegate_models.network import Floats
 
 ROUNDS = 12
 _PLANNED_ROUNDS = 40  # an episode is the start of a longer run
-_COST_OF_A_SECOND = 0.3
-_COST_OF_SPARES = 0.3  # for twice the nodes, and so twice the bytes
+_COST_OF_A_SECOND = 1.0
+_COST_OF_SPARES = 0.5  # for twice the nodes, and so twice the bytes
 
 
 class FleetEnvironment(gymnasium.Env[Floats, np.int64]):

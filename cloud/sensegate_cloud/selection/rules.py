@@ -32,7 +32,7 @@ RULES = {
     "informative, racing": Rule(8, 1, 2, 0, 1.7),
     "quick, racing": Rule(8, 3, 3, 0, 1.7),
 }
-BEST_RULE = "informative, racing"
+BEST_RULE = "quick, racing"
 STATE_SIZE = 8
 STATE_LIMIT = 3.0
 _SUSPECT_PENALTY = 20

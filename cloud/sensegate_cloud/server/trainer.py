@@ -124,7 +124,11 @@ class Trainer:
             await self._database.write(runs.save, run, federation.checkpoint(), None)
         while federation.round < plan.rounds:
             await self._await_nodes(plan.task, set(federation.roster.records))
+            before = federation.checkpoint()
             result = await federation.play_round()
+            if not (result.answered or self.transport.members(plan.task)):
+                federation.resume(before)  # every link broke, as when the cloud is stopping
+                continue
             await self._database.write(runs.save, run, federation.checkpoint(), result)
             self._announce()
         model, best = federation.best_as(0), federation.best

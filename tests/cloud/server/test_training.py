@@ -6,6 +6,7 @@ import json
 from click.testing import CliRunner
 
 from sensegate_cloud.cli.main import sensegate
+from sensegate_cloud.rounds.starting import FIRST_PACES
 from support.cloud import cloud_output, operated_cloud, until
 from support.federation import made_up_flows, traffic_gateway
 
@@ -34,7 +35,7 @@ async def gateway(operated, name, flows):
     return link, lambda: site.journal.counters["model/traffic-trust"]
 
 
-async def test_models_are_promoted_rejected_caught_up_with_and_rolled_back(tmp_path):
+async def test_models_are_promoted_rejected_caught_up_with_and_rolled_back(tmp_path, monkeypatch):
     async with operated_cloud(tmp_path) as operated:
         north, version = await gateway(operated, "north", 3000)
         late, late_version = await gateway(operated, "late", 100)
@@ -46,6 +47,7 @@ async def test_models_are_promoted_rejected_caught_up_with_and_rolled_back(tmp_p
             assert [each["selected"] for each in shown["rounds"]] == [["north"]] * 8
             assert shown["accuracy"] == shown["rounds"][shown["best_round"] - 1]["accuracy"] > 0.95
 
+            monkeypatch.setitem(FIRST_PACES, "traffic-trust", 1e-4)  # so that it learns nothing
             assert "not put to use" in (await command(operated, f"{START} 1")).stderr
             listed = await query(operated, "models list")
             assert [model["state"] for model in listed] == ["in use", "rejected"]
