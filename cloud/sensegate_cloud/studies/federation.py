@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.ticker import EngFormatter, NullFormatter
 from tqdm import tqdm
 
 from sensegate_cloud.emulation.table import Emulation, Result, Setup
@@ -92,6 +93,7 @@ def write(report: Report, trials: Sequence[Trial], target: float) -> None:
         for axis, name in zip(axes, ("rounds", "simulated seconds", "bytes"), strict=True):
             axis.axhline(target, color="grey", linewidth=0.8, label="target")
             axis.set(xlabel=name, xscale="linear" if name == "rounds" else "log")
+            axis.xaxis.set(major_formatter=EngFormatter(), minor_formatter=NullFormatter())
         axes[0].set(ylabel="accuracy on test rows")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
     with report.plot("results", 12, 5) as figure:
@@ -100,6 +102,7 @@ def write(report: Report, trials: Sequence[Trial], target: float) -> None:
         ):
             axis.plot([row[rate] for row in rows[::-1]], [row["method"] for row in rows[::-1]], "o")
             axis.set(xlabel=rate if rate == "accuracy" else rate.upper())
+            axis.locator_params(axis="x", nbins=4)
             axis.grid(alpha=0.3)
 
 
