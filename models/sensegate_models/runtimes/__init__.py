@@ -11,17 +11,25 @@ from sensegate_models.network import Floats, Network
 Forward = Callable[[Floats], Floats]
 """Takes one row for each example, and gives one row of logits for each."""
 
-# Each runtime and the package that it needs, best first.
-RUNTIMES = {"onnx": "onnxruntime", "numpy": "numpy"}
+# Each runtime and the packages that provide it, best first.
+RUNTIMES = {
+    "onnx": ("onnxruntime",),
+    "tflite": ("ai_edge_litert", "tflite_runtime"),
+    "numpy": ("numpy",),
+}
 
 
 class Runtime(Protocol):
     def load(self, network: Network) -> Forward: ...
 
 
+def installed_package(runtime: str) -> str | None:
+    return next(filter(find_spec, RUNTIMES[runtime]), None)
+
+
 def open_runtime(name: str = "auto") -> Runtime:
     """The named runtime, or with "auto" the best one that is installed."""
-    installed = [runtime for runtime, package in RUNTIMES.items() if find_spec(package)]
+    installed = list(filter(installed_package, RUNTIMES))
     if name == "auto":
         name = installed[0]
     if name not in installed:

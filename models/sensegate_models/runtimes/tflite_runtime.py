@@ -1,0 +1,54 @@
+"""TFLite. Weights are inputs of the graph, so a new model needs no new graph."""
+
+from importlib import import_module
+from threading import Lock
+
+import numpy as np
+
+from sensegate_models import bundled
+from sensegate_models.network import Floats, Network
+from sensegate_models.runtimes import Forward, installed_package
+
+_tflite = import_module(f"{installed_package('tflite')}.interpreter")
+
+_MOST_ROWS = 1024  # at a time, since an interpreter keeps the memory of its largest batch
+
+
+def load(network: Network) -> Forward:
+    interpreter = _tflite.Interpreter(
+        model_content=(bundled.FOLDER / f"network_{network.activation}.tflite").read_bytes(),
+        num_threads=1,
+        # The default delegate announces itself on standard error, and wants constant weights.
+        experimental_op_resolver_type=_tflite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+    )
+    rows_at, *weights_at = (tensor["index"] for tensor in interpreter.get_input_details())
+    logits_at = interpreter.get_output_details()[0]["index"]
+    parts = network.hidden_weights, network.hidden_bias, network.output_weights, network.output_bias
+    weights = {at: np.ascontiguousarray(part.T) for at, part in zip(weights_at, parts, strict=True)}
+    for at, tensor in weights.items():
+        interpreter.resize_tensor_input(at, tensor.shape)
+    shape: tuple[int, ...] = ()
+    lock = Lock()  # an interpreter serves one thread at a time
+
+    def run(rows: Floats) -> Floats:
+        nonlocal shape
+        if rows.shape != shape:
+            shape = ()
+            interpreter.resize_tensor_input(rows_at, rows.shape)
+            interpreter.allocate_tensors()  # which may move the weights' places
+            for at, tensor in weights.items():
+                interpreter.set_tensor(at, tensor)
+            shape = rows.shape
+        interpreter.set_tensor(rows_at, rows)
+        interpreter.invoke()
+        logits: Floats = interpreter.get_tensor(logits_at)
+        return logits
+
+    def forward(rows: Floats) -> Floats:
+        logits = np.empty((len(rows), len(network.output_bias)), np.float32)
+        with lock:
+            for start in range(0, len(rows), _MOST_ROWS):
+                logits[start : start + _MOST_ROWS] = run(rows[start : start + _MOST_ROWS])
+        return logits
+
+    return forward
