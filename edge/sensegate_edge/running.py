@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from sensegate_edge import control
+from sensegate_edge import control, systemd
 from sensegate_edge.agent import Agent
 from sensegate_edge.clock import Clock
 from sensegate_edge.config import Config, load_config
@@ -143,7 +143,8 @@ async def run_until_stopped(path: Path, clock: Clock, kind: type[Agent] = Agent)
     async def feed(agent: Agent) -> None:
         nonlocal config
         try:
-            await until_one_ends(stop.wait(), _take_in(agent), reload_on_signal(agent))
+            jobs = (_take_in(agent), reload_on_signal(agent), systemd.keep_informed())
+            await until_one_ends(stop.wait(), *jobs)
         finally:
             config = agent.config
         await until_one_ends(agent.drain(GOODBYE_SECONDS), asyncio.sleep(GOODBYE_SECONDS))
