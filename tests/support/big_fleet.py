@@ -23,6 +23,7 @@ def fill(connection):
             "own_policy": policy,
             "readings_stored": chance.randrange(20_000),
         }
+        node["labels"] = {"region": ("north", "south", "northeast")[number % 3]}
         if number == 412:
             node["problem"] = "The policy releases nothing: no floor has 5 rooms."
         connection.execute(nodes.insert(), node)

@@ -4,29 +4,20 @@ import time
 from pathlib import Path
 
 import click
+import grpc
+from click.core import ParameterSource
 
+from sensegate_cloud.cli import saved_contexts
+from sensegate_cloud.cli.client import TIMEOUT_SECONDS, load_credentials, with_operator
 from sensegate_cloud.server import OPERATOR_FILE
 from sensegate_cloud.web import ADDRESS_FILE
-from sensegate_models.errors import UserError
 from sensegate_proto.addresses import Address
-from sensegate_proto.channels import Credentials
+from sensegate_proto.v1.operator_pb2 import ListOperatorsRequest
+from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
 
 @click.command()
-@click.option(
-    "--state-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    envvar="SENSEGATE_STATE_DIR",
-    show_envvar=True,
-    help="The folder that holds the cloud's keys and database.",
-)
-@click.option(
-    "--credentials",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    envvar="SENSEGATE_CREDENTIALS",
-    show_envvar=True,
-    help="An operator's file, in place of --state-dir.",
-)
+@with_operator
 @click.option(
     "--url",
     envvar="SENSEGATE_WEB_URL",
@@ -34,25 +25,21 @@ from sensegate_proto.channels import Credentials
     help="Where your browser finds the web port, if not on the cloud's own machine.",
 )
 @click.option("--metrics-token", is_flag=True, help="Print a bearer token for /metrics instead.")
-def dashboard(
-    state_dir: Path | None, credentials: Path | None, url: str | None, metrics_token: bool
-) -> None:
+def dashboard(channel: grpc.Channel, url: str | None, metrics_token: bool) -> None:
     """Print a link that logs you in to the dashboard. It works once, within ten minutes.
 
     \b
     Examples:
-      sensegate dashboard --state-dir cloud
-      sensegate dashboard --credentials me.json --url https://cloud.example
+      sensegate dashboard
+      sensegate dashboard --url https://cloud.example
     """
     from sensegate_cloud.web.codes import make_code
     from sensegate_proto.keys import key_from_pem
 
-    if not (file := credentials or (state_dir and state_dir / OPERATOR_FILE)):
-        raise click.UsageError("Give either --state-dir or --credentials.")
-    try:
-        key = key_from_pem(Credentials.load(file).key.encode())
-    except ValueError as error:
-        raise UserError(f"{error}. Give a file from: sensegate operators create") from None
+    # A code is of no use if the cloud is away, or has shut this operator out.
+    OperatorStub(channel).ListOperators(ListOperatorsRequest(), timeout=TIMEOUT_SECONDS)
+    file = _credentials_file(click.get_current_context()).resolve()
+    key = key_from_pem(load_credentials(file).key.encode())
     if metrics_token:
         click.echo(make_code(key, "metrics", time.time()))
         return
@@ -64,6 +51,17 @@ def dashboard(
             "Paste this into the dashboard's login page, or give --url for a link:", err=True
         )
         click.echo(code)
+
+
+def _credentials_file(context: click.Context) -> Path:
+    """The one that the channel was opened with."""
+    given = [way for way in ("state_dir", "credentials", "context") if context.params[way]]
+    typed = [w for w in given if context.get_parameter_source(w) is ParameterSource.COMMANDLINE]
+    way = (typed or given or ["context"])[0]
+    if way == "context":
+        return saved_contexts.file_of(context.params[way] or saved_contexts.current() or "")
+    path: Path = context.params[way]
+    return path / OPERATOR_FILE if way == "state_dir" else path
 
 
 def _local_url(file: Path) -> str | None:

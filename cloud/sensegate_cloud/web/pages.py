@@ -57,10 +57,7 @@ class Pages:
 
     async def _node(self, request: web.Request) -> Shown:
         name = request.query.get("name", "")
-        fleet = await read_fleet(self._database, self._connections)
-        node = next((node for node in fleet if node["name"] == name), None)
-        if node is None:
-            raise UserError("There is no such node.")
+        (node,) = await read_fleet(self._database, self._connections, name)
         few = Wanted(node=name, size=6)
         alerts = await self._database.read(queries.find_alerts, few, "raised")
         return "node", {"node": node, "alerts": alerts, "cards": await self._cards(few)}
@@ -131,8 +128,11 @@ def _wanted(request: web.Request) -> Wanted:
 def _matching(fleet: list[dict[str, Any]], wanted: Wanted) -> list[dict[str, Any]]:
     def matches(node: dict[str, Any]) -> bool:
         keys = ("name", "version", "machine", "policy", "problem")
-        text = " ".join(node[key] or "" for key in keys).casefold()
-        return all(word.casefold() in text for word in wanted.words)
+        text = " ".join([*(node[key] or "" for key in keys), *node["labels"]]).casefold()
+        return all(
+            word in node["labels"] if "=" in word else word.casefold() in text
+            for word in wanted.words
+        )
 
     return list(filter(matches, fleet))
 

@@ -20,6 +20,7 @@ from sensegate_proto.keys import new_key
 from sensegate_proto.v1.operator_pb2 import RevokeRequest
 from support import big_fleet
 from support.cloud import operated_cloud
+from support.commands import cloud
 from support.pages import checked_metrics
 
 PAGES = ("/", "/node", "/alerts", "/readings", "/series", "/training", "/policies")
@@ -140,3 +141,17 @@ async def test_metrics_pass_promtool_and_need_a_token_off_loopback(operated):
         assert (await status("metrics"), await status("login")) == (200, 401)
         await operated.operator.RevokeOperator(RevokeRequest(name="viewer"))
         assert await status("metrics") == 401
+
+
+async def test_the_command_signs_as_the_context_in_use(operated, tmp_path, monkeypatch):
+    async def run(*arguments, ok=True):
+        return await asyncio.to_thread(cloud, *arguments, ok=ok)
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    await run("context", "add", "here", "--state-dir", tmp_path / "cloud")
+    code = (await run("dashboard")).stdout
+    assert (await ask(f"{operated.url}/login", form={"code": code})).status == 303
+    token = (await run("dashboard", "--metrics-token")).stdout.strip()
+    by_proxy = {"Host": "cloud.example", "Authorization": f"Bearer {token}"}
+    assert (await ask(f"{operated.url}/metrics", by_proxy)).status == 200
+    assert "No cloud has run" in (await run("dashboard", "--state-dir", tmp_path, ok=False)).stderr
