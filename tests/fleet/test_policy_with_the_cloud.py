@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from sensegate_cloud.emulation.fleet import Fleet
+from sensegate_models.errors import UserError
 from support.commands import edge, running_agent
 from support.waiting import wait_for
 
@@ -92,3 +93,17 @@ def test_init_shows_what_it_understood_and_writes_a_working_config(tmp_path, mos
     assert written["input"][0]["topics"] == ["attic/#", "home/#"]
     assert [output["privacy"] for output in written["output"]] == ["4444", "4444"]
     assert "exists" in edge("init", "--config", config, ok=False).stderr
+
+
+def test_a_gateway_that_refuses_mappings_says_why(fleet, home, tmp_path):
+    (tmp_path / "fields.toml").write_text('[[field]]\nname = "motion"\nattribute = "co2"')
+    enrol(fleet, home, "3444\n")
+    with running_agent(home):
+        fleet.operate("nodes", "wait")
+        with pytest.raises(UserError, match="accept_mappings"):
+            fleet.operate("mappings", "set", tmp_path / "fields.toml", "--all", "--first", "1")
+        assert "mappings not applied" in fleet.query("nodes", "list")[0]["problem"]
+        with pytest.raises(UserError, match="has failed on a node"):
+            fleet.operate("rollouts", "promote")
+        fleet.operate("rollouts", "abort")
+        assert fleet.query("nodes", "list")[0]["problem"] is None

@@ -20,6 +20,7 @@ nodes list -l site=north,ring!=test --json
 nodes show floor-4
 nodes label floor-4 site=north ring=test
 nodes label -l site=north ring-
+nodes wait floor-4 --timeout 5m
 nodes revoke floor-4
 nodes retire floor-4
 nodes retire -l site=north --yes
@@ -55,10 +56,15 @@ operators revoke night-shift
 audit list --limit 20
 backup monday.backup --state-dir cloud
 restore monday.backup --state-dir new-cloud
+dashboard --state-dir cloud
 completion bash
 completion fish
 demo
 emulate table flows.csv --label label --nodes 20 --rounds 10
+study trust lab.csv --sensor mote --time timestamp --value temperature
+study privacy building.csv --room room --time timestamp --co2 co2
+study federation flows.csv --label label
+study attributes fields.csv
 """.strip().splitlines()
 
 _MOST_SHOWN = 6
@@ -68,8 +74,10 @@ def add_examples(command: click.Command, path: list[str]) -> None:
     """Also to a group's commands. An epilog that is there already stays."""
     own = [line for line in EXAMPLES if line.split()[: len(path)] == path]
     if isinstance(command, click.Group):
-        for name, inner in command.commands.items():
-            add_examples(inner, [*path, name])
+        context = click.Context(command)
+        for name in command.list_commands(context) if path else ():  # the root loads them lazily
+            if inner := command.get_command(context, name):
+                add_examples(inner, [*path, name])
         own = list({line.split()[len(path)]: line for line in reversed(own)}.values())[::-1]
     if own and not command.epilog:
         lines = (f"  sensegate {line}" for line in islice(own, _MOST_SHOWN))

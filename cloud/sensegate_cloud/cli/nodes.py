@@ -1,5 +1,8 @@
 """sensegate nodes"""
 
+import time
+from datetime import timedelta
+
 import click
 import grpc
 import orjson
@@ -20,6 +23,8 @@ from sensegate_cloud.cli.printing import (
     print_rows,
 )
 from sensegate_cloud.cli.rollouts import progress_row
+from sensegate_cloud.cli.times import duration
+from sensegate_models.errors import UserError
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
@@ -64,6 +69,28 @@ def show(channel: grpc.Channel, name: str, as_json: bool) -> None:
         "alerts": list(map(orjson.loads, alerts)),
     }
     print_object({**_row(node), **more}, tables, as_json)
+
+
+@nodes.command()
+@with_operator
+@with_nodes
+@click.option("--timeout", type=duration, default="2m", show_default=True, metavar="DURATION")
+def wait(channel: grpc.Channel, chosen: api.Nodes, timeout: timedelta) -> None:
+    """Wait until gateways are connected: all of them, unless some are chosen."""
+    deadline, request = (
+        time.monotonic() + timeout.total_seconds(),
+        api.ListNodesRequest(nodes=chosen),
+    )
+    while True:
+        reply = OperatorStub(channel).ListNodes(request, timeout=TIMEOUT_SECONDS)
+        expected = [node for node in reply.nodes if chosen.names or not node.revoked]
+        away = [node.name for node in expected if not node.connected]
+        if expected and not away:
+            return
+        if time.monotonic() > deadline:
+            cause = f"Not connected: {', '.join(away[:10])}" if away else "No node matches"
+            raise UserError(f"{cause}. See: sensegate nodes list")
+        time.sleep(0.5)
 
 
 @nodes.command()

@@ -37,7 +37,7 @@ def _patience(text: str) -> float:
     default="127.0.0.1:7080",
     show_default=True,
     metavar="HOST:PORT",
-    help="For /healthz.",
+    help="For the dashboard, metrics and /healthz.",
 )
 @click.option(
     "--address",
@@ -70,7 +70,6 @@ def _patience(text: str) -> float:
 )
 def serve(state_dir: Path, listen: Address, web: Address, **options: Any) -> None:
     """Run the cloud until it is interrupted."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("sensegate_cloud").setLevel(logging.INFO)
     asyncio.run(_serve(state_dir, listen, web, **options))
 

@@ -12,11 +12,10 @@ from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import Context, refusing
 from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import create_operator, create_token
-from sensegate_cloud.store import alerts, nodes, operators, progress, readings, rollouts, tokens
+from sensegate_cloud.store import alerts, nodes, operators, progress, readings, tokens
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.labels import matcher
 from sensegate_models.errors import UserError
-from sensegate_proto.changes import POLICY
 from sensegate_proto.keys import certificate_pem
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorServicer
@@ -29,6 +28,8 @@ _AS_STORED = (
     "machine",
     "policy",
     "own_policy",
+    "asked_policy",
+    "problem",
     "tasks",
     "readings_stored",
 )
@@ -182,8 +183,7 @@ def _list_nodes(
     connection: Connection, request: api.ListNodesRequest, connected: Collection[str]
 ) -> api.ListNodesReply:
     rows = nodes.list_all(connection, request.nodes, request.with_retired)
-    asked = rollouts.governing(connection, POLICY, {row["name"]: row["labels"] for row in rows})
-    failures, now, reply = progress.failures(connection), time.time(), api.ListNodesReply()
+    now, reply = time.time(), api.ListNodesReply()
     for row in rows:
         name = row["name"]
         reply.nodes.add(
@@ -192,8 +192,6 @@ def _list_nodes(
             retired=row["retired"] is not None,
             enrolled=_timestamp(row["enrolled"]),
             last_seen=_timestamp(now if name in connected else row["last_seen"]),
-            asked_policy=asked[name].value if name in asked else "",
-            problem=row["problem"] or failures.get(name),
             **{key: row[key] for key in _AS_STORED},
         )
     return reply

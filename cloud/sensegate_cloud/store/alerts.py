@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import orjson
 from sqlalchemy import Connection, RowMapping, func, select
 
-from sensegate_cloud.store import marks, nodes
+from sensegate_cloud.store import choosing, marks, nodes
 from sensegate_cloud.store.readings import rfc3339
 from sensegate_cloud.store.schema import alerts
 from sensegate_cloud.store.schema import nodes as fleet
@@ -21,7 +21,7 @@ def list_newest(
     last_words = select(func.max(alerts.c.id)).group_by(alerts.c.node, alerts.c.handle)
     query = alerts.select().where(alerts.c.id.in_(last_words))
     if of and (of.names or of.selector):
-        query = query.where(alerts.c.node.in_(nodes.choose(connection, of, with_retired=True)))
+        query = query.where(alerts.c.node.in_(choosing.choose(connection, of, with_retired=True)))
     if not with_cleared:
         query = query.where(alerts.c.state == "raised")
     return connection.execute(query.order_by(alerts.c.id.desc()).limit(limit)).mappings().all()

@@ -1,17 +1,18 @@
 """The enrolled gateways, and what each last said of itself."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from sqlalchemy import Connection, RowMapping, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
-from sensegate_cloud.store import marks
-from sensegate_cloud.store.labels import Labels, checked, matcher
+from sensegate_cloud.store import marks, progress, rollouts
+from sensegate_cloud.store.choosing import choose, choose_some, labels_of
+from sensegate_cloud.store.labels import Labels, checked
 from sensegate_cloud.store.schema import nodes, outcomes
 from sensegate_models.errors import UserError
+from sensegate_proto.changes import POLICY
 from sensegate_proto.v1.gateway_pb2 import Hello, Report
 from sensegate_proto.v1.operator_pb2 import LabelNodesRequest, Nodes
-
-_NAMES_IN_A_QUERY = 500
 
 
 def exists(connection: Connection, name: str) -> bool:
@@ -29,34 +30,6 @@ def enrol(
         change.values(name=name, fingerprint=fingerprint, enrolled=now, revoked=None, retired=None)
     )
     connection.execute(outcomes.delete().where(outcomes.c.node == name))
-
-
-def labels_of(connection: Connection, names: Collection[str]) -> dict[str, Labels]:
-    query = select(nodes.c.name, nodes.c.labels)
-    if len(names) <= _NAMES_IN_A_QUERY:
-        query = query.where(nodes.c.name.in_(names))
-    wanted = set(names)
-    return {name: labels for name, labels in connection.execute(query) if name in wanted}
-
-
-def choose(connection: Connection, wanted: Nodes, with_retired: bool = False) -> list[str]:
-    """In order of name. A retired node is chosen only by its name, unless `with_retired`."""
-    matches = matcher(wanted.selector)
-    if wanted.names:
-        fleet = labels_of(connection, wanted.names)
-        if unknown := set(wanted.names) - fleet.keys():
-            raise UserError(f"There is no node {min(unknown)[:60]!r}. See: sensegate nodes list")
-    else:
-        query = select(nodes.c.name, nodes.c.labels)
-        query = query if with_retired else query.where(nodes.c.retired.is_(None))
-        fleet = dict(connection.execute(query).all())
-    return sorted(name for name, labels in fleet.items() if matches(labels))
-
-
-def choose_some(connection: Connection, wanted: Nodes) -> list[str]:
-    if not (names := choose(connection, wanted)):
-        raise UserError("No node matches. See their labels: sensegate nodes list")
-    return names
 
 
 def label(connection: Connection, request: LabelNodesRequest) -> list[str]:
@@ -117,7 +90,14 @@ def lock_as_seen(connection: Connection, names: Iterable[str], now: float) -> No
 
 def list_all(
     connection: Connection, wanted: Nodes | None = None, with_retired: bool = False
-) -> Sequence[RowMapping]:
+) -> list[dict[str, Any]]:
+    """Each row also has its `asked_policy`, and a failed rollout counts as a `problem`."""
     chosen = set(choose(connection, wanted or Nodes(), with_retired))
-    rows = connection.execute(nodes.select().order_by(nodes.c.name)).mappings()
-    return [row for row in rows if row["name"] in chosen]
+    every = connection.execute(nodes.select().order_by(nodes.c.name)).mappings()
+    rows = {row["name"]: dict(row) for row in every if row["name"] in chosen}
+    asked = rollouts.governing(connection, POLICY, {n: row["labels"] for n, row in rows.items()})
+    failures = progress.failures(connection)
+    for name, row in rows.items():
+        row["asked_policy"] = asked[name].value if name in asked else ""
+        row["problem"] = row["problem"] or failures.get(name, "")
+    return list(rows.values())

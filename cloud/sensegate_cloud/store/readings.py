@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from sensegate_cloud.store import nodes
+from sensegate_cloud.store import choosing
 from sensegate_cloud.store.schema import readings, series
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest, Nodes
 
@@ -34,7 +34,7 @@ def id_range(connection: Connection, wanted: ListReadingsRequest) -> tuple[int, 
 def _in_series(connection: Connection, wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
     filters = [series.c[f.name] == value for f, value in wanted.ListFields() if f.name in _FILTERS]
     if wanted.selector:
-        chosen = nodes.choose(connection, Nodes(selector=wanted.selector), with_retired=True)
+        chosen = choosing.choose(connection, Nodes(selector=wanted.selector), with_retired=True)
         filters.append(series.c.node.in_(chosen))
     return filters
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from sensegate_cloud.store import marks, nodes
+from sensegate_cloud.store import choosing, marks
 from sensegate_cloud.store.labels import Labels, matcher
-from sensegate_cloud.store.schema import rollouts
+from sensegate_cloud.store.schema import nodes, rollouts
 from sensegate_models.errors import UserError
 from sensegate_proto.changes import MAPPINGS, POLICY
 from sensegate_proto.v1.operator_pb2 import StartRolloutRequest
@@ -76,7 +76,7 @@ def _governing(live: Sequence[Rollout], fleet: Fleet) -> dict[str, Rollout]:
 
 def wanted(connection: Connection, names: Collection[str]) -> dict[str, dict[str, str]]:
     """For each node, its value by subject. Empty values are left out."""
-    fleet = nodes.labels_of(connection, names)
+    fleet = choosing.labels_of(connection, names)
     values: dict[str, dict[str, str]] = {name: {} for name in fleet}
     for subject in connection.scalars(select(rollouts.c.subject).distinct()).all():
         for name, rollout in governing(connection, subject, fleet).items():
@@ -90,14 +90,14 @@ def start(
 ) -> Rollout | None:
     """None if it would change nothing, now or for a node that enrols later."""
     marks.revise(connection)
-    scope = nodes.choose(connection, request.scope)
+    scope = choosing.choose(connection, request.scope)
     first = _first(connection, request, scope, connected) if request.HasField("trial") else []
     names, selector = sorted(set(request.scope.names)), request.scope.selector
     new = Rollout(
         0, request.subject, request.value, TRIAL if first else PROMOTED, names, selector, first, now
     )
     live = newest_first(connection, new.subject, only_live=True)
-    if _changes_nothing(new, live, nodes.labels_of(connection, scope)):
+    if _changes_nothing(new, live, choosing.labels_of(connection, scope)):
         return None
     row = {key: value for key, value in new._asdict().items() if key != "id"}
     added = connection.execute(rollouts.insert().values(row).returning(rollouts.c.id))
@@ -124,11 +124,11 @@ def move(connection: Connection, id_: int, state: str) -> Rollout:
 
 def concerned(connection: Connection, subject: str) -> Fleet:
     """A model concerns only the nodes that have joined its task, or may yet say so."""
+    query = select(nodes.c.name, nodes.c.labels, nodes.c.tasks).where(nodes.c.revoked.is_(None))
     return {
-        node["name"]: node["labels"]
-        for node in nodes.list_all(connection)
-        if node["revoked"] is None
-        and (subject in (POLICY, MAPPINGS) or node["tasks"] is None or subject in node["tasks"])
+        name: labels
+        for name, labels, tasks in connection.execute(query.order_by(nodes.c.name))
+        if subject in (POLICY, MAPPINGS) or tasks is None or subject in tasks
     }
 
 
@@ -143,7 +143,7 @@ def _first(
         raise UserError(
             f"{min(outside)[:60]!r} cannot go first: it is not among the nodes that this is for."
         )
-    chosen = able.intersection(nodes.choose(connection, trial.nodes))
+    chosen = able.intersection(choosing.choose(connection, trial.nodes))
     if not chosen:
         raise UserError("No node can go first. See: sensegate nodes list")
     by_readiness = sorted(chosen, key=lambda name: (name not in connected, name))

@@ -46,7 +46,7 @@ tokens = Table(
     Column("expires", Double, nullable=False),
     Column("used_by", AnyText),
     Column("revoked", Double),
-    Column("labels", JSON, nullable=False),
+    Column("labels", JSON, nullable=False, default=dict),
 )
 
 nodes = Table(
@@ -61,7 +61,7 @@ nodes = Table(
     Column("machine", AnyText),
     Column("policy", AnyText),
     Column("own_policy", AnyText),
-    Column("labels", JSON, nullable=False),
+    Column("labels", JSON, nullable=False, default=dict),
     Column("retired", Double),
     Column("offline", Boolean, nullable=False, default=False),  # an alert says so
     Column("problem", AnyText),

@@ -1,6 +1,7 @@
 """The commands as an operator types them, against `sensegate serve` in its own process."""
 
 import asyncio
+import csv
 import json
 import re
 import signal
@@ -10,9 +11,12 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
+import click
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
+from sensegate_cloud.cli.examples import EXAMPLES
 from sensegate_cloud.cli.main import sensegate
 from sensegate_edge.outputs import Batch
 from sensegate_edge.uplink.enrolment import enrol
@@ -54,7 +58,7 @@ def cloud(tmp_path_factory):
 
     async def send():
         releases = [release(400.5 + n, time=NINE + n + 0.25) for n in range(5000)]
-        releases.append(release("[red]\x1b[2J", device="[bold]x", room="414"))
+        releases.append(release("[red]\x1b[2J", device="=[bold]x", room="414"))
         async with cloud_output(folder / "hall") as output:
             await output.write(Batch("s", 0, releases))
 
@@ -117,12 +121,100 @@ def test_a_table_shows_a_devices_text_as_text(cloud):
         ("tokens create --expires 999d", "at most 365d"),
         ("tokens create --name a/b", "cannot name a node"),
         ("readings list --since 1/2/2026", "not a time"),
+        ("readings list -l site=a=b", "not a label selector"),
+        ("readings export --out week.xls", "--format"),
+        ("nodes list --selector=", "It is empty"),
+        ("nodes show annex", "no node 'annex'"),
+        ("nodes label hall a=b/c", "cannot be a label"),
+        ("nodes retire", "Name the nodes"),
+        ("policy set 2124", "give --all"),
+        ("policy set 2125 --all", "four digits"),
+        ("rollouts promote 99", "no rollout 99"),
         ("serve --listen 7443", "not HOST:PORT"),
     ],
 )
 def test_bad_options_are_named(cloud, line, cause):
     result = operate(cloud.dir, line)
     assert result.exit_code and cause in f"{result.stderr}{result.exception}"
+
+
+def test_labels_choose_nodes_and_readings(cloud):
+    assert operate(cloud.dir, "nodes label hall site=north ring=test").exit_code == 0
+    operate(cloud.dir, "nodes label -l site=north ring-")
+    assert json.loads(operate(cloud.dir, "nodes show hall --json").stdout)["labels"] == {
+        "site": "north"
+    }
+    for selector, count in (("site=north,!ring", 1), ("site!=north", 0)):
+        for listing in ("nodes list", "policy list", "readings list --limit 1"):
+            assert (
+                len(json.loads(operate(cloud.dir, f"{listing} -l {selector} --json").stdout))
+                == count
+            )
+    assert operate(cloud.dir, "nodes retire -l site=north").exit_code  # nobody said yes
+
+
+def test_exports(cloud, tmp_path):
+    for name in ("all.csv", "all.PARQUET"):
+        assert "5,001" in operate(cloud.dir, f"readings export --out {tmp_path / name}").stderr
+    with (tmp_path / "all.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert (len(rows), rows[0]["value"], rows[-1]["device"]) == (5001, "400.5", "'=[bold]x")
+    first, *_, last = pq.read_table(tmp_path / "all.PARQUET").to_pylist()
+    assert (first["time"].timestamp(), first["value"]) == (NINE + 0.25, 400.5)
+    assert (last["device"], last["value"], last["text"]) == ("=[bold]x", None, "[red]\x1b[2J")
+    assert "exists" in str(operate(cloud.dir, f"readings export -o {tmp_path}/all.csv").exception)
+    assert operate(cloud.dir, "readings export --since 1h").stdout.count("\n") == 1
+
+
+def test_contexts_and_completion(cloud, tmp_path):
+    def run(line, **variables):
+        env = {"XDG_CONFIG_HOME": str(tmp_path)} | variables
+        return CliRunner().invoke(sensegate, line.split(), env=env, prog_name="sensegate")
+
+    assert "context add" in run("nodes list").stderr
+    run(f"context add here --state-dir {cloud.dir}")
+    run(f"operators create viewer --role read-only --out {tmp_path}/viewer.json")
+    run(f"context add there --credentials {tmp_path}/viewer.json")
+    (tmp_path / "viewer.json").unlink()
+    assert (tmp_path / "sensegate/contexts/there.json").stat().st_mode & 0o077 == 0
+    run("context use there")
+    assert [one["current"] for one in json.loads(run("context list --json").stdout)] == [0, 1]
+    assert "read-only" in str(run("nodes label hall a-").exception)
+    assert run("nodes label hall a- --context here").exit_code == 0
+    assert "_SENSEGATE_COMPLETE" in run("completion fish").stdout
+    asking = {"COMP_WORDS": "sensegate nodes show h", "COMP_CWORD": "3"}
+    assert run("", _SENSEGATE_COMPLETE="bash_complete", **asking).stdout == "plain,hall\n"
+    run("context remove there")
+    assert run("nodes list").exit_code and run("nodes list", SENSEGATE_CONTEXT="here").stdout
+
+
+def every_command(command=sensegate, path=()):
+    yield path, command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from every_command(command.get_command(context, name), (*path, name))
+
+
+def test_every_help_has_examples_that_fit_its_options():
+    for path, command in every_command():
+        assert "Example" in CliRunner().invoke(sensegate, [*path, "--help"]).stdout, path
+        if not isinstance(command, click.Group):
+            context = click.Context(command)
+            for words in map(str.split, EXAMPLES):
+                if tuple(words[: len(path)]) == path:
+                    assert not command.make_parser(context).parse_args(words[len(path) :])[1]
+
+
+def test_commands_start_without_the_heavy_libraries(cloud):
+    code = f"""import os, sys
+from sensegate_cloud.cli.main import sensegate
+os.environ["SENSEGATE_STATE_DIR"] = {str(cloud.dir)!r}
+for line in ("--help", "nodes list", "readings export --limit 1", "train list", "rollouts list"):
+    sensegate(line.split(), standalone_mode=False)
+sys.exit(" ".join({{"torch", "pandas", "sqlalchemy", "pyarrow"}} & set(sys.modules)) or None)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_closed_pipe_is_no_error(cloud):

@@ -1,0 +1,40 @@
+"""Finds nodes by name and by label."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection, select
+
+from sensegate_cloud.store.labels import Labels, matcher
+from sensegate_cloud.store.schema import nodes
+from sensegate_models.errors import UserError
+from sensegate_proto.v1.operator_pb2 import Nodes
+
+_NAMES_IN_A_QUERY = 500
+
+
+def labels_of(connection: Connection, names: Collection[str]) -> dict[str, Labels]:
+    query = select(nodes.c.name, nodes.c.labels)
+    if len(names) <= _NAMES_IN_A_QUERY:
+        query = query.where(nodes.c.name.in_(names))
+    wanted = set(names)
+    return {name: labels for name, labels in connection.execute(query) if name in wanted}
+
+
+def choose(connection: Connection, wanted: Nodes, with_retired: bool = False) -> list[str]:
+    """In order of name. A retired node is chosen only by its name, unless `with_retired`."""
+    matches = matcher(wanted.selector)
+    if wanted.names:
+        fleet = labels_of(connection, wanted.names)
+        if unknown := set(wanted.names) - fleet.keys():
+            raise UserError(f"There is no node {min(unknown)[:60]!r}. See: sensegate nodes list")
+    else:
+        query = select(nodes.c.name, nodes.c.labels)
+        query = query if with_retired else query.where(nodes.c.retired.is_(None))
+        fleet = dict(connection.execute(query).all())
+    return sorted(name for name, labels in fleet.items() if matches(labels))
+
+
+def choose_some(connection: Connection, wanted: Nodes) -> list[str]:
+    if not (names := choose(connection, wanted)):
+        raise UserError("No node matches. See their labels: sensegate nodes list")
+    return names
