@@ -87,7 +87,10 @@ class _Door:
         return show
 
     async def log_in(self, request: web.Request) -> web.Response:
-        pasted = str((await request.post()).get("code", ""))
+        try:
+            pasted = str((await request.post()).get("code", ""))
+        except (ValueError, LookupError):  # not text, or in no known encoding
+            pasted = ""
         try:
             code = pasted.rpartition("#")[2].strip()  # the whole link will do
             cookie = await self._sessions.begin(code, request.remote or "")

@@ -24,7 +24,11 @@ _CARDS = 12
 _READINGS_IN_A_CARD = 200
 _SPANS = (200, 2000, 20_000)  # how many readings a series' own page may chart
 _MOST_WORDS = 8
-_CURVES = {"accuracy": "", "tpr": "warn", "fpr": "bad"}
+_CURVES = {
+    "accuracy": "Held-out accuracy",
+    "tpr": "True positive rate",
+    "fpr": "False positive rate",
+}
 
 
 class Pages:
@@ -77,7 +81,7 @@ class Pages:
         )
 
     async def _series(self, request: web.Request) -> Shown:
-        count = min(_number(request, "count") or _SPANS[1], _SPANS[-1])
+        count = min(_number(request, "count") or _SPANS[0], _SPANS[-1])
         row, rows = await self._database.read(
             queries.one_series, _number(request, "id"), count + 1, _number(request, "before")
         )
@@ -97,7 +101,7 @@ class Pages:
         picked = Counter(node for each in run.rounds for node in each.selected)
         return "training", {
             "run": run,
-            "plot": _curves(run),
+            "curves": {name: _curve(run, score) for score, name in _CURVES.items()},
             "rounds": page_of(run.rounds[::-1], _wanted(request)._replace(size=20)),
             "nodes_used": len(picked),
             "runs": [each for each in every[::-1] if abs(each.id - run.id) <= 10],
@@ -152,9 +156,6 @@ def _plot(rows: Sequence[RowMapping]) -> Chart | None:
     return chart([Line(sound), Line(untrusted, "bad", joined=False)], moment, figure)
 
 
-def _curves(run: Run) -> Chart | None:
-    lines = [
-        Line([(one.number, getattr(one, key)) for one in run.rounds if one.HasField(key)], tone)  # type: ignore[arg-type]
-        for key, tone in _CURVES.items()
-    ]
-    return chart(lines, "round {:.0f}".format, lambda share: f"{share * 100:.4g}%")
+def _curve(run: Run, score: Any) -> Chart | None:
+    points = [(one.number, getattr(one, score)) for one in run.rounds if one.HasField(score)]
+    return chart([Line(points)], "round {:.0f}".format, lambda share: f"{share * 100:.4g}%")

@@ -79,18 +79,24 @@ async def alerts(agent: Agent, search: str) -> str:
 
 
 async def fields(agent: Agent, search: str) -> str:
-    def words(meaning: Meaning) -> Iterable[str | None]:
-        return meaning.device, meaning.topic, meaning.path, meaning.name, meaning.measure.attribute
+    def words(alike: list[Meaning]) -> Iterable[str | None]:
+        first = alike[0]
+        return first.path, first.name, first.measure.attribute, *(one.device for one in alike)
 
-    def row(meaning: Meaning) -> Sequence[Content]:
-        told = describe(meaning, agent.site.vocabulary)
-        where = noted(meaning.path or meaning.name, meaning.device)
+    def row(alike: list[Meaning]) -> Sequence[Content]:
+        first, *others = alike
+        told = describe(first, agent.site.vocabulary)
+        devices = first.device + (f" and {len(others):,} more" if others else "")
+        where = noted(first.path or first.name, devices)
         return where, in_words(told), tag("code", told["config"])
 
     interpreter = agent.pipeline.interpreter
     seen = with_rules(interpreter.seen(), interpreter.rules)
-    found = [meaning for meaning in seen if search or doubt(meaning) >= _DOUBTFUL]
-    found.sort(key=doubt, reverse=True)
+    groups: dict[object, list[Meaning]] = {}  # devices of one model share their fields
+    for one in sorted(seen, key=doubt, reverse=True):
+        if search or doubt(one) >= _DOUBTFUL:
+            groups.setdefault((one.path or one.topic, one.name, one.measure), []).append(one)
+    found = list(groups.values())
     listing = _listing(("Field", "Taken as", "To correct"), found, search, words, row)
     if listing is None:
         listing = empty("No doubtful fields", f"The agent has seen {len(seen):,} in all.")

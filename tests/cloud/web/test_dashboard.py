@@ -93,7 +93,7 @@ async def test_a_thousand_nodes_are_paged_and_searched(tmp_path):
         await expect(rows.nth(1).locator("[data-label='Cloud asks']")).to_have_text("2124")
         await look_at(page, f"{url}/readings", "full-readings")
         await expect(page.locator(".chart")).to_have_count(12)
-        await look_at(page, f"{url}/series?id=1", "full-series")
+        await look_at(page, f"{url}/series?id=1&count=2000", "full-series")
         await page.click("text=Older")
         await expect(page.locator(".pager")).to_contain_text("Newest")
         await expect(page.locator(".pager")).not_to_contain_text("Older")

@@ -115,6 +115,8 @@ async def test_wrong_codes_are_explained(operated):
     ):
         reply = await ask(url, form={"code": code})
         assert reply.status == 403 and words in reply.said
+    as_form = {"Content-Type": "application/x-www-form-urlencoded"}
+    assert "not a login code" in (await ask(url, as_form, b"code=\xff")).said
     assert (await ask(url, {"Sec-Fetch-Site": "cross-site"}, {"code": good})).status == 403
     reply = await ask(url, {"Origin": "https://cloud.example"}, {"code": good})
     assert "Secure" in reply.headers["Set-Cookie"]
