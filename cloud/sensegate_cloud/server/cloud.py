@@ -2,6 +2,7 @@
 
 import asyncio
 import fcntl
+import logging
 import socket
 import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
@@ -127,7 +128,14 @@ def sole_use(state_dir: Path) -> Iterator[None]:
 
 @asynccontextmanager
 async def _in_background(job: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    def note_failure(ended: asyncio.Task[None]) -> None:
+        if not ended.cancelled() and (error := ended.exception()):
+            logging.getLogger(__name__).error(
+                "A job has stopped. Restart the cloud.", exc_info=error
+            )
+
     task = asyncio.create_task(job)
+    task.add_done_callback(note_failure)
     try:
         yield
     finally:

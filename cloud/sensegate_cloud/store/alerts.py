@@ -72,6 +72,7 @@ def _add_offline(connection: Connection, node: str, state: str, reason: str, now
 
 
 def as_json(row: RowMapping) -> bytes:
-    alert = {key: value for key, value in row.items() if key not in ("id", "arrival")}
+    # SQLAlchemy's names are a subclass of str, which orjson refuses.
+    alert = {str(key): value for key, value in row.items() if key not in ("id", "arrival")}
     alert["time"] = None if row["time"] is None else rfc3339(round(row["time"] * 1000))
     return orjson.dumps(alert)
