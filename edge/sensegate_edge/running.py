@@ -1,6 +1,7 @@
 """An agent's life: opening its state, running its loops, and starting again when it must."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sqlite3
@@ -29,6 +30,7 @@ from sensegate_models.runtimes import open_runtime
 log = logging.getLogger(__name__)
 
 GOODBYE_SECONDS = 2.0
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class SalvagedError(UserError):
@@ -79,6 +81,8 @@ async def run_agent(
     """Commit and deliver for as long as `feed` runs. Gives the agent, for its final counts."""
     require_identity(config)
     with open_agent(config, clock, kind) as agent:
+        # Messages make many short-lived objects and no cycles, so looking for cycles is waste.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             jobs = (_deliver(agent), feed(agent), agent.keep_committing(), control.serve(agent))
             await until_one_ends(*jobs, keep_serving(agent))

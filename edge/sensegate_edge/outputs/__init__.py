@@ -52,10 +52,13 @@ class OutputSettings(PrivacySettings):
     # Shown in status and logs. Without one, it is named after its type.
     name: str | None = None
 
-    # Numbers are final only once committed, so a recipient that relies on them must wait.
-    waits_for_commit: ClassVar[bool] = False
     # After a long outage, new readings overtake the backlog.
     live_first: ClassVar[bool] = True
+
+    @property
+    def waits_for_commit(self) -> bool:
+        """Numbers are final only once committed, so a recipient that relies on them must wait."""
+        return True
 
     @property
     def destination(self) -> str:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import TYPE_CHECKING, cast
 
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.formats.encoders import jsonl_format
@@ -31,8 +31,6 @@ class CloudOutputSettings(OutputSettings):
     privacy: str = "2134"
     # Whether the cloud may say what fields mean. Unset, it may if the file hides nothing.
     accept_mappings: bool | None = None
-
-    waits_for_commit: ClassVar[bool] = True
 
     @property
     def destination(self) -> str:

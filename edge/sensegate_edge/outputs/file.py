@@ -23,9 +23,11 @@ class FileOutputSettings(SubscriberSettings):
     format: FormatName = "jsonl"
     alert_path: Path | None = None
 
-    # One write for each commit spares the flash.
-    waits_for_commit: ClassVar[bool] = True
     live_first: ClassVar[bool] = False
+
+    @property
+    def waits_for_commit(self) -> bool:
+        return True  # one write for each commit spares the flash
 
     @property
     def destination(self) -> str:
@@ -48,16 +50,13 @@ class FileOutput:
         self._path = settings.path
         self._alert_path = settings.alerts_go_to
         self._subscriber = Subscriber(settings)
+        self._header, spoken = b"", self._subscriber.format
+        if not spoken.closing:  # what opens a document that never closes is the file's header
+            self._header, self._subscriber.format = spoken.opening, spoken._replace(opening=b"")
 
     async def write(self, batch: Batch[Released]) -> None:
-        spoken, header = self._subscriber.format, b""
-        if not spoken.closing:  # what opens a document that never closes is the file's header
-            spoken, header = spoken._replace(opening=b""), spoken.opening
-        documents = map(
-            spoken.document, self._subscriber.batches(self._subscriber.adapt(batch.releases))
-        )
-        if lines := list(filter(None, documents)):
-            await asyncio.to_thread(_append, self._path, lines, header)
+        if lines := list(self._subscriber.documents(self._subscriber.adapt(batch.releases))):
+            await asyncio.to_thread(_append, self._path, lines, self._header)
 
     async def alert(self, batch: Batch[ReleasedAlert]) -> None:
         await asyncio.to_thread(_append, self._alert_path, list(map(encode_alert, batch.releases)))

@@ -30,6 +30,10 @@ class SubscriberSettings(OutputSettings):
         if not all(self.names.values()):
             raise ValueError('names has an empty name. Write names = { temperature = "temp" }.')
 
+    @property
+    def waits_for_commit(self) -> bool:
+        return self.batch > 1  # so that a batch has time to gather
+
     def check(self, vocabulary: Vocabulary) -> None:
         for key, attributes in (("names", self.names), ("units", self.units)):
             for attribute in attributes:
@@ -54,6 +58,12 @@ class Subscriber:
         if not self._settings.names and not self._settings.units:
             return releases
         return list(map(self._adapt, releases))
+
+    def documents(self, releases: Sequence[Released]) -> Iterator[bytes]:
+        spoken = self.format
+        if self._settings.batch == 1 and not spoken.opening:
+            return filter(None, map(spoken.encode, releases))
+        return filter(None, map(spoken.document, self.batches(releases)))
 
     def batches(self, releases: Sequence[Released]) -> Iterator[Sequence[Released]]:
         size = self._settings.batch

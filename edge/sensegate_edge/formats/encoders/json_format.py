@@ -1,14 +1,12 @@
 """One JSON object for each message and instant."""
 
-import orjson
-
 from sensegate_edge.formats.encoders import Format
-from sensegate_edge.formats.encoders.rows import heading, rows
+from sensegate_edge.formats.encoders.templates import filled, heading
 from sensegate_edge.readings import Released
 
 
 def encode(release: Released) -> bytes:
-    return orjson.dumps({**heading(release), "readings": rows(release)})
+    return b'%b"readings":[{%b]}' % (heading(release), filled(release, b",{"))
 
 
 FORMAT = Format("application/json", encode)

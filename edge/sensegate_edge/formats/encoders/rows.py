@@ -21,14 +21,11 @@ def heading(release: Released) -> Row:
 
 
 def rows(release: Released) -> list[Row]:
-    blanks = _blank_rows(release.layout, release.place, release.judgements)
+    blanks = _cached_blank_rows(release.layout, release.place, release.judgements)
     return [{**blank, "value": value} for blank, value in zip(blanks, release.values, strict=True)]
 
 
-@lru_cache(maxsize=1024)
-def _blank_rows(
-    layout: Layout, place: Place, judgements: tuple[Judgement, ...] | None
-) -> list[Row]:
+def blank_rows(layout: Layout, place: Place, judgements: tuple[Judgement, ...] | None) -> list[Row]:
     known_place = {part: name for part, name in place._asdict().items() if name is not None}
     blanks = []
     for index, field in enumerate(layout.fields):
@@ -49,3 +46,6 @@ def _blank_rows(
             row["path"] = field.path
         blanks.append(row)
     return blanks
+
+
+_cached_blank_rows = lru_cache(maxsize=1024)(blank_rows)
