@@ -16,7 +16,7 @@ from sensegate_edge.site import Site
 from sensegate_edge.store.salvage import is_damage
 from sensegate_models.runtimes import open_runtime
 
-COMMIT_SECONDS = 1.5  # each commit writes about 11 kB to the flash, however little it holds
+COMMIT_SECONDS = 2.0  # each commit writes about 15 kB to the flash, however little it holds
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
 SNAPSHOT_SECONDS = 900.0
 _FLOW_SAMPLES = 50

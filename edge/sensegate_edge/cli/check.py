@@ -25,7 +25,7 @@ def check(config_path: Path, offline: bool) -> None:
                 f"The output to {destination} can release nothing. {output.releases_nothing}"
             )
     for task in config.task:
-        _section(f"Task {task.name}", getattr(task, "sends", []))
+        _section(f"Task {task.name}", [task.sends])
     findings = [Finding("warning", warning) for warning in found.warnings]
     findings += [*check_machine(config), *(() if offline else asyncio.run(check_peers(config)))]
     for level, text in findings:

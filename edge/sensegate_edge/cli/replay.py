@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from sensegate_edge.cli.options import FILE, config_option
+from sensegate_edge.cli.options import config_option
 from sensegate_edge.config import load_config
 from sensegate_edge.formats.recording import Recording
 from sensegate_edge.replay import replay as replay_recording
@@ -12,7 +12,7 @@ from sensegate_models.errors import UserError
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("file", type=click.Path(exists=True, path_type=Path))
 @config_option
 @click.option("--topic", help="The topic of lines that have none.  [default: the file's name]")
 @click.option("--time", "time_column", metavar="COL", help="A table's time column.")
@@ -27,10 +27,17 @@ def replay(
     """Feed a recording through the agent, on recorded time.
 
     FILE is a CSV table, or JSON Lines of {"topic", "payload", "time"}. It may be gzipped.
+    With the traffic-trust task, it may also be UNSW-NB15 or an N-BaIoT folder as published.
     """
     config = load_config(config_path)
     recording = Recording(config.zone, time.time(), topic, time_column, device_column)
-    counts = asyncio.run(replay_recording(config, recording.read(file)))
+    lines = recording.read(file)
+    if any(task.name == "traffic-trust" for task in config.task):
+        from sensegate_edge.tasks.flow_files import flow_messages, is_published_layout
+
+        if is_published_layout(file):
+            lines = flow_messages(file, topic or "flows/published", recording.start)
+    counts = asyncio.run(replay_recording(config, lines))
     messages, rejected = counts["messages"], counts["rejected"]
     click.echo(
         f"{messages:,} messages, {counts['readings']:,} readings, {rejected:,} set aside", err=True
