@@ -42,6 +42,7 @@ def test_an_operators_day(tmp_path):
     printed = log.read_text()
     assert status == 0, printed
     for expected in (
+        r"south +raised +untrusted .* temperature +[0-9a-f]{16}",
         r"untrusted, open since .*'desk-3'",
         r"north +4444 +3134 +3134 .*\nsouth +4444 +4144 +4144",
         r"south +4444 +3134 +3134",

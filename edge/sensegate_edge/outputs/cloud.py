@@ -18,7 +18,7 @@ from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Outcome, R
 
 if TYPE_CHECKING:
     from sensegate_edge.site import Site
-    from sensegate_edge.uplink.mappings import CloudOutlet
+    from sensegate_edge.uplink.outlet import CloudOutlet
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,8 @@ from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
 from sensegate_edge.store.trimming import Limit
-from sensegate_edge.uplink.mappings import CloudMappings, CloudOutlet
+from sensegate_edge.uplink.mappings import CloudMappings
+from sensegate_edge.uplink.outlet import CloudOutlet
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,10 @@ class Pipeline:
         self._restore()
         site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
         self._tasks = list(site.tasks.values())
-        self.outlets = _open_outlets(config, site, self._readings, self.mappings)
+        self.outlets = _open_outlets(config, site, self._readings)
+        for outlet in self.outlets:
+            if isinstance(outlet, CloudOutlet):
+                outlet.mappings, outlet.incidents = self.mappings, self.alerts.log
         site.outlets.update({outlet.name: outlet for outlet in self.outlets})
         self._rejected_since_start = 0
 
@@ -178,18 +182,14 @@ class Pipeline:
                 self.retention.lately[sample.device] = sample.layout
 
 
-def _open_outlets(
-    config: Config, site: Site, readings: Log[Sample], mappings: CloudMappings
-) -> list[Outlet]:
+def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:
     check_destinations(config)
     site.journal.counters[STARTS] += 1
     names = name_outputs(config.output, site.journal)
     limits = binding_limits(config.place, [output.policy for output in config.output])
     addresses = dict(zip(names, map(address_of, config.output), strict=True))
-    outlets = []
-    for name, output in zip(names, config.output, strict=True):
-        kind = CloudOutlet if output.kind == "cloud" else Outlet
-        outlets.append(outlet := kind(name, output, site, readings, limits, addresses))
-        if isinstance(outlet, CloudOutlet):
-            outlet.mappings = mappings
-    return outlets
+    kinds: dict[str, type[Outlet]] = {"cloud": CloudOutlet}
+    return [
+        kinds.get(output.kind, Outlet)(name, output, site, readings, limits, addresses)
+        for name, output in zip(names, config.output, strict=True)
+    ]

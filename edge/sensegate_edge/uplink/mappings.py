@@ -13,7 +13,6 @@ import orjson
 
 from sensegate_edge.config import Config
 from sensegate_edge.pipeline.interpret.rules import FieldRule, build_vocabulary
-from sensegate_edge.pipeline.outlet import Outlet
 from sensegate_edge.pipeline.places import binding_limits
 from sensegate_edge.settings import read_settings
 from sensegate_edge.store.journal import Journal
@@ -78,12 +77,6 @@ class CloudMappings:
                     else f"field[{number}]: the gateway does not know attribute {rule.attribute!r}"
                 ) from None
         return rules
-
-
-class CloudOutlet(Outlet):
-    """An outlet whose recipient may also say what fields mean."""
-
-    mappings: CloudMappings
 
 
 def _allows_mappings(config: Config) -> bool:
