@@ -29,14 +29,18 @@ def _joined(_: click.Context, __: click.Parameter, selectors: tuple[str, ...]) -
     return ",".join(selectors)
 
 
-selector_option = click.option(
-    "-l",
-    "--selector",
-    multiple=True,
-    callback=_joined,
-    metavar="SELECTOR",
-    help="Only nodes with these labels, such as site=north,ring!=test.",
-)
+def labels_option(long_name: str) -> Callable[[Command], Command]:
+    return click.option(
+        "-l",
+        long_name,
+        multiple=True,
+        callback=_joined,
+        metavar="SELECTOR",
+        help="Only nodes with these labels, such as site=north,ring!=test.",
+    )
+
+
+selector_option = labels_option("--selector")
 
 
 def with_nodes(command: Command) -> Command:

@@ -42,13 +42,14 @@ readings export --since 7d --out week.csv
 readings export -l site=north --since 2026-01-01 --until 2026-02-01 --out january.parquet
 readings forecast --building Annex
 train start sensor-trust --watch
+train start sensor-trust -l site=north --rounds 50 --first 2
 train watch
 train list
 train show 3 --json
 train stop
 train selector --state-dir cloud
 models list
-models use sensor-trust 2
+models use sensor-trust 2 --first 3
 models rollback sensor-trust
 operators create night-shift --role read-only
 operators list

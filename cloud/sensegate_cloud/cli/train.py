@@ -1,5 +1,6 @@
 """sensegate train"""
 
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -7,10 +8,12 @@ import click
 import grpc
 import orjson
 
+from sensegate_cloud.cli.choosing import complete_node, labels_option, with_trial
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, state_dir_option, with_operator
 from sensegate_cloud.cli.printing import Row, json_option, print_rows
 from sensegate_models.errors import UserError
 from sensegate_proto.v1 import runs_pb2 as wire
+from sensegate_proto.v1.operator_pb2 import Nodes, Trial
 from sensegate_proto.v1.runs_pb2_grpc import TrainingServiceStub
 
 RATES = ("accuracy", "tpr", "fpr")
@@ -34,6 +37,9 @@ def train() -> None:
 @click.option("--seed", type=_UINT32, default=0, show_default=True)
 @click.option("--watch", is_flag=True, help="Show progress until the run ends.")
 @with_operator
+@click.argument("names", nargs=-1, metavar="[NODE]...", shell_complete=complete_node)
+@labels_option("--label-selector")
+@with_trial
 def start(
     channel: grpc.Channel,
     task: str,
@@ -42,10 +48,23 @@ def start(
     selector: str,
     seed: int,
     watch: bool,
+    names: tuple[str, ...],
+    label_selector: str,
+    trial: Trial | None,
 ) -> None:
-    """Start a run of TASK (sensor-trust or traffic-trust), and print its number."""
+    """Start a run of TASK (sensor-trust or traffic-trust), and print its number.
+
+    The chosen nodes, by default all, train and then get the model, unless it tests worse.
+    """
+    chosen = Nodes(names=names, selector=label_selector)
     request = wire.StartRunRequest(
-        task=task, rounds=rounds, per_round=per_round, selector=selector, seed=seed
+        task=task,
+        rounds=rounds,
+        per_round=per_round,
+        selector=selector,
+        seed=seed,
+        nodes=chosen,
+        trial=trial,
     )
     run = TrainingServiceStub(channel).StartRun(request, timeout=TIMEOUT_SECONDS)
     click.echo(run.id)
@@ -119,25 +138,31 @@ def rates(result: wire.Round) -> dict[str, float | None]:
 
 
 def _follow(channel: grpc.Channel, run_id: int) -> None:
+    """A line for each round, and on a terminal a bar with the time left."""
+    from tqdm import tqdm
+
     told = 0
-    for run in TrainingServiceStub(channel).WatchRun(wire.RunRequest(id=run_id)):
-        for note in run.notes[told:]:
-            click.echo(note, err=True)
-        told = len(run.notes)
-        for result in run.rounds:
-            tested = f"{_in_words(result)}; " if result.held_out_rows else ""
-            click.echo(
-                f"Round {result.number}/{run.plan.rounds}: {tested}"
-                f"{len(result.answered)} of {len(result.selected)} nodes answered",
-                err=True,
-            )
+    with tqdm(unit="round", leave=False, disable=None) as bar:
+        for run in TrainingServiceStub(channel).WatchRun(wire.RunRequest(id=run_id)):
+            bar.total = run.plan.rounds
+            lines, told = list(run.notes[told:]), len(run.notes)
+            for result in run.rounds:
+                tested = f"{_in_words(result)}; " if result.held_out_rows else ""
+                lines.append(
+                    f"Round {result.number}/{run.plan.rounds}: {tested}"
+                    f"{len(result.answered)} of {len(result.selected)} nodes answered"
+                )
+            for line in lines:
+                bar.write(line, sys.stderr)
+            bar.update(len(run.rounds))
     if run.state != "finished":
         raise UserError(f"Run {run.id} has {run.state}. {run.error}".strip())
-    fate = (
-        "It is now in use."
-        if run.promoted
-        else "It is not put to use, as the model in use does better on the held-out rows."
-    )
+    if not run.promoted:
+        fate = "It is not put to use, as the model in use does better on the held-out rows."
+    elif run.plan.HasField("trial"):
+        fate = "It is on trial. For the rest: sensegate rollouts promote"
+    else:
+        fate = "It is now in use."
     click.echo(
         f"Run {run.id} has finished. Round {run.best.number} gave {run.plan.task} version "
         f"{run.version}: {_in_words(run.best)}. {fate}",

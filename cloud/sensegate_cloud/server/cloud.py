@@ -103,7 +103,7 @@ async def running_cloud(
             OperatorService(authority, database, dispatcher, str(address)), server
         )
         add_RolloutsServicer_to_server(RolloutService(database, dispatcher), server)
-        await stack.enter_async_context(training_service(server, database, connections))
+        await stack.enter_async_context(training_service(server, database, connections, dispatcher))
         await server.start()
         stack.push_async_callback(_stop, server, connections)
         local = _local_operator(authority, listen)

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator
 
 import orjson
 
+from sensegate_cloud.rounds.starting import require_task
 from sensegate_cloud.server.callers import Context, refusing
 from sensegate_cloud.server.dispatcher import Dispatcher
-from sensegate_cloud.store import progress, rollouts
+from sensegate_cloud.store import models, progress, rollouts
 from sensegate_cloud.store.database import Database
 from sensegate_models.errors import UserError
 from sensegate_models.privacy.levels import Policy
@@ -79,7 +80,8 @@ class RolloutService(RolloutsServicer):
             if value and not _is_list_of_tables(value):
                 raise UserError("Mappings must be [[field]] tables.")
         else:
-            raise UserError(f"There is no subject {subject[:60]!r}.")
+            require_task(subject)
+            await self._database.read(models.require_version, subject, value)
 
 
 def _is_list_of_tables(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from sensegate_cloud.selection.dqn import OWN_WEIGHTS
 from sensegate_cloud.selection.registry import open_selector
 from sensegate_cloud.selection.selector import Selector
 from sensegate_cloud.server.connections import Connections
-from sensegate_cloud.store import models, runs
+from sensegate_cloud.store import choosing, models, runs
 from sensegate_cloud.store.database import Database
 from sensegate_models.errors import UserError
 from sensegate_proto.v1.gateway_pb2 import Hello
@@ -28,11 +29,20 @@ _ABANDON_SECONDS = 3600
 _RETRY_PAUSES = (30, 300, 3000)
 
 
+class _Among(LiveTransport):
+    def __init__(self, connections: Connections, names: set[str]) -> None:
+        super().__init__(connections)
+        self._names = names
+
+    def members(self, task: str) -> list[str]:
+        return [node for node in super().members(task) if node in self._names]
+
+
 class Trainer:
     def __init__(self, database: Database, connections: Connections) -> None:
         self.transport = LiveTransport(connections)
         self.changed = asyncio.Event()  # set, and replaced, when any run moves on
-        self._database = database
+        self._database, self._connections = database, connections
         self._jobs: dict[object, asyncio.Task[None]] = {}
         self._arrived = asyncio.Event()
         self._training: dict[int, str] = {}  # the task of each run that is going on
@@ -43,6 +53,18 @@ class Trainer:
         own = Path(self._database.engine.url.database or "").with_name(OWN_WEIGHTS)
         weights = own if own.exists() else None
         return await asyncio.to_thread(open_selector, name, weights=weights)
+
+    async def transport_for(self, request: StartRunRequest) -> LiveTransport:
+        """It reaches only the nodes that the request chooses now, if it chooses any."""
+        if not (request.nodes.names or request.nodes.selector):
+            return self.transport
+        names = await self._database.read(choosing.choose, request.nodes)
+        return _Among(self._connections, set(names))
+
+    def offer(self, task: str, node: str) -> None:
+        """Bring a node to the model that it should have, if it has joined such a task."""
+        if task in STARTS:
+            self._start((task, node), self._keep_offering(task, node))
 
     def begin(self, run: int, request: StartRunRequest, resuming: bool = False) -> None:
         self._training[run] = request.task
@@ -92,6 +114,10 @@ class Trainer:
         problems = await deliver(self.transport, task, wanted, task in self._training.values())
         for node, problem in problems.items():
             log.warning("%s has not taken its %s model: %r", node, task, problem[:300])
+        heard = {
+            n: step for n, step in wanted.items() if n not in problems or n in self._connections
+        }
+        await self._database.write(models.note_delivery, task, heard, problems)
         return list(problems)
 
     async def _carry_out(self, run: int, request: StartRunRequest, resuming: bool) -> None:
@@ -112,7 +138,8 @@ class Trainer:
 
     async def _train(self, run: int, request: StartRunRequest, resuming: bool) -> None:
         plan = Plan(request.task, request.rounds, request.per_round, request.seed)
-        federation = Federation(plan, self.transport, await self.selector(request.selector))
+        transport = await self.transport_for(request)
+        federation = Federation(plan, transport, await self.selector(request.selector))
         if saved := await self._database.read(runs.checkpoint, run):
             federation.resume(saved)
             log.info("Run %d goes on after round %d", run, saved.round)
@@ -126,13 +153,16 @@ class Trainer:
             await self._await_nodes(plan.task, set(federation.roster.records))
             before = federation.checkpoint()
             result = await federation.play_round()
-            if not (result.answered or self.transport.members(plan.task)):
+            if not (result.answered or transport.members(plan.task)):
                 federation.resume(before)  # every link broke, as when the cloud is stopping
                 continue
             await self._database.write(runs.save, run, federation.checkpoint(), result)
             self._announce()
         model, best = federation.best_as(0), federation.best
-        await self._database.write(runs.publish, run, model, best.round, best.extra_errors <= 0)
+        promote, connected = best.extra_errors <= 0, set(self.transport.members(plan.task))
+        await self._database.write(
+            runs.publish, run, model, best.round, promote, connected, time.time()
+        )
 
     async def _await_nodes(self, task: str, known: set[str], everyone: bool = False) -> None:
         """Wait long for one of a run's nodes, and if asked, briefly for the rest."""

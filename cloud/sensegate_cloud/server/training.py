@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import grpc
 
 from sensegate_cloud.rounds.federation import require_members
-from sensegate_cloud.rounds.starting import require_task
 from sensegate_cloud.server.callers import Context, require_operator
 from sensegate_cloud.server.connections import Connections
+from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.trainer import Trainer
 from sensegate_cloud.store import models, runs
 from sensegate_cloud.store.database import Database
@@ -23,10 +23,11 @@ _MAX_ROUNDS = _MAX_PER_ROUND = 10_000
 
 @asynccontextmanager
 async def training_service(
-    server: grpc.aio.Server, database: Database, connections: Connections
+    server: grpc.aio.Server, database: Database, connections: Connections, dispatcher: Dispatcher
 ) -> AsyncIterator[None]:
     """Enter it before the server starts, and leave it before the database closes."""
     trainer = Trainer(database, connections)
+    dispatcher.on_change(trainer.offer)
     runs_pb2_grpc.add_TrainingServiceServicer_to_server(TrainingService(database, trainer), server)
     try:
         for run in await database.read(runs.unfinished):
@@ -58,6 +59,11 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
                 raise UserError(f"Use 1 to {_MAX_ROUNDS:,} rounds, and as many nodes a round.")
             await self._trainer.selector(request.selector)
             require_members(self._trainer.transport, request.task)
+            if not (await self._trainer.transport_for(request)).members(request.task):
+                raise UserError(
+                    f"None of the chosen nodes is connected and has joined {request.task}. "
+                    "See: sensegate nodes list"
+                )
             # A caller who hangs up must not leave a run that is recorded and never begun.
             run = await asyncio.shield(self._launch(request))
             return await self._database.read(runs.get, run)
@@ -99,17 +105,6 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
         await require_operator(context)
         for version in await self._database.read(models.list_all):
             yield version
-
-    async def UseModel(self, request: wire.UseModelRequest, context: Context) -> wire.ModelVersion:
-        async with _operator_call(context):
-            require_task(request.task)
-            version = request.version if request.HasField("version") else None
-            return await asyncio.shield(self._use(request.task, version))
-
-    async def _use(self, task: str, version: int | None) -> wire.ModelVersion:
-        chosen = await self._database.write(models.use, task, version)
-        self._trainer.deliver_soon(task)
-        return chosen
 
     async def _launch(self, request: wire.StartRunRequest) -> int:
         run = await self._database.write(runs.create, request, time.time())

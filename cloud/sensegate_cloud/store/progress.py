@@ -60,7 +60,7 @@ def failures(connection: Connection) -> dict[str, str]:
 def of_node(connection: Connection, node: str, connected: Collection[str]) -> list[Progress]:
     subjects = sorted({one.subject for one in rollouts.newest_first(connection)})
     found = (of_subject(connection, subject, connected).get(node) for subject in subjects)
-    return [one for one in found if one]
+    return [one for one in found if one and (one.rollout or one.state != APPLIED)]
 
 
 def list_all(connection: Connection, connected: Collection[str]) -> list[RolloutStatus]:

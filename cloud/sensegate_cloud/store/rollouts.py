@@ -91,7 +91,7 @@ def start(
     """None if it would change nothing, now or for a node that enrols later."""
     marks.revise(connection)
     scope = choosing.choose(connection, request.scope)
-    first = _first(connection, request, scope, connected) if request.HasField("trial") else []
+    first = choose_first(connection, request, connected)
     names, selector = sorted(set(request.scope.names)), request.scope.selector
     new = Rollout(
         0, request.subject, request.value, TRIAL if first else PROMOTED, names, selector, first, now
@@ -132,12 +132,12 @@ def concerned(connection: Connection, subject: str) -> Fleet:
     }
 
 
-def _first(
-    connection: Connection,
-    request: StartRolloutRequest,
-    scope: Collection[str],
-    connected: Collection[str],
+def choose_first(
+    connection: Connection, request: StartRolloutRequest, connected: Collection[str]
 ) -> list[str]:
+    if not request.HasField("trial"):
+        return []
+    scope = choosing.choose(connection, request.scope)
     trial, able = request.trial, set(scope).intersection(concerned(connection, request.subject))
     if outside := set(trial.nodes.names) - able:
         raise UserError(

@@ -1,15 +1,16 @@
 """Training runs and their rounds. A run's whole state is here, so any cloud can go on with it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from sensegate_cloud.store import models
+from sensegate_cloud.store import models, rollouts, schema
 from sensegate_cloud.store.training_schema import models as versions
 from sensegate_cloud.store.training_schema import rounds, runs
 from sensegate_models.errors import UserError
+from sensegate_proto.v1.operator_pb2 import StartRolloutRequest
 from sensegate_proto.v1.runs_pb2 import Checkpoint, Round, Run, StartRunRequest
 from sensegate_proto.v1.training_pb2 import AdoptStep
 
@@ -17,7 +18,12 @@ _PLAN = ("task", "rounds", "per_round", "selector", "seed")
 _RUNS = sa.select(
     *(column for column in runs.c if column is not runs.c.checkpoint),
     versions.c.version,
-    versions.c.state.label("model_state"),
+    sa.exists()
+    .where(
+        schema.rollouts.c.subject == runs.c.task,
+        schema.rollouts.c.value == sa.cast(versions.c.version, sa.Text),
+    )
+    .label("promoted"),
     versions.c.result.label("best"),
 ).select_from(runs.outerjoin(versions))
 
@@ -29,7 +35,11 @@ def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
             f"Run {other} is training {plan.task} already. "
             f"Wait for it, or end it: sensegate train stop {other}"
         )
-    values = {key: getattr(plan, key) for key in _PLAN}
+    rollouts.choose_first(connection, _rollout(plan, ""), ())  # so that a mistake shows now
+    audience = StartRunRequest(
+        nodes=plan.nodes, trial=plan.trial if plan.HasField("trial") else None
+    )
+    values = {key: getattr(plan, key) for key in _PLAN} | {"audience": audience.SerializeToString()}
     insert = (
         runs.insert().values(**values, state="running", started=now, notes="").returning(runs.c.id)
     )
@@ -50,11 +60,26 @@ def checkpoint(connection: Connection, run: int) -> Checkpoint | None:
     return Checkpoint.FromString(saved) if saved else None
 
 
-def publish(connection: Connection, run: int, model: AdoptStep, best: Round, promote: bool) -> None:
+def publish(
+    connection: Connection,
+    run: int,
+    model: AdoptStep,
+    best: Round,
+    promote: bool,
+    connected: Collection[str],
+    now: float,
+) -> None:
     """Make the run's model a version, unless it has one already or has been stopped."""
     found = connection.execute(_RUNS.where(runs.c.id == run)).one()
-    if found.state == "running" and found.version is None:
-        models.add(connection, found.task, run, model, best, promote)
+    if found.state != "running" or found.version is not None:
+        return
+    models.add(connection, found.task, run, model, best)
+    try:
+        if promote:
+            rollouts.start(connection, _rollout(_plan(found), str(model.version)), connected, now)
+    except UserError as error:  # its first nodes have gone since the run began
+        notes = f"{found.notes}\nThe model is not rolled out. {error}".strip()
+        connection.execute(runs.update().where(runs.c.id == run).values(notes=notes))
 
 
 def end(connection: Connection, run: int, state: str, error: str | None = None) -> None:
@@ -90,15 +115,26 @@ def list_all(connection: Connection) -> list[Run]:
     return [_run(row, [row.last] if row.last else []) for row in rows]
 
 
+def _plan(row: Any) -> StartRunRequest:
+    plan = StartRunRequest(**{key: getattr(row, key) for key in _PLAN})
+    plan.MergeFromString(row.audience)
+    return plan
+
+
+def _rollout(plan: StartRunRequest, version: str) -> StartRolloutRequest:
+    trial = plan.trial if plan.HasField("trial") else None
+    return StartRolloutRequest(subject=plan.task, value=version, scope=plan.nodes, trial=trial)
+
+
 def _run(row: Any, results: Sequence[bytes]) -> Run:
     return Run(
         id=row.id,
-        plan=StartRunRequest(**{key: getattr(row, key) for key in _PLAN}),
+        plan=_plan(row),
         state=row.state,
         error=row.error,
         started=row.started,
         version=row.version,
-        promoted=row.model_state not in (None, models.REJECTED),
+        promoted=row.promoted,
         best=Round.FromString(row.best) if row.best else None,
         notes=row.notes.splitlines(),
         rounds=map(Round.FromString, results),

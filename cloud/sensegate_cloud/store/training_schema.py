@@ -25,6 +25,7 @@ runs = Table(
     Column("state", Text, nullable=False),
     Column("error", Text),
     Column("started", Double, nullable=False),
+    Column("audience", LargeBinary, nullable=False),  # a StartRunRequest: its nodes and trial
     Column("notes", Text, nullable=False),  # one a line
     Column("checkpoint", LargeBinary),  # a Checkpoint message, until the run ends
 )
@@ -43,7 +44,6 @@ models = Table(
     Column("task", Text, primary_key=True),
     Column("version", Integer, primary_key=True),
     Column("run", BigInteger, ForeignKey("runs.id"), nullable=False, unique=True),
-    Column("state", Text, nullable=False),
     Column("model", LargeBinary, nullable=False),  # an AdoptStep message
     Column("result", LargeBinary, nullable=False),  # the Round message of its test
 )

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from sensegate_proto.v1 import operator_pb2 as _operator_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -27,11 +28,21 @@ class StartRunRequest(_message.Message):
     PER_ROUND_FIELD_NUMBER: _builtins.int
     SELECTOR_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     rounds: _builtins.int
     per_round: _builtins.int
     selector: _builtins.str
     seed: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _operator_pb2.Nodes:
+        """Those that may train, and that get the model."""
+
+    @_builtins.property
+    def trial(self) -> _operator_pb2.Trial:
+        """Absent to give the model to them all at once."""
+
     def __init__(
         self,
         *,
@@ -40,10 +51,12 @@ class StartRunRequest(_message.Message):
         per_round: _builtins.int = ...,
         selector: _builtins.str = ...,
         seed: _builtins.int = ...,
+        nodes: _operator_pb2.Nodes | None = ...,
+        trial: _operator_pb2.Trial | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "trial", b"trial"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["per_round", b"per_round", "rounds", b"rounds", "seed", b"seed", "selector", b"selector", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "per_round", b"per_round", "rounds", b"rounds", "seed", b"seed", "selector", b"selector", "task", b"task", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -98,31 +111,6 @@ class ListModelsRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListModelsRequest: _TypeAlias = ListModelsRequest  # noqa: Y015
-
-@_typing.final
-class UseModelRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    TASK_FIELD_NUMBER: _builtins.int
-    VERSION_FIELD_NUMBER: _builtins.int
-    task: _builtins.str
-    version: _builtins.int
-    """Unset means the one before that in use."""
-    def __init__(
-        self,
-        *,
-        task: _builtins.str = ...,
-        version: _builtins.int | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "version", b"version"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "task", b"task", "version", b"version"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
-    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
-
-Global___UseModelRequest: _TypeAlias = UseModelRequest  # noqa: Y015
 
 @_typing.final
 class Run(_message.Message):
@@ -257,7 +245,7 @@ class ModelVersion(_message.Message):
     version: _builtins.int
     run: _builtins.int
     state: _builtins.str
-    """in use, superseded, rejected or rolled back"""
+    """in use, on trial, superseded, rejected or rolled back"""
     @_builtins.property
     def round(self) -> Global___Round:
         """The round that gave it."""

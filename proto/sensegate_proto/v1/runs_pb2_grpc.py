@@ -64,11 +64,6 @@ class TrainingServiceStub:
                 request_serializer=sensegate__proto_dot_v1_dot_runs__pb2.ListModelsRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_runs__pb2.ModelVersion.FromString,
                 _registered_method=True)
-        self.UseModel = channel.unary_unary(
-                '/sensegate.v1.TrainingService/UseModel',
-                request_serializer=sensegate__proto_dot_v1_dot_runs__pb2.UseModelRequest.SerializeToString,
-                response_deserializer=sensegate__proto_dot_v1_dot_runs__pb2.ModelVersion.FromString,
-                _registered_method=True)
 
 
 class TrainingServiceServicer:
@@ -112,13 +107,6 @@ class TrainingServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def UseModel(self, request, context):
-        """Puts another version to use, and gives it. Version 0 in the answer means none.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
 
 def add_TrainingServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -150,11 +138,6 @@ def add_TrainingServiceServicer_to_server(servicer, server):
             'ListModels': grpc.unary_stream_rpc_method_handler(
                     servicer.ListModels,
                     request_deserializer=sensegate__proto_dot_v1_dot_runs__pb2.ListModelsRequest.FromString,
-                    response_serializer=sensegate__proto_dot_v1_dot_runs__pb2.ModelVersion.SerializeToString,
-            ),
-            'UseModel': grpc.unary_unary_rpc_method_handler(
-                    servicer.UseModel,
-                    request_deserializer=sensegate__proto_dot_v1_dot_runs__pb2.UseModelRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_runs__pb2.ModelVersion.SerializeToString,
             ),
     }
@@ -319,33 +302,6 @@ class TrainingService:
             target,
             '/sensegate.v1.TrainingService/ListModels',
             sensegate__proto_dot_v1_dot_runs__pb2.ListModelsRequest.SerializeToString,
-            sensegate__proto_dot_v1_dot_runs__pb2.ModelVersion.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def UseModel(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/sensegate.v1.TrainingService/UseModel',
-            sensegate__proto_dot_v1_dot_runs__pb2.UseModelRequest.SerializeToString,
             sensegate__proto_dot_v1_dot_runs__pb2.ModelVersion.FromString,
             options,
             channel_credentials,

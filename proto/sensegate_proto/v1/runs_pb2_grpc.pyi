@@ -39,8 +39,6 @@ class TrainingServiceStub:
     ListRuns: _grpc.UnaryStreamMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.Run]
     """Each run has only its last round."""
     ListModels: _grpc.UnaryStreamMultiCallable[_runs_pb2.ListModelsRequest, _runs_pb2.ModelVersion]
-    UseModel: _grpc.UnaryUnaryMultiCallable[_runs_pb2.UseModelRequest, _runs_pb2.ModelVersion]
-    """Puts another version to use, and gives it. Version 0 in the answer means none."""
 
 @_typing.type_check_only
 class TrainingServiceAsyncStub(TrainingServiceStub):
@@ -53,8 +51,6 @@ class TrainingServiceAsyncStub(TrainingServiceStub):
     ListRuns: _aio.UnaryStreamMultiCallable[_runs_pb2.ListRunsRequest, _runs_pb2.Run]  # type: ignore[assignment]
     """Each run has only its last round."""
     ListModels: _aio.UnaryStreamMultiCallable[_runs_pb2.ListModelsRequest, _runs_pb2.ModelVersion]  # type: ignore[assignment]
-    UseModel: _aio.UnaryUnaryMultiCallable[_runs_pb2.UseModelRequest, _runs_pb2.ModelVersion]  # type: ignore[assignment]
-    """Puts another version to use, and gives it. Version 0 in the answer means none."""
 
 class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -100,13 +96,5 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _runs_pb2.ListModelsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_runs_pb2.ModelVersion], _abc.AsyncIterator[_runs_pb2.ModelVersion]]: ...
-
-    @_abc_1.abstractmethod
-    def UseModel(
-        self,
-        request: _runs_pb2.UseModelRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_runs_pb2.ModelVersion, _abc.Awaitable[_runs_pb2.ModelVersion]]:
-        """Puts another version to use, and gives it. Version 0 in the answer means none."""
 
 def add_TrainingServiceServicer_to_server(servicer: TrainingServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -118,3 +118,25 @@ async def test_a_run_goes_on_after_the_cloud_comes_back(tmp_path):
     await link.__aexit__(None, None, None)
     assert [each["round"] for each in rounds if each["answered"]] == [1, 2, 3, 4, 5]
     assert len(set(trained)) == 5 and site.journal.counters["model/traffic-trust"] == 1
+
+
+async def test_chosen_nodes_train_and_a_model_goes_to_a_few_first(tmp_path):
+    async with operated_cloud(tmp_path) as operated:
+        links, versions = zip(*[await gateway(operated, n, 300) for n in "abc"], strict=True)
+        async with links[0], links[1], links[2]:
+            await command(operated, "nodes wait")
+            await command(operated, "nodes label a b site=north")
+            assert "None of the chosen" in complaint(await command(operated, f"{START} 1 -l x"))
+            started = await command(operated, f"{START} 2 -l site=north --first-node b")
+            assert "on trial" in started.stderr
+            rounds = (await query(operated, "train show"))["rounds"]
+            assert {node for each in rounds for node in each["selected"]} == {"a", "b"}
+            assert [version() for version in versions] == [0, 1, 0]
+            assert (await query(operated, "models list"))[0]["state"] == "on trial"
+            for line, wanted in [
+                ("rollouts promote", [1, 1, 0]),
+                ("models use traffic-trust 1 c", [1, 1, 1]),
+                ("rollouts rollback 1", [0, 0, 1]),
+            ]:
+                assert (await command(operated, line)).exit_code == 0
+                assert [version() for version in versions] == wanted

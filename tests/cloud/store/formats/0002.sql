@@ -44,7 +44,6 @@ CREATE TABLE models (
 	task TEXT NOT NULL,
 	version INTEGER NOT NULL,
 	run BIGINT NOT NULL,
-	state TEXT NOT NULL,
 	model BLOB NOT NULL,
 	result BLOB NOT NULL,
 	PRIMARY KEY (task, version),
@@ -132,6 +131,7 @@ CREATE TABLE runs (
 	state TEXT NOT NULL,
 	error TEXT,
 	started DOUBLE NOT NULL,
+	audience BLOB NOT NULL,
 	notes TEXT NOT NULL,
 	checkpoint BLOB,
 	PRIMARY KEY (id)

@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("state", sa.Text, nullable=False),
         sa.Column("error", sa.Text),
         sa.Column("started", sa.Double, nullable=False),
+        sa.Column("audience", sa.LargeBinary, nullable=False),
         sa.Column("notes", sa.Text, nullable=False),
         sa.Column("checkpoint", sa.LargeBinary),
     )
@@ -33,7 +34,6 @@ def upgrade() -> None:
         sa.Column("task", sa.Text, primary_key=True),
         sa.Column("version", sa.Integer, primary_key=True),
         sa.Column("run", sa.BigInteger, sa.ForeignKey("runs.id"), nullable=False, unique=True),
-        sa.Column("state", sa.Text, nullable=False),
         sa.Column("model", sa.LargeBinary, nullable=False),
         sa.Column("result", sa.LargeBinary, nullable=False),
     )
