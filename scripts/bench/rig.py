@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -44,6 +45,21 @@ class Service:
         assert self.process is not None
         return self.process.pid
 
+    @property
+    def cpu_seconds(self) -> float:
+        return time.clock_gettime(~self.pid << 3 | 2)  # Linux's clock_getcpuclockid
+
+    def kernel_figure(self, file: str, name: str) -> int:
+        text = Path(f"/proc/{self.pid}/{file}").read_text()
+        return int(re.findall(rf"^{name}:\s+(\d+)", text, re.M)[0])
+
+    def wait_for_log(self, text: str, times: int = 1) -> None:
+        def is_logged() -> bool:
+            self.check()
+            return self.log.read_text().count(text) >= times
+
+        wait_until(is_logged, f"{self.log.stem} to log {text!r}")
+
     def start(self) -> None:
         with self.log.open("ab") as log:
             environment = {**os.environ, **self.environment}
@@ -70,7 +86,7 @@ class Service:
 class Rig:
     """The agent has a port of its own at the broker, so that its link can be cut alone."""
 
-    def __init__(self, folder: Path, outputs: str) -> None:
+    def __init__(self, folder: Path, outputs: str, python: str = sys.executable) -> None:
         self.folder, self.state = folder, folder / "state"
         self.sensor_port, self.agent_port, self.cloud_port = (free_port() for _ in range(3))
         (folder / "mosquitto.conf").write_text(
@@ -79,7 +95,7 @@ class Rig:
             f"listener {self.sensor_port} 127.0.0.1\nlistener {self.agent_port} 127.0.0.1\n"
         )
         url = f"mqtt://127.0.0.1:{self.agent_port}"
-        config = folder / "sensegate.toml"
+        self.config = config = folder / "sensegate.toml"
         config.write_text(
             f'[[input]]\ntype = "mqtt"\nurl = "{url}"\ntopics = ["sensors/#"]\n'
             + outputs.replace("BROKER", url)
@@ -92,7 +108,7 @@ class Rig:
         )
         serve = ["serve", "--listen", f"127.0.0.1:{self.cloud_port}", "--web", "127.0.0.1:0"]
         self.cloud = Service(self.operator(*serve), folder / "cloud.log", self.cloud_port)
-        run = [sys.executable, "-m", "sensegate_edge", "run", "--config", config]
+        run = [python, "-m", "sensegate_edge", "run", "--config", config]
         self.agent = Service(run, folder / "agent.log")
 
     def __enter__(self) -> Self:
@@ -104,14 +120,23 @@ class Rig:
 
     def start(self) -> None:
         self.broker.start()
+        self.start_cloud()
+        self.enrol(self.state, "gateway")
+        self.start_agent()
+
+    def start_cloud(self) -> None:
         self.cloud.start()
         wait_until((self.folder / "cloud" / "operator.json").exists, "the cloud to start")
+
+    def enrol(self, state: Path, name: str) -> None:
         token = subprocess.check_output(
             self.operator("tokens", "create"), text=True, stderr=subprocess.DEVNULL
         )
-        enrol(self.state, token.strip(), "gateway")
+        enrol(state, token.strip(), name)
+
+    def start_agent(self) -> None:
         self.agent.start()
-        self.wait_until(lambda: "listening" in self.agent.log.read_text(), "the agent to start")
+        self.agent.wait_for_log("listening")
 
     def operator(self, *arguments: str) -> list[Any]:
         state_dir = ("--state-dir", self.folder / "cloud")

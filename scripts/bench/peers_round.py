@@ -1,0 +1,99 @@
+"""A round of ten nodes and a 60 kB model, ours beside Flower's gRPC stream.
+
+Neither side trains: a node answers with random changes, so that only the round's own cost counts.
+"""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from peers_work import FLOW_COLUMNS, Row, Setup, recorded_flows, write_recording
+from rig import Rig, Service, free_port
+
+from sensegate_models.federation.mixture import COMPONENTS, HIDDEN_UNITS, Shape
+
+NODES = 10
+WARM_UP = 5
+_ROWS = 40
+_HERE = Path(__file__).parent
+_CONFIG = '[[output]]\ntype = "cloud"\nprivacy = "4444"\n[[task]]\ntype = "traffic-trust"\n'
+_UNTRAINED_AGENT = """
+import sys, numpy as np
+from sensegate_edge.cli.main import main
+from sensegate_models.federation import fedem
+
+def personalise(mixture, *_):
+    return fedem.Personal(np.full(2, 0.5, np.float32), 0.0), 0.5
+
+def local_update(mixture, shares, rows, pace, rng, *_):
+    return (rng.random(mixture.weights.shape, np.float32) - 0.5) / 100
+
+fedem.personalise, fedem.local_update = personalise, local_update
+main()
+"""
+
+
+def compare(setup: Setup) -> Iterator[Row]:
+    ours = _ours(setup)
+    for work, tests in ("round", True), ("round, Flower not testing", False):
+        cpu, size = _flower(setup.flower, setup, tests) if setup.flower else (None, None)
+        yield Row(f"{work}: CPU", "ms", ours[0], cpu, *((0.75, 0.5) if cpu else ()))
+        yield Row(f"{work}: bytes", "kB", ours[1], size, *((0.5, 0.25) if size else ()))
+
+
+def _spent(services: Sequence[Service], port: int) -> NDArray[np.float64]:
+    """CPU milliseconds so far, and kB both ways on the open connections to a port."""
+    sockets = subprocess.check_output(["ss", "-tinH", f"sport = :{port}"], text=True)
+    size = sum(map(int, re.findall(r"bytes_(?:acked|received):(\d+)", sockets)))
+    return np.array([1000 * sum(one.cpu_seconds for one in services), size / 1000])
+
+
+def _ours(setup: Setup) -> list[float]:
+    with Rig(setup.subfolder("ours"), "") as rig, ExitStack() as stack:
+        rig.start_cloud()
+        agents = []
+        for number in range(NODES):
+            folder = setup.subfolder(f"node-{number}")
+            (config := folder / "sensegate.toml").write_text(_CONFIG)
+            rig.enrol(folder / "state", folder.name)
+            flows = write_recording(folder / "flows.jsonl", recorded_flows(_ROWS, number))
+            agent = [setup.agent, "-c", _UNTRAINED_AGENT]
+            replay = [*agent, "replay", str(flows), "--config", str(config)]
+            subprocess.run(replay, check=True, capture_output=True)
+            agents.append(Service([*agent, "run", "--config", config], folder / "agent.log"))
+            stack.callback(agents[-1].stop)
+            agents[-1].start()
+        for one in agents:
+            one.wait_for_log("Connected to the cloud")
+        spent = []
+        for rounds in (WARM_UP, setup.rounds):
+            run = rig.operator("train", "start", "traffic-trust", f"--rounds={rounds}", "--watch")
+            subprocess.run(run, check=True, capture_output=True)
+            spent.append(_spent([rig.cloud, *agents], rig.cloud_port))
+    return list((spent[1] - spent[0]) / setup.rounds)
+
+
+def _flower(python: str, setup: Setup, tests: bool) -> list[float]:
+    folder, port = setup.subfolder(f"flower-{tests}"), free_port()
+    weights = np.prod(Shape(COMPONENTS, 3 * FLOW_COLUMNS, HIDDEN_UNITS).size)
+    script = [python, _HERE / "peers_flower.py", port]
+    plan = [NODES, weights, WARM_UP, setup.rounds, int(tests)]
+    server = Service([*script, *plan], folder / "server.log", port)
+    services = [server, *(Service(script, folder / f"node-{at}.log") for at in range(NODES))]
+    spent = []
+    with ExitStack() as stack:
+        for service in services:
+            service.environment = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+            stack.callback(service.stop)
+            service.start()
+        for times in (1, 2):
+            server.wait_for_log("paused", times)
+            spent.append(_spent(services, port))
+            os.kill(server.pid, signal.SIGUSR1)
+    return list((spent[1] - spent[0]) / setup.rounds)
