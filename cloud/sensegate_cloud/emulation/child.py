@@ -34,6 +34,10 @@ def main(role: str, *arguments: str) -> None:
         from sensegate_cloud.emulation.driven_agent import run_driven
 
         run_driven(Path(*arguments))
+    elif role == "fed-agent":
+        from sensegate_cloud.emulation.fed_agent import run_fed
+
+        run_fed(*arguments)
     else:
         sys.argv = [role, *arguments]
         package = {"sensegate": "sensegate_cloud", "sensegate-edge": "sensegate_edge"}[role]

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,6 +92,21 @@ class Fleet:
     def start_driven_agent(self, gateway: Gateway) -> None:
         self._start(gateway.name, "driven-agent", gateway.config)
 
+    def start_fed_agent(
+        self, gateway: Gateway, start: float, cloud_address: str, python: Sequence[str]
+    ) -> None:
+        """It enrols itself, so that this too happens on the machine that `python` runs on."""
+        self._start(gateway.name, "fed-agent", gateway.config, start, cloud_address, python=python)
+
+    def kill(self, gateway: Gateway, power_off: Sequence[str] = ()) -> None:
+        """End an agent with no warning. `power_off` is for one that runs in a container."""
+        self.check_alive()
+        process = next(one for one, log in self._running.items() if log == gateway.log)
+        del self._running[process]
+        with process:
+            if not power_off or subprocess.run(power_off, capture_output=True).returncode:
+                process.kill()
+
     def start_replay(self, gateway: Gateway, recording: Path) -> subprocess.Popen[bytes]:
         replay = ("replay", recording, "--config", gateway.config)
         process = self._start(gateway.name, "sensegate-edge", *replay)
@@ -130,11 +145,13 @@ class Fleet:
                 last_words = "\n".join(log.read_text(errors="replace").splitlines()[-10:])
                 raise UserError(f"{log.stem} stopped early:\n{last_words}")
 
-    def _start(self, name: str, *arguments: object) -> subprocess.Popen[bytes]:
+    def _start(
+        self, name: str, *arguments: object, python: Sequence[str] = (sys.executable,)
+    ) -> subprocess.Popen[bytes]:
         path = self.folder / f"{name}.log"
         with path.open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "sensegate_cloud.emulation.child", *map(str, arguments)],
+                [*python, "-m", "sensegate_cloud.emulation.child", *map(str, arguments)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
