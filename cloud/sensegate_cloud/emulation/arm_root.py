@@ -49,7 +49,7 @@ def python_command(arch: str, code: Path) -> list[str]:
     """What runs the board's Python, with `code` on its path. Prepares the root if need be."""
     board = BOARDS[arch]
     qemu = _find_qemu(board)
-    wanted = repr((board, _apt_sources(), requires("sensegate")))
+    wanted = repr((board, _apt_sources(), _agent_requirements()))
     digest = hashlib.sha256(wanted.encode()).hexdigest()[:10]
     root = _cached(f"{arch}-{digest}", lambda draft: _prepare(draft, board))
     algebra = [*root.glob("usr/lib/*/blas"), *root.glob("usr/lib/*/lapack")]
@@ -60,6 +60,10 @@ def python_command(arch: str, code: Path) -> list[str]:
         *("-E", f"PYTHONPATH={code}:{root / 'site'}"),
         *(str(root / "usr/bin/python3"), "-sP"),
     ]
+
+
+def _agent_requirements() -> list[str]:
+    return [line for line in requires("sensegate") or () if "extra ==" not in line]
 
 
 def _find_qemu(board: Board) -> str:
@@ -113,21 +117,25 @@ def _prepare(root: Path, board: Board) -> None:
 
 def _install_wheels(root: Path, board: Board, python: str, versions: dict[str, str]) -> None:
     # pip judges markers by the machine that it runs on, so they are judged here.
-    guest = {"platform_machine": board.machine, "python_version": python, "extra": ""}
+    guest = {"platform_machine": board.machine, "python_version": python}
     wanted = [
         f"{one.name}{one.specifier}"
-        for one in map(Requirement, requires("sensegate") or ())
+        for one in map(Requirement, _agent_requirements())
         if one.marker is None or one.marker.evaluate(guest)
     ]
     # An empty wheel for each of Debian's packages makes pip choose versions that suit them.
-    for name, package in board.from_debian.items():
-        wanted.append(str(_empty_wheel(root.parent, name, versions[package])))
+    # They go first, or it would look for them on PyPI.
+    provided = [
+        _empty_wheel(root.parent, name, versions[package])
+        for name, package in board.from_debian.items()
+    ]
     glibc = int(versions["libc6"].split(".")[1])
     kinds = [f"manylinux_2_{minor}" for minor in range(glibc, _OLDEST_MANYLINUX - 1, -1)]
     _run(
         *(sys.executable, "-m", "pip", "install", "--quiet", "--target", root / "site"),
         *("--python-version", python, "--only-binary=:all:", "--no-compile"),
         *(f"--platform={kind}_{board.machine}" for kind in (*kinds, "manylinux2014", "linux")),
+        *provided,
         *wanted,
     )
 
@@ -190,5 +198,5 @@ def _unpack(root: Path, architecture: str | None, packages: list[str]) -> dict[s
 def _run(*command: str | Path, mend: str = "") -> None:
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        last_words = "\n".join(done.stderr.splitlines()[-10:])
+        last_words = "\n".join(done.stderr.splitlines()[-5:])
         raise UserError(f"The ARM root cannot be prepared:\n{last_words}\n{mend}".strip())
