@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import orjson
 
+from sensegate_cloud.cli.emulate_fleet import fleet
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_cloud.cli.train import SELECTOR_HELP
 
@@ -52,9 +53,9 @@ def read_table(
     return loaded
 
 
-@click.group()
+@click.group(commands=[fleet])
 def emulate() -> None:
-    """Try federated training without gateways."""
+    """Try a fleet, or federated training, without hardware."""
 
 
 @emulate.command()

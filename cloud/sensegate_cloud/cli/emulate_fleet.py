@@ -45,10 +45,9 @@ def fleet(
     given = {key: value for key, value in nodes.items() if value is not None}
     if file and given:
         raise click.UsageError("A scenario names its own nodes. Drop --nodes, --arch and --image.")
+    given.setdefault("count", 3)
     try:
-        scenario = (
-            load_scenario(file) if file else Scenario(node=(NodeGroup(**{"count": 3} | given),))
-        )
+        scenario = load_scenario(file) if file else Scenario(node=(NodeGroup(**given),))
     except ValueError as error:
         raise click.UsageError(str(error).replace("count", "--nodes", 1)) from None
     outcome = play(scenario if rounds is None else replace(scenario, rounds=rounds), out)

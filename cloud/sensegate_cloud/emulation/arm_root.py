@@ -87,7 +87,7 @@ def _cached(name: str, prepare: Callable[[Path], object]) -> Path:
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
-            print(f"Preparing {folder}, once...", file=sys.stderr)
+            sys.stderr.write(f"Preparing {folder}, once...\n")
             with tempfile.TemporaryDirectory(dir=folder.parent) as work:
                 (draft := Path(work, name)).mkdir()
                 prepare(draft)
@@ -183,7 +183,7 @@ def _unpack(root: Path, architecture: str | None, packages: list[str]) -> dict[s
     lines = [f"#clear {hook};\n" for hook in (*hooks, "APT::Update::Post-Invoke-Success")]
     (work / "apt.conf").write_text("".join(lines))
     options = [f"--option={key}={value}" for key, value in settings.items()]
-    apt = ("apt-get", "-qq", "--config-file", work / "apt.conf", *options)
+    apt = ["apt-get", "-qq", "--config-file", str(work / "apt.conf"), *options]
     # One source that is away, or has nothing for ARM, need not matter.
     update = subprocess.run([*apt, "update"], capture_output=True, text=True)
     _run(*apt, "install", "--download-only", *packages, mend=f"{update.stderr}{_MEND}")

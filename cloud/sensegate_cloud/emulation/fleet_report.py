@@ -84,4 +84,5 @@ def _plot_training(report: Report, outcome: Outcome) -> None:
                 *zip(*((row["round"], row[key]) for row in outcome.rounds), strict=True), "o-"
             )
             axes.set(xlabel="round", ylabel="held-out accuracy" if key == "accuracy" else key)
+            axes.set_ylim(0, 1 if key == "accuracy" else None)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))

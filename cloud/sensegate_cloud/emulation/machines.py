@@ -30,16 +30,15 @@ def prepare_machine(group: NodeGroup, folder: Path) -> Machine:
         return _container(group.image, _PLATFORMS.get(group.arch), folder)
     if group.arch == "native":
         return Machine()
-    return Machine(tuple(python_command(group.arch, _own_code(folder.parent / "_code"))))
+    return Machine(tuple(python_command(group.arch, _own_code(folder / "code"))))
 
 
 def _own_code(folder: Path) -> Path:
     """SenseGate alone, without the packages beside it, which are built for the host."""
-    if not folder.exists():
-        (about := folder / "sensegate.dist-info").mkdir(parents=True)
-        (about / "METADATA").write_text(f"Name: sensegate\nVersion: {version('sensegate')}\n")
-        for package in _PACKAGES:
-            (folder / package).symlink_to(str(files(package)))
+    (about := folder / "sensegate.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text(f"Name: sensegate\nVersion: {version('sensegate')}\n")
+    for package in _PACKAGES:
+        (folder / package).symlink_to(str(files(package)))
     return folder
 
 

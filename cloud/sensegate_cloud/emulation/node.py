@@ -84,7 +84,7 @@ class Node:
             return self._feed.stat().st_size - read_counters(database)[BYTES_FED]
 
     def cloud_output(self) -> dict[str, Any]:
-        outputs = self.gateway.status()["outputs"]
+        outputs: list[dict[str, Any]] = self.gateway.status()["outputs"]
         return next(output for output in outputs if output["destination"] == "cloud")
 
     def _read(self, path: Path, config: Config) -> list[Message]:

@@ -59,7 +59,8 @@ def judge(
         | {key: ",".join(each[key]) for key in ("selected", "answered")}
         for each in run.get("rounds", ())
     ]
-    rows, faults = [], []
+    rows: list[Row] = []
+    faults: list[Row] = []
     for node in nodes:
         alerts = call_running(node.config, "alerts", last=2**31)
         faults += [_fault_row(node, fault, alerts) for fault in node.faults]

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,9 @@ def _make_nodes(scenario: Scenario, folder: Path) -> list[Node]:
 class _Player:
     def __init__(self, stack: ExitStack, folder: Path, nodes: list[Node]) -> None:
         self._nodes = nodes
-        self._machines = {node: prepare_machine(node.group, node.gateway.folder) for node in nodes}
+        with ThreadPoolExecutor() as pool:  # each ARM root waits mostly for its downloads
+            machines = pool.map(lambda one: prepare_machine(one.group, one.gateway.folder), nodes)
+            self._machines = dict(zip(nodes, machines, strict=True))
         self._fleet = fleet = stack.enter_context(Fleet(folder))
         _say(f"Starting the cloud and {len(nodes)} gateways")
         fleet.start_cloud()
@@ -168,7 +171,7 @@ class _Player:
         """Waits for as long as it goes forward. Emulated gateways share this machine's cores."""
         patience = PATIENCE_SECONDS + 20 * len(self._nodes)
         while before := remaining():
-            self._fleet.wait_until(lambda: remaining() != before, what, patience)  # noqa: B023
+            self._fleet.wait_until(lambda: remaining() != before, what, patience)
 
 
 def _say(doing: str) -> None:

@@ -1,5 +1,4 @@
 # A broker, the cloud and two agents. docs/deploy.md says how to enrol them.
-name: sensegate
 
 x-confined: &confined
   restart: unless-stopped

@@ -46,7 +46,9 @@ def test_the_compose_file_is_valid_and_opens_ports_to_its_own_machine_only():
     assert command == "serve" and serve.make_context(command, [*options, "--state-dir=x"])
 
 
-@pytest.mark.parametrize("config", sorted(DEPLOY.glob("compose/*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "config", sorted(DEPLOY.glob("compose/*.toml")), ids=lambda path: path.name
+)
 def test_the_compose_files_agents_have_working_configs(config, tmp_path):
     (message := tmp_path / "message.json").write_text('{"temperature": 21.5}')
     assert "21.5" in edge("translate", message, "--config", shutil.copy(config, tmp_path)).stdout

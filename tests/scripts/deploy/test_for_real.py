@@ -105,10 +105,12 @@ def test_the_images_run_the_compose_files_agent_against_the_cloud(container, mos
         return json.loads(cloud.run("sensegate", *arguments, "--json"))
 
     port, web = free_port(), free_port()
-    with cloud.running("sensegate", "serve", f"--listen=127.0.0.1:{port}", f"--web=127.0.0.1:{web}"):
+    with cloud.running(
+        "sensegate", "serve", f"--listen=127.0.0.1:{port}", f"--web=127.0.0.1:{web}"
+    ):
         wait_for(lambda: is_listening(port) and "operator.json" in cloud.run("ls"))
         token = cloud.run("sensegate", "tokens", "create", "--name", "site-1")
-        agent.shell('SENSEGATE_TOKEN=$(cat) sensegate-edge enrol', stdin=token)
+        agent.shell("SENSEGATE_TOKEN=$(cat) sensegate-edge enrol", stdin=token)
         assert "identity.json" in agent.run("ls", "/var/lib/sensegate")
         with agent.running("sensegate-edge", "run"):
             sent = wait_until_subscribed(mosquitto, agent) + len(MESSAGES)
