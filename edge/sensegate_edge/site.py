@@ -1,6 +1,7 @@
 """What one running agent shares with its inputs, outputs and tasks."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from hashlib import blake2b
@@ -27,6 +28,8 @@ class Site:
     runtime: Runtime
     tasks: dict[str, Task] = field(default_factory=dict)
     outlets: "dict[str, Outlet]" = field(default_factory=dict)  # filled before outputs open
+    # By kind, what applies a change that the cloud sends. Each may raise ValueError.
+    followers: dict[str, Callable[[str], None]] = field(default_factory=dict)
     _names_given: Counter[str] = field(default_factory=Counter)
 
     def unique_name(self, purpose: str) -> str:

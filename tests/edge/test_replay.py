@@ -97,3 +97,13 @@ def test_translate_prints_the_readings_of_one_message():
 
 def test_translate_names_what_is_wrong():
     assert "JSON" in edge("translate", stdin='{"co2": ', ok=False).stderr
+
+
+def test_a_published_folder_of_flows_reaches_the_traffic_task(tmp_path):
+    (attacks := tmp_path / "set" / "Doorbell" / "mirai_attacks").mkdir(parents=True)
+    (attacks / "ack.csv").write_text("weight,mean\n90,60\n95,61\n")
+    (attacks.parent / "benign_traffic.csv").write_text("weight,mean\n1,60\n")
+    (tmp_path / "agent.toml").write_text('[[task]]\ntype = "traffic-trust"')
+    said = edge("replay", tmp_path / "set", "--config", tmp_path / "agent.toml").stderr
+    assert "3 messages, 0 readings, 0 set aside" in said
+    assert "labelled flow" in edge("check", "--config", tmp_path / "agent.toml").stdout

@@ -42,8 +42,8 @@ async def cloud_output(state_dir, **tasks):
     outlet = SimpleNamespace(
         name="cloud", settings=settings, privacy="2134", starved=None, tighten=lambda _: None
     )
-    outlet.mappings = SimpleNamespace(follow=lambda _: None)
     site = SimpleNamespace(state_dir=state_dir, tasks=tasks, outlets={"cloud": outlet})
+    site.followers = {"mappings": lambda _: None}
     site.journal = SimpleNamespace(counters=Counter())
     output = settings.open(site)
     try:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.formats.encoders import jsonl_format
@@ -17,8 +17,8 @@ from sensegate_proto.changes import MAPPINGS, MAX_PROBLEM, POLICY, digest_of
 from sensegate_proto.v1.gateway_pb2 import Directive, GatewayMessage, Outcome, Report
 
 if TYPE_CHECKING:
+    from sensegate_edge.pipeline.outlet import Outlet
     from sensegate_edge.site import Site
-    from sensegate_edge.uplink.outlet import CloudOutlet
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +38,14 @@ class CloudOutputSettings(OutputSettings):
 
     def open(self, site: "Site") -> Output:
         outlet = next(one for one in site.outlets.values() if one.settings is self)
-        return CloudOutput(site, cast("CloudOutlet", outlet))
+        return CloudOutput(site, outlet)
 
 
 class CloudOutput:
-    def __init__(self, site: "Site", outlet: "CloudOutlet") -> None:
+    def __init__(self, site: "Site", outlet: "Outlet") -> None:
         self._site = site
         self._outlet = outlet
+        self._follow_mappings = site.followers["mappings"]
         self._counters = site.journal.counters
         self._outcomes: list[Outcome] = []
         self._link = Link(site.state_dir, self, site.tasks)
@@ -65,7 +66,7 @@ class CloudOutput:
     def follow(self, directive: Directive) -> None:
         self._outcomes = [
             _try(POLICY, directive.policy, lambda value: self._outlet.tighten(value or None)),
-            _try(MAPPINGS, directive.mappings, self._outlet.mappings.follow),
+            _try(MAPPINGS, directive.mappings, self._follow_mappings),
         ]
 
     async def write(self, batch: Batch[Released]) -> None:

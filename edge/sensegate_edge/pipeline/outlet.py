@@ -54,6 +54,7 @@ class Outlet:
         settings: OutputSettings,
         site: Site,
         readings: Log[Sample],
+        incidents: Log[Incident],
         limits: Sequence[PlaceRule],
         addresses: Mapping[str, str],
     ) -> None:
@@ -79,7 +80,7 @@ class Outlet:
         self.tightened: str | None = None
         # Readings up to this position arrived under other terms, and this stage cuts them.
         self._backlog: tuple[int, ReleaseStage] | None = None
-        self._addresses = addresses
+        self._addresses, self._incidents = addresses, incidents
         self._restore()
 
     @property
@@ -222,6 +223,13 @@ class Outlet:
         self._buckets.skip_backlog()
         self._alerts.skip_backlog()
 
+    def _alert_again(self, handles: set[str]) -> None:
+        """Alerts that waited under a looser policy are cut anew, or they would be missed."""
+        if handles:
+            every = (one for group in self._incidents.since(0) for one in group)
+            last_words = {one.handle: one for one in every if one.handle in handles}
+            self.alert(list(last_words.values()), self._site.clock.now())
+
     def _follow_terms(self, earlier: Terms) -> None:
         """What is waiting may show only what both the earlier terms and the present ones do."""
         present, head = self.stage.terms, self._readings.head
@@ -231,7 +239,10 @@ class Outlet:
                 both = both.and_also(self._backlog[1].terms)
             self._backlog = head, self._earlier_stage(both)
         if not earlier.within(present):
+            queue = self._alerts
+            waiting = {one.handle for group in queue.log.since(queue.position) for one in group}
             self._drop_queued()
+            self._alert_again(waiting)
             self._at_once.interrupt()
             if self.stage.sends_at_once and self._numbers_would_shift(earlier):
                 self._at_once.renumber()

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from math import inf
 
-from sensegate_edge.alerts import Alert
+from sensegate_edge.alerts import Alert, Incident
 from sensegate_edge.config import Config
 from sensegate_edge.outputs.names import name_outputs
 from sensegate_edge.pipeline.alert_book import AlertBook
@@ -22,7 +22,7 @@ from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
 from sensegate_edge.store.trimming import Limit
 from sensegate_edge.uplink.mappings import CloudMappings
-from sensegate_edge.uplink.outlet import CloudOutlet
+from sensegate_models.attributes.vocabulary import DERIVED
 
 log = logging.getLogger(__name__)
 
@@ -45,13 +45,10 @@ class Pipeline:
         self.retention = Retention(journal)
         self.scorer = Scorer(config.trust, site.runtime, site.vocabulary)
         self.alerts = AlertBook(journal)
-        self._restore()
-        site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
+        self._restore(config, site)
         self._tasks = list(site.tasks.values())
-        self.outlets = _open_outlets(config, site, self._readings)
-        for outlet in self.outlets:
-            if isinstance(outlet, CloudOutlet):
-                outlet.mappings, outlet.incidents = self.mappings, self.alerts.log
+        self.outlets = _open_outlets(config, site, self._readings, self.alerts.log)
+        site.followers["mappings"] = self.mappings.follow
         site.outlets.update({outlet.name: outlet for outlet in self.outlets})
         self._rejected_since_start = 0
 
@@ -168,28 +165,32 @@ class Pipeline:
             for outlet in self.outlets:
                 outlet.alert(incidents, now)
 
-    def _restore(self) -> None:
+    def _restore(self, config: Config, site: Site) -> None:
         if saved := self._journal.load("interpreter"):
             self.interpreter.restore(saved.data)
         if saved := self._journal.load("scorer"):
             self.scorer.restore(saved.data)
+        # A task gives the scorer the fleet's model, which must judge what is scored again.
+        site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
         oldest = max(self._readings.head - _MOST_SCORED_AGAIN, 0)
         for samples in self._readings.since(max(saved.position if saved else 0, oldest)):
             for sample in samples:
                 if sample.arrival >= self.scorer.due:
                     self.scorer.tick(sample.arrival)  # its alerts were recorded the first time
-                self.scorer.score(sample)
+                if sample.layout.fields[0].attribute not in DERIVED:
+                    self.scorer.score(sample)
                 self.retention.lately[sample.device] = sample.layout
 
 
-def _open_outlets(config: Config, site: Site, readings: Log[Sample]) -> list[Outlet]:
+def _open_outlets(
+    config: Config, site: Site, readings: Log[Sample], incidents: Log[Incident]
+) -> list[Outlet]:
     check_destinations(config)
     site.journal.counters[STARTS] += 1
     names = name_outputs(config.output, site.journal)
     limits = binding_limits(config.place, [output.policy for output in config.output])
     addresses = dict(zip(names, map(address_of, config.output), strict=True))
-    kinds: dict[str, type[Outlet]] = {"cloud": CloudOutlet}
     return [
-        kinds.get(output.kind, Outlet)(name, output, site, readings, limits, addresses)
+        Outlet(name, output, site, readings, incidents, limits, addresses)
         for name, output in zip(names, config.output, strict=True)
     ]
