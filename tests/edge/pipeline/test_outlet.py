@@ -171,6 +171,18 @@ async def test_alerts_obey_the_policy_and_outlive_a_crash(tmp_path):
     assert (len(local.alerts), len(cloud.alerts)) == (4, 3)
 
 
+async def test_an_alert_that_waited_is_cut_anew_when_the_file_tightens(tmp_path):
+    cloud = Recipient()
+    cloud.answers_get_lost = True
+    async with gateway(tmp_path, output("4444"), cloud, crash=True) as agent:
+        report(agent, range(5))
+        raise_alerts(agent, T0 + 777, ("raised", 1, "1", "co2"))
+    cloud = Recipient()
+    async with gateway(tmp_path, output("3144"), cloud) as agent:
+        await settle(agent)
+    assert [(one.device, one.place.room) for one in cloud.alerts] == [(None, "room-1")]
+
+
 NOISY = output("2134", "noise = {epsilon = 4, budget = 12, budget_days = 1}")
 
 
