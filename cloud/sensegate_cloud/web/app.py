@@ -22,6 +22,7 @@ from sensegate_cloud.web.sessions import SESSION_SECONDS, Session, Sessions
 from sensegate_models.errors import UserError
 from sensegate_models.web import HEADERS, STATIC, is_loopback, names_loopback
 from sensegate_proto.addresses import Address
+from sensegate_proto.channels import write_private
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def make_app(
     address: Address,
     state_dir: Path,
 ) -> web.Application:
-    (state_dir / ADDRESS_FILE).write_text(str(address))
+    write_private(state_dir / ADDRESS_FILE, str(address).encode())
     on_loopback = is_loopback(address.host)
     if not on_loopback:
         log.warning("The web port is plain HTTP. Put a TLS proxy before it, to protect logins.")
