@@ -26,7 +26,7 @@ Trial = tuple[AttributeModel, Sequence[Labelled]]  # a model, and fields that it
 
 
 def fit(trainer: Trainer, fields: Sequence[Labelled]) -> AttributeModel:
-    return trainer.model([(field.clues, field.label) for field in fields], THRESHOLD)
+    return trainer.model([(field.clues, field.label) for field in distinct(fields)], THRESHOLD)
 
 
 def leave_out(

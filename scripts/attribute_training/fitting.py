@@ -25,7 +25,7 @@ _BATCH = 512
 _SMOOTHING = 0.02  # of the labels, which keeps the confidences true
 _PASSES = 5  # over the invented fields
 _TUNING_STEPS = 250
-_REAL_SHARE = 0.5  # of each batch, in tuning
+_REAL_SHARE = 0.2  # of each batch, in tuning
 # How often training hides a kind of evidence, so that the model can do without it.
 _LETTERS_HIDDEN, _SIBLINGS_HIDDEN, _ONE_HIDDEN = 0.5, 0.25, 0.04
 

@@ -11,7 +11,7 @@ from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 
 Example = tuple[Clues, str]
 
-_KNOWN_FIELD_SHARE = 0.13
+_KNOWN_FIELD_SHARE = 0.18
 _LOOK_ALIKE_SHARE = 0.27
 # Attributes that are found in one message.
 _THEMES = [
