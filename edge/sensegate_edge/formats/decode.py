@@ -8,7 +8,7 @@ import orjson
 
 from sensegate_edge.formats.document import MAX_BYTES, Document, Leaf, Structure
 from sensegate_edge.formats.form_in import decode_form, is_form
-from sensegate_edge.formats.json_in import decode_json
+from sensegate_edge.formats.json_in import decode_json, starts_as_object
 from sensegate_edge.formats.xml_in import decode_xml
 from sensegate_edge.readings import BadMessageError, Value
 
@@ -34,7 +34,10 @@ def decode(payload: bytes) -> Document:
         return decode_xml(text)
     if "=" in text and is_form(text):
         return decode_form(text)
-    return _bare_leaf, (), [_bare_value(text)]
+    value = _bare_value(text)
+    if isinstance(value, str) and starts_as_object(value):  # JSON that was encoded twice
+        return decode_json(value)
+    return _bare_leaf, (), [value]
 
 
 def _bare_value(text: str) -> Value:

@@ -4,7 +4,7 @@ import re
 from urllib.parse import parse_qsl
 
 from sensegate_edge.formats.document import Document
-from sensegate_edge.formats.json_in import flatten
+from sensegate_edge.formats.json_in import flatten, unwrap
 
 # The first value must not be padding, which would make this base64.
 is_form = re.compile(r"[\w.%+\[\]-]+=(?!=?$)[^\x00-\x1f]*").fullmatch
@@ -15,4 +15,5 @@ def decode_form(text: str) -> Document:
     fields: dict[str, list[str]] = {}
     for name, value in parse_qsl(text, keep_blank_values=True):
         fields.setdefault(name, []).append(value)
-    return flatten({name: all_ if all_[1:] else all_[0] for name, all_ in fields.items()})
+    root = {name: all_ if all_[1:] else all_[0] for name, all_ in fields.items()}
+    return flatten(unwrap(root) if "{" in text or "%7" in text else root)

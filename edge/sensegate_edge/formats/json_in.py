@@ -4,7 +4,9 @@ A structure lists the document's nodes in order: an object as the tuple of its k
 as its length, and a value as None.
 """
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -12,14 +14,32 @@ import orjson
 from sensegate_edge.formats.document import MAX_DEPTH, TOO_DEEP, Document, Leaf, Structure
 from sensegate_edge.readings import BadMessageError, Value
 
+# Firmware prints these for a failed sensor. They are no reason to lose the other fields.
+_NOT_A_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+"?)|-?\b(?:nan|inf|infinity)\b', re.IGNORECASE)
+starts_as_object = re.compile(r'[\s\[]*\{\s*"').match
+
 
 def decode_json(text: str) -> Document:
     try:
         root = orjson.loads(text)
     except orjson.JSONDecodeError as error:
+        if (mended := _NOT_A_NUMBER.sub(lambda found: found[1] or "null", text)) != text:
+            return decode_json(mended)
         too_deep = "depth" in error.msg or "recursion" in error.msg
         raise BadMessageError(TOO_DEEP if too_deep else f"malformed JSON: {error}") from None
-    return flatten(root)
+    return flatten(unwrap(root) if '\\"' in text else root)
+
+
+def unwrap(value: Any, depth: int = 0) -> Any:
+    """Parses JSON that was sent as text within a message, as cloud platforms pass a body on."""
+    if depth > MAX_DEPTH:
+        raise BadMessageError(TOO_DEEP)
+    if isinstance(value, str) and starts_as_object(value):
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(value)
+    if isinstance(value, dict):
+        return {key: unwrap(child, depth + 1) for key, child in value.items()}
+    return [unwrap(child, depth + 1) for child in value] if isinstance(value, list) else value
 
 
 def flatten(root: dict[str, Any] | list[Any]) -> Document:

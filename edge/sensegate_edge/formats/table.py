@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -23,6 +24,8 @@ _SAMPLE_LINES = 200
 _MISSING = frozenset(
     ("", "nan", "na", "n/a", "null", "inf", "-inf", "#n/a", "#div/0!", "#value!", "#ref!", "#num!")
 )
+_NEGATIVE = re.compile(r"^(?:\((?!0\d)(.+)\)|(.+)-)$")  # a meter's (00325) is no negative
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
 _SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064, counted in days from 1900
 _USE_ISO = "Write times like 2024-01-31 09:00:00."
 
@@ -108,7 +111,7 @@ class Table:
         text = cell.strip()
         if text.casefold() in _MISSING:
             return None
-        numbers = possible_numbers(text)
+        numbers = _numbers(text)
         if not numbers or (text.isdigit() and text[0] == "0" and int(text)):  # 007 is a name
             return text
         if len(set(numbers.values())) == 1:
@@ -138,7 +141,7 @@ class Table:
         votes: Counter[DecimalMark] = Counter()
         for line, cells in _split(sample, self._header.delimiter):
             if line > self._header.line:
-                votes.update(next(iter(n)) for n in map(possible_numbers, cells) if len(n) == 1)
+                votes.update(next(iter(n)) for n in map(_numbers, cells) if len(n) == 1)
         return votes.most_common(1)[0][0] if votes else None
 
     def _find_date_order(self, index: int, zone: tzinfo) -> DateOrder | None:
@@ -169,6 +172,13 @@ class Table:
         if doubt:
             raise UserError(doubt)
         return None
+
+
+def _numbers(cell: str) -> dict[DecimalMark, float | int]:
+    """Spreadsheets also write full-width digits, and (3.25) or 3.25- for -3.25."""
+    return possible_numbers(cell) or possible_numbers(
+        _NEGATIVE.sub(r"-\1\2", cell.translate(_FULL_WIDTH))
+    )
 
 
 def _split(lines: Iterable[str], delimiter: str) -> list[Row]:

@@ -68,7 +68,7 @@ def _fold(text: str) -> str:
     text = unicodedata.normalize("NFKD", text.replace("º", "°").replace("˚", "°"))
     text = "".join(letter for letter in text if not unicodedata.combining(letter))
     text = _INVERSE.sub(r"/\1\2", text.replace("μ", "u"))
-    text = re.sub(r"(?<=[a-z]{3})(?=[A-Z][a-z])", " ", text).lower()
+    text = re.sub(r"(?:(?<=[a-z]{3})|(?<=Per)|(?<=Of))(?=[A-Z][a-z])", " ", text).lower()
     return _PUNCTUATION.sub("", _WORD.sub(lambda word: _fold_word(word[0]), text))
 
 

@@ -63,3 +63,11 @@ def test_a_refusal_names_its_cause(tmp_path, content, cause):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(UserError, match="No such file"), open_table(tmp_path / "absent.csv"):
         pass
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [("(3.25)", -3.25), ("3.25-", -3.25), ("\uff12\uff11\uff0e5", 21.5), ("(00325)", "(00325)")],
+)
+def test_numbers_as_spreadsheets_write_them(tmp_path, cell, value):
+    assert read(tmp_path, f"time,room,co2\n2024-02-01 09:00,a,{cell}\n")[0][2] == value

@@ -19,15 +19,5 @@ DLMS_UNITS = {
 }  # fmt: skip
 
 # OMA LwM2M: an object, an instance, and the resource that holds a sensor's value.
-_LWM2M = re.compile(r"(?:^|/)(33\d\d)/\d+/(?:5700|5500|5601|5602)$")
-_LWM2M_ATTRIBUTES = {
-    "3301": "illuminance", "3302": "occupancy", "3303": "temperature", "3304": "humidity",
-    "3315": "pressure", "3316": "voltage", "3317": "current", "3323": "pressure",
-    "3324": "sound_level", "3328": "power", "3330": "distance", "3331": "energy",
-}  # fmt: skip
-
-
-def coded_attribute(name: str) -> str | None:
-    """What an LwM2M path measures."""
-    match = _LWM2M.search(name)
-    return _LWM2M_ATTRIBUTES.get(match[1]) if match else None
+# What the numbers mean is in the lexicon.
+is_lwm2m_path = re.compile(r"(?:^|/)33\d\d/\d+/(?:5700|5500|5601|5602)$").search

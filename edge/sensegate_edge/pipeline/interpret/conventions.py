@@ -23,6 +23,7 @@ _HOT = "exhaust|flue|abgas|oven|ofen|furnace|kiln|steam|dampf|melt|nozzle|barrel
 _ROOM = r"\b(room|zone|zn|space|indoor|outdoor|inside|outside|out temp|in temp|oat)\b"
 _DUCT = r"diff|duct|static|filter|\bdp\b|delta"
 _FLUID = "water|wasser|eau|agua|oil|hydraul|system|anlage|pump|line|boiler|supply|compress|tank"
+_DAILY = r"daily|day\b"
 _MAINS = r"\b(l [123]|ac|grid|phase|mains|rms|line|netz|pv)\b"
 
 # The first that fits is taken. None fits where a guess would be wrong too often.
@@ -74,9 +75,11 @@ _CONVENTIONS = {
         Convention(-inf, inf, "W"),
     ),
     "energy": (
-        Convention(1000, inf, "Wh", about=r"today|daily|\bday\b|yesterday"),
+        Convention(-inf, inf, "Wh", about=r"aenergy|\bact\b|emeters"),
+        Convention(1000, inf, "Wh", about=_DAILY),
+        Convention(0, 50, "kWh", about=_DAILY),
         Convention(1e6, inf, "Wh"),
-        Convention(-inf, inf, "kWh"),
+        Convention(-inf, inf, "kWh", whole=False),  # a whole number is as likely to be in Wh
     ),
     "volume": (Convention(1e5, inf, "l", whole=True), Convention(-inf, inf, "m3")),
     "rssi": (Convention(-inf, 0, "dBm"), Convention(1, 100, "%")),
@@ -110,6 +113,12 @@ class Setting(NamedTuple):
     is_imperial: bool = False
     like: str | None = None  # the unit of other fields with the same attribute
     watts: float | None = None  # voltage times current
+    is_raw: bool = False  # the device sends its registers as they are, each with its own scale
+
+
+def is_raw_mains(volts: float | None) -> bool:
+    """Whether this is about 230 V in tenths, hundredths or thousandths."""
+    return isinstance(volts, int) and any(215 <= volts / ticks <= 245 for ticks in (10, 100, 1000))
 
 
 def guess_unit(
@@ -127,6 +136,8 @@ def guess_unit(
     if setting.is_imperial and family in _IMPERIAL_UNITS and value < 150:
         is_tips = family == "rain" and isinstance(value, int) and value > 5  # of the bucket
         return None if is_tips else (_IMPERIAL_UNITS[family], 1.0)
+    if setting.is_raw and attribute in ("current", "power") and isinstance(value, int):
+        return None
     if attribute == "power" and setting.watts and value and 250 < setting.watts / abs(value) < 2500:
         return ("kW" if abs(value) < 1000 and isinstance(value, float) else "W"), 1.0
     if attribute not in _CONVENTIONS:

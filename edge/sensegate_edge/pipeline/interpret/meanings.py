@@ -1,7 +1,7 @@
 """What each of a device's fields means. Its first telling value decides, and then it stays."""
 
+import zlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import orjson
 from cachetools import LRUCache
 
-from sensegate_edge.pipeline.interpret.conventions import IMPERIAL, Setting
+from sensegate_edge.pipeline.interpret.conventions import IMPERIAL, Setting, is_raw_mains
 from sensegate_edge.pipeline.interpret.measuring import (
     Measure,
     MisfitError,
@@ -38,6 +38,7 @@ from sensegate_models.runtimes import Runtime
 _REMEMBERED_BYTES = 24 * 1024 * 1024
 _BYTES_PER_MEANING = 600
 _LONGEST_TEXT = 256
+_SEAL_BYTES = 4
 _MOST_NEW_FIELDS = 5000  # in one record; it bounds the time that a message can take
 _TOO_MANY = Guess(OTHER, 0.0, f"the message has over {_MOST_NEW_FIELDS:,} new fields", None)
 
@@ -106,16 +107,20 @@ class Meanings:
 
     def snapshot(self) -> bytes:
         seen = [(key, *meaning.measure, *meaning[1:]) for key, meaning in self.seen.items()]
-        return orjson.dumps({"model": self._namer.fingerprint, "seen": seen})
+        text = orjson.dumps(seen)
+        return self._seal(text) + text
 
     def restore(self, snapshot: bytes) -> None:
         """Ignores a damaged snapshot, or another model's: meanings can be worked out again."""
-        size = len(Measure._fields)
-        with suppress(ValueError, TypeError, KeyError):
-            saved = orjson.loads(snapshot)
-            for key, *row in saved["seen"] if saved["model"] == self._namer.fingerprint else ():
+        size, text = len(Measure._fields), snapshot[_SEAL_BYTES:]
+        if snapshot[:_SEAL_BYTES] == self._seal(text):
+            for key, *row in orjson.loads(text):
                 if row[0] in self._vocabulary:
                     self.seen[key] = Meaning(Measure(*row[:size]), *row[size:])
+
+    def _seal(self, text: bytes) -> bytes:
+        """One changed digit could scale a field wrongly for good, so the text has a checksum."""
+        return zlib.crc32(text, self._namer.fingerprint).to_bytes(_SEAL_BYTES)
 
     def _key(self, device: str, question: Question) -> str:
         """The operator's word is part of it, so a change to the config decides the field anew."""
@@ -198,6 +203,7 @@ class _Surroundings:
     def __init__(self, drafts: Sequence[_Draft]) -> None:
         self._units: dict[str, set[str]] = {}
         self._first: dict[str, float] = {}
+        self._is_raw = False
         systems: set[str] = set()
         for (point, value, _), guess, measure in drafts:
             number = as_number(value) if is_numeric(point.kind) and is_telling(value) else None
@@ -207,6 +213,8 @@ class _Surroundings:
                 self._first.setdefault(guess.attribute, number)
             if measure is None and number and guess.attribute == "energy" and number >= 1e6:
                 self._units.setdefault("energy", set()).add("Wh")
+            if measure is None and guess.attribute == "voltage" and not point.scale:
+                self._is_raw |= is_raw_mains(number)
             is_kelvin = isinstance(number, float) and 230 <= number <= 330 and not point.scale
             if measure is None and is_kelvin and guess.attribute == "temperature":
                 self._units.setdefault("temperature", set()).add("K")
@@ -229,6 +237,7 @@ class _Surroundings:
             self.is_imperial or "imperial" in map(str.lower, point.parents),
             next(iter(units)) if len(units) == 1 else None,
             self._first.get("voltage", 0) * self._first.get("current", 0),
+            self._is_raw and not point.scale,
         )
 
 

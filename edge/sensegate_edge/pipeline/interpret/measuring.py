@@ -96,7 +96,7 @@ def guessed_measure(point: Point, attribute: Attribute, value: float, setting: S
     """Raises MisfitError if no convention fits the value."""
     factor = read_name(point.name, None).factor
     if point.scale or factor != 1:  # it is scaled already, so only the unit is open
-        value = float(value * factor * min(point.scale.factors if point.scale else (1,)))
+        value = float(value * factor * (point.scale.likeliest(value) if point.scale else 1))
     name, canonical = attribute.name, attribute.unit
     if name == "battery_level" and 1500 <= value <= 15_000:
         name, canonical = "battery_voltage", "V"
@@ -117,10 +117,9 @@ def choose_factor(point: Point, measure: Measure, attribute: Attribute, value: f
         and 0 < abs(value) * measure.factor < _COLDEST_KELVIN
     ):
         raise MisfitError("in kelvin, so small a value is a difference of temperatures")
-    factors = point.scale.factors if point.scale else ()
-    if len(factors) < 2:
+    if point.scale is None or len(factors := point.scale.factors) < 2:
         return measure
-    if factors[-1] == 1 and isinstance(value, float):  # its decimals are there already
+    if point.scale.is_moot(value):
         return measure._replace(choice=len(factors) - 1)
     low, high = USUAL.get(attribute.unit or "", (attribute.minimum, attribute.maximum))
     _, convert = conversion(measure.unit, attribute)
@@ -129,7 +128,8 @@ def choose_factor(point: Point, measure: Measure, attribute: Attribute, value: f
         for choice, factor in enumerate(factors)
         if low <= convert(value * factor * measure.factor) <= high
     )
-    return measure._replace(choice=next(usual, 0), guessed=measure.guessed or factors[-1] != 1)
+    is_guess = measure.guessed or factors[-1] != 1 or point.scale.is_shared
+    return measure._replace(choice=next(usual, 0), guessed=is_guess)
 
 
 def conversion(

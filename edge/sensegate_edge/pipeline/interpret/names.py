@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
-from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.codes import is_lwm2m_path
 from sensegate_edge.pipeline.interpret.stated import spelled
 from sensegate_edge.pipeline.interpret.tree import squash
 from sensegate_models.attributes.obis import obis_concept
@@ -43,7 +43,7 @@ class Named(NamedTuple):
 
 def split_levels(name: str) -> tuple[tuple[str, ...], str]:
     """The parents and the name in one such as Plant/AHU1/SupplyTemp."""
-    if coded_attribute(name) or obis_concept(name) or _BRACKETED.fullmatch(name):
+    if is_lwm2m_path(name) or obis_concept(name) or _BRACKETED.fullmatch(name):
         return (), name
     *parents, last = [level for level in _LEVELS.split(name.rstrip("/")) if level] or [""]
     while parents and squash(last) in terms.VALUES:

@@ -1,9 +1,8 @@
-"""Chooses a point's attribute: by the operator's word, its place, a standard, or the classifier."""
+"""Chooses a point's attribute: by the operator's word, its place, or the classifier."""
 
 import re
 from collections.abc import Sequence
 
-from sensegate_edge.pipeline.interpret.codes import coded_attribute
 from sensegate_edge.pipeline.interpret.measuring import dimension_of
 from sensegate_edge.pipeline.interpret.names import is_opaque, read_name, split_levels
 from sensegate_edge.pipeline.interpret.points import Point
@@ -90,8 +89,6 @@ class Namer:
             return Guess(OTHER, 1.0, "nothing names it", None)
         if attribute := self.defined(point):
             return Guess(attribute, 1.0, "the config defines this name", None)
-        if attribute := next(filter(None, map(coded_attribute, point.names)), None):
-            return Guess(attribute, 0.99, "its name is a standard's code", None)
         return None
 
 
@@ -107,7 +104,7 @@ def _clues(point: Point, name: str, value: Value, topic: str) -> Clues:
         value = {"true": True, "false": False}.get(str(value).lower(), str(value)[:200])
     spelling = spelled(point.unit) if point.unit else None
     if point.scale and point.scale.factors and isinstance(value, int | float):
-        value = min(point.scale.factors) * value + point.scale.offset
+        value = point.scale.likeliest(value) * value + point.scale.offset
     elif spelling and spelling.factor != 1 and isinstance(value, int | float):
         value *= spelling.factor
     parents = tuple(parent for parent in above if not parent.isdigit() and parent != name)

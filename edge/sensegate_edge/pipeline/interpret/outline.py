@@ -15,7 +15,13 @@ from sensegate_edge.pipeline.interpret.origin import (
 )
 from sensegate_edge.pipeline.interpret.points import Hints, Point, Record
 from sensegate_edge.pipeline.interpret.stated import Scale, Stated
-from sensegate_edge.pipeline.interpret.subjects import Subject, find_subject, label_of, topic_name
+from sensegate_edge.pipeline.interpret.subjects import (
+    Subject,
+    find_subject,
+    is_quantity,
+    label_of,
+    topic_name,
+)
 from sensegate_edge.pipeline.interpret.tables import ROWS, Table, unfold
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_models.attributes.vocabulary import OTHER
@@ -95,10 +101,11 @@ class _Walk:
         if among > 1 and not (labels or is_apart or is_sample):
             labels = (str(node.position),)
         scope = _describe(scope, node, subject, stated, labels)._replace(table=table)
-        if subject.is_alone and not scope.names:
-            scope = scope._replace(names=(topic_name(self._reader.topic())[1],))
-        elif subject.is_alone and is_top:
-            scope = scope._replace(names=(*scope.names, topic_name(self._reader.topic())[1]))
+        if subject.is_alone and (is_top or not scope.names):
+            device, name = topic_name(self._reader.topic())
+            if device and not scope.names and scope.device == DeviceSource() and is_quantity(name):
+                scope = scope._replace(device=DeviceSource(name=device), trail=(name, *scope.trail))
+            scope = scope._replace(names=(*scope.names, name))
         if is_root and "bn" in node.members and senml.is_pack(node, [node]):
             self._pack(node, [node], scope)
             return
@@ -168,6 +175,8 @@ class _Walk:
             if "" in stated.scales:
                 scope = scope._replace(names=(key,), unit=None, scale=stated.scales[""])
                 is_value = True
+        elif not (is_value or subject.value or fixed) and (shared := stated.shared_scale(child)):
+            scope, is_value = scope._replace(names=(key,), unit=None, scale=shared), True
         self.leaf(child, scope, is_value)
 
     def _locate(self, node: Node, scope: Scope, subject: Subject, deep: bool, among: int) -> Scope:
@@ -259,10 +268,10 @@ def _enter(scope: Scope, child: Node, is_value: bool) -> Scope:
         in_envelope=scope.in_envelope or child.tag in terms.ENVELOPES,
     )
     # "current" is a quantity if it wraps a value, and otherwise means "now".
-    is_quantity = child.tag == "current" and (
+    is_amperes = child.tag == "current" and (
         child.inner() or not any(tag.startswith("temp") for tag in child.singles())
     )
-    if is_value or (child.tag in terms.CONTAINERS and not is_quantity):
+    if is_value or (child.tag in terms.CONTAINERS and not is_amperes):
         return scope
     parents = (*scope.parents, key)[-_MOST_PARENTS:]
     if child.tag.isdigit() or child.tag in terms.STATISTICS:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.codes import is_lwm2m_path
 from sensegate_edge.pipeline.interpret.origin import TimeSource, looks_like_id
 from sensegate_edge.pipeline.interpret.tree import Node, Reader
 from sensegate_edge.pipeline.interpret.values import as_number
@@ -60,7 +60,7 @@ def resolve(holder: Node, records: list[Node], reader: Reader) -> Iterator[Entry
 def _split(base: str, name: str) -> tuple[str, str]:
     """The device and the quantity, which SenML joins into one name."""
     whole = base + name
-    if coded_attribute(whole):
+    if is_lwm2m_path(whole):
         device, *path = whole.rsplit("/", 3)
         return (device, "/".join(path)) if len(path) == 3 else ("", whole)
     if base and name:

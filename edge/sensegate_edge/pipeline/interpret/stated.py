@@ -1,6 +1,7 @@
 """The units and scale factors that a message states beside its values."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
@@ -23,6 +24,8 @@ _NO_UNIT = frozenset(("", "none", "null", "na", "nounits", "unknown", "unitless"
 _SCALED = re.compile(
     r"(?:(.*?) ?\()?[x×*]? ?(10\^-?\d|1/10+|\d[\d.]*(?:e-?\d)?|m |my |k )? ?(.+?)\)?"
 )
+_FRACTIONS = (0.1, 0.01, 0.001)
+_NEVER_SCALED = re.compile("bat|soc|rssi|snr|signal|count", re.IGNORECASE)
 _PREFIXES = {"m ": 1e-3, "my ": 1e-6, "k ": 1e3}
 
 
@@ -31,6 +34,14 @@ class Scale(NamedTuple):
     # others. None at all where the stated one cannot be used.
     factors: tuple[float, ...] = (1.0,)
     offset: float = 0.0
+    is_shared: bool = False  # it stood beside several numbers, and did not say which it is for
+
+    def is_moot(self, value: float) -> bool:
+        """Whether the factor may not be meant, and the value has its decimals already."""
+        return self.factors[-1:] == (1,) and isinstance(value, float)
+
+    def likeliest(self, value: float) -> float:
+        return 1.0 if self.is_moot(value) else min(self.factors)
 
 
 class Spelled(NamedTuple):
@@ -62,6 +73,9 @@ class Stated:
                     self._read_scales(child, match[2])
             elif tag in terms.HEADS and not is_head and not child.inner():
                 self.units = Stated(child, reader, is_head=True).units | self.units
+        for child in islice(node.children(), _MOST_QUALIFIERS):
+            if child.tag in terms.DESCRIPTIONS or not child.key:
+                self._read_legend(child)
         for column in node.members.get("cols", ()):  # their rows are objects
             if not column.is_leaf and (unit := reader.text(column, terms.UNITS)):
                 self.units[squash(reader.text(column, ("name",)))] = unit
@@ -75,6 +89,15 @@ class Stated:
             and (at := (key.lower().find(stem.lower()) if stem[1:] else key.find(stem))) >= 0
         ]
         return self.scales[min(found)[2]] if found else None
+
+    def shared_scale(self, leaf: Node) -> Scale | None:
+        """A bare scale such as 0.1 is for all the readings beside it, but not the device's own."""
+        factors = self.scales.get("", Scale()).factors
+        if len(factors) not in (1, 2) or min(factors) not in _FRACTIONS or 1 in factors:
+            return None
+        if not leaf.is_numeric or _NEVER_SCALED.search(leaf.tag) or self.scale_of(leaf.key):
+            return None
+        return Scale((min(factors), 1.0), is_shared=True)
 
     def _read_unit(self, node: Node) -> None:
         match = None if node.tag in terms.UNITS else _UNIT_KEY.fullmatch(node.tag)
@@ -96,6 +119,13 @@ class Stated:
             if any(map(spelled, texts.values())):  # else it is a unit of plant, with readings
                 self.unit_fields.add(node)
                 self.units |= {tag: text for tag, text in texts.items() if text}
+
+    def _read_legend(self, node: Node) -> None:
+        """Units that are listed apart from the values: {"temp": {"unit": "F"}, ...}."""
+        for tag, entry in node.singles().items():
+            is_legend = not entry.inner() and not any(c.is_numeric for c in entry.children())
+            if is_legend and (unit := self._reader.text(entry, terms.UNITS)):
+                self.units.setdefault(tag, unit)
 
     def _coded(self, leaf: Node) -> str:
         """Units that go by number. Which list is meant shows in the keys beside them."""
@@ -130,10 +160,9 @@ class Stated:
                 self.unit = self.unit if stem else text
                 self.unit_fields.add(leaf)
             return
-        # A bare "sf" is a radio's spreading factor, unless there is a value for it to scale.
-        is_stray = (
-            word in ("sf", "exp") and not stem and self._singles.keys().isdisjoint(terms.VALUES)
-        )
+        # With no value to scale, "sf" is a radio's spreading factor and "factor" a power factor.
+        is_vague = word in ("sf", "exp", "factor", "faktor", "facteur") and not stem
+        is_stray = is_vague and self._singles.keys().isdisjoint(terms.VALUES)
         if not leaf.is_numeric or is_stray or len(self.scales) >= _MOST_QUALIFIERS:
             return
         factors = _factors(word, as_number(self._reader.value(leaf)) or 0)

@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
-from sensegate_edge.pipeline.interpret.codes import coded_attribute
+from sensegate_edge.pipeline.interpret.codes import is_lwm2m_path
 from sensegate_edge.pipeline.interpret.origin import looks_like_id, looks_like_time
 from sensegate_edge.pipeline.interpret.stated import Stated, spelled
 from sensegate_edge.pipeline.interpret.tree import Node, Reader, squash
 from sensegate_edge.pipeline.interpret.values import TEXT
 from sensegate_edge.readings import Value
+from sensegate_models.attributes import lexicon
 from sensegate_models.attributes.obis import obis_concept
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.words import LONGEST_NAME
@@ -145,10 +146,17 @@ def label_of(
     )
 
 
+def is_quantity(level: str) -> bool:
+    """Whether a topic's level says what is measured, as Voltage does and temp-probe-7 does not."""
+    return any(
+        term.concept.startswith(("topic.", "foreign.")) for term in lexicon.terms(level)[-1:]
+    )
+
+
 def topic_name(topic: str) -> tuple[str, str]:
     """The device, and the last telling level with any number after it."""
     levels = topic.strip("/").split("/") if topic.endswith("/") else topic.split("/")
-    if coded_attribute(topic) and len(levels) >= 3:
+    if is_lwm2m_path(topic) and len(levels) >= 3:
         return "/".join(levels[:-3]), "/".join(levels[-3:])
     while len(levels) > 1 and levels[-1].lower() in terms.SILENT_LEVELS:
         levels.pop()

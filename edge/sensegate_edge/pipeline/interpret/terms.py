@@ -72,7 +72,7 @@ REMARKS = among(
 DATA_TYPES = among(
     "property geoproperty relationship number text float double int integer long real boolean "
     "bool string str datetime structuredvalue numeric decimal int16 int32 int64 uint16 uint32 "
-    "float32 float64 analog analoginput analogvalue gauge point quantitativevalue"
+    "float32 float64 analog analoginput analogvalue gauge point quantitativevalue quantity"
 )
 # Keys that only hold things together.
 CONTAINERS = DESCRIPTIONS | DATA_TYPES | among(

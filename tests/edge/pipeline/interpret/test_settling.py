@@ -166,3 +166,26 @@ def test_every_field_comes_out_once_unless_it_gave_the_device_or_the_time(payloa
     for sample in samples:
         assert len({field[:2] for field in sample.layout.fields}) == len(sample.values)
         assert orjson.loads(orjson.dumps(sample.values)) == sample.values
+
+
+def test_a_snapshot_with_one_changed_digit_is_ignored():
+    device = Device()
+    device.sends({"temp": 219})
+    snapshot = device.interpreter.snapshot()
+    assert Device(snapshot=snapshot).sends({"temp": 95}) == [("temperature", 9.5)]
+    damaged = snapshot.replace(b",0.1,", b",0.7,")
+    assert damaged != snapshot
+    assert Device(snapshot=damaged).sends({"temp": 219}) == [("temperature", 21.9)]
+
+
+def test_whole_energy_is_named_once_a_fraction_shows_its_unit():
+    device = Device()
+    assert device.sends({"energy": 412}) == []
+    assert device.sends({"energy": 412.25}) == [("energy", 412.25)]
+    assert device.sends({"energy": 413}) == [("energy", 413)]
+
+
+def test_a_battery_that_runs_flat_is_still_a_battery():
+    device = Device()
+    device.sends({"battery": 12})
+    assert device.sends({"battery": 0}) == [("battery_level", 0)]
