@@ -91,13 +91,8 @@ class _Player:
         _say("Waiting for the last readings")
         for node in self._nodes:
             node.end_feed()
-        self._wait_for(self._bytes_not_taken, "the gateways to close their buckets")
+        self._settle(math.inf)
         self._wait_for_connections()
-        self._wait_for(
-            lambda: sum(node.cloud_output()["backlog"] for node in self._nodes),
-            "the readings to arrive",
-        )
-        self._note_progress(math.inf)
 
     def train(self, scenario: Scenario) -> dict[str, Any]:
         _say(f"Training {scenario.task} for {scenario.rounds} rounds")
@@ -121,8 +116,8 @@ class _Player:
         """The hours at which something happens, and a few more for the plot."""
         last = max(node.hours for node in self._nodes)
         events = [event for node in self._nodes for event in (*node.cuts, *node.kills)]
-        stops = {last * step / _STEPS for step in range(1, _STEPS)}
-        stops |= {event.at_hour + after for event in events for after in (0, event.hours)}
+        stops = {event.at_hour + after for event in events for after in (0, event.hours)}
+        stops |= {round(last * step / _STEPS) for step in range(1, _STEPS)}
         return sorted(hour for hour in stops if hour <= last)
 
     def _play_until(self, hour: float) -> None:
@@ -136,8 +131,7 @@ class _Player:
             _say(f"Killing {node.name}")
             self._fleet.kill(node.gateway, self._machines[node].power_off)
             self._down.add(node)
-        self._wait_for(self._bytes_not_taken, "the gateways to take in their messages")
-        self._note_progress(hour)
+        self._settle(hour)
         for node, relay in self._relays.items():
             if relay.is_cut != any(cut.covers(hour) for cut in node.cuts):
                 relay.is_cut = not relay.is_cut
@@ -152,14 +146,18 @@ class _Player:
         self._fleet.start_fed_agent(node.gateway, node.start, f"127.0.0.1:{port}", python)
         self._down.remove(node)
 
-    def _note_progress(self, hour: float) -> None:
+    def _settle(self, hour: float) -> None:
+        """Let each gateway do all that it can, so that the outcome does not hang on its speed."""
+        up = [node for node in self._nodes if node not in self._down]
+        linked = [node for node in up if node not in self._relays or not self._relays[node].is_cut]
+        self._wait_for(lambda: sum(map(Node.bytes_not_taken, up)), "the messages to be taken in")
+        self._wait_for(
+            lambda: sum(node.cloud_output()["backlog"] for node in linked), "the readings to arrive"
+        )
         in_cloud = self.in_cloud()
         for node in self._nodes:
             stored = in_cloud[node.name].readings_stored
             node.progress.append(Progress(min(hour, node.hours), stored))
-
-    def _bytes_not_taken(self) -> int:
-        return sum(node.bytes_not_taken() for node in self._nodes if node not in self._down)
 
     def _wait_for_connections(self) -> None:
         self._wait_for(

@@ -9,6 +9,10 @@ from sensegate_models import bundled
 from sensegate_models.network import Floats, Network
 from sensegate_models.runtimes import Forward, installed_package
 
+# On 32-bit ARM the import makes the processor round subnormal numbers to zero. numpy would warn
+# of that if it first looked up its limits afterwards.
+np.finfo(np.float32)
+np.finfo(np.float64)
 _tflite = import_module(f"{installed_package('tflite')}.interpreter")
 
 _MOST_ROWS = 1024  # at a time, since an interpreter keeps the memory of its largest batch
