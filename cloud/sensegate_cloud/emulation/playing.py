@@ -83,6 +83,10 @@ class _Player:
             (node.gateway.folder / TOKEN_FILE).write_text(token)
             self._switch_on(node)
         self._wait_for_connections()
+        self._wait_for(
+            lambda: sum(not node.gateway.status()["outputs"] for node in self._nodes),
+            "the gateways' first commits",
+        )
 
     def play_data(self) -> None:
         for hour in self._stops():
