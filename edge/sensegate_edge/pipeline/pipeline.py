@@ -168,8 +168,13 @@ class Pipeline:
     def _restore(self, config: Config, site: Site) -> None:
         if saved := self._journal.load("interpreter"):
             self.interpreter.restore(saved.data)
-        if saved := self._journal.load("scorer"):
-            self.scorer.restore(saved.data)
+        saved = self._journal.load("scorer")
+        try:
+            if saved:
+                self.scorer.restore(saved.data)
+        except ValueError as error:
+            log.error("The trust model's state is unusable (%s), so it calibrates anew.", error)
+            saved = None
         # A task gives the scorer the fleet's model, which must judge what is scored again.
         site.tasks.update({task.name: task.open(site, self.scorer) for task in config.task})
         oldest = max(self._readings.head - _MOST_SCORED_AGAIN, 0)
