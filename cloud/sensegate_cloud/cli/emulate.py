@@ -9,6 +9,7 @@ import orjson
 
 from sensegate_cloud.cli.emulate_fleet import fleet
 from sensegate_cloud.cli.printing import print_rows
+from sensegate_cloud.cli.spreading import dask_client, dask_option
 from sensegate_cloud.cli.train import SELECTOR_HELP
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ def emulate() -> None:
     type=click.Choice(["mislabel", "scale", "reverse"]),
     help="A fifth of the nodes flip their labels, or multiply their updates by 10 or -10.",
 )
+@dask_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def table(
     file: Path,
@@ -73,19 +75,23 @@ def table(
     drop: tuple[str, ...],
     benign: tuple[str, ...],
     selector: str,
+    cluster: int | str | None,
     as_json: bool,
     **setup: Any,
 ) -> None:
-    """Federate the labelled flows in FILE, a CSV table or a folder of them, in one process."""
+    """Federate the labelled flows in FILE, a CSV table or a folder of them."""
     from tqdm import tqdm
 
     from sensegate_cloud.emulation.table import Emulation, Setup
     from sensegate_cloud.selection.registry import open_selector
 
     chosen = open_selector(selector, setup["target"])
-    emulation = Emulation(read_table(file, label, drop, benign), Setup(**setup), chosen)
-    with tqdm(desc="training", total=setup["rounds"], unit=" rounds", disable=None) as bar:
-        result = emulation.run(lambda _: bar.update())
+    loaded = read_table(file, label, drop, benign)
+    with (
+        dask_client(cluster) as dask,
+        tqdm(desc="training", total=setup["rounds"], unit=" rounds", disable=None) as bar,
+    ):
+        result = Emulation(loaded, Setup(**setup), chosen, dask).run(lambda _: bar.update())
     if result.left_out:
         names = ", ".join(map(repr, result.left_out))
         click.echo(f"Left out, as addresses, times or names that never recur: {names}.", err=True)

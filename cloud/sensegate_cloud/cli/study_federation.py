@@ -1,5 +1,6 @@
 """sensegate study federation"""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 
 from sensegate_cloud.cli.emulate import read_table, rounded, table_options
 from sensegate_cloud.cli.printing import json_option, print_rows
+from sensegate_cloud.cli.spreading import dask_client, dask_option
 
 
 @click.command()
@@ -16,6 +18,7 @@ from sensegate_cloud.cli.printing import json_option, print_rows
 @click.option(
     "--jobs", type=click.IntRange(1, 256), default=1, show_default=True, help="Processes."
 )
+@dask_option
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), help="For CSV and plots.")
 @json_option
 def federation(
@@ -26,6 +29,7 @@ def federation(
     repeats: int,
     methods: tuple[str, ...],
     jobs: int,
+    cluster: int | str | None,
     out: Path | None,
     as_json: bool,
     **setup: Any,
@@ -38,16 +42,19 @@ def federation(
     from sensegate_cloud.studies import federation as study
     from sensegate_cloud.studies.report import Report
 
+    if cluster and jobs > 1:
+        raise click.UsageError("Give --jobs or --dask, and not both.")
     chosen = study.methods_named(methods)
     report = Report(out) if out else None
     table = read_table(file, label, drop, benign)
-    executor = (
-        ProcessPoolExecutor(jobs, get_context("spawn")) if jobs > 1 else ThreadPoolExecutor(1)
-    )
-    try:
+    with dask_client(cluster) as dask, ExitStack() as stack:
+        if dask:  # which puts the table in place of this handle to it
+            (table,), executor = dask.scatter([table], hash=False), dask.get_executor()
+        else:
+            spawn = get_context("spawn")
+            executor = ProcessPoolExecutor(jobs, spawn) if jobs > 1 else ThreadPoolExecutor(1)
+            stack.callback(executor.shutdown, cancel_futures=True)
         trials = study.compare(table, Setup(**setup), chosen, repeats, executor)
-    finally:
-        executor.shutdown(cancel_futures=True)
     rows = study.summary(trials)
     if report:
         study.write(report, trials, setup["target"])

@@ -11,6 +11,7 @@ import orjson
 from sensegate_cloud.cli.choosing import complete_node, labels_option, with_trial
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, state_dir_option, with_operator
 from sensegate_cloud.cli.printing import Row, json_option, print_rows
+from sensegate_cloud.cli.spreading import dask_client, dask_option
 from sensegate_models.errors import UserError
 from sensegate_proto.v1 import runs_pb2 as wire
 from sensegate_proto.v1.operator_pb2 import Nodes, Trial
@@ -121,14 +122,16 @@ def stop(channel: grpc.Channel, run: int) -> None:
     "--episodes", type=_COUNT, default=240, show_default=True, help="Runs to practise on."
 )
 @click.option("--seed", type=_UINT32, default=0, show_default=True)
+@dask_option
 @state_dir_option
-def selector(episodes: int, seed: int, state_dir: Path) -> None:
+def selector(episodes: int, seed: int, cluster: int | str | None, state_dir: Path) -> None:
     """Retrain the DQN on synthetic fleets. This cloud's next runs use it."""
     from sensegate_cloud.emulation.selector_training import train_selector
     from sensegate_cloud.selection.dqn import OWN_WEIGHTS
 
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    train_selector(state_dir / OWN_WEIGHTS, episodes, seed)
+    with dask_client(cluster) as dask:
+        train_selector(state_dir / OWN_WEIGHTS, episodes, seed, dask and dask.get_executor())
     click.echo(f"Wrote {state_dir / OWN_WEIGHTS}. Remove it to use the bundled one.", err=True)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +53,7 @@ def compare(
 ) -> list[Trial]:
     names = [method for method in methods for _ in range(repeats)]
     setups = [setup._replace(seed=setup.seed + n) for _ in methods for n in range(repeats)]
-    trials = executor.map(partial(run_trial, table), names, setups)
+    trials = executor.map(run_trial, [table] * len(names), names, setups)
     return list(tqdm(trials, "training", len(names), unit=" runs", disable=None))
 
 
