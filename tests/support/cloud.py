@@ -11,6 +11,7 @@ import orjson
 
 from sensegate_cloud.server import OPERATOR_FILE
 from sensegate_cloud.server.cloud import Cloud, running_cloud
+from sensegate_cloud.store.database import Database
 from sensegate_edge.outputs.cloud import CloudOutputSettings
 from sensegate_edge.readings import Field, Judgement, Place, Released, layout_of
 from sensegate_edge.uplink.enrolment import enrol
@@ -22,6 +23,14 @@ from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 ANY_PORT = Address("127.0.0.1", 0)
 NINE = 1_767_258_000  # 2026-01-01T09:00:00Z
 CO2 = layout_of((Field("co2", None, "ppm", "/co2"),))
+
+
+def url_for(folder):
+    """None means SQLite. The `either_store` fixture replaces this."""
+
+
+def open_database(folder):
+    return Database.open(folder, url_for(folder))
 
 
 def release(value, device="lab-7", time=NINE, room="413"):
@@ -77,6 +86,7 @@ class Operated:
 
 @asynccontextmanager
 async def operated_cloud(folder, listen=ANY_PORT, **options):
+    options.setdefault("database_url", url_for(folder))
     async with (
         running_cloud(folder / "cloud", listen, ANY_PORT, **options) as cloud,
         Credentials.load(folder / "cloud" / OPERATOR_FILE).aio_channel() as channel,

@@ -52,7 +52,17 @@ def load_credentials(file: Path) -> Credentials:
 
 
 def open_channel(context: click.Context) -> AbstractContextManager[grpc.Channel]:
-    """To the cloud that an option names, or else the environment, or else the context in use."""
+    file, is_local = chosen_credentials(context)
+    if is_local:
+        return operator_channel(file.parent)
+    return _channel(load_credentials(file), f"Check that it runs, and that {file} has not expired.")
+
+
+def chosen_credentials(context: click.Context) -> tuple[Path, bool]:
+    """The file that an option names, or else the environment, or else the context in use.
+
+    Also whether it is a state folder's own.
+    """
     given = {name: value for name in _WAYS if (value := context.params.get(name))}
     source = context.get_parameter_source
     given = {n: v for n, v in given.items() if source(n) is ParameterSource.COMMANDLINE} or given
@@ -61,7 +71,7 @@ def open_channel(context: click.Context) -> AbstractContextManager[grpc.Channel]
             "Give just one of --state-dir, --credentials and --context, or of their variables."
         )
     if "state_dir" in given:
-        return operator_channel(given["state_dir"])
+        return given["state_dir"] / OPERATOR_FILE, True
     if not (file := given.get("credentials")):
         if not (name := given.get("context") or saved_contexts.current()):
             raise click.UsageError(
@@ -70,8 +80,8 @@ def open_channel(context: click.Context) -> AbstractContextManager[grpc.Channel]
             )
         file = saved_contexts.file_of(name)
         if file.is_symlink():
-            return operator_channel(file.readlink().parent)
-    return _channel(load_credentials(file), f"Check that it runs, and that {file} has not expired.")
+            return file.readlink(), True
+    return file, False
 
 
 @contextmanager

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import click
 import grpc
-from click.core import ParameterSource
 
-from sensegate_cloud.cli import saved_contexts
-from sensegate_cloud.cli.client import TIMEOUT_SECONDS, load_credentials, with_operator
-from sensegate_cloud.server import OPERATOR_FILE
+from sensegate_cloud.cli.client import (
+    TIMEOUT_SECONDS,
+    chosen_credentials,
+    load_credentials,
+    with_operator,
+)
 from sensegate_cloud.web import ADDRESS_FILE
 from sensegate_proto.addresses import Address
 from sensegate_proto.v1.operator_pb2 import ListOperatorsRequest
@@ -38,7 +40,7 @@ def dashboard(channel: grpc.Channel, url: str | None, metrics_token: bool) -> No
 
     # A code is of no use if the cloud is away, or has shut this operator out.
     OperatorStub(channel).ListOperators(ListOperatorsRequest(), timeout=TIMEOUT_SECONDS)
-    file = _credentials_file(click.get_current_context()).resolve()
+    file = chosen_credentials(click.get_current_context())[0].resolve()
     key = key_from_pem(load_credentials(file).key.encode())
     if metrics_token:
         click.echo(make_code(key, "metrics", time.time()))
@@ -51,17 +53,6 @@ def dashboard(channel: grpc.Channel, url: str | None, metrics_token: bool) -> No
             "Paste this into the dashboard's login page, or give --url for a link:", err=True
         )
         click.echo(code)
-
-
-def _credentials_file(context: click.Context) -> Path:
-    """The one that the channel was opened with."""
-    given = [way for way in ("state_dir", "credentials", "context") if context.params[way]]
-    typed = [w for w in given if context.get_parameter_source(w) is ParameterSource.COMMANDLINE]
-    way = (typed or given or ["context"])[0]
-    if way == "context":
-        return saved_contexts.file_of(context.params[way] or saved_contexts.current() or "")
-    path: Path = context.params[way]
-    return path / OPERATOR_FILE if way == "state_dir" else path
 
 
 def _local_url(file: Path) -> str | None:

@@ -7,6 +7,7 @@ import click
 EXAMPLES = """
 serve --state-dir cloud
 serve --state-dir cloud --listen 0.0.0.0:7443 --alerts-to mqtt://127.0.0.1/fleet/alerts
+serve --state-dir replica --database postgresql://sensegate@db.example/fleet
 context add campus --state-dir cloud
 context add harbour --credentials night-shift.credentials.json
 context use harbour
@@ -48,6 +49,7 @@ train list
 train show 3 --json
 train stop
 train selector --state-dir cloud
+train selector --state-dir cloud --dask 4
 models list
 models use sensor-trust 2 --first 3
 models rollback sensor-trust
@@ -62,9 +64,11 @@ completion bash
 completion fish
 demo
 emulate table flows.csv --label label --nodes 20 --rounds 10
+emulate table flows.csv --label label --nodes 10000 --dask tcp://scheduler.example:8786
 study trust lab.csv --sensor mote --time timestamp --value temperature
 study privacy building.csv --room room --time timestamp --co2 co2
 study federation flows.csv --label label
+study federation flows.csv --label label --repeats 5 --dask 4
 study attributes fields.csv
 """.strip().splitlines()
 

@@ -46,6 +46,14 @@ def _patience(text: str) -> float:
     help="What gateways dial, if that differs from --listen. Tokens carry it.",
 )
 @click.option(
+    "--database",
+    "database_url",
+    metavar="URL",
+    envvar="SENSEGATE_DATABASE",
+    show_envvar=True,
+    help="postgresql://USER@HOST/NAME, which replicas share.  [default: SQLite in the folder]",
+)
+@click.option(
     "--keep-days",
     type=click.IntRange(1, 100_000),
     metavar="DAYS",

@@ -1,5 +1,6 @@
 """The cloud's own certificate authority."""
 
+import hmac
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -9,8 +10,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from sqlalchemy import Connection
 
-from sensegate_cloud.server.callers import Role, common_name
+from sensegate_cloud.server.callers import Role, common_name, fingerprint_of
+from sensegate_cloud.store import marks
 from sensegate_models.errors import UserError
 from sensegate_proto.channels import CLOUD_NAME, write_private
 from sensegate_proto.keys import certificate_pem, key_from_pem, key_pem, new_key
@@ -50,6 +53,10 @@ class Authority:
                 "gateway again."
             ) from None
 
+    def secret(self, purpose: str) -> bytes:
+        """32 bytes that every holder of this authority, and nobody else, can work out."""
+        return hmac.digest(key_pem(self.key).encode(), purpose.encode(), "sha256")
+
     def certify_cloud(self, key: ec.EllipticCurvePublicKey) -> x509.Certificate:
         draft = _draft(CLOUD_NAME, key, datetime.now(UTC) + _CLOUD_LIFETIME)
         names = x509.SubjectAlternativeName([x509.DNSName(CLOUD_NAME)])
@@ -66,6 +73,22 @@ class Authority:
     def _sign(self, draft: x509.CertificateBuilder, use: x509.ObjectIdentifier) -> x509.Certificate:
         draft = draft.add_extension(x509.ExtendedKeyUsage([use]), critical=False)
         return draft.sign(self.key, hashes.SHA256())
+
+
+def shared_authority(connection: Connection, path: Path) -> Authority:
+    """The first replica's authority becomes the database's, and any other is refused."""
+    marks.take_turn(connection, marks.AUTHORITY)
+    known = marks.get(connection, marks.AUTHORITY)
+    if known is None or path.exists():
+        authority = Authority.open(path)
+        mark = int(fingerprint_of(authority.key.public_key())[:15], 16)
+        if known in (None, mark):
+            marks.put(connection, marks.AUTHORITY, mark)
+            return authority
+    raise UserError(
+        f"This database belongs to a cloud whose authority is not in {path}. Copy {path.name} "
+        "there from another replica's state folder, or give an empty database."
+    )
 
 
 def _draft(name: str, key: ec.EllipticCurvePublicKey, until: datetime) -> x509.CertificateBuilder:

@@ -16,6 +16,11 @@ from sensegate_proto.channels import private_draft, write_private
 
 
 def back_up(state_dir: Path, file: Path) -> None:
+    if (state_dir / AUTHORITY_FILE).exists() and not (state_dir / DATABASE_FILE).exists():
+        raise UserError(
+            f"{state_dir} has no SQLite database. Back up a cloud on PostgreSQL with pg_dump, "
+            f"and keep a private copy of {state_dir / AUTHORITY_FILE} with it."
+        )
     if not all((state_dir / name).exists() for name in (AUTHORITY_FILE, DATABASE_FILE)):
         raise UserError(f"No cloud has run in {state_dir}. Give the cloud's own --state-dir.")
     if file.exists():

@@ -6,16 +6,18 @@ import logging
 import socket
 import time
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import grpc
 from aiohttp import web
+from sqlalchemy.exc import DBAPIError
 
 from sensegate_cloud.server import AUTHORITY_FILE, LOCAL_OPERATOR, OFFLINE_SECONDS, OPERATOR_FILE
-from sensegate_cloud.server.authority import Authority
+from sensegate_cloud.server.authority import Authority, shared_authority
 from sensegate_cloud.server.callers import fingerprint_of
 from sensegate_cloud.server.connections import Connections
 from sensegate_cloud.server.destinations import Destination
@@ -25,9 +27,10 @@ from sensegate_cloud.server.guard import Guard
 from sensegate_cloud.server.intake import Intake
 from sensegate_cloud.server.notifying import keep_notifying
 from sensegate_cloud.server.operator import OperatorService
-from sensegate_cloud.server.presence import keep_watching
+from sensegate_cloud.server.presence import keep_vouching, keep_watching
 from sensegate_cloud.server.rollouts import RolloutService
-from sensegate_cloud.server.training import training_service
+from sensegate_cloud.server.trainer import Trainer
+from sensegate_cloud.server.training import TrainingService
 from sensegate_cloud.store import alerts, operators
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.retention import keep_pruning
@@ -41,10 +44,12 @@ from sensegate_proto.v1.operator_pb2_grpc import (
     add_OperatorServicer_to_server,
     add_RolloutsServicer_to_server,
 )
+from sensegate_proto.v1.runs_pb2_grpc import add_TrainingServiceServicer_to_server
 
 # The hosts that mean every interface, and the loopback that reaches each.
 _EVERYWHERE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _GRACE_SECONDS = 2
+_JOIN_SECONDS = 30
 _CLOUD_KEY_SECONDS = 15 * 86400
 
 
@@ -66,30 +71,56 @@ async def running_cloud(
     keep_days: float | None = None,
     alerts_to: Sequence[Destination] = (),
     offline_after: float = OFFLINE_SECONDS,
+    database_url: str | None = None,
 ) -> AsyncIterator[Cloud]:
     state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with AsyncExitStack() as stack:
         stack.enter_context(sole_use(state_dir))
-        authority = Authority.open(state_dir / AUTHORITY_FILE)
-        database = Database.in_folder(state_dir)
+        database = Database.open(state_dir, database_url)
         stack.callback(database.close)
+        if database.is_shared:
+            authority = await database.write(shared_authority, state_dir / AUTHORITY_FILE)
+        else:
+            authority = Authority.open(state_dir / AUTHORITY_FILE)
         connections = Connections()
         app = make_app(database, connections, authority, web_address, state_dir)
         web_address = await stack.enter_async_context(_serving_web(app, web_address))
 
         guard, intake = Guard(database), Intake(database)
         dispatcher = Dispatcher(database, connections)
+        trainer = Trainer(database, connections, state_dir)
+        stack.push_async_callback(trainer.close)
+        dispatcher.on_change(trainer.offer)
         for destination in alerts_to:
             await database.write(alerts.follow, destination.cursor)
         for job in (
             guard.keep_sweeping(),
             intake.run(),
             dispatcher.run(),
-            keep_pruning(database, keep_days),
-            keep_watching(database, dispatcher, offline_after),
-            *(keep_notifying(database, destination) for destination in set(alerts_to)),
+            keep_vouching(database, connections, offline_after),
         ):
             await stack.enter_async_context(_in_background(job))
+
+        async def lead() -> None:
+            """What only one server of a cloud may do at a time."""
+            async with AsyncExitStack() as duties:
+                for duty in (
+                    trainer.lead(),
+                    keep_pruning(database, keep_days),
+                    keep_watching(database, offline_after),
+                    *(keep_notifying(database, destination) for destination in set(alerts_to)),
+                ):
+                    await duties.enter_async_context(_in_background(duty))
+                await asyncio.Future()
+
+        if database.is_shared:
+            from sensegate_cloud.server.replica import Replica  # SQLite needs no psycopg
+
+            replica = Replica(database.engine, authority.secret("replicas"), connections, lead)
+            await stack.enter_async_context(_in_background(replica.run()))
+            await _joining(replica.joined)
+        else:
+            await stack.enter_async_context(_in_background(lead()))
 
         server = grpc.aio.server(options=SERVER_OPTIONS, interceptors=[guard])
         listen = _bind(server, listen, authority)
@@ -103,13 +134,18 @@ async def running_cloud(
             OperatorService(authority, database, dispatcher, str(address)), server
         )
         add_RolloutsServicer_to_server(RolloutService(database, dispatcher), server)
-        await stack.enter_async_context(training_service(server, database, connections, dispatcher))
+        add_TrainingServiceServicer_to_server(TrainingService(database, trainer), server)
         await server.start()
         stack.push_async_callback(_stop, server, connections)
-        local = _local_operator(authority, listen)
+        name = LOCAL_OPERATOR
+        if database.is_shared:  # each replica's folder has a key of its own
+            place = f"{socket.gethostname()} {state_dir.resolve()}"
+            name += f"-{sha256(place.encode()).hexdigest()[:8]}"
+            stack.push_async_callback(_remove_operator, database, name)
+        local = _local_operator(authority, listen, name)
         fingerprint = fingerprint_of(key_from_pem(local.key.encode()).public_key())
         expires = authority.certificate.not_valid_after_utc.timestamp()
-        await database.write(operators.put, LOCAL_OPERATOR, fingerprint, "admin", expires)
+        await database.write(operators.put, name, fingerprint, "admin", expires)
         local.save(state_dir / OPERATOR_FILE)
         yield Cloud(database, connections, listen, web_address, address)
 
@@ -187,16 +223,29 @@ def _cannot_listen(address: Address, option: str) -> UserError:
     )
 
 
-def _local_operator(authority: Authority, listen: Address) -> Credentials:
+def _local_operator(authority: Authority, listen: Address, name: str) -> Credentials:
     key = new_key()
     return Credentials(
         address=str(listen._replace(host=_EVERYWHERE.get(listen.host, listen.host))),
         authority=certificate_pem(authority.certificate),
-        certificate=certificate_pem(
-            authority.certify("operator", LOCAL_OPERATOR, key.public_key())
-        ),
+        certificate=certificate_pem(authority.certify("operator", name, key.public_key())),
         key=key_pem(key),
     )
+
+
+async def _joining(joined: asyncio.Event) -> None:
+    try:
+        await asyncio.wait_for(joined.wait(), _JOIN_SECONDS)
+    except TimeoutError:
+        raise UserError(
+            "Cannot hold a session with the database. Give --database a PostgreSQL of version 14 "
+            "or later, with no pooler of transactions before it."
+        ) from None
+
+
+async def _remove_operator(database: Database, name: str) -> None:
+    with suppress(DBAPIError):
+        await database.write(operators.remove, name)
 
 
 async def _stop(server: grpc.aio.Server, connections: Connections) -> None:

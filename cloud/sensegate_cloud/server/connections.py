@@ -1,9 +1,10 @@
-"""The gateways that hold a stream to this server now."""
+"""The gateways that hold a stream now, to this server or to another replica."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sensegate_proto.exchange import Exchange
 from sensegate_proto.v1.gateway_pb2 import CloudMessage, Directive, GatewayMessage, Hello
@@ -20,26 +21,62 @@ class _Connection:
     exchange: NodeExchange
 
 
+class Remote(NamedTuple):
+    replica: int
+    tasks: tuple[str, ...]
+
+
 class Connections:
     """Use it only from the server's event loop."""
+
+    relay: Callable[[str, TrainingRequest], Awaitable[TrainingReply]]  # to the nodes `elsewhere`
 
     def __init__(self) -> None:
         self._by_node: dict[str, _Connection] = {}
         self._arrival_hooks: list[Callable[[str, Hello], None]] = []
+        self._departure_hooks: list[Callable[[str], None]] = []
+        self.elsewhere: dict[str, Remote] = {}
+        self.grown = asyncio.Event()  # set, and replaced, when a node connects anywhere
 
     def on_arrival(self, hook: Callable[[str, Hello], None]) -> None:
-        """Call `hook` whenever a node connects. It must not block."""
+        """Call `hook` whenever a node connects here. It must not block."""
         self._arrival_hooks.append(hook)
 
+    def on_departure(self, hook: Callable[[str], None]) -> None:
+        self._departure_hooks.append(hook)
+
     def __contains__(self, node: str) -> bool:
-        return node in self._by_node
+        return node in self._by_node or node in self.elsewhere
+
+    def here(self) -> frozenset[str]:
+        return frozenset(self._by_node)
+
+    def everywhere(self) -> frozenset[str]:
+        return frozenset((*self._by_node, *self.elsewhere))
+
+    def hellos(self) -> dict[str, Hello]:
+        return {node: held.hello for node, held in self._by_node.items()}
+
+    def found_elsewhere(self, node: str, remote: Remote) -> None:
+        self.elsewhere[node] = remote
+        self._grow()
+
+    def has_joined(self, node: str, task: str) -> bool:
+        if held := self._by_node.get(node):
+            return task in held.hello.tasks
+        return node in self.elsewhere and task in self.elsewhere[node].tasks
 
     def members(self, task: str) -> list[str]:
         """The connected nodes that have joined a task, in order of name."""
-        return sorted(node for node, held in self._by_node.items() if task in held.hello.tasks)
+        return sorted(node for node in self.everywhere() if self.has_joined(node, task))
 
     async def ask(self, node: str, request: TrainingRequest) -> TrainingReply:
         """Raises ConnectionError if the node is away or drops. The caller sets the deadline."""
+        if node in self.elsewhere and node not in self._by_node:
+            return await self.relay(node, request)
+        return await self.ask_here(node, request)
+
+    async def ask_here(self, node: str, request: TrainingRequest) -> TrainingReply:
         if node not in self._by_node:
             raise ConnectionError(f"{node} is not connected")
         answer = await self._by_node[node].exchange.ask(CloudMessage(training_request=request))
@@ -58,6 +95,8 @@ class Connections:
         """End the node's stream, if it has one."""
         if held := self._by_node.pop(node, None):
             held.exchange.close(f"{node} has disconnected")
+            for hook in self._departure_hooks:
+                hook(node)
 
     def drop_all(self) -> None:
         for node in list(self._by_node):
@@ -71,7 +110,12 @@ class Connections:
         try:
             for hook in self._arrival_hooks:
                 hook(node, hello)
+            self._grow()
             yield held.exchange
         finally:
             if self._by_node.get(node) is held:
                 self.drop(node)
+
+    def _grow(self) -> None:
+        self.grown.set()
+        self.grown = asyncio.Event()

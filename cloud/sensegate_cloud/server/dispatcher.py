@@ -36,7 +36,8 @@ class Dispatcher:
         self._hooks.append(hook)
 
     def connected(self) -> frozenset[str]:
-        return frozenset(node for node in self._told if node in self._connections)
+        """To any replica."""
+        return self._connections.everywhere()
 
     def welcome(self, node: str, wanted: Wanted) -> Directive:
         self._told[node] = wanted
@@ -60,7 +61,9 @@ class Dispatcher:
 
     async def _sweep(self) -> None:
         revision = await self._database.read(marks.get, marks.REVISION)
-        due = self._newcomers if revision == self._revision else self.connected()
+        due = self._newcomers
+        if revision != self._revision:
+            due = self._told.keys() & self._connections.here()
         self._revision, self._newcomers = revision, set()
         if due:
             wanted = await self._database.read(rollouts.wanted, due)

@@ -56,7 +56,8 @@ class Guard(grpc.aio.ServerInterceptor):
         shape = "_".join("stream" if streaming else "unary" for streaming in ends)
 
         async def guarded(request: Any, context: Context) -> Any:
-            async with self._admitted(handler_call_details.method, request, context):
+            method = handler_call_details.method
+            async with _store_needed(context), self._admitted(method, request, context):
                 answer = getattr(handler, shape)(request, context)
                 if not isasyncgen(answer):
                     return await answer
@@ -171,6 +172,17 @@ class Guard(grpc.aio.ServerInterceptor):
             action=method.rpartition("/")[2],
             request=_summary(request),
             outcome=outcome,
+        )
+
+
+@asynccontextmanager
+async def _store_needed(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        log.error("A call cannot use the database: %s", error.orig)
+        await context.abort(
+            grpc.StatusCode.INTERNAL, "The cloud cannot use its database. See its log."
         )
 
 

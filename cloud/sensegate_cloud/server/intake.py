@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections import deque
 
+from sqlalchemy.exc import OperationalError
+
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.ingest import Added, store
 from sensegate_cloud.store.parcels import Parcel
@@ -48,12 +50,19 @@ class Intake:
         try:
             added = await self._database.write(store, [parcel for parcel, _ in group], time.time())
         except Exception as error:
-            if half := len(group) // 2:
+            if (half := len(group) // 2) and not _is_outage(error):
                 await self._commit(group[:half])
                 await self._commit(group[half:])
-            elif not group[0][1].done():
-                group[0][1].set_exception(error)
+            else:
+                for _, stored in group:
+                    if not stored.done():
+                        stored.set_exception(error)
         else:
             for _, stored in group:
                 if not stored.done():
                     stored.set_result(added)
+
+
+def _is_outage(error: Exception) -> bool:
+    """It came before any statement, so no parcel is at fault."""
+    return isinstance(error, OperationalError) and error.statement is None

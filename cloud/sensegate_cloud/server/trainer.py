@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy.exc import DBAPIError
+
 from sensegate_cloud.rounds.delivery import deliver
 from sensegate_cloud.rounds.federation import Federation, Plan
 from sensegate_cloud.rounds.starting import STARTS
@@ -20,12 +22,13 @@ from sensegate_cloud.store import choosing, models, runs
 from sensegate_cloud.store.database import Database
 from sensegate_models.errors import UserError
 from sensegate_proto.v1.gateway_pb2 import Hello
-from sensegate_proto.v1.runs_pb2 import StartRunRequest
+from sensegate_proto.v1.runs_pb2 import Run, StartRunRequest
 
 log = logging.getLogger(__name__)
 
 _RETURN_SECONDS = 40  # a little more than a gateway's longest pause between attempts to connect
 _ABANDON_SECONDS = 3600
+POLL_SECONDS = 1  # for what other replicas have done to runs
 _RETRY_PAUSES = (30, 300, 3000)
 
 
@@ -39,19 +42,18 @@ class _Among(LiveTransport):
 
 
 class Trainer:
-    def __init__(self, database: Database, connections: Connections) -> None:
+    def __init__(self, database: Database, connections: Connections, state_dir: Path) -> None:
         self.transport = LiveTransport(connections)
         self.changed = asyncio.Event()  # set, and replaced, when any run moves on
         self._database, self._connections = database, connections
         self._jobs: dict[object, asyncio.Task[None]] = {}
-        self._arrived = asyncio.Event()
-        self._training: dict[int, str] = {}  # the task of each run that is going on
+        self._own_weights = state_dir / OWN_WEIGHTS
+        self._woken = asyncio.Event()
         self._closed = False
         connections.on_arrival(self._catch_up)
 
     async def selector(self, name: str) -> Selector:
-        own = Path(self._database.engine.url.database or "").with_name(OWN_WEIGHTS)
-        weights = own if own.exists() else None
+        weights = self._own_weights if self._own_weights.exists() else None
         return await asyncio.to_thread(open_selector, name, weights=weights)
 
     async def transport_for(self, request: StartRunRequest) -> LiveTransport:
@@ -66,15 +68,38 @@ class Trainer:
         if task in STARTS:
             self._start((task, node), self._keep_offering(task, node))
 
-    def begin(self, run: int, request: StartRunRequest, resuming: bool = False) -> None:
-        self._training[run] = request.task
-        self._start(run, self._carry_out(run, request, resuming))
+    async def lead(self) -> None:
+        """Carry out the runs that the store says are running, wherever they were started."""
+        since = time.time()
+        led: dict[int, tuple[str, asyncio.Task[None]]] = {}
+        try:
+            while True:
+                self._woken.clear()
+                with suppress(DBAPIError):  # which the other jobs report
+                    running = {run.id: run for run in await self._database.read(runs.unfinished)}
+                    for id_ in led.keys() - running.keys():
+                        task, job = led.pop(id_)
+                        if job.cancel():  # it was stopped
+                            self.deliver_soon(task)  # frees the rows that gateways hold ready
+                    for id_ in running.keys() - led.keys():
+                        work = self._see_through(running[id_], running[id_].started < since)
+                        led[id_] = running[id_].plan.task, asyncio.create_task(work)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await self._woken.wait()
+        finally:
+            for _, job in led.values():
+                job.cancel()
+            await asyncio.gather(*(job for _, job in led.values()), return_exceptions=True)
 
-    async def stop(self, run: int, task: str) -> None:
-        if job := self._jobs.get(run):
-            job.cancel()
+    async def create(self, request: StartRunRequest) -> int:
+        run = await self._database.write(runs.create, request, time.time())
+        self._woken.set()
+        return run
+
+    async def stop(self, run: int) -> None:
         await self._end(run, "stopped")
-        self.deliver_soon(task)  # which also frees the rows that gateways hold ready
+        self._woken.set()
 
     def deliver_soon(self, task: str) -> None:
         for node in self.transport.members(task):
@@ -99,19 +124,21 @@ class Trainer:
     def _catch_up(self, node: str, hello: Hello) -> None:
         for task in STARTS.keys() & set(hello.tasks):
             self._start((task, node), self._keep_offering(task, node))
-        self._arrived.set()
-        self._arrived = asyncio.Event()
 
     async def _keep_offering(self, task: str, node: str, after: float = 0) -> None:
         for pause in (after, *_RETRY_PAUSES):
             await asyncio.sleep(pause)
-            if node not in self.transport.members(task) or not await self._deliver(task, [node]):
+            if not self._connections.has_joined(node, task):
                 return
+            with suppress(DBAPIError):
+                running = await self._database.read(runs.unfinished)
+                if not await self._deliver(task, [node], task in (r.plan.task for r in running)):
+                    return
 
-    async def _deliver(self, task: str, nodes: list[str]) -> list[str]:
+    async def _deliver(self, task: str, nodes: list[str], mid_run: bool = False) -> list[str]:
         """Gives the nodes that did not take their model."""
         wanted = await self._database.read(models.wanted_models, task, nodes)
-        problems = await deliver(self.transport, task, wanted, task in self._training.values())
+        problems = await deliver(self.transport, task, wanted, mid_run)
         for node, problem in problems.items():
             log.warning("%s has not taken its %s model: %r", node, task, problem[:300])
         heard = {
@@ -120,16 +147,25 @@ class Trainer:
         await self._database.write(models.note_delivery, task, heard, problems)
         return list(problems)
 
+    async def _see_through(self, run: Run, resuming: bool) -> None:
+        while True:
+            try:
+                return await self._carry_out(run.id, run.plan, resuming)
+            except DBAPIError as error:
+                log.error("Run %d goes back to its last stored round: %s", run.id, error.orig)
+            await asyncio.sleep(POLL_SECONDS)
+
     async def _carry_out(self, run: int, request: StartRunRequest, resuming: bool) -> None:
         task = request.task
         try:
             await self._train(run, request, resuming)
-            self._training.pop(run, None)
             for node in await self._deliver(task, list(self.transport.members(task))):
                 self._start((task, node), self._keep_offering(task, node, _RETRY_PAUSES[0]))
         except UserError as error:
             await self._end(run, "failed", str(error))
             self.deliver_soon(task)
+        except DBAPIError:
+            raise
         except Exception as error:
             log.exception("Run %d failed", run)
             await self._end(run, "failed", f"{error!r}. The cloud's log has the details.")
@@ -169,7 +205,7 @@ class Trainer:
         try:
             async with asyncio.timeout(_ABANDON_SECONDS):
                 while known.isdisjoint(self.transport.members(task)):
-                    await self._arrived.wait()
+                    await self._connections.grown.wait()
         except TimeoutError:
             raise UserError(
                 "None of the run's nodes has been connected for an hour. See: sensegate nodes list"
@@ -177,10 +213,9 @@ class Trainer:
         with suppress(TimeoutError):
             async with asyncio.timeout(_RETURN_SECONDS):
                 while everyone and not known.issubset(self.transport.members(task)):
-                    await self._arrived.wait()
+                    await self._connections.grown.wait()
 
     async def _end(self, run: int, state: str, error: str | None = None) -> None:
-        self._training.pop(run, None)
         await self._database.write(runs.end, run, state, error)
         self._announce()
 

@@ -1,17 +1,14 @@
 """The operator's calls about training runs and models."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import grpc
 
 from sensegate_cloud.rounds.federation import require_members
 from sensegate_cloud.server.callers import Context, require_operator
-from sensegate_cloud.server.connections import Connections
-from sensegate_cloud.server.dispatcher import Dispatcher
-from sensegate_cloud.server.trainer import Trainer
+from sensegate_cloud.server.trainer import POLL_SECONDS, Trainer
 from sensegate_cloud.store import models, runs
 from sensegate_cloud.store.database import Database
 from sensegate_models.errors import UserError
@@ -19,22 +16,6 @@ from sensegate_proto.v1 import runs_pb2 as wire
 from sensegate_proto.v1 import runs_pb2_grpc
 
 _MAX_ROUNDS = _MAX_PER_ROUND = 10_000
-
-
-@asynccontextmanager
-async def training_service(
-    server: grpc.aio.Server, database: Database, connections: Connections, dispatcher: Dispatcher
-) -> AsyncIterator[None]:
-    """Enter it before the server starts, and leave it before the database closes."""
-    trainer = Trainer(database, connections)
-    dispatcher.on_change(trainer.offer)
-    runs_pb2_grpc.add_TrainingServiceServicer_to_server(TrainingService(database, trainer), server)
-    try:
-        for run in await database.read(runs.unfinished):
-            trainer.begin(run.id, run.plan, resuming=True)
-        yield
-    finally:
-        await trainer.close()
 
 
 @asynccontextmanager
@@ -64,8 +45,7 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
                     f"None of the chosen nodes is connected and has joined {request.task}. "
                     "See: sensegate nodes list"
                 )
-            # A caller who hangs up must not leave a run that is recorded and never begun.
-            run = await asyncio.shield(self._launch(request))
+            run = await self._trainer.create(request)
             return await self._database.read(runs.get, run)
 
     async def GetRun(self, request: wire.RunRequest, context: Context) -> wire.Run:
@@ -74,22 +54,26 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
 
     async def WatchRun(self, request: wire.RunRequest, context: Context) -> AsyncIterator[wire.Run]:
         async with _operator_call(context):
-            run_id, seen = request.id, 0
+            run_id, seen, notes = request.id, 0, -1
             while True:
                 changed = self._trainer.changed
                 run = await self._database.read(runs.get, run_id, seen)
                 run_id, seen = run.id, seen + len(run.rounds)
-                yield run
+                if run.rounds or len(run.notes) != notes or run.state != "running":
+                    yield run
                 if run.state != "running":
                     return
-                await changed.wait()
+                notes = len(run.notes)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await changed.wait()
 
     async def StopRun(self, request: wire.RunRequest, context: Context) -> wire.Run:
         async with _operator_call(context):
             run = await self._database.read(runs.get, request.id)
             if run.state != "running":
                 raise UserError(f"Run {run.id} has {run.state} already.")
-            await asyncio.shield(self._trainer.stop(run.id, run.plan.task))
+            await self._trainer.stop(run.id)
             return await self._database.read(runs.get, run.id)
 
     async def ListRuns(
@@ -105,8 +89,3 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
         await require_operator(context)
         for version in await self._database.read(models.list_all):
             yield version
-
-    async def _launch(self, request: wire.StartRunRequest) -> int:
-        run = await self._database.write(runs.create, request, time.time())
-        self._trainer.begin(run, request)
-        return run

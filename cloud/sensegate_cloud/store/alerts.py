@@ -1,6 +1,7 @@
 """The alerts that gateways have released, and the cloud's own about gateways that are gone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import orjson
 from sqlalchemy import Connection, RowMapping, func, select
@@ -27,8 +28,15 @@ def list_newest(
     return connection.execute(query.order_by(alerts.c.id.desc()).limit(limit)).mappings().all()
 
 
+def add(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Writers take turns, so that ids are committed in order and a cursor skips none."""
+    marks.take_turn(connection, "alerts")
+    connection.execute(alerts.insert(), rows)
+
+
 def follow(connection: Connection, cursor: str) -> None:
     """A new cursor starts after the alerts that are here now."""
+    marks.take_turn(connection, "alerts")
     if marks.get(connection, cursor) is None:
         marks.put(connection, cursor, connection.scalar(select(func.max(alerts.c.id))) or 0)
 
@@ -62,13 +70,13 @@ def retire(connection: Connection, wanted: Nodes, now: float) -> list[str]:
     cleared = {"state": "cleared", "reason": "The gateway is retired.", "time": now, "arrival": now}
     for row in list_newest(connection, False, 2**31, Nodes(names=names)):
         about = {key: value for key, value in row.items() if key != "id"}
-        connection.execute(alerts.insert(), about | cleared)
+        add(connection, [about | cleared])
     return names
 
 
 def _add_offline(connection: Connection, node: str, state: str, reason: str, now: float) -> None:
     about = {"node": node, "kind": OFFLINE, "handle": OFFLINE, "time": now, "arrival": now}
-    connection.execute(alerts.insert().values(state=state, reason=reason, **about))
+    add(connection, [about | {"state": state, "reason": reason}])
 
 
 def as_json(row: RowMapping) -> bytes:

@@ -14,6 +14,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
+from sensegate_cloud.store import postgres
 from sensegate_models.errors import UserError
 
 Arguments = ParamSpec("Arguments")
@@ -21,23 +22,41 @@ Result = TypeVar("Result")
 
 DATABASE_FILE = "cloud.db"
 
+_ATTEMPTS = 3
+_MIGRATION_LOCK = 0x53474154
+
 
 class Database:
     """`read` and `write` call `work(connection, ...)` in a thread, within one transaction."""
 
-    def __init__(self, url: URL | str) -> None:
-        self.engine = create_engine(url, hide_parameters=True)
-        if self.engine.name == "sqlite":
+    def __init__(self, url: URL) -> None:
+        self.is_shared = url.get_backend_name() == "postgresql"
+        if self.is_shared:
+            self.engine = postgres.open_engine(url)
+            mend = "Check --database, and that PostgreSQL runs and has that database."
+        else:
+            self.engine = create_engine(url, hide_parameters=True)
             event.listen(self.engine, "connect", _tune_sqlite)
+            mend = "Check the disk and the permissions, or restore a backup."
         try:
             _migrate(self.engine)
         except DBAPIError as error:
-            raise UserError(
-                f"Cannot open the database {self.engine.url.database}: {error.orig}. "
-                "Check the disk and the permissions, or restore a backup."
-            ) from error
+            cause = " ".join(str(error.orig).split())
+            raise UserError(f"Cannot open the database {url.database}: {cause}. {mend}") from None
         # SQLite has one writer at a time, and a queue is fairer than its polling for the lock.
-        self._writers = ThreadPoolExecutor(1 if self.engine.name == "sqlite" else 4)
+        self._writers = ThreadPoolExecutor(4 if self.is_shared else 1)
+
+    @classmethod
+    def open(cls, state_dir: Path, url: str | None) -> "Database":
+        """PostgreSQL if there is a URL, and otherwise the folder's SQLite."""
+        if url is None:
+            return cls.in_folder(state_dir)
+        if (state_dir / DATABASE_FILE).exists():
+            raise UserError(
+                f"{state_dir} holds a SQLite cloud, whose fleet PostgreSQL would not know. "
+                f"Leave out --database, give another --state-dir, or move {DATABASE_FILE} away."
+            )
+        return cls(postgres.parse_url(url))
 
     @classmethod
     def in_folder(cls, state_dir: Path) -> "Database":
@@ -68,9 +87,15 @@ class Database:
     async def _run(
         self, threads: ThreadPoolExecutor | None, work: Callable[[Connection], Result]
     ) -> Result:
-        def transact() -> Result:
-            with self.engine.begin() as connection:
-                return work(connection)
+        def transact(attempt: int = 1) -> Result:
+            try:
+                with self.engine.begin() as connection:
+                    return work(connection)
+            except DBAPIError as error:
+                code = getattr(error.orig, "sqlstate", None)
+                if code not in postgres.LOST_A_RACE or attempt == _ATTEMPTS:
+                    raise
+            return transact(attempt + 1)
 
         return await asyncio.get_running_loop().run_in_executor(threads, transact)
 
@@ -91,6 +116,8 @@ def _migrate(engine: Engine) -> None:
     with engine.begin() as connection:
         if engine.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # its driver begins none for DDL
+        else:  # replicas that start together take turns
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
         found = MigrationContext.configure(connection).get_current_revision()
         if found is not None and found not in known:
             raise UserError(

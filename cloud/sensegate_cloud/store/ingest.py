@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
-from sensegate_cloud.store import nodes
+from sensegate_cloud.store import alerts, nodes, postgres
 from sensegate_cloud.store.parcels import Parcel, Row
-from sensegate_cloud.store.schema import alerts, readings, series, streams
+from sensegate_cloud.store.schema import readings, series, streams
 
 _DIGESTS_IN_A_QUERY = 5000
 
@@ -35,11 +35,14 @@ def store(connection: Connection, parcels: Sequence[Parcel], now: float) -> Adde
         else:
             reading_rows += [row | {"series_id": ids[row["series_id"]]} for row in rows]
             counts[parcel.node] += len(rows)
-    if alert_rows:
-        connection.execute(alerts.insert(), alert_rows)
     if reading_rows:
-        connection.execute(readings.insert(), reading_rows)
+        if connection.dialect.name == "postgresql":
+            postgres.copy_rows(connection, readings, reading_rows)
+        else:
+            connection.execute(readings.insert(), reading_rows)
         nodes.add_stored(connection, counts)
+    if alert_rows:  # last, since other replicas' alerts then wait for this commit
+        alerts.add(connection, alert_rows)
     return Added(new_streams, new_series)
 
 

@@ -10,10 +10,14 @@ from sensegate_models.errors import UserError
 
 def put(connection: Connection, name: str, fingerprint: str, role: str, expires: float) -> None:
     """Whoever had the name before is shut out."""
-    connection.execute(operators.delete().where(operators.c.name == name))
+    remove(connection, name)
     connection.execute(
         operators.insert().values(name=name, fingerprint=fingerprint, role=role, expires=expires)
     )
+
+
+def remove(connection: Connection, name: str) -> None:
+    connection.execute(operators.delete().where(operators.c.name == name))
 
 
 def is_active(connection: Connection, name: str, now: float) -> bool:

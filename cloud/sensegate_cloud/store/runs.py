@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from sensegate_cloud.store import models, rollouts, schema
+from sensegate_cloud.store import marks, models, rollouts, schema
 from sensegate_cloud.store.training_schema import models as versions
 from sensegate_cloud.store.training_schema import rounds, runs
 from sensegate_models.errors import UserError
@@ -29,6 +29,7 @@ _RUNS = sa.select(
 
 
 def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
+    marks.take_turn(connection, "runs")
     same_task = sa.select(runs.c.id).where(runs.c.task == plan.task, runs.c.state == "running")
     if other := connection.scalar(same_task):
         raise UserError(
@@ -47,12 +48,15 @@ def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
 
 
 def save(connection: Connection, run: int, state: Checkpoint, result: Round | None) -> None:
-    if result is not None:
+    """A leader that has been replaced cannot undo a round: its number is taken."""
+    values = {"checkpoint": state.SerializeToString(), "notes": "\n".join(state.notes)}
+    change = runs.update().where(runs.c.id == run, runs.c.state == "running").values(values)
+    if result is None:
+        connection.execute(change.where(runs.c.checkpoint.is_(None)))
+    elif connection.execute(change).rowcount:
         connection.execute(
             rounds.insert().values(run=run, number=result.number, result=result.SerializeToString())
         )
-    values = {"checkpoint": state.SerializeToString(), "notes": "\n".join(state.notes)}
-    connection.execute(runs.update().where(runs.c.id == run).values(values))
 
 
 def checkpoint(connection: Connection, run: int) -> Checkpoint | None:
@@ -70,6 +74,7 @@ def publish(
     now: float,
 ) -> None:
     """Make the run's model a version, unless it has one already or has been stopped."""
+    connection.execute(sa.select(runs.c.id).where(runs.c.id == run).with_for_update())
     found = connection.execute(_RUNS.where(runs.c.id == run)).one()
     if found.state != "running" or found.version is not None:
         return

@@ -23,6 +23,10 @@ metadata = MetaData()
 RowId = BigInteger().with_variant(Integer, "sqlite")
 
 
+def escaped(value: str | None) -> str | None:
+    return value and value.replace("\ufdd0", "\ufdd01").replace("\0", "\ufdd00")
+
+
 class AnyText(TypeDecorator[str]):
     """PostgreSQL's text cannot hold NUL, so it is escaped with the noncharacter U+FDD0."""
 
@@ -30,7 +34,7 @@ class AnyText(TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\ufdd0", "\ufdd01").replace("\0", "\ufdd00")
+        return escaped(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
         return value and value.replace("\ufdd00", "\0").replace("\ufdd01", "\ufdd0")

@@ -11,7 +11,7 @@ from sqlalchemy import (
     Text,
 )
 
-from sensegate_cloud.store.schema import RowId, metadata
+from sensegate_cloud.store.schema import AnyText, RowId, metadata
 
 runs = Table(
     "runs",
@@ -23,10 +23,10 @@ runs = Table(
     Column("selector", Text, nullable=False),
     Column("seed", BigInteger, nullable=False),
     Column("state", Text, nullable=False),
-    Column("error", Text),
+    Column("error", AnyText),
     Column("started", Double, nullable=False),
     Column("audience", LargeBinary, nullable=False),  # a StartRunRequest: its nodes and trial
-    Column("notes", Text, nullable=False),  # one a line
+    Column("notes", AnyText, nullable=False),  # one a line
     Column("checkpoint", LargeBinary),  # a Checkpoint message, until the run ends
 )
 

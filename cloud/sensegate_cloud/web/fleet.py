@@ -5,10 +5,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from sensegate_cloud.server.connections import Connections
-from sensegate_cloud.store import nodes, progress, rollouts
+from sensegate_cloud.store import nodes
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.web import queries
-from sensegate_proto.changes import POLICY
 from sensegate_proto.v1.operator_pb2 import Nodes
 
 # Those that need an operator come first.
@@ -27,16 +26,12 @@ async def read_fleet(
 
 
 def _stored(connection: Connection, names: tuple[str, ...]) -> list[dict[str, Any]]:
-    fleet = {row["name"]: dict(row) for row in nodes.list_all(connection, Nodes(names=names))}
-    labels = {name: node["labels"] for name, node in fleet.items()}
-    asked = rollouts.governing(connection, POLICY, labels)
-    failures, alerts = progress.failures(connection), queries.open_alerts(connection)
-    for name, node in fleet.items():
-        node["labels"] = [f"{key}={value}" for key, value in labels[name].items()]
-        node["asked_policy"] = asked[name].value if name in asked else None
-        node["problem"] = node["problem"] or failures.get(name)
-        node["alerts"] = alerts[name]
-    return list(fleet.values())
+    fleet, alerts = nodes.list_all(connection, Nodes(names=names)), queries.open_alerts(connection)
+    for node in fleet:
+        node["labels"] = [f"{key}={value}" for key, value in node["labels"].items()]
+        node["asked_policy"] = node["asked_policy"] or None
+        node["alerts"] = alerts[node["name"]]
+    return fleet
 
 
 def _state(node: dict[str, Any]) -> str:

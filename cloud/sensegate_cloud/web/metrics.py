@@ -17,7 +17,7 @@ from sensegate_cloud.web.fleet import STATES, read_fleet
 from sensegate_proto.v1.runs_pb2 import Run
 
 _OF_A_NODE = (
-    (GaugeMetricFamily, "connected", "connected", "1 if it holds a stream to this server."),
+    (GaugeMetricFamily, "connected", "connected", "1 if it holds a stream to any replica."),
     (GaugeMetricFamily, "last_seen_timestamp_seconds", "last_seen", "When it last sent or left."),
     (GaugeMetricFamily, "open_alerts", "alerts", "Alerts that it has raised and not cleared."),
     (CounterMetricFamily, "readings", "readings_stored", "Readings stored from it."),

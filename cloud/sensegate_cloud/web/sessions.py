@@ -12,7 +12,6 @@ from sensegate_cloud.store.operators import record
 from sensegate_cloud.store.schema import audit, operators
 from sensegate_cloud.web.codes import LOGIN_SECONDS, Code, read_code
 from sensegate_models.errors import UserError
-from sensegate_proto.keys import key_pem
 
 SESSION_SECONDS = 12 * 3600
 
@@ -25,7 +24,7 @@ class Session(NamedTuple):
 class Sessions:
     def __init__(self, database: Database, authority: Authority) -> None:
         self._database = database
-        self._key = hmac.digest(key_pem(authority.key).encode(), b"web sessions", "sha256")
+        self._key = authority.secret("web sessions")
         # Browsers share cookies among a host's ports, and two clouds may be on one host.
         self.cookie_name = f"sensegate-{self._seal('name')[:8]}"
 

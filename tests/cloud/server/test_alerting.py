@@ -12,6 +12,8 @@ from sensegate_proto.v1 import operator_pb2 as api
 from support.cloud import cloud_output, operated_cloud, until
 from support.servers import web_receiver
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):

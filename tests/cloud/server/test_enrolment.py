@@ -22,6 +22,8 @@ from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
 from support.cloud import cloud_output, operated_cloud, release, until
 from support.waiting import free_port
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 
 @pytest.fixture
 async def fleet(tmp_path):

@@ -28,7 +28,7 @@ DAY = 86400
 
 
 @pytest.fixture
-async def fleet(tmp_path):
+async def fleet(tmp_path, either_store):
     async with operated_cloud(tmp_path) as fleet:
         yield fleet
 
@@ -126,7 +126,7 @@ async def test_retention_deletes_by_arrival_and_only_when_asked(fleet, monkeypat
 
 async def test_a_gateway_carries_on_with_a_cloud_restored_from_an_older_backup(tmp_path):
     file, new = tmp_path / "cloud.backup", tmp_path / "new"
-    async with operated_cloud(tmp_path) as fleet:
+    async with operated_cloud(tmp_path, database_url=None) as fleet:
         hall, token = await fleet.enrolled("hall"), await fleet.token()
         async with cloud_output(hall) as output:
             await output.write(Batch("s", 0, [release(0)]))
@@ -141,7 +141,8 @@ async def test_a_gateway_carries_on_with_a_cloud_restored_from_an_older_backup(t
     restore(file, new / "cloud")
     for path in (file, new / "cloud" / "cloud.db", new / "cloud" / "authority.pem"):
         assert path.stat().st_mode & 0o077 == 0
-    async with operated_cloud(new, fleet.cloud.listen) as fleet, cloud_output(hall) as output:
+    restored = operated_cloud(new, fleet.cloud.listen, database_url=None)
+    async with restored as fleet, cloud_output(hall) as output:
         await output.write(Batch("s", 2, [release(2)]))
         assert await values(fleet) == [0, 2]
         with pytest.raises(UserError, match="revoked"):

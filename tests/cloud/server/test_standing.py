@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 import ssl
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -28,6 +29,8 @@ from sensegate_proto.v1.gateway_pb2 import GatewayMessage, Hello, ProveRequest
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 from support.cloud import cloud_output, operated_cloud, release, until
+
+pytestmark = pytest.mark.usefixtures("either_store")
 
 DENIED = grpc.StatusCode.PERMISSION_DENIED
 
@@ -162,7 +165,8 @@ async def test_roles_hold_for_every_service_and_changes_are_audited(fleet, tmp_p
     assert "revoked" in str((await command(fleet, "nodes list", viewer)).exception)
 
     log = (await command(fleet, "audit list --json")).stdout
-    assert [(e["caller"], e["action"], e["outcome"].split(":")[0]) for e in json.loads(log)] == [
+    entries = json.loads(re.sub(r"local-\w{8}", "local", log))  # each replica has its own
+    assert [(e["caller"], e["action"], e["outcome"].split(":")[0]) for e in entries] == [
         ("operator:viewer", "ListNodes", "refused"),
         ("operator:chief", "RevokeOperator", "done"),
         ("operator:chief", "RevokeNodes", "failed"),

@@ -3,12 +3,15 @@
 import asyncio
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from sensegate_cloud.cli.main import sensegate
 from sensegate_cloud.rounds.starting import FIRST_PACES
 from support.cloud import cloud_output, operated_cloud, until
 from support.federation import made_up_flows, traffic_gateway
+
+pytestmark = pytest.mark.usefixtures("either_store")
 
 START = "train start traffic-trust --watch --rounds"
 

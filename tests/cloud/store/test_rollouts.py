@@ -5,19 +5,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sensegate_cloud.store import nodes, progress, rollouts
-from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.labels import matcher
 from sensegate_models.errors import UserError
 from sensegate_proto.changes import digest_of
 from sensegate_proto.v1.gateway_pb2 import Outcome
 from sensegate_proto.v1.operator_pb2 import LabelNodesRequest, StartRolloutRequest
+from support.cloud import open_database
 
 FLEET = {"a": {"site": "north", "ring": "test"}, "b": {"site": "north"}, "c": {"site": "south"}}
 
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(Database.in_folder(tmp_path)) as database, database.engine.begin() as connection:
+def store(tmp_path, either_store):
+    with closing(open_database(tmp_path)) as database, database.engine.begin() as connection:
         for name, labels in FLEET.items():
             nodes.enrol(connection, name, name, 0, labels)
         yield connection

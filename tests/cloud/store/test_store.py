@@ -17,12 +17,12 @@ from sensegate_edge.times import format_time
 from sensegate_edge.uplink.packing import pack
 from sensegate_models.errors import UserError
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
-from support.cloud import NINE, release
+from support.cloud import NINE, open_database, release
 
 
 @pytest.fixture(scope="module")
-def engine(tmp_path_factory):
-    database = Database.in_folder(tmp_path_factory.mktemp("cloud"))
+def engine(tmp_path_factory, either_store):
+    database = open_database(tmp_path_factory.mktemp("cloud"))
     with database.engine.begin() as connection:
         for name in "ab":
             nodes.enrol(connection, name, name, 0)

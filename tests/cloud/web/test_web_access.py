@@ -23,6 +23,8 @@ from support.cloud import operated_cloud
 from support.commands import cloud
 from support.pages import checked_metrics
 
+pytestmark = pytest.mark.usefixtures("either_store")
+
 PAGES = ("/", "/node", "/alerts", "/readings", "/series", "/training", "/policies")
 
 

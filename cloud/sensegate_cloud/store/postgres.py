@@ -1,0 +1,69 @@
+"""What only PostgreSQL needs."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from sensegate_cloud.store.schema import AnyText, escaped
+from sensegate_models.errors import UserError
+
+# A deadlock, a key that is taken or a row that has gone: another transaction came first.
+LOST_A_RACE = ("40P01", "23505", "23503")
+
+# The URL may override these. Without them, a dead server would hold a thread for a quarter hour.
+_DEFAULTS = {
+    "application_name": "sensegate",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "tcp_user_timeout": "20000",
+    "client_encoding": "utf8",
+}
+
+
+def parse_url(text: str) -> URL:
+    """Its error never quotes the text, which may hold a password."""
+    try:
+        url = make_url(text.strip())
+        # A second @ would make the end of the password pass for the host.
+        if url.get_backend_name() in ("postgresql", "postgres") and text.count("@") <= 1:
+            return url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, **url.query})
+    except (ArgumentError, ValueError):
+        pass
+    raise UserError(
+        "Write the database as postgresql://USER:PASSWORD@HOST:PORT/NAME, with %40 for any @ "
+        "in the user or the password. For SQLite, give no --database."
+    )
+
+
+def open_engine(url: URL) -> Engine:
+    engine = create_engine(url, hide_parameters=True, pool_pre_ping=True, pool_size=10)
+    event.listen(engine, "connect", _tune)
+    return engine
+
+
+def _tune(connection: Any, _: object) -> None:
+    # A replica that freezes must not keep its nodes' rows locked against the others.
+    connection.execute("SET idle_in_transaction_session_timeout = '60s'")
+    connection.commit()
+
+
+def copy_rows(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
+    """An insert that costs a fraction of INSERT's time."""
+    names = list(rows[0])
+    texts = [at for at, name in enumerate(names) if isinstance(table.c[name].type, AnyText)]
+    types = [table.c[name].type.compile(connection.dialect).lower() for name in names]
+    statement = f"COPY {table.name} ({', '.join(names)}) FROM STDIN (FORMAT BINARY)"
+    driver: Any = connection.connection.driver_connection
+    failure = connection.dialect.loaded_dbapi.Error
+    try:
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            copy.set_types(types)
+            for values in map(list, map(itemgetter(*names), rows)):
+                for at in texts:
+                    values[at] = escaped(values[at])
+                copy.write_row(values)
+    except failure as error:
+        raise DBAPIError.instance(statement, None, error, failure) from error
