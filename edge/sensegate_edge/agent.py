@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 from weakref import WeakSet
 
+from sensegate_edge import heap
 from sensegate_edge.config import Config
 from sensegate_edge.pipeline.delivery import Delivery
 from sensegate_edge.pipeline.pipeline import READINGS_LOG, Pipeline
@@ -26,6 +27,7 @@ _MOST_UNCOMMITTED_BYTES = 4 << 20
 
 class Agent:
     def __init__(self, config: Config, site: Site) -> None:
+        heap.keep_small()
         self.config = config
         self.site = site
         self.pipeline = Pipeline(config, site)
@@ -96,6 +98,7 @@ class Agent:
         await self.site.journal.commit(lambda: self.pipeline.save(everything=snapshots))
         if snapshots:
             self._covered = head
+            heap.give_back()
         if accepted > self._durable:
             self._durable, self.is_full = accepted, False
             self._uncommitted_bytes = max(self._uncommitted_bytes - size, 0)

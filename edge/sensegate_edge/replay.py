@@ -6,7 +6,8 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from operator import attrgetter
 from typing import IO
 
@@ -24,6 +25,8 @@ PATIENCE_SECONDS = 15.0
 _SORTED_IN_MEMORY = 50_000
 _SPILLED_TOGETHER = 200
 _by_arrival = attrgetter("arrival")
+_parts_of = attrgetter("topic", "payload", "arrival", "device", "place")
+_plain, _place = lru_cache(1024)(tuple), lru_cache(1024)(Place._make)  # marshal takes no subclass
 
 
 async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Counter[str]:
@@ -66,11 +69,15 @@ def _readable(lines: Iterable[Message | Unreadable], agent: Agent) -> Iterator[M
 def _in_time_order(messages: Iterator[Message], spill: IO[bytes]) -> tuple[int, Iterable[Message]]:
     """The number of messages, and a stable sort of them in bounded memory."""
     count = 0
-    runs: list[Iterator[Message]] = []
+    runs: list[Iterable[Message]] = []
+    ends: list[float] = []  # of each run, its first time and its last
     while True:
         run = sorted(islice(messages, _SORTED_IN_MEMORY), key=_by_arrival)
         count += len(run)
+        ends += map(_by_arrival, run[:1] + run[-1:])
         if len(run) < _SORTED_IN_MEMORY:
+            if ends == sorted(ends):
+                return count, chain(*runs, run)
             return count, heapq.merge(*runs, run, key=_by_arrival)
         runs.append(_spilled(run, spill))
 
@@ -79,16 +86,11 @@ def _spilled(run: list[Message], spill: IO[bytes]) -> Iterator[Message]:
     """Write a run to disk now, and read it back bit by bit later."""
     parts = []
     for start in range(0, len(run), _SPILLED_TOGETHER):
-        rows = [
-            (one.topic, one.payload, one.arrival, one.device, tuple(one.place))
-            for one in run[start : start + _SPILLED_TOGETHER]
-        ]
-        parts.append((spill.tell(), spill.write(marshal.dumps(rows))))
+        *columns, places = zip(*map(_parts_of, run[start : start + _SPILLED_TOGETHER]), strict=True)
+        data = marshal.dumps([*columns, list(map(_plain, places))])
+        parts.append((spill.tell(), spill.write(data)))
     spill.flush()
-    return (
-        Message(topic, payload, arrival, device, Place._make(place))
-        for offset, size in parts
-        for topic, payload, arrival, device, place in marshal.loads(
-            os.pread(spill.fileno(), size, offset)
-        )
+    stored = (marshal.loads(os.pread(spill.fileno(), size, offset)) for offset, size in parts)
+    return chain.from_iterable(
+        map(Message, *columns, map(_place, places)) for *columns, places in stored
     )

@@ -26,7 +26,7 @@ def test_filters_match_as_another_client_does(start, end, topic):
 @given(st.text(st.sampled_from("a/+#$%{}\0\n ü\uffff"), min_size=1))
 def test_a_device_name_stays_one_level_of_text(device):
     release = Released(device, 0, Place(), LAYOUT, [1, 2, 3], None)
-    [(topic, _)] = TopicTemplate("{device}/clean").route(release)
+    [(topic, _)] = TopicTemplate("{device}/clean").route([release])
     level, rest = topic.split("/")
     assert (unquote(level), rest) == (device, "clean")
     assert not set(level) & set("+#\0\n\uffff") and not level.startswith("$")
@@ -34,7 +34,7 @@ def test_a_device_name_stays_one_level_of_text(device):
 
 def test_a_topic_by_attribute_splits_the_release():
     release = Released(None, 0, Place(floor="4"), LAYOUT, [1, 2, 3], None)
-    routed = TopicTemplate("{floor}/{room}/{attribute}").route(release)
+    routed = TopicTemplate("{floor}/{room}/{attribute}").route([release])
     assert {topic: part.values for topic, part in routed} == {
         "4/_/co2": [1],
         "4/_/temperature": [2, 3],

@@ -81,12 +81,12 @@ class MqttInput:
     async def _read(self, client: AsyncClient, intake: Intake, acks: "_Acknowledger") -> None:
         now = self._site.clock.now
         async for message in client.messages():
-            if message.qos and self._receipts.is_repeat(message):
-                number = intake.last_accepted  # its first copy may still await the commit
+            if not message.qos:
+                intake.accept(Message(message.topic, message.payload, now()))
+            elif self._receipts.is_repeat(message):
+                acks.add(intake.last_accepted, message)  # its first copy may await the commit
             else:
-                number = intake.accept(Message(message.topic, message.payload, now()))
-            if message.qos:
-                acks.add(number, message)
+                acks.add(intake.accept(Message(message.topic, message.payload, now())), message)
             if intake.is_full:
                 await intake.room()
         raise ConnectionError("the broker closed the connection")
@@ -120,10 +120,12 @@ class _Acknowledger:
 
     def add(self, number: int, message: MqttMessage) -> None:
         self._owed.append((number, message))
-        self._any_owed.set()
-        if len(self._owed) >= self._window:
+        count = len(self._owed)
+        if count == 1:
+            self._any_owed.set()
+        if count >= self._window:
             self._intake.hurry()
-        elif len(self._owed) >= _SMALLEST_WINDOW and not self._watching:
+        elif count >= _SMALLEST_WINDOW and not self._watching:
             self._watch_for_pause(0)
 
     async def run(self) -> None:

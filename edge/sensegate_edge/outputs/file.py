@@ -16,6 +16,8 @@ from sensegate_edge.outputs.subscriber import Subscriber, SubscriberSettings
 from sensegate_edge.readings import Released
 from sensegate_edge.site import Site
 
+_LINES = 128  # joined for one write; a larger block would be fresh pages from the kernel each time
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileOutputSettings(SubscriberSettings):
@@ -72,7 +74,9 @@ def _append(path: Path, lines: list[bytes], header: bytes = b"") -> None:
     with open(path, "ab", opener=_open_at_once) as file:
         if header and not (file.seekable() and file.tell()):
             file.write(header)
-        file.write(b"\n".join(lines) + b"\n")
+        file.writelines(
+            b"\n".join([*lines[at : at + _LINES], b""]) for at in range(0, len(lines), _LINES)
+        )
         file.flush()
         if path.is_file():  # a pipe or a terminal cannot be synced
             os.fsync(file.fileno())

@@ -115,12 +115,11 @@ class MqttOutput:
         """Each topic's releases in their order, up to `batch` at a time."""
         size = self._settings.batch
         waiting: dict[str, list[Released]] = {}
-        for release in releases:
-            for topic, part in self._topics.route(release):
-                group = waiting.setdefault(topic, [])
-                group.append(part)
-                if len(group) == size:
-                    yield topic, waiting.pop(topic)
+        for topic, part in self._topics.route(releases):
+            group = waiting.setdefault(topic, [])
+            group.append(part)
+            if len(group) == size:
+                yield topic, waiting.pop(topic)
         yield from waiting.items()
 
     async def _publish(self, messages: Iterable[PublishMessage]) -> None:

@@ -1,7 +1,7 @@
 """An output's topic, filled in from what a release is allowed to say."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from string import Formatter
@@ -34,11 +34,13 @@ class TopicTemplate:
     def example(self) -> str:
         return self._fill_in(None, Place(), None)
 
-    def route(self, release: Released) -> Iterator[tuple[str, Released]]:
-        """Each topic, with the part of the release that belongs on it."""
-        if not self._by_attribute:
-            yield self._fill(release.device, release.place, None), release
-            return
+    def route(self, releases: Iterable[Released]) -> list[tuple[str, Released]]:
+        """Each topic, with the part of a release that belongs on it."""
+        if self._by_attribute:
+            return [routed for release in releases for routed in self._split(release)]
+        return [(self._fill(one.device, one.place, None), one) for one in releases]
+
+    def _split(self, release: Released) -> Iterator[tuple[str, Released]]:
         fields, judgements = release.layout.fields, release.judgements
         for attribute in dict.fromkeys(field.attribute for field in fields):
             kept = [index for index, field in enumerate(fields) if field.attribute == attribute]

@@ -113,7 +113,7 @@ class Delivery(Generic[Record]):
                 await self.retry.after(error)
                 continue
             if not is_live and not is_behind:
-                await self.log.changed()
+                await self.log.changed(by_commit=self._waits_for_commit)
             elif self._was_away and not self._interrupted:
                 self._was_away = False
                 if self._live_first and not is_behind and self.backlog > LONG_BACKLOG:
@@ -164,6 +164,5 @@ class Delivery(Generic[Record]):
                     counters[f"released/{self.name}"] += sum([len(one.values) for one in releases])
             counters[cursor] += len(run)
         if start < self.log.durable - _LARGEST_BATCH:
-            await asyncio.sleep(
-                0
-            )  # a long backlog that a policy withholds must not stall the agent
+            # A long backlog that a policy withholds must not stall the agent.
+            await asyncio.sleep(0)

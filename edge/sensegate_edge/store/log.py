@@ -44,13 +44,14 @@ class Log(Generic[Record]):
         self._run, self._head_at_start = run, head
         # The newest records stay in memory, so that a reader who keeps up never decodes.
         self._tail: list[Record | Hole] = []
-        self._waiters: list[asyncio.Future[None]] = []
+        self._awaiting_append: list[asyncio.Future[None]] = []
+        self._awaiting_commit: list[asyncio.Future[None]] = []
 
     def append(self, records: Sequence[Record]) -> None:
         self._tail += records
         self.head += len(records)
-        if self._waiters:
-            self._wake()
+        if self._awaiting_append:
+            _wake(self._awaiting_append)
 
     def read(self, after: int, until: int) -> tuple[int, list[Record]]:
         """Like `read_with_holes`, but skips holes at the start and stops at the next."""
@@ -132,11 +133,11 @@ class Log(Generic[Record]):
     def erase_in_memory(self, eraser: Eraser[Record]) -> None:
         self._tail = erased(self._tail, self.head, eraser)
 
-    async def changed(self) -> None:
-        """Wait for the next append or commit."""
+    def changed(self, by_commit: bool = False) -> asyncio.Future[None]:
+        """Done at the next commit, or unless `by_commit`, at the next append."""
         waiter = asyncio.get_running_loop().create_future()
-        self._waiters.append(waiter)
-        await waiter
+        (self._awaiting_commit if by_commit else self._awaiting_append).append(waiter)
+        return waiter
 
     def uncommitted(self) -> list[Record | Hole]:
         return self._tail[len(self._tail) - (self.head - self.durable) :]
@@ -144,13 +145,15 @@ class Log(Generic[Record]):
     def committed(self, position: int) -> None:
         self._tail = self.uncommitted()
         self.durable = position
-        self._wake()
+        _wake(self._awaiting_commit)
+        _wake(self._awaiting_append)
 
-    def _wake(self) -> None:
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        self._waiters.clear()
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+    waiters.clear()
 
 
 def erased(records: list[Record | Hole], last: int, eraser: Eraser[Record]) -> list[Record | Hole]:

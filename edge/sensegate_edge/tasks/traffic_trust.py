@@ -21,7 +21,8 @@ from sensegate_edge.topics import compile_filter
 from sensegate_models.federation import columns, giveaways
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.columns import ColumnSummary, Encoding
-from sensegate_models.federation.frames import Frame, Record, frame_of_records
+from sensegate_models.federation.fedem import Examples
+from sensegate_models.federation.frames import Record, frame_of_records, joined
 from sensegate_models.federation.scores import confusion
 from sensegate_models.network import Floats
 from sensegate_proto.v1.training_pb2 import PersonalModel
@@ -139,30 +140,31 @@ class TrafficTrust(SiteTask):
     async def describe(self) -> Description:
         rows = positives = 0
         summaries: list[ColumnSummary] = []
-        sample: list[tuple[Record, bool]] = []
+        sample: list[tuple[bytes, bool]] = []  # as JSON, which is a quarter of the size
         stride = min(self._log.head, self._max_rows) // _GIVEAWAY_ROWS + 1
         async for records, labels, held_out in self._batches(self._max_rows):
             training, labels = [records[at] for at in np.flatnonzero(~held_out)], labels[~held_out]
             rows, positives = rows + len(labels), positives + int(labels.sum())
-            sample += zip(training[::stride], labels[::stride], strict=True)
+            sample += zip(map(orjson.dumps, training[::stride]), labels[::stride], strict=True)
             more = await asyncio.to_thread(_summarise, training)
             summaries = columns.merge([*summaries, *more])
-        if telling := await asyncio.to_thread(_giveaways, sample):
+        if telling := await asyncio.to_thread(_giveaways, sample, summaries):
             log.warning("%s", giveaways.warning(telling))
         return Description(rows, positives, tuple(summaries), tuple(telling))
 
     async def examples(self, encoding: Encoding) -> Split:
-        parts = [(_encode(encoding, []), np.zeros(0, bool), np.zeros(0, bool))]
         model, errors = self.model, 0
         newest = min(self._max_rows, _MAX_FEATURE_CELLS // max(encoding.width, 1))
+        sides = [_Gathering(min(newest, self._log.head), encoding.width) for _ in range(2)]
         async for records, labels, held_out in self._batches(newest):
-            parts.append((await asyncio.to_thread(_encode, encoding, records), labels, held_out))
+            batch = split(await asyncio.to_thread(_encode, encoding, records), labels, held_out)
+            sides[0].add(batch.training)
+            sides[1].add(batch.held_out)
             if model:
                 tested = [records[at] for at in np.flatnonzero(held_out)]
                 chances = await asyncio.to_thread(_chances, model, tested)
                 errors += confusion(chances, labels[held_out].astype(np.float32)).errors
-        rows = split(*map(np.concatenate, zip(*parts, strict=True)))
-        return rows._replace(errors_in_use=errors if model else None)
+        return Split(sides[0].examples(), sides[1].examples(), errors if model else None)
 
     def _score(self) -> None:
         """In batches, which cost a small part of what single records do."""
@@ -189,17 +191,34 @@ class TrafficTrust(SiteTask):
             )
 
 
-def _frame(records: Sequence[Record]) -> Frame:
-    return frame_of_records(records, sorted(set().union(*records))[: columns.MAX_COLUMNS])
+class _Gathering:
+    """Rows go straight to their place, so none is held twice. Unused room costs no memory."""
+
+    def __init__(self, most: int, width: int) -> None:
+        self._room = Examples(np.empty((most, width), np.float32), np.empty(most, np.float32))
+        self._count = 0
+
+    def add(self, more: Examples) -> None:
+        start, self._count = self._count, self._count + len(more.labels)
+        for room, part in zip(self._room, more, strict=True):
+            room[start : self._count] = part
+
+    def examples(self) -> Examples:
+        return Examples(*(room[: self._count] for room in self._room))
 
 
 def _summarise(records: Sequence[Record]) -> list[ColumnSummary]:
-    return columns.summarise(_frame(records))
+    names = sorted(set().union(*records))[: columns.MAX_COLUMNS]
+    return columns.summarise(frame_of_records(records, names))
 
 
-def _giveaways(sample: list[tuple[Record, bool]]) -> list[str]:
-    labels = np.array([label for _, label in sample], bool)
-    return giveaways.giveaways(_frame([record for record, _ in sample]), labels)
+def _giveaways(sample: list[tuple[bytes, bool]], seen: Sequence[ColumnSummary]) -> list[str]:
+    names, lines = sorted(column.name for column in seen), [line for line, _ in sample]
+    frames = [
+        frame_of_records(list(map(orjson.loads, lines[at : at + _BATCH_ROWS])), names)
+        for at in range(0, len(lines) or 1, _BATCH_ROWS)
+    ]
+    return giveaways.giveaways(joined(frames), np.array([label for _, label in sample], bool))
 
 
 def _encode(encoding: Encoding, records: Sequence[Record]) -> Floats:

@@ -1,12 +1,7 @@
 """One JSON object for each message and instant."""
 
 from sensegate_edge.formats.encoders import Format
-from sensegate_edge.formats.encoders.templates import filled, heading
-from sensegate_edge.readings import Released
+from sensegate_edge.formats.encoders.templates import as_json
 
-
-def encode(release: Released) -> bytes:
-    return b'%b"readings":[{%b]}' % (heading(release), filled(release, b",{"))
-
-
+encode = as_json
 FORMAT = Format("application/json", encode)

@@ -1,13 +1,12 @@
 """One reading on each line."""
 
 from sensegate_edge.formats.encoders import Format
-from sensegate_edge.formats.encoders.templates import filled, heading
+from sensegate_edge.formats.encoders.templates import as_json
 from sensegate_edge.readings import Released
 
 
 def encode(release: Released) -> bytes:
-    start = heading(release)
-    return start + filled(release, b"\n").replace(b"\n", b"\n" + start)
+    return as_json(release, nested=False)
 
 
 FORMAT = Format("application/x-ndjson", encode)

@@ -5,36 +5,41 @@ from functools import lru_cache
 import orjson
 
 from sensegate_edge.formats.encoders.rows import blank_rows
-from sensegate_edge.readings import Judgement, Layout, Place, Released, Value
+from sensegate_edge.readings import Judgement, Layout, Place, Released
 from sensegate_edge.times import format_time
 
 
-def heading(release: Released) -> bytes:
-    """The start of an object, up to and with the comma after the time."""
-    device, time = orjson.dumps(release.device), release.time
-    stamp = b"null" if time is None else orjson.dumps(format_time(time))
-    mark = b'"time_replaced":true,' if release.time_replaced else b""
-    return b'{"device":%b,"time":%b,%b' % (device, stamp, mark)
-
-
-def filled(release: Released, separator: bytes) -> bytes:
-    """Each reading without its opening brace."""
-    template = _template(release.layout, release.place, release.judgements, separator)
-    return template % _each_as_json(release.values)
-
-
-def _each_as_json(values: list[Value]) -> tuple[bytes, ...]:
+def as_json(release: Released, nested: bool = True) -> bytes:
+    """One object with a list of readings, or else a line for each reading."""
+    time = release.time
+    values = [release.device, None if time is None else format_time(time), *release.values]
     parts = orjson.dumps(values)[1:-1].split(b",")
-    # More parts than values means that some text holds a comma.
-    return tuple(parts if len(parts) == len(values) else map(orjson.dumps, values))
+    if len(parts) != len(values):  # some text holds a comma
+        parts = list(map(orjson.dumps, values))
+    start, rest = _templates(
+        release.layout, release.place, release.judgements, release.time_replaced, nested
+    )
+    if nested:
+        return rest % tuple(parts)
+    start %= parts[0], parts[1]
+    return start + (rest % tuple(parts[2:])).replace(b"\n", b"\n" + start)
 
 
 @lru_cache(maxsize=4096)
-def _template(
-    layout: Layout, place: Place, judgements: tuple[Judgement, ...] | None, separator: bytes
-) -> bytes:
+def _templates(
+    layout: Layout,
+    place: Place,
+    judgements: tuple[Judgement, ...] | None,
+    time_replaced: bool,
+    nested: bool,
+) -> tuple[bytes, bytes]:
+    """What starts each line, and the rest. A nested object is all in the second."""
+    start = b'{"device":%b,"time":%b,' + b'"time_replaced":true,' * time_replaced
     # Within a string these quotes would be escaped, so only the real key can match.
-    return separator.join(
+    readings = [
         orjson.dumps(row)[1:].replace(b"%", b"%%").replace(b',"value":null', b',"value":%b')
         for row in blank_rows(layout, place, judgements)
-    )
+    ]
+    if nested:
+        return b"", start + b'"readings":[{' + b",{".join(readings) + b"]}"
+    return start, b"\n".join(readings)

@@ -55,7 +55,7 @@ def everything_sent(digits, facts, limits=()):
             stage.alert(Incident(Alert(time, "silent", "raised", *about), f"handle{n}"), time)
     releases += stage.close(inf)
     return {name: spoken.document(releases) for name, spoken in FORMATS.items()} | {
-        "topics": " ".join(at for one in releases for at, _ in TOPICS.route(one)).encode(),
+        "topics": " ".join(at for at, _ in TOPICS.route(releases)).encode(),
         "cloud": b"".join(part.SerializeToString() for part in pack("stream", 1, releases)),
         "alerts": b"".join(map(encode_alert, stage.take_alerts())),
     }

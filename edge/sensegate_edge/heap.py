@@ -1,0 +1,21 @@
+"""Keeps glibc's allocator from holding memory that the agent has freed."""
+
+import ctypes
+import platform
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from malloc.h
+_OWN_MAPPING_BYTES = 1 << 20
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_small() -> None:
+    """One arena for all threads, and a mapping of its own for each large block."""
+    if _glibc:
+        _glibc.mallopt(_M_ARENA_MAX, 1)
+        _glibc.mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
+
+
+def give_back() -> None:
+    if _glibc:
+        _glibc.malloc_trim(0)
