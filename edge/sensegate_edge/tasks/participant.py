@@ -98,29 +98,37 @@ class _Session:
     def __init__(self, sent: wire.Design, design: Design, rows: Split) -> None:
         self.sent, self.design, self.rows = sent, design, rows
         self.weights = wire.Weights()
+        self._tested: tuple[Mixture, Personal, wire.Evaluation] | None = None
 
     def receive(self, weights: wire.Weights) -> bool:
         """Whether these weights are now held."""
         if weights.packed:
-            self.weights = weights
+            self.weights, self._tested = weights, None
         return bool(self.weights.packed) and self.weights.digest == weights.digest
 
     def personalised(self) -> tuple[Mixture, Personal, float]:
         mixture = self.design.mixture(self.weights.packed)
         return mixture, *fedem.personalise(mixture, self.rows.training, self.design.fleet_rate)
 
+    def tested(self) -> tuple[Mixture, Personal, wire.Evaluation]:
+        """Kept, because the weights that end one round start the next."""
+        if self._tested is None:
+            mixture, personal, loss = self.personalised()
+            _, held_out, errors = self.rows
+            counts = confusion(personal.chances(mixture.logits(held_out.features)), held_out.labels)
+            evaluation = wire.Evaluation(loss=loss, errors_in_use=errors, **counts._asdict())
+            self._tested = mixture, personal, evaluation
+        return self._tested
+
     def work(self, step: wire.TrainStep | None) -> wire.TrainingReply:
         """Test the weights, and with a step, train from them too."""
-        mixture, personal, loss = self.personalised()
-        training, held_out, errors_in_use = self.rows
-        counts = confusion(personal.chances(mixture.logits(held_out.features)), held_out.labels)
-        evaluation = wire.Evaluation(loss=loss, errors_in_use=errors_in_use, **counts._asdict())
+        mixture, personal, evaluation = self.tested()
         if step is None:
             return wire.TrainingReply(evaluation=evaluation)
         rng = np.random.default_rng(step.seed)
         recipe, (shares, offset) = fedem.IN_A_ROUND._replace(decay=self.sent.weight_decay), personal
         change = clipped(
-            fedem.local_update(mixture, shares, training, step.pace, rng, recipe, offset)
+            fedem.local_update(mixture, shares, self.rows.training, step.pace, rng, recipe, offset)
         )
         return wire.TrainingReply(evaluation=evaluation, change=pack(change, UPDATE_BITS, rng))
 

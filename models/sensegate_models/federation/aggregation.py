@@ -38,7 +38,8 @@ def clipped(change: Floats, norm: float = MAX_UPDATE_NORM) -> Floats:
 def capped(claims: ArrayLike, times_median: float) -> NDArray[np.float64]:
     """What nodes say of themselves counts only so far above what is usual."""
     values = np.asarray(claims, float)
-    return np.asarray(np.minimum(values, times_median * np.quantile(values, 0.5, method="lower")))
+    lower_median = np.sort(values)[(len(values) - 1) // 2]
+    return np.asarray(np.minimum(values, times_median * lower_median))
 
 
 def outliers(updates: Sequence[Update]) -> NDArray[np.bool_]:

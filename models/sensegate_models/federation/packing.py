@@ -12,7 +12,8 @@ _SCALE = np.dtype("<f2")
 
 def pack(weights: Floats, bits: int, rng: np.random.Generator | None = None) -> bytes:
     """With `rng`, each number is rounded up or down by chance, and so is right on average."""
-    blocks = np.pad(weights.ravel(), (0, -weights.size % _BLOCK)).reshape(-1, _BLOCK)
+    padding = np.zeros(-weights.size % _BLOCK, weights.dtype)
+    blocks = np.concatenate([weights.ravel(), padding]).reshape(-1, _BLOCK)
     top = 2 ** (bits - 1) - 1
     scales = np.abs(blocks).max(axis=1, keepdims=True).astype(_SCALE)
     steps = blocks * (top / np.maximum(scales.astype(np.float32), 1e-12))
