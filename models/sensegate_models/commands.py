@@ -37,6 +37,11 @@ def run(group: click.Command) -> None:
         sys.exit(130)
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"Error: this needs the package {error.name}, which is not installed. "
+            'To add all that the cloud can use, run this in a clone: pip install ".[cloud]"'
+        )
     except OSError as error:
         path = f"{error.filename}: " if error.filename else ""
         sys.exit(f"Error: {path}{error.strerror or error}")

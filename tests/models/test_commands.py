@@ -30,3 +30,9 @@ def test_how_a_command_ends(monkeypatch, error, exit):
     with pytest.raises(SystemExit) as ended:
         run(group)
     assert ended.value.code == exit
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["program", "study"])
+    with pytest.raises(SystemExit, match=r"no_such_module.*\[cloud\]"):
+        run(LazyGroup(lazy={"study": "no_such_module:command"}))

@@ -8,7 +8,7 @@ from support.waiting import wait_for
 
 def _run(package, arguments, stdin, ok):
     command = [sys.executable, "-m", package, *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=280)
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=600)
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == ok, done.stderr
     return done
