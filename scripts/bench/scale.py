@@ -25,9 +25,8 @@ from sqlalchemy import func, select
 from sensegate_cloud.server import AUTHORITY_FILE, OPERATOR_FILE
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import fingerprint_of
-from sensegate_cloud.store import nodes
+from sensegate_cloud.store import nodes, schema
 from sensegate_cloud.store.database import Database
-from sensegate_cloud.store.schema import readings
 from sensegate_edge.readings import Field, Judgement, Place, Released, layout_of
 from sensegate_edge.uplink.packing import pack
 from sensegate_proto.channels import Credentials
@@ -39,7 +38,7 @@ FIELDS = 5
 DIALS_AT_ONCE = 50
 
 
-def enrolled(database: Database, folder: Path, count: int) -> list[Credentials]:
+def enrolled(database: Database, folder: Path, count: int, absent: int) -> list[Credentials]:
     operator = Credentials.load(folder / OPERATOR_FILE)
     authority, made = Authority.open(folder / AUTHORITY_FILE), []
     with database.engine.begin() as connection:
@@ -48,6 +47,8 @@ def enrolled(database: Database, folder: Path, count: int) -> list[Credentials]:
             nodes.enrol(connection, name, fingerprint_of(key.public_key()), time.time())
             certificate = certificate_pem(authority.certify("node", name, key.public_key()))
             made.append(replace(operator, certificate=certificate, key=key_pem(key)))
+        if away := [{"name": f"absent{number}"} for number in range(absent)]:
+            connection.execute(schema.nodes.insert().values(fingerprint="0" * 64, enrolled=0), away)
     return made
 
 
@@ -130,12 +131,13 @@ async def load(
 
 @click.command(help=__doc__)
 @click.option("--clients", default=2000, show_default=True)
+@click.option("--absent", default=98_000, show_default=True, help="Further enrolled nodes.")
 @click.option("--batch", "sizes", multiple=True, default=(25, 250), show_default=True)
-@click.option("--turns", default=3, show_default=True, help="Batches of each size from a client.")
+@click.option("--turns", default=2, show_default=True, help="Batches of each size from a client.")
 @click.option("--idle", default=10, show_default=True, help="Seconds.")
 @click.option("--database", "url", help="A PostgreSQL URL.  [default: SQLite]")
 @click.option("--postgres-pid", type=int, help="Its main process, to count its CPU time too.")
-def main(clients: int, url: str | None, postgres_pid: int | None, **plan: Any) -> None:
+def main(clients: int, absent: int, url: str | None, postgres_pid: int | None, **plan: Any) -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with TemporaryDirectory() as scratch:
@@ -150,10 +152,10 @@ def main(clients: int, url: str | None, postgres_pid: int | None, **plan: Any) -
                         raise click.ClickException(log.read_text())
                     time.sleep(0.1)
                 with closing(Database.open(folder, url)) as database:
-                    fleet = enrolled(database, folder, clients)
+                    fleet = enrolled(database, folder, clients, absent)
                     sent = asyncio.run(load(fleet, Meter(server.pid, postgres_pid), **plan))
                     with database.engine.connect() as connection:
-                        stored = connection.scalar(select(func.count()).select_from(readings))
+                        stored = connection.scalar(select(func.count()).select_from(schema.readings))
                 click.echo(f"{sent:,} readings acknowledged, and {stored:,} in the store")
             finally:
                 server.terminate()

@@ -63,6 +63,7 @@ dashboard --state-dir cloud
 completion bash
 completion fish
 demo
+emulate fleet --nodes 3 --out report
 emulate table flows.csv --label label --nodes 20 --rounds 10
 emulate table flows.csv --label label --nodes 10000 --dask tcp://scheduler.example:8786
 study trust lab.csv --sensor mote --time timestamp --value temperature

@@ -152,7 +152,7 @@ class Guard(grpc.aio.ServerInterceptor):
         """End the live calls of those who are revoked, replaced or expired."""
         if not (live := list(self._live.items())):
             return
-        valid_nodes = await self._database.read(nodes.valid_keys)
+        valid_nodes = await self._database.read(nodes.valid_keys, [one.name for _, one in live])
         valid_operators = await self._database.read(operators.roles)
         now = time.time()
         for ending, caller in live:

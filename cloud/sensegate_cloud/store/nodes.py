@@ -1,6 +1,6 @@
 """The enrolled gateways, and what each last said of itself."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -13,6 +13,8 @@ from sensegate_models.errors import UserError
 from sensegate_proto.changes import POLICY
 from sensegate_proto.v1.gateway_pb2 import Hello, Report
 from sensegate_proto.v1.operator_pb2 import LabelNodesRequest, Nodes
+
+_NAMES_IN_A_QUERY = 5000
 
 
 def exists(connection: Connection, name: str) -> bool:
@@ -47,9 +49,16 @@ def speaks_for(connection: Connection, name: str, fingerprint: str) -> bool:
     return bool(connection.scalar(query) == fingerprint)
 
 
-def valid_keys(connection: Connection) -> set[tuple[str, str]]:
+def valid_keys(connection: Connection, names: Sequence[str]) -> set[tuple[str, str]]:
+    """Of these nodes only, since a replica holds few of a large fleet."""
     query = select(nodes.c.name, nodes.c.fingerprint).where(nodes.c.revoked.is_(None))
-    return {(name, fingerprint) for name, fingerprint in connection.execute(query)}
+    return {
+        (name, fingerprint)
+        for start in range(0, len(names), _NAMES_IN_A_QUERY)
+        for name, fingerprint in connection.execute(
+            query.where(nodes.c.name.in_(names[start : start + _NAMES_IN_A_QUERY]))
+        )
+    }
 
 
 def revoke(connection: Connection, wanted: Nodes, now: float, retire: bool = False) -> list[str]:
