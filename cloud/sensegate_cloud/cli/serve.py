@@ -51,7 +51,7 @@ def _patience(text: str) -> float:
     metavar="URL",
     envvar="SENSEGATE_DATABASE",
     show_envvar=True,
-    help="postgresql://USER@HOST/NAME, which replicas share.  [default: SQLite in the folder]",
+    help="postgresql://USER@HOST/NAME, shared by replicas.  [default: SQLite in the folder]",
 )
 @click.option(
     "--keep-days",
