@@ -11,27 +11,26 @@ from pathlib import Path
 from typing import Any
 
 import click
-import peers_relay
-import peers_replay
-import peers_round
-from peers_work import Row, Setup
+from scripts.bench import peers_relay, peers_replay, peers_round, peers_wide
+from scripts.bench.peers_work import Row, Setup
 
 PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "relay": peers_relay.relay,
     "memory": peers_relay.memory,
     "round": peers_round.compare,
     "replay": peers_replay.compare,
+    "wide": peers_wide.survey,
 }
 _PROGRAM = click.Path(exists=True, dir_okay=False)
 
 
 def _line(row: Row) -> str:
     unit = "×" if row.peer else f" {row.unit}"
-    text = f"{row.work:<34}{row.ours:>8.4g} {row.unit:<4}"
+    text = f"{row.work:<40}{row.ours:>8.4g} {row.unit:<6}"
     if row.peer:
         text += f" against {row.peer:>7.4g}: {row.figure:.2f}×"
     if row.must:
-        text = f"{text:<72}must {row.must:g}{unit}: {'met' if row.is_met else 'NOT MET'}"
+        text = f"{text:<78}must {row.must:g}{unit}: {'met' if row.is_met else 'NOT MET'}"
     return text + (f"; goal {row.goal:g}{unit}" if row.goal else "")
 
 
@@ -41,6 +40,8 @@ def _line(row: Row) -> str:
 @click.option("--tflite", type=_PROGRAM, help="The same, with TFLite in place of ONNX Runtime.")
 @click.option("--node-red", type=_PROGRAM, help="The node-red program. It needs node on PATH.")
 @click.option("--flower", type=_PROGRAM, help="The Python that has flwr.")
+@click.option("--table", type=click.Path(exists=True, path_type=Path), help="Labelled flows.")
+@click.option("--drop", default="", help="The table's columns to leave out, with commas between.")
 @click.option("--messages", default=50_000, show_default=True, help="In a burst or a recording.")
 @click.option("--seconds", default=20, show_default=True, help="Of steady load, and of idling.")
 @click.option("--rounds", default=100, show_default=True)

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-import flwr
+import flwr  # type: ignore[import-not-found]
 import numpy as np
 
 

@@ -5,22 +5,39 @@ import json
 import subprocess
 import time
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from mqttium.api import AsyncClient, Message
-from peers_work import Row, Setup, readings, recorded_flows, recorded_readings, write_recording
-from rig import Rig, Service, free_port, publish
-from soak import OUTPUTS
+from scripts.bench.peers_work import (
+    MQTT_OUTPUT,
+    ONE_BY_ONE,
+    Row,
+    Setup,
+    readings,
+    recorded_flows,
+    recorded_readings,
+    write_recording,
+)
+from scripts.bench.rig import Rig, Service, free_port, publish
 
 RATE = 200
 _WARM_UP = 10_000  # for Node's compiler, and for the agent's first sight of each device
-_FLOWS = 5000
+_SITES = (20, 1000), (200, 5000)  # devices, and labelled flows
 _PATIENCE_SECONDS = 300
-_RELAY = '[[output]]\ntype = "mqtt"\nurl = "BROKER"\nprivacy = "4444"\n'
-_ONE_BY_ONE = _RELAY + 'topic = "clean/{device}"\n'
-_BATCHED = _RELAY + 'topic = "clean/all"\nbatch = 100\n'
-_TASKS = '[[task]]\ntype = "sensor-trust"\n[[task]]\ntype = "traffic-trust"\n'
+_BATCHED = MQTT_OUTPUT + 'topic = "clean/all"\nbatch = 100\n'
+_CLOUD_AND_TASKS = """
+[[output]]
+type = "cloud"
+privacy = "3134"
+
+[[task]]
+type = "sensor-trust"
+
+[[task]]
+type = "traffic-trust"
+"""
 _RENAME_AND_ROUND = """
 const p = msg.payload, round = value => Math.round(value * 10) / 10;
 msg.topic = "clean/" + p.device_id;
@@ -47,7 +64,7 @@ def relay(setup: Setup) -> Iterator[Row]:
             rig.agent.wait_for_log("Connected to broker")
             peer = asyncio.run(_load(rig, setup))
     for name, outputs, must, goal in (
-        ("relay", _ONE_BY_ONE, 1, 0.5),
+        ("relay", ONE_BY_ONE, 1, 0.5),
         ("batched", _BATCHED, 0.7, 0.33),
     ):
         with Rig(setup.subfolder(name), outputs, setup.agent) as rig:
@@ -57,7 +74,7 @@ def relay(setup: Setup) -> Iterator[Row]:
         limits = (must, goal) if peer else ()
         yield Row(f"{name}, in a burst", "µs", ours.burst, peer and peer.burst, *limits)
         yield Row(f"{name}, at {RATE} a second", "µs", ours.steady, peer and peer.steady, *limits)
-        if outputs == _ONE_BY_ONE:
+        if outputs == ONE_BY_ONE:
             yield Row("delay added, 99th percentile", "ms", ours.delay, must=10, goal=2)
             yield Row("the same, beside Node-RED", "ms", ours.delay, peer and peer.delay)
             yield Row("peak RSS, relaying only", "MiB", ours.peak, peer and peer.peak)
@@ -65,26 +82,25 @@ def relay(setup: Setup) -> Iterator[Row]:
 
 def memory(setup: Setup) -> Iterator[Row]:
     """A gateway with history relays a burst, reports to its cloud, and trains both tasks."""
-    history = write_recording(
-        setup.folder / "history.jsonl", recorded_flows(_FLOWS), recorded_readings(setup.messages)
-    )
-    for runtime, python, must, goal in (
-        ("ONNX", setup.agent, 110, 90),
-        ("TFLite", setup.tflite, 85, 70),
-    ):
+    runtimes = ("ONNX", setup.agent, 110, 90), ("TFLite", setup.tflite, 85, 70)
+    for (runtime, python, must, goal), (devices, flows) in product(runtimes, _SITES):
         if python is None:
             continue
-        with Rig(setup.subfolder(runtime), OUTPUTS + _TASKS, python) as rig:
+        work = f"{runtime}, {devices} devices"
+        with Rig(setup.subfolder(work), ONE_BY_ONE + _CLOUD_AND_TASKS, python) as rig:
             rig.broker.start()
             rig.start_cloud()
             rig.enrol(rig.state, "gateway")
-            replay = [python, "-m", "sensegate_edge", "replay", history, "--config", rig.config]
-            subprocess.run(list(map(str, replay)), check=True, capture_output=True)
+            history = recorded_readings(250 * devices, devices, 240 / devices)
+            write_recording(rig.folder / "history.jsonl", recorded_flows(flows), history)
+            replay = [python, "-m", "sensegate_edge", "replay", "history.jsonl"]
+            subprocess.run(replay, cwd=rig.folder, check=True, capture_output=True)
             rig.start_agent()
             rig.agent.wait_for_log("Connected to the cloud")
-            asyncio.run(_train_under_load(rig, setup))
-            yield Row(f"peak RSS, {runtime}", "MiB", _peak(rig.agent), None, must, goal)
-            if python == setup.agent:
+            asyncio.run(_train_under_load(rig, readings(setup.messages, devices)))
+            yield Row(f"peak RSS, {work}", "MiB", _mebibytes(rig.agent), None, must, goal)
+            yield Row("  of which mapped files", "MiB", _mebibytes(rig.agent, "RssFile"))
+            if python == setup.agent and devices == _SITES[-1][0]:
                 time.sleep(5)  # for the last commit and delivery
                 before = rig.agent.cpu_seconds
                 time.sleep(setup.seconds)
@@ -94,7 +110,7 @@ def memory(setup: Setup) -> Iterator[Row]:
 
 def _node_red(program: str, rig: Rig) -> Service:
     mqtt = {"z": "tab", "broker": "broker", "qos": "1"}
-    flow = [
+    flow: list[dict[str, Any]] = [
         {"id": "tab", "type": "tab"},
         {"id": "broker", "type": "mqtt-broker", "broker": "127.0.0.1", "port": rig.agent_port},
         {"id": "in", "type": "mqtt in", "topic": "sensors/#", "datatype": "json", **mqtt},
@@ -163,21 +179,21 @@ async def _load(rig: Rig, setup: Setup) -> Costs:
     delay = np.percentile(np.subtract(watcher.clean, watcher.raw), 99) * 1000
     await sensors.disconnect()
     await watcher.client.disconnect()
-    return Costs(burst, steady, float(delay), _peak(rig.agent))
+    return Costs(burst, steady, float(delay), _mebibytes(rig.agent))
 
 
-async def _train_under_load(rig: Rig, setup: Setup) -> None:
+async def _train_under_load(rig: Rig, payloads: list[dict[str, Any]]) -> None:
     sensors, watcher = await rig.sensors(), _Watcher()
     await watcher.start(rig)
-    burst = asyncio.create_task(publish(sensors, readings(setup.messages)))
+    burst = asyncio.create_task(publish(sensors, payloads))
     for task in ("traffic-trust", "sensor-trust"):
         command = rig.operator("train", "start", task, "--rounds", "5", "--watch")
         await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
     await burst
-    await watcher.until(setup.messages)
+    await watcher.until(len(payloads))
     await sensors.disconnect()
     await watcher.client.disconnect()
 
 
-def _peak(service: Service) -> float:
-    return service.kernel_figure("status", "VmHWM") / 1024
+def _mebibytes(service: Service, name: str = "VmHWM") -> float:
+    return service.kernel_figure("status", name) / 1024

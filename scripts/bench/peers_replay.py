@@ -6,10 +6,16 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from peers_work import Row, Setup, recorded_readings, write_recording
+from scripts.bench.peers_work import (
+    DEVICES,
+    Row,
+    Setup,
+    file_output,
+    recorded_readings,
+    write_recording,
+)
 
 _TRIES = 3
-_CONFIG = '[[output]]\ntype = "file"\npath = "state/out"\nformat = "json"\nprivacy = "4444"\n'
 _ROUND_TRIP = """
 import json, sys, time
 payloads = [json.loads(line)["payload"] for line in open(sys.argv[1])]
@@ -21,21 +27,26 @@ print(time.process_time() - began)
 
 
 def compare(setup: Setup) -> Iterator[Row]:
+    """A recording of slow devices spans many windows, and each window is judged."""
     count = 2 * setup.messages
-    (setup.folder / "sensegate.toml").write_text(_CONFIG)
     one = write_recording(setup.folder / "one.jsonl", recorded_readings(1))
-    many = write_recording(setup.folder / "many.jsonl", recorded_readings(count))
-    round_trip = [setup.agent, "-c", _ROUND_TRIP, str(many)]
-    tries = [
-        (_replay(setup, one), _replay(setup, many), float(subprocess.check_output(round_trip)))
-        for _ in range(_TRIES)
-    ]
-    start, ours, plain = map(min, zip(*tries, strict=True))
-    yield Row("replay, a message", "µs", (ours - start) / count * 1e6, plain / count * 1e6, 5, 2.5)
+    start = min(replay_cost(setup, one) for _ in range(_TRIES))
     yield Row("replay, start-up", "s", start)
+    for period in (120, 10):
+        lines = recorded_readings(count, seconds_apart=period / DEVICES)
+        many = write_recording(setup.folder / "many.jsonl", lines)
+        round_trip = [setup.agent, "-c", _ROUND_TRIP, str(many)]
+        tries = [
+            (replay_cost(setup, many) - start, float(subprocess.check_output(round_trip)))
+            for _ in range(_TRIES)
+        ]
+        ours, plain = (min(times) / count * 1e6 for times in zip(*tries, strict=True))
+        yield Row(f"replay, a device every {period} s", "µs", ours, plain, 5, 2.5)
 
 
-def _replay(setup: Setup, recording: Path) -> float:
+def replay_cost(setup: Setup, recording: Path, form: str = "json") -> float:
+    """CPU seconds, from an empty state."""
+    (setup.folder / "sensegate.toml").write_text(file_output(form))
     shutil.rmtree(setup.folder / "state", ignore_errors=True)
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     command = [setup.agent, "-m", "sensegate_edge", "replay", str(recording)]

@@ -10,17 +10,20 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import fmean
+from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import NDArray
-from peers_work import FLOW_COLUMNS, Row, Setup, recorded_flows, write_recording
-from rig import Rig, Service, free_port
+from scripts.bench.peers_work import FLOW_COLUMNS, Row, Setup, recorded_flows, write_recording
+from scripts.bench.rig import Rig, Service, free_port
 
 from sensegate_models.federation.mixture import COMPONENTS, HIDDEN_UNITS, Shape
 
 NODES = 10
 WARM_UP = 5
 _ROWS = 40
+_SEEDS = range(301, 304)
 _HERE = Path(__file__).parent
 _CONFIG = '[[output]]\ntype = "cloud"\nprivacy = "4444"\n[[task]]\ntype = "traffic-trust"\n'
 _UNTRAINED_AGENT = """
@@ -45,6 +48,36 @@ def compare(setup: Setup) -> Iterator[Row]:
         cpu, size = _flower(setup.flower, setup, tests) if setup.flower else (None, None)
         yield Row(f"{work}: CPU", "ms", ours[0], cpu, *((0.75, 0.5) if cpu else ()))
         yield Row(f"{work}: bytes", "kB", ours[1], size, *((0.5, 0.25) if size else ()))
+    if setup.table:
+        yield Row(
+            "accuracy lost to packing", "points", _lost_to_packing(setup.table, setup), must=0.1
+        )
+
+
+def _lost_to_packing(path: Path, setup: Setup) -> float:
+    """Against the same emulations with every weight sent as a 32-bit float."""
+    from sensegate_cloud.emulation import table as emulation
+    from sensegate_cloud.emulation.table_loading import load_table
+    from sensegate_cloud.selection.registry import open_selector
+
+    table = load_table(path, "label", list(filter(None, setup.drop.split(","))))
+
+    def accuracy() -> float:
+        plans = (emulation.Setup(seed=seed) for seed in _SEEDS)
+        runs = (emulation.Emulation(table, plan, open_selector("dqn")).run() for plan in plans)
+        return 100 * fmean(run.counts.accuracy or 0 for run in runs)
+
+    packed = accuracy()
+    with ExitStack() as stack:
+        for module in ("sensegate_edge.tasks.participant", "sensegate_cloud.rounds.federation"):
+            stack.enter_context(
+                patch.multiple(
+                    module,
+                    pack=lambda weights, *_: weights.astype("f4").tobytes(),
+                    unpack=lambda data, _, size: np.frombuffer(data, "f4").reshape(size),
+                )
+            )
+        return accuracy() - packed
 
 
 def _spent(services: Sequence[Service], port: int) -> NDArray[np.float64]:

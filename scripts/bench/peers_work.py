@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from soak import reading
-
 FLOW_COLUMNS = 51  # which make a model of 60 kB
-_RECORDING_START = 1_767_258_000
+DEVICES = 200
+START = 1_767_258_000
+MQTT_OUTPUT = '[[output]]\ntype = "mqtt"\nurl = "BROKER"\nprivacy = "4444"\n'
+ONE_BY_ONE = MQTT_OUTPUT + 'topic = "clean/{device}"\n'
 
 
 class Setup(NamedTuple):
@@ -18,6 +19,8 @@ class Setup(NamedTuple):
     tflite: str | None
     node_red: str | None
     flower: str | None
+    table: Path | None
+    drop: str
     messages: int
     seconds: int
     rounds: int
@@ -46,15 +49,26 @@ class Row(NamedTuple):
         return self.figure <= self.must if self.must else None
 
 
-def readings(count: int) -> list[dict[str, Any]]:
-    chance = random.Random(0)
-    return [reading(number, chance) for number in range(count)]
+def readings(count: int, devices: int = DEVICES) -> list[dict[str, Any]]:
+    gauss = random.Random(0).gauss
+    return [
+        {
+            "device_id": f"room-{number % devices}",
+            "temperature": round(gauss(21, 0.1), 2),
+            "humidity": round(gauss(45, 0.5), 1),
+            "co2": round(gauss(600, 10)),
+            "illuminance": round(gauss(300, 5)),
+            "battery": 87,
+        }
+        for number in range(count)
+    ]
 
 
-def recorded_readings(count: int) -> Iterator[dict[str, Any]]:
-    """Each device reports every two minutes."""
-    for number, one in enumerate(readings(count)):
-        time = _RECORDING_START + number * 0.6
+def recorded_readings(
+    count: int, devices: int = DEVICES, seconds_apart: float = 0.6
+) -> Iterator[dict[str, Any]]:
+    for number, one in enumerate(readings(count, devices)):
+        time = START + number * seconds_apart
         yield {"topic": f"sensors/{one['device_id']}", "payload": json.dumps(one), "time": time}
 
 
@@ -63,9 +77,13 @@ def recorded_flows(count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
     for number in range(count):
         flow = {f"x{at}": round(chance.gauss(number % 2, 2), 3) for at in range(FLOW_COLUMNS)}
         payload = json.dumps({**flow, "label": number % 2})
-        yield {"topic": "flows/site", "payload": payload, "time": _RECORDING_START}
+        yield {"topic": "flows/site", "payload": payload, "time": START}
 
 
 def write_recording(path: Path, *parts: Iterator[dict[str, Any]]) -> Path:
     path.write_text("".join(json.dumps(line) + "\n" for part in parts for line in part))
     return path
+
+
+def file_output(form: str = "json") -> str:
+    return f'[[output]]\ntype = "file"\npath = "state/out"\nformat = "{form}"\nprivacy = "4444"\n'
