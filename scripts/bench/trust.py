@@ -23,22 +23,24 @@ from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer, sensega
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_edge.readings import Field, Sample, layout_of
 from sensegate_models.runtimes import open_runtime
-from sensegate_models.sensor_trust import bundled_network
+from sensegate_models.sensor_trust import bundled_network, context_network
 from sensegate_models.sensor_trust.comparison import Scene
 from sensegate_models.sensor_trust.detector import Detector, summarise_all
+from sensegate_models.sensor_trust.evidence import weigh
 from sensegate_models.sensor_trust.learner import Learner
 from sensegate_models.sensor_trust.memory import Nature
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS, WINDOW_SLOTS, Summary
 
 Row = dict[str, object]
 STREAMS = 5000
+KEEN = 0.08  # the false_alarms that suits balanced accuracy, chosen on the training days
 
 
 def compare(task: str, seeds: Iterable[Iterable[Case]], keen: bool = False) -> Iterator[Row]:
     """One row for each method. The kinds of fault weigh equally."""
     methods = dict(METHODS)
     if keen:
-        methods["SenseGate at 0.05"] = partial(sensegate, false_alarms=0.05)
+        methods[f"SenseGate at {KEEN}"] = partial(sensegate, false_alarms=KEEN)
     found: dict[str, list[pd.DataFrame]] = {name: [] for name in methods}
     for seed, cases in enumerate(seeds):
         for case in cases:
@@ -107,7 +109,7 @@ def alerts(data: Path, seeds: int) -> Iterator[Row]:
 
 def cost(data: Path, seeds: int) -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    detector = Detector(Learner(open_runtime(), bundled_network()), 0.01)
+    detector = Detector(Learner(open_runtime(), bundled_network(), context_network()), 0.01)
     detector.grow(256)
     for row in range(256):
         detector.follow(row, Nature.STEADY, 0, row ^ 1)
@@ -117,8 +119,8 @@ def cost(data: Path, seeds: int) -> Iterator[Row]:
     streams, rows, started = detector.streams, np.arange(256), time.process_time()
     for _ in range(40):
         summary: Summary = summarise_all(slots, streams["tail"])
-        links = streams["profile"]["neighbours"], streams["sibling"]
-        detector.learner.logits(Scene(streams, summary, 16).compare(rows, summary, *links).features)
+        scene, neighbours = Scene(streams, summary, 16), streams["profile"]["neighbours"]
+        weigh(detector.learner, scene, rows, neighbours, np.zeros(256, np.float32))
     each = (time.process_time() - started) / 40 / 256
     yield {
         "task": "features and inference, 240 readings",

@@ -50,24 +50,6 @@ def nine_kinds(table: pd.DataFrame, kind: str, seed: int) -> Case:
     )
 
 
-def episodes(table: pd.DataFrame, kind: str, seed: int, days: float) -> Case:
-    """After calibration, a quarter of the sensors have faults that come and go."""
-    rng = np.random.default_rng([seed, trust_faults.EPISODE_KINDS.index(kind)])
-    until = (table["time"].min() + days * DAY) // WINDOW_SECONDS * WINDOW_SECONDS
-    table = table[["sensor", "time", "temperature"]].assign(faulty=False)
-    sensors = rng.permutation(table.loc[table["time"] >= until, "sensor"].unique())
-    for sensor in sensors[: max(len(sensors) // 4, 1)]:
-        span = table[(table["sensor"] == sensor) & (table["time"] >= until)]
-        values = span["temperature"].to_numpy(float)
-        changed = trust_faults.episodes(kind, values, span["time"].to_numpy(float), rng)
-        table.loc[span.index, "faulty"], table.loc[span.index, "temperature"] = (
-            changed != values,
-            changed,
-        )
-    spikes = table["faulty"] & (kind == "spikes")
-    return Case(kind, table.assign(spike=spikes, counted=table["time"] >= until), until)
-
-
 def spliced(path: Path, seed: int) -> Iterator[Case]:
     """All are clean for half of the span. Then a quarter of the sensors take a faulty variant."""
     table = trust_data.read(path, "mote_id", "timestamp")

@@ -45,3 +45,9 @@ def late_sensorscope(data: Path) -> pd.DataFrame:
 
 def keti(data: Path) -> pd.DataFrame:
     return read(data / "buildings" / "keti-sdh-1min.csv.gz", "room", "timestamp")
+
+
+def robod(data: Path) -> pd.DataFrame:
+    """Its first run, which has only the weekends missing."""
+    table = read(data / "buildings" / "robod-sde4-5min.csv.gz", "room", "timestamp")
+    return table[table["time"] < seconds("2021-10-05")]

@@ -10,7 +10,6 @@ from sensegate_models.sensor_trust.windows import SLOT_SECONDS
 Values = NDArray[np.float64]
 DAY = 86400
 NINE_KINDS = ("rwi", "hardened rwi", "drift", "stuck", "spike", "noise", "bias", "gain", "replay")
-EPISODE_KINDS = ("spikes", "noise", "stuck", "offset", "ramp")
 _RESOLUTION = 0.0098  # of the Intel Lab's thermometers
 
 
@@ -45,24 +44,3 @@ def day_long(kind: str, day: pd.DataFrame, own: pd.DataFrame, rng: np.random.Gen
             earlier = own["time"].searchsorted(times - DAY * rng.integers(1, 4))
             return np.asarray(own["temperature"].to_numpy(float)[earlier])
     return np.asarray(values[0] + np.round((changed - values[0]) / _RESOLUTION) * _RESOLUTION)
-
-
-def episodes(kind: str, values: Values, times: Values, rng: np.random.Generator) -> Values:
-    """Faults of one to twelve hours, which start and end at any time."""
-    changed, start = values.copy(), times[0]
-    while (start := start + rng.uniform(2, 16) * 3600) < times[-1]:
-        end = start + rng.uniform(1, 12) * 3600
-        span = np.flatnonzero((times >= start) & (times < end))
-        size, noise = np.exp(rng.uniform(np.log(3), np.log(30))), rng.standard_normal(len(span))
-        if kind == "spikes":
-            changed[span] += size * (rng.random(len(span)) < 0.03)
-        elif kind == "noise":
-            changed[span] += noise * size / 6
-        elif kind == "stuck":
-            changed[span] = values[span[:1]] + size * rng.integers(2) + 0.001
-        elif kind == "offset":
-            changed[span] += size + noise * size / 20
-        else:
-            changed[span] += size * 2 * np.linspace(0.05, 1, len(span)) ** 1.5
-        start = end
-    return changed

@@ -30,6 +30,7 @@ RELEARN_WINDOWS = 30 * DAY_WINDOWS  # a sensor that was moved must not be distru
 GROUP_SIZE = 64  # neighbours are sought within a group, which keeps the work linear
 _REFIT_EVERY = 4  # windows, once a stream has two days behind it
 _EXAMPLE_PAIRS = 24  # made from each window
+_LEAD_UP_WINDOWS = 6
 _DOUBT = 3.0  # evidence this far above the threshold is beyond doubt
 
 
@@ -105,7 +106,7 @@ class Detector:
         self._remember(summary, rows, compared, sound, np.where(ordinary & ready, evidence, np.nan))
         rng = np.random.default_rng(window % 2**32)
         self._practise(scene, slots, rows[ordinary[rows]], without(neighbours, faulty), rng)
-        self._carry_on(summary, evidence, faulty, reasons)
+        self._carry_on(summary, faulty, reasons)
         self.refit(self._due_for_refit(sound))
         return Verdicts(trust.astype(np.float32), reasons)
 
@@ -143,7 +144,7 @@ class Detector:
         passed = np.arange(ahead if 0 < ahead < HISTORY_WINDOWS else HISTORY_WINDOWS)
         self.past[:, (window - passed) % HISTORY_WINDOWS] = blank(PAST)
         if ahead != 1:
-            self.streams["tail"] = self.streams["evidence"] = np.nan
+            self.streams["tail"] = self.streams["course"]["last"] = np.nan
         self.window = window
 
     def _remember(
@@ -180,15 +181,20 @@ class Detector:
         self.learner.add(examples(compared.features, labels, twice, self.window))
         self.learner.take_lesson(rng)
 
-    def _carry_on(self, summary: Summary, evidence: Floats, faulty: Flags, reasons: Rows) -> None:
+    def _carry_on(self, summary: Summary, faulty: Flags, reasons: Rows) -> None:
         streams, heard = self.streams, summary.measures[:, COUNT] > 0
         # The step back from a fault is no new fault, so only a frozen value is handed on.
         frozen = summary.tail[:, 2] > 0
         streams["tail"] = np.where((faulty & ~frozen)[:, None], np.nan, summary.tail)
-        streams["evidence"] = evidence
+        streams["course"]["last"] = np.where(faulty & ~frozen, summary.tail[:, 1], np.nan)
+        streams["age"] += heard
         streams["suspect_run"] = np.where(
             faulty, streams["suspect_run"] + 1, streams["suspect_run"] * ~heard
         )
+        # What led up to a lasting fault was its beginning, and is not to be learned from.
+        lately = (self.window - np.arange(_LEAD_UP_WINDOWS)) % HISTORY_WINDOWS
+        lead_up = np.ix_(np.flatnonzero(faulty & (streams["suspect_run"] == 2)), lately)
+        self.past["evidence"][lead_up], self.past["sound"][lead_up] = np.nan, False
         overdue = (streams["suspect_run"] >= RELEARN_WINDOWS) & heard & (reasons != STUCK)
         if overdue.any():
             self.start_afresh(np.flatnonzero(overdue))

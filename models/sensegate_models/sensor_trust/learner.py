@@ -35,10 +35,11 @@ def examples(features: Floats, faulty: Flags, rows: Rows, window: int) -> Record
 
 
 class Learner:
-    def __init__(self, runtime: Runtime, bundled: Network) -> None:
+    def __init__(self, runtime: Runtime, bundled: Network, context: Network) -> None:
         self._runtime = runtime
         self._bundled = as_mixture(bundled)
         self._shared = runtime.load(bundled)
+        self._context = runtime.load(context)
         self.change = np.zeros_like(self._bundled.weights)  # what the site has added
         self.examples = np.empty(0, EXAMPLE)  # its own windows, as they were and with faults
         self.taught = np.empty(0, EXAMPLE)  # from the operator's marks
@@ -58,6 +59,9 @@ class Learner:
         own = self._runtime.load(self._bundled.moved(self.change).networks()[0])(features).ravel()
         shared = self._shared(features).ravel()
         return np.asarray(shared + _MOST_SITE_SHARE * seen * (own - shared), np.float32)
+
+    def in_context(self, logits: Floats, context: Floats) -> Floats:
+        return logits + self._context(context).ravel()
 
     def add(self, new: Records) -> None:
         self.examples = np.concatenate([self.examples, new])[-MOST_EXAMPLES:]

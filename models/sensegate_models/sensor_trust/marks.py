@@ -6,7 +6,14 @@ from sensegate_models.network import Floats
 from sensegate_models.sensor_trust.comparison import Scene
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.learner import examples
-from sensegate_models.sensor_trust.memory import FEATURES, HISTORY_WINDOWS, Flags, Rows
+from sensegate_models.sensor_trust.memory import (
+    COURSE,
+    FEATURES,
+    HISTORY_WINDOWS,
+    Flags,
+    Rows,
+    blank,
+)
 from sensegate_models.sensor_trust.windows import COUNT, TAIL, Summary
 
 _MOST_OTHERS = 600
@@ -32,8 +39,11 @@ def mark(detector: Detector, rows: Rows, first: int, last: int, faulty: bool) ->
         # It is right as it is now, so what it was before its trouble no longer counts.
         for row in rows[streams["suspect_run"][rows] > 0]:
             past["sound"][row] = marked[row]
-            streams["profile"]["windows"][row] = streams["suspect_run"][row] = 0
-            for name in ("evidence", "recent_error", "anchor", "anchored_windows", "creep"):
+            streams["profile"]["windows"][row] = streams["suspect_run"][row] = streams["age"][
+                row
+            ] = 0
+            streams["course"][row] = blank(COURSE)
+            for name in ("recent_error", "anchor", "anchored_windows", "creep"):
                 streams[name][row] = np.nan
     detector.refit(rows)
     return int(marked.sum()), reached
@@ -61,7 +71,7 @@ def _recall(detector: Detector, rows: Rows, places: Rows) -> Floats:
     steps, tails = np.empty((len(streams), 0), "f4"), np.empty((len(streams), TAIL), "f4")
     for place in np.unique(places):
         then, wanted = detector.past[:, place], rows[places == place]
-        summary = Summary(then["measures"], then["blocks"], steps, tails)
+        summary = Summary(then["measures"], then["blocks"], steps, tails, tails[:, 0])
         links = streams["profile"]["neighbours"][wanted], streams["sibling"][wanted]
         scene = Scene(streams, summary, place)
         features[places == place] = scene.compare(wanted, summary.of(wanted), *links).features

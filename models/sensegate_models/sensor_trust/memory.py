@@ -12,8 +12,13 @@ from sensegate_models.sensor_trust.windows import BLOCKS, DAY_WINDOWS, MEASURES,
 HISTORY_WINDOWS = 7 * DAY_WINDOWS
 NEIGHBOURS = 5
 FEATURES = 66
+CONTEXT_FEATURES = FEATURES + 62
 CLUES = NEIGHBOURS + 4  # each neighbour, and two waves for the time of day
 NOBODY = -1
+TRENDS = 8  # what is followed from window to window
+FADING = np.array(
+    [0, 0.6, 0.87], np.float32
+)  # what each of three means keeps from window to window
 
 Records = NDArray[Any]
 Rows = NDArray[np.intp]
@@ -65,6 +70,20 @@ PAST = np.dtype(
     ]
 )
 
+# How the stream came to where it is.
+COURSE = np.dtype(
+    [
+        ("recent", "f4", (TRENDS, len(FADING))),  # fading means
+        ("liveliness", "f4"),  # the logarithm of its mean step
+        ("late", "f4"),  # its stray at the end of the last window
+        ("last", "f4"),  # its last reading, if the tail leaves that out
+        ("leap", "f4"),  # a sudden change of level that has not been undone
+        ("leap_size", "f4"),  # against the steps around it
+        ("leap_age", "f4"),
+        ("leapt_from", "f4"),  # its stray just before
+    ]
+)
+
 STREAM = np.dtype(
     [
         ("nature", "i4"),
@@ -72,12 +91,13 @@ STREAM = np.dtype(
         ("sibling", "i4"),  # another channel of the same device
         ("tolerance", "f4"),  # how far sound sensors of its kind may disagree, if that is known
         ("suspect_run", "i4"),
-        ("evidence", "f4"),
+        ("age", "i4"),  # in windows that had readings
         ("tail", "f4", TAIL),
         ("recent_error", "f4"),
         ("anchor", "f4"),  # its level among its neighbours, over months
         ("anchored_windows", "f4"),
         ("creep", "f4"),  # how far it has moved from there
+        ("course", COURSE),
         ("profile", PROFILE),
     ]
 )

@@ -124,8 +124,8 @@ def _choose_neighbours(profiles: Records, levels: Floats) -> Rows:
         shared < np.maximum(FEWEST_WINDOWS * BLOCKS / 2, known.sum(axis=1)[:, None] / 4)
     ] = 0
     np.fill_diagonal(correlations, 0)
-    # Halfway to equal swings. Least squares alone falls short in weather that it has not seen.
-    slopes = np.sqrt(variances / variances.T) * (1 + correlations) / 2
+    # Drawn towards one. Least squares alone falls short in weather that it has not seen.
+    slopes = np.sqrt(np.sqrt(variances / variances.T) * np.maximum(1 + correlations, 0) / 2)
     own, other = means + centres[:, None], means.T + centres
 
     best = np.argsort(-correlations, axis=1, kind="stable")[:, :NEIGHBOURS]

@@ -30,6 +30,7 @@ class Summary(NamedTuple):
     blocks: Floats
     steps: Floats  # in the slot of the reading that each leads to
     tail: Floats
+    first: Floats  # reading
 
     def of(self, rows: np.ndarray) -> "Summary":
         return Summary(*(part[rows] for part in self))
@@ -67,7 +68,8 @@ def summarise(slots: Floats, tail: Floats) -> Summary:
     rows = np.arange(len(slots))
     ends = readings[rows, counts], readings[rows, counts + 1], runs[rows, counts - 1]
     next_tail = np.where(counts[:, None] > 0, np.stack(ends, axis=1), np.nan)
-    return Summary(measures, _blocks(slots, counts < BLOCKS), placed, next_tail.astype(np.float32))
+    blocks = _blocks(slots, counts < BLOCKS)
+    return Summary(measures, blocks, placed, next_tail.astype(np.float32), readings[:, 2].copy())
 
 
 def _allowance(positions: np.ndarray, used: np.ndarray, counts: Floats) -> Floats:
