@@ -22,6 +22,7 @@ from sensegate_models.sensor_trust.memory import (
     blank,
     coarse,
 )
+from sensegate_models.sensor_trust.newcomers import OWN_WINDOWS, lend_profiles
 from sensegate_models.sensor_trust.profiles import FEWEST_WINDOWS, fit_profiles
 from sensegate_models.sensor_trust.windows import COUNT, DAY_WINDOWS, STRAY, Summary, summarise
 
@@ -107,6 +108,7 @@ class Detector:
         rng = np.random.default_rng(window % 2**32)
         self._practise(scene, slots, rows[ordinary[rows]], without(neighbours, faulty), rng)
         self._carry_on(summary, faulty, reasons)
+        self._welcome(summary, sound & (not vouched))
         self.refit(self._due_for_refit(sound))
         return Verdicts(trust.astype(np.float32), reasons)
 
@@ -123,7 +125,7 @@ class Detector:
                 )
                 # After an outage or a long fault, the old profile is better than a thin new one.
                 had = gaps.or_else(self.streams["profile"]["windows"][group])
-                fit = wanted[group] & (fitted["windows"] >= np.minimum(had, 2 * DAY_WINDOWS))
+                fit = wanted[group] & (fitted["windows"] >= np.minimum(had, OWN_WINDOWS))
                 self.streams["profile"][group[fit]] = fitted[fit]
 
     def start_afresh(self, rows: Rows) -> None:
@@ -198,6 +200,12 @@ class Detector:
         overdue = (streams["suspect_run"] >= RELEARN_WINDOWS) & heard & (reasons != STUCK)
         if overdue.any():
             self.start_afresh(np.flatnonzero(overdue))
+
+    def _welcome(self, summary: Summary, sound: Flags) -> None:
+        steady = sound & rules.is_steady(self.streams)
+        for group in self._groups():
+            # What came before may have been a fault that it arrived with.
+            self.past["sound"][lend_profiles(self.streams, group, summary, steady)] = False
 
     def _due_for_refit(self, sound: Flags) -> Rows:
         """Groups take turns, so that no one window holds up the agent for long."""

@@ -6,7 +6,7 @@ from math import log
 import numpy as np
 
 from sensegate_models.network import Floats
-from sensegate_models.sensor_trust.comparison import DRIFTING, Comparison, Scene
+from sensegate_models.sensor_trust.comparison import DRIFTING, Comparison, Scene, of
 from sensegate_models.sensor_trust.course import advance
 from sensegate_models.sensor_trust.learner import Learner
 from sensegate_models.sensor_trust.memory import NOBODY, Flags, Nature, Records, Rows
@@ -15,6 +15,7 @@ _BATCH = 256
 _SETTLED_WINDOWS = 36
 _FIRST_CAUTION, _HIGHEST_THRESHOLD = 1.0, 5.0
 _NEUTRAL, _WRONG = -1.5, 2.0  # logits
+_ENOUGH_NEIGHBOURS, _FOR_EACH_MISSING = 4, 0.3
 
 
 def weigh(
@@ -44,6 +45,10 @@ def weigh(
     if len(rows):
         context = advance(scene, rows, compared, logits[rows])
         evidence[rows] = learner.in_context(logits[rows], context)
+    # A profile expects more of its neighbours than the few that are left can give.
+    usual = (streams["profile"]["neighbours"] != NOBODY).any(axis=1)
+    present = (of(logits, neighbours) > -np.inf).sum(axis=1)
+    evidence -= _FOR_EACH_MISSING * usual * np.maximum(_ENOUGH_NEIGHBOURS - present, 0)
     slight = rows[_is_slight(streams[rows], compared)]
     evidence[slight] = np.minimum(evidence[slight], thresholds[slight] - 0.5)
     return evidence, compared

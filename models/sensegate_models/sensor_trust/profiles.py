@@ -9,12 +9,14 @@ from sensegate_models.sensor_trust.memory import (
     NEIGHBOURS,
     NOBODY,
     PROFILE,
+    Flags,
     Records,
     Rows,
     blank,
 )
 from sensegate_models.sensor_trust.windows import (
     BLOCKS,
+    COUNT,
     DAY_WINDOWS,
     FINEST_STEP,
     RANGE,
@@ -56,7 +58,9 @@ def fit_profiles(past: Records, rows: Rows, newest: int, sibling_strays: Floats)
     near_zero = np.abs(low) < 0.1 * (top - low)
     profiles["rests"] = near_zero & (resting.sum(axis=1) > 0.15 * profiles["windows"])
 
-    chosen = _choose_neighbours(profiles, levels)
+    last_day = (newest - np.arange(DAY_WINDOWS)) % sound.shape[1]
+    alive = (past["measures"][:, last_day, COUNT] > 0).any(axis=1)
+    chosen = _choose_neighbours(profiles, levels, alive)
     profiles["neighbours"] = np.where(chosen == NOBODY, NOBODY, rows[chosen])
     theirs = np.where(chosen[..., None] == NOBODY, np.nan, levels[chosen])
     expected, clues = expect(profiles, theirs, 0)
@@ -107,7 +111,7 @@ def implied(profiles: Records, theirs: Floats) -> Floats:
     return np.asarray(theirs * profiles["slopes"][..., None] + profiles["intercepts"][..., None])
 
 
-def _choose_neighbours(profiles: Records, levels: Floats) -> Rows:
+def _choose_neighbours(profiles: Records, levels: Floats, alive: Flags) -> Rows:
     """Take the best correlated, and fit a line to each. All pairs are done in a few products."""
     centres = gaps.or_else(gaps.median(levels)).astype(float)
     reach = profiles["spread"][:, None] / 2
@@ -123,6 +127,7 @@ def _choose_neighbours(profiles: Records, levels: Floats) -> Rows:
     correlations[
         shared < np.maximum(FEWEST_WINDOWS * BLOCKS / 2, known.sum(axis=1)[:, None] / 4)
     ] = 0
+    correlations[:, ~alive] = 0
     np.fill_diagonal(correlations, 0)
     # Drawn towards one. Least squares alone falls short in weather that it has not seen.
     slopes = np.sqrt(np.sqrt(variances / variances.T) * np.maximum(1 + correlations, 0) / 2)

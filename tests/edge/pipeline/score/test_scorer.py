@@ -71,6 +71,10 @@ def biased(value, rng):
     return value + 3
 
 
+def spiking(value, rng):
+    return value + rng.uniform(2, 5) * (rng.random() < 0.1)
+
+
 def stuck(value, rng):
     return 21.5
 
@@ -83,6 +87,7 @@ def stuck(value, rng):
         ("temperature", [21, 85, 21.1], [None, "impossible step", None]),
         ("temperature", [21, 85, 85, 85, 85], [None, *["impossible step"] * 4]),
         ("energy", [10, 65535, 65536], [None] * 3),
+        ("power", [100, -(2**31)], [None, "error code"]),
         ("power", [32760, 32767, 100, 32767], [None, None, None, "error code"]),
         ("illuminance", [0, 40_000, 0], [None] * 3),
     ],
@@ -151,6 +156,24 @@ def test_a_sustained_fault_raises_one_alert_and_recovery_clears_it(fault, reason
         ("0", "temperature", "untrusted", state) for state in ("raised", "cleared")
     ]
     assert scorer.open_alerts() == []
+
+
+def test_frequent_spikes_are_not_called_noise():
+    scorer = new_scorer()
+    play(scorer, START, 48)
+    assert play(scorer, START + 2 * DAY, 13, spiking)[0].reason == "spiking"
+
+
+@pytest.mark.parametrize(("offset", "verdict"), [(0, "untrusted"), (-40, "unknown")])
+def test_a_newcomer_borrows_from_its_peers_only_if_it_is_like_them(offset, verdict):
+    scorer, rng = new_scorer(), np.random.default_rng(0)
+    for time in range(START, START + 108 * HOUR, 300):
+        hour = (time - START) / HOUR
+        for room in range(4 + (hour >= 100)):
+            value = 21 + 2 * sin(tau * time / DAY) + rng.normal(0, 0.05)
+            value += (room == 4) * (offset + rng.normal(0, 1) * (hour >= 102))
+            [last] = feed(scorer, time, str(room), temperature=round(value, 2))
+    assert last.verdict == verdict
 
 
 def test_a_fast_sensor_loses_no_spike():
