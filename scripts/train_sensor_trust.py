@@ -83,7 +83,7 @@ def watch(sites: list[Floats], learner: Collector, rng: np.random.Generator) -> 
 def window_rows(site: Floats, learner: Collector, rng: np.random.Generator) -> Records:
     """Sound windows, and the same with a fault, as a gateway makes them."""
     detector, slots = watch([site], learner, rng), site.reshape(-1, WINDOWS, WINDOW_SLOTS)
-    first = rng.integers(10**6)
+    first = int(rng.integers(10**6))
     for index in range(WINDOWS):
         detector.judge(first + index, slots[:, index], np.zeros(len(slots), bool), vouched=True)
     return learner.examples
@@ -93,7 +93,7 @@ def context_rows(
     sites: list[Floats], learner: Collector, rng: np.random.Generator
 ) -> Iterator[Floats]:
     """Context features, the first network's logit and the label, as faults come and go."""
-    detector, calibration = watch(sites, learner, rng), rng.integers(20, 50)
+    detector, calibration = watch(sites, learner, rng), int(rng.integers(20, 50))
     streams, labels = [], []
     for site in sites:
         for sensor, channel in np.ndindex(site.shape[:2]):

@@ -63,7 +63,8 @@ def spoil(sound: Floats, first: int, unit: float, rng: np.random.Generator) -> S
     end = first
     while (start := end + int(_between(2, 48, rng) * HOUR)) < len(sound):
         kind = rng.choice(list(SHARES), p=list(SHARES.values()))
-        end = start + int(_between(*((4, 72) if kind == "ramp" else (1.5, 48)), rng) * HOUR)
+        hours = _between(4, 72, rng) if kind == "ramp" else _between(1.5, 48, rng)
+        end = start + int(hours * HOUR)
         if rng.random() < 0.3:  # so that a leap between two windows is seen too
             start, end = (-(-slot // WINDOW_SLOTS) * WINDOW_SLOTS for slot in (start, end))
         span = start + np.flatnonzero(sound[start:end] == sound[start:end])
@@ -93,10 +94,10 @@ def _fault(
         case "walk":
             sigma = step * _between(1, 2 if rng.random() < 0.5 else 10, rng)
             midpoints = int((span[-1] - span[0]) // (_between(2, 6, rng) * HOUR))
-            return random_walk_infill(values[None], sigma, midpoints, rng)[0]
+            changed = random_walk_infill(values[None], sigma, midpoints, rng)[0]
         case "drift":
             rate = sign * size / count * _between(1, 6, rng)
-            return drift(values[None], rate, step * _between(0.05, 1, rng), size, rng)[0]
+            changed = drift(values[None], rate, step * _between(0.05, 1, rng), size, rng)[0]
         case "stuck":
             changed = np.full(count, values[0] + sign * size * rng.integers(2))
         case "spikes":

@@ -163,5 +163,5 @@ def _beyond_range(blocks: Floats, profiles: Records) -> Floats:
     return np.asarray(outside / profiles["spread"])
 
 
-def squash(ratios: Floats) -> Floats:
+def squash(ratios: np.ndarray) -> Floats:
     return np.asarray(np.log1p(ratios))

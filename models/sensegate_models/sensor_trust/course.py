@@ -4,6 +4,8 @@ Faults last, ramps keep their direction, a leap stands until it is undone, and w
 neighbours together. A second network weighs these, and corrects the first one's logit.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sensegate_models.network import Floats
@@ -23,7 +25,7 @@ def advance(scene: Scene, rows: Rows, compared: Comparison, logits: Floats) -> F
     habit = gaps.mean(profiles["level_by_hour"][:, scene.hour])
     alone = compared.error != compared.error
     strays = np.where(alone[:, None], scene.summary.blocks[rows] - habit[:, None], compared.strays)
-    scale = np.where(alone, profiles["spread"] / 4, profiles["stray"])
+    scale: Floats = np.where(alone, profiles["spread"] / 4, profiles["stray"])
     stray = gaps.mean(strays)
     side = np.sign(stray)
     early, late = (gaps.or_else(gaps.mean(strays[:, part]), stray) for part in np.s_[:2, -2:])
@@ -31,7 +33,7 @@ def advance(scene: Scene, rows: Rows, compared: Comparison, logits: Floats) -> F
     own, before, measures = scene.summary.of(rows), course["recent"], compared.measures
     liveliness = np.log(gaps.or_else(measures[:, w.STEP]) + profiles["floor"] / 4)
     now = np.full((len(streams), TRENDS), np.nan, np.float32)
-    trends = [
+    trends: list[Any] = [
         np.clip(logits, -8, 8) / 4 + 1,
         _signed(stray / scale),
         np.clip(compared.roughness, -2, 2),

@@ -38,8 +38,8 @@ def weigh(
     worse = (logits[neighbours] > np.maximum(logits, _WRONG)[:, None]) & (neighbours != NOBODY)
     if len(again := np.flatnonzero((logits > _NEUTRAL) & worse.any(axis=1))):
         second = look(again, np.where(worse, NOBODY, neighbours)[again])
-        for whole, part in zip(compared, second, strict=True):
-            whole[np.searchsorted(rows, again)] = part
+        for name in Comparison._fields:
+            getattr(compared, name)[np.searchsorted(rows, again)] = getattr(second, name)
 
     evidence = logits.copy()
     if len(rows):

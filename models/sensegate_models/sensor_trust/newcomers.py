@@ -23,9 +23,9 @@ def lend_profiles(streams: Records, group: Rows, summary: w.Summary, sound: Flag
     ]
     new = new[streams["age"][new] < _LENDER_WINDOWS]
     if not len(new) or len(peers) < 2:
-        return new[:0]
+        return np.empty(0, np.intp)
     if not gaps.median(profiles["error"][peers] / profiles["spread"][peers]) < 1 / 6:
-        return new[:0]
+        return np.empty(0, np.intp)
     # The liveliest that matches is taken, as it raises the fewest false alarms.
     peers = peers[np.argsort(-profiles["high"][peers, w.STEP])]
     texture = np.log(measures[:, [w.STEP, w.COUNT, w.FINEST_STEP]] + 1e-12)
@@ -42,4 +42,4 @@ def lend_profiles(streams: Records, group: Rows, summary: w.Summary, sound: Flag
     profiles["neighbours"][borrowers] = np.where(
         neighbours == borrowers[:, None], NOBODY, neighbours
     )
-    return borrowers
+    return np.asarray(borrowers)

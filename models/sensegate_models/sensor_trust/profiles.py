@@ -59,7 +59,7 @@ def fit_profiles(past: Records, rows: Rows, newest: int, sibling_strays: Floats)
     profiles["rests"] = near_zero & (resting.sum(axis=1) > 0.15 * profiles["windows"])
 
     last_day = (newest - np.arange(DAY_WINDOWS)) % sound.shape[1]
-    alive = (past["measures"][:, last_day, COUNT] > 0).any(axis=1)
+    alive = gaps.highest(past["measures"][:, last_day, COUNT]) > 0
     chosen = _choose_neighbours(profiles, levels, alive)
     profiles["neighbours"] = np.where(chosen == NOBODY, NOBODY, rows[chosen])
     theirs = np.where(chosen[..., None] == NOBODY, np.nan, levels[chosen])
