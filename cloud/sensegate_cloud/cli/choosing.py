@@ -100,7 +100,7 @@ def with_trial(command: Command) -> Command:
         first_selector: str,
         **options: Any,
     ) -> None:
-        trial = Trial(nodes=Nodes(names=first_node, selector=first_selector), count=first)
+        trial = Trial(nodes=Nodes(names=first_node, selector=first_selector), count=first or 0)
         command(*given, trial=trial if first or first_node or first_selector else None, **options)
 
     return trying

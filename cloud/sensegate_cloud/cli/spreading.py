@@ -44,6 +44,7 @@ def dask_client(cluster: int | str | None) -> Iterator[Any]:
         raise UserError(
             'Dask is not installed. Run this in a clone of SenseGate: pip install ".[cloud,dask]"'
         ) from None
+    logging.getLogger("distributed").setLevel(logging.WARNING)
     with ExitStack() as stack:
         if isinstance(cluster, int):
             local = distributed.LocalCluster(

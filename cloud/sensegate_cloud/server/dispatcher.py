@@ -82,4 +82,4 @@ class Dispatcher:
 
 
 def _directive(wanted: Wanted) -> Directive:
-    return Directive(policy=wanted.get(POLICY), mappings=wanted.get(MAPPINGS))
+    return Directive(policy=wanted.get(POLICY), mappings=wanted.get(MAPPINGS, ""))

@@ -143,7 +143,10 @@ class GatewayService(GatewayServicer):
                 allowance.spend(reports=1)
                 await self._database.write(_note_report, node, message.report)
             elif message.HasField("batch") or message.HasField("alerts"):
-                await exchange.send(await self._store(node, message, size))
+                rows = len(message.batch.judgement_indexes) + len(message.alerts.alerts)
+                async with self._intake.room_for(rows):
+                    answer = await self._store(node, message, size)
+                await exchange.send(answer)
             else:
                 raise UserError("The cloud does not know this kind of message. Upgrade the cloud.")
             await allowance.recover()

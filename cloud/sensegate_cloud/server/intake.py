@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from sqlalchemy.exc import OperationalError
 
@@ -12,6 +14,7 @@ from sensegate_cloud.store.parcels import Parcel
 
 _GROUP_ROWS = 20_000
 _GROUP_PARCELS = 2000
+_UNPACKED_ROWS = 3 * _GROUP_ROWS
 
 _Waiting = tuple[Parcel, asyncio.Future[Added]]
 
@@ -23,6 +26,23 @@ class Intake:
         self._database = database
         self._queue: deque[_Waiting] = deque()
         self._filled = asyncio.Event()
+        self._unpacked = 0
+        self._door = asyncio.Lock()
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def room_for(self, rows: int) -> AsyncIterator[None]:
+        """Rows take far more memory than a batch, and after an outage every node sends its most."""
+        async with self._door:
+            while self._unpacked and self._unpacked + rows > _UNPACKED_ROWS:
+                self._freed.clear()
+                await self._freed.wait()
+            self._unpacked += rows
+        try:
+            yield
+        finally:
+            self._unpacked -= rows
+            self._freed.set()
 
     async def store(self, parcel: Parcel) -> Added:
         """Returns once the parcel is committed."""

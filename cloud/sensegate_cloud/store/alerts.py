@@ -22,7 +22,8 @@ def list_newest(
     last_words = select(func.max(alerts.c.id)).group_by(alerts.c.node, alerts.c.handle)
     query = alerts.select().where(alerts.c.id.in_(last_words))
     if of and (of.names or of.selector):
-        query = query.where(alerts.c.node.in_(choosing.choose(connection, of, with_retired=True)))
+        chosen = choosing.choose(connection, of, with_retired=True)
+        query = query.where(choosing.among(alerts.c.node, chosen))
     if not with_cleared:
         query = query.where(alerts.c.state == "raised")
     return connection.execute(query.order_by(alerts.c.id.desc()).limit(limit)).mappings().all()
@@ -66,7 +67,9 @@ def clear_offline(connection: Connection, seen_since: float, now: float) -> None
 def retire(connection: Connection, wanted: Nodes, now: float) -> list[str]:
     """Retire the nodes and clear their alerts, which they never could."""
     names = nodes.revoke(connection, wanted, now, retire=True)
-    connection.execute(fleet.update().where(fleet.c.name.in_(names)).values(offline=False))
+    connection.execute(
+        fleet.update().where(choosing.among(fleet.c.name, names)).values(offline=False)
+    )
     cleared = {"state": "cleared", "reason": "The gateway is retired.", "time": now, "arrival": now}
     for row in list_newest(connection, False, 2**31, Nodes(names=names)):
         about = {key: value for key, value in row.items() if key != "id"}

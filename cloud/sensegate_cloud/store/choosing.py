@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from sensegate_cloud.store.labels import Labels, matcher
 from sensegate_cloud.store.schema import nodes
@@ -10,6 +10,12 @@ from sensegate_models.errors import UserError
 from sensegate_proto.v1.operator_pb2 import Nodes
 
 _NAMES_IN_A_QUERY = 500
+
+
+def among(column: ColumnElement[str], names: Collection[str]) -> ColumnElement[bool]:
+    """SQLAlchemy quotes the names into the statement, which could take only 65,535 parameters."""
+    listed = bindparam(None, list(names), column.type, expanding=True, literal_execute=True)
+    return column.in_(listed)
 
 
 def labels_of(connection: Connection, names: Collection[str]) -> dict[str, Labels]:

@@ -32,7 +32,7 @@ def note_delivery(
 ) -> None:
     for node, step in given.items():
         digest = digest_of(str(step.version or ""))
-        outcome = Outcome(subject=task, digest=digest, problem=problems.get(node))
+        outcome = Outcome(subject=task, digest=digest, problem=problems.get(node, ""))
         progress.note(connection, node, [outcome])
 
 

@@ -6,15 +6,13 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select
 
 from sensegate_cloud.store import marks, progress, rollouts
-from sensegate_cloud.store.choosing import choose, choose_some, labels_of
+from sensegate_cloud.store.choosing import among, choose, choose_some, labels_of
 from sensegate_cloud.store.labels import Labels, checked
 from sensegate_cloud.store.schema import nodes, outcomes
 from sensegate_models.errors import UserError
 from sensegate_proto.changes import POLICY
 from sensegate_proto.v1.gateway_pb2 import Hello, Report
 from sensegate_proto.v1.operator_pb2 import LabelNodesRequest, Nodes
-
-_NAMES_IN_A_QUERY = 5000
 
 
 def exists(connection: Connection, name: str) -> bool:
@@ -52,20 +50,15 @@ def speaks_for(connection: Connection, name: str, fingerprint: str) -> bool:
 def valid_keys(connection: Connection, names: Sequence[str]) -> set[tuple[str, str]]:
     """Of these nodes only, since a replica holds few of a large fleet."""
     query = select(nodes.c.name, nodes.c.fingerprint).where(nodes.c.revoked.is_(None))
-    return {
-        (name, fingerprint)
-        for start in range(0, len(names), _NAMES_IN_A_QUERY)
-        for name, fingerprint in connection.execute(
-            query.where(nodes.c.name.in_(names[start : start + _NAMES_IN_A_QUERY]))
-        )
-    }
+    rows = connection.execute(query.where(among(nodes.c.name, names)))
+    return {(name, fingerprint) for name, fingerprint in rows}
 
 
 def revoke(connection: Connection, wanted: Nodes, now: float, retire: bool = False) -> list[str]:
     if not (wanted.names or wanted.selector):
         raise UserError("Name the nodes, or give a selector.")
     names = choose_some(connection, wanted)
-    change = nodes.update().where(nodes.c.name.in_(names)).values(revoked=now)
+    change = nodes.update().where(among(nodes.c.name, names)).values(revoked=now)
     connection.execute(change.values(retired=now) if retire else change)
     return names
 
@@ -102,7 +95,10 @@ def list_all(
 ) -> list[dict[str, Any]]:
     """Each row also has its `asked_policy`, and a failed rollout counts as a `problem`."""
     chosen = set(choose(connection, wanted or Nodes(), with_retired))
-    every = connection.execute(nodes.select().order_by(nodes.c.name)).mappings()
+    query = nodes.select().order_by(nodes.c.name)
+    if wanted and wanted.names:
+        query = query.where(among(nodes.c.name, chosen))
+    every = connection.execute(query).mappings()
     rows = {row["name"]: dict(row) for row in every if row["name"] in chosen}
     asked = rollouts.governing(connection, POLICY, {n: row["labels"] for n, row in rows.items()})
     failures = progress.failures(connection)

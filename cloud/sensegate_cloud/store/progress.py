@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import Connection
 
 from sensegate_cloud.store import rollouts
@@ -11,7 +12,7 @@ from sensegate_cloud.store.schema import outcomes
 from sensegate_models.errors import UserError
 from sensegate_proto.changes import MAX_PROBLEM, digest_of
 from sensegate_proto.v1.gateway_pb2 import Outcome
-from sensegate_proto.v1.operator_pb2 import Progress, RolloutStatus
+from sensegate_proto.v1.operator_pb2 import Nodes, Progress, RolloutStatus
 
 APPLIED, FAILED, WAITING, AWAY = "applied", "failed", "waiting", "away"
 
@@ -41,7 +42,11 @@ def of_subject(
         else:
             state, problem = WAITING if name in connected else AWAY, ""
         found[name] = Progress(
-            node=name, subject=subject, rollout=rollout and rollout.id, state=state, problem=problem
+            node=name,
+            subject=subject,
+            rollout=rollout.id if rollout else 0,
+            state=state,
+            problem=problem,
         )
     return found
 
@@ -108,9 +113,9 @@ def _status(rollout: Rollout, counts: Counter[str], listed: Sequence[Progress]) 
         subject=rollout.subject,
         value=rollout.value,
         state=rollout.state,
-        scope={"names": rollout.names, "selector": rollout.selector},
+        scope=Nodes(names=rollout.names, selector=rollout.selector),
         first=rollout.first,
-        created={"seconds": int(rollout.created)},
+        created=Timestamp(seconds=int(rollout.created)),
         counts=counts,
         nodes=listed,
     )

@@ -35,7 +35,7 @@ def _in_series(connection: Connection, wanted: ListReadingsRequest) -> list[Colu
     filters = [series.c[f.name] == value for f, value in wanted.ListFields() if f.name in _FILTERS]
     if wanted.selector:
         chosen = choosing.choose(connection, Nodes(selector=wanted.selector), with_retired=True)
-        filters.append(series.c.node.in_(chosen))
+        filters.append(choosing.among(series.c.node, chosen))
     return filters
 
 

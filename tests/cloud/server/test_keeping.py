@@ -102,6 +102,22 @@ async def test_a_parcel_that_fails_does_not_fail_its_group(fleet):
     assert await values(fleet) == [0, 2]
 
 
+async def test_batches_wait_their_turn_to_be_unpacked():
+    intake, entered, leave = Intake(None), [], asyncio.Event()
+
+    async def enter(rows):
+        async with intake.room_for(rows):
+            entered.append(rows)
+            await leave.wait()
+
+    entering = asyncio.gather(*map(enter, (10, 20, 200_000, 30)))
+    await asyncio.sleep(0)
+    assert entered == [10, 20]
+    leave.set()
+    await entering
+    assert entered == [10, 20, 200_000, 30]
+
+
 async def test_retention_deletes_by_arrival_and_only_when_asked(fleet, monkeypatch):
     monkeypatch.setattr(retention, "_STEP_ROWS", 7)
     await fleet.enrolled("hall")

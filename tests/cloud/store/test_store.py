@@ -47,6 +47,13 @@ def test_the_migrations_give_the_schema(engine):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
+def test_a_query_can_name_a_whole_large_fleet(engine):
+    names = ["b", "') OR ('%s' = '%s", "\0\\", *map(str, range(100_000))]
+    with engine.connect() as connection:
+        assert nodes.valid_keys(connection, names) == {("b", "b")}
+        assert nodes.valid_keys(connection, []) == set()
+
+
 def test_a_newer_or_damaged_database_is_refused(tmp_path):
     database = Database.in_folder(tmp_path)
     with database.engine.begin() as connection:
