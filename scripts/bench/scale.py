@@ -155,7 +155,9 @@ def main(clients: int, absent: int, url: str | None, postgres_pid: int | None, *
                     fleet = enrolled(database, folder, clients, absent)
                     sent = asyncio.run(load(fleet, Meter(server.pid, postgres_pid), **plan))
                     with database.engine.connect() as connection:
-                        stored = connection.scalar(select(func.count()).select_from(schema.readings))
+                        stored = connection.scalar(
+                            select(func.count()).select_from(schema.readings)
+                        )
                 click.echo(f"{sent:,} readings acknowledged, and {stored:,} in the store")
             finally:
                 server.terminate()

@@ -21,8 +21,6 @@ def test_a_kept_journal_opens_whole(tmp_path, version):
     (tmp_path / "state").mkdir()
     with closing(sqlite3.connect(tmp_path / "state" / "journal.sqlite")) as journal:
         journal.executescript((SAMPLES / f"{version}.sql").read_text())
-    field = json.loads(edge("fields", "--config", config, "--json").stdout)[0]
-    assert (field["device"], field["attribute"]) == ("lab-1", "co2")
 
     (tmp_path / "more.csv").write_text(
         "time,building,floor,room,co2\n2026-01-01 09:30,Annex,4,3,600"

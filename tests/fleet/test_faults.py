@@ -95,7 +95,7 @@ def test_a_release_that_the_broker_refuses_blocks_no_other(tmp_path):
             broker.publish(
                 [("in/b", '{"device_id": "b", "co2": 1}'), ("in/a", wide), *numbered([2])]
             )
-            wait_for(lambda: heard and status(config)["outputs"][0]["backlog"] == 0)
+            wait_for(lambda: heard and [one["backlog"] for one in status(config)["outputs"]] == [0])
     finally:
         broker.stop()
     listed = json.loads(edge("rejected", "--config", config, "--json").stdout)

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from hashlib import blake2b
+from itertools import count
 from typing import NamedTuple
 
 import orjson
@@ -39,6 +40,7 @@ _REMEMBERED_BYTES = 24 * 1024 * 1024
 _BYTES_PER_MEANING = 600
 _LONGEST_TEXT = 256
 _SEAL_BYTES = 4
+_PATIENCE = 50
 _MOST_NEW_FIELDS = 5000  # in one record; it bounds the time that a message can take
 _TOO_MANY = Guess(OTHER, 0.0, f"the message has over {_MOST_NEW_FIELDS:,} new fields", None)
 
@@ -138,6 +140,9 @@ class Meanings:
         is_ruled = bool(rule and rule.attribute)
         if rule and rule.attribute:
             guess = Guess(rule.attribute, 1.0, "the config says so", None)
+        elif _is_near_miss(guess) and not point.parents and guess.runner_up == point.name.lower():
+            # Then it is the value that is odd, and the scorer should see it.
+            guess = Guess(point.name.lower(), 1 - guess.confidence, "it has that very name", None)
         attribute = self._vocabulary.get(guess.attribute, self._vocabulary[OTHER])
         measure: Measure | None = None
         try:
@@ -188,7 +193,7 @@ class Meanings:
         except MisfitError as error:
             retry = None if draft.measure else partial(_suggests_a_unit, point, attribute, setting)
             return *_vetoed(guess, error), retry
-        return guess, measure, None
+        return guess, measure, _of_another_size(number) if _is_near_miss(guess) else None
 
 
 class _Draft(NamedTuple):
@@ -244,6 +249,22 @@ class _Surroundings:
 def _vetoed(guess: Guess, error: MisfitError) -> tuple[Guess, Measure]:
     why = f"it looks like {guess.attribute}"
     return Guess(OTHER, 0.5, why, guess.attribute), Measure(OTHER, None, why=f"but {error}")
+
+
+def _is_near_miss(guess: Guess) -> bool:
+    return guess.attribute == OTHER and guess.runner_up is not None and guess.confidence < 0.5
+
+
+def _of_another_size(first: float) -> Callable[[Value], bool]:
+    """One odd value, as from a sensor warming up, must not make a field `other` for good."""
+    smaller = count(1)
+
+    def is_worth_asking(value: Value) -> bool:
+        size = abs(as_number(value) or 0)
+        # Waiting for many keeps a field that swings from being asked about in every message.
+        return size > 5 * abs(first) or (5 * size < abs(first) and next(smaller) > _PATIENCE)
+
+    return is_worth_asking
 
 
 def _can_hold(attribute: Attribute, value: Value) -> bool:

@@ -240,3 +240,12 @@ def test_the_columns_of_real_buildings_are_named(shared_data, name, more):
         {"co2", "humidity", "illuminance", "occupancy", "temperature", *more}
     )
     assert sample.time < NOW
+
+
+@pytest.mark.parametrize("name", ["co2", "CO2_level", "eco2", "pressure_hpa"])
+@pytest.mark.parametrize("odd", [1, 9e7])
+def test_an_odd_first_value_does_not_lose_a_field_for_good(name, odd):
+    interpreter = new_interpreter()
+    for value in (odd, *[990] * 60):
+        [sample] = interpreter.interpret(Message("lab", orjson.dumps({name: value}), NOW))
+    assert sample.layout.fields[0].attribute in ("co2", "pressure")
