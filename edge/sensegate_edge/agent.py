@@ -21,8 +21,9 @@ COMMIT_SECONDS = 2.0  # each commit writes about 15 kB to the flash, however lit
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
 SNAPSHOT_SECONDS = 900.0
 _FLOW_SAMPLES = 50
-_MOST_UNCOMMITTED_MESSAGES = 4000
+_MOST_UNCOMMITTED_MESSAGES = 1000
 _MOST_UNCOMMITTED_BYTES = 4 << 20
+_MOST_BEHIND = 8000
 
 
 class Agent:
@@ -136,7 +137,7 @@ class Agent:
     async def keep_pace(self) -> None:
         """Let working outputs catch up, so that a fast source cannot push them off the journal."""
         while any(
-            delivery.backlog > 2 * _MOST_UNCOMMITTED_MESSAGES and delivery.retry.trouble is None
+            delivery.backlog > _MOST_BEHIND and delivery.retry.trouble is None
             for delivery in self.deliveries
         ):
             await asyncio.sleep(0.005)

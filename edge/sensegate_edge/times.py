@@ -9,6 +9,8 @@ DateOrder = Literal["day-first", "month-first"]
 
 _LONGEST_TEXT = 80
 _EPOCH = datetime(1970, 1, 1)
+_SECONDS = [f":{second:02}" for second in range(60)]
+_ENDINGS = ["Z", *(f".{millisecond:03}Z" for millisecond in range(1, 1000))]
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_799  # the years 1 to 9999
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?([eE][+-]?\d+)?")
@@ -49,6 +51,8 @@ def parse_time(value: object, zone: tzinfo, order: DateOrder | None = None) -> f
 
     `zone` applies where the value has none. `order` settles dates such as 01/02/2024.
     """
+    if type(value) is float:
+        return _from_epoch(value)
     if isinstance(value, str):
         return _from_text(value.strip(), zone, order)
     if isinstance(value, int | float) and not isinstance(value, bool):
@@ -61,10 +65,8 @@ def parse_time(value: object, zone: tzinfo, order: DateOrder | None = None) -> f
 
 def format_time(seconds: float) -> str:
     """RFC 3339 in UTC, with milliseconds only when there are some."""
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    if milliseconds:
-        return f"{_format_second(whole)}.{milliseconds:03}Z"
-    return _format_second(whole) + "Z"
+    count = round(seconds * 1000)
+    return _format_minute(count // 60_000) + _SECONDS[count // 1000 % 60] + _ENDINGS[count % 1000]
 
 
 def possible_orders(text: str) -> tuple[DateOrder, ...]:
@@ -81,8 +83,8 @@ def possible_orders(text: str) -> tuple[DateOrder, ...]:
 
 
 @lru_cache(maxsize=64)
-def _format_second(second: int) -> str:
-    return (_EPOCH + timedelta(seconds=second)).isoformat()
+def _format_minute(minute: int) -> str:
+    return (_EPOCH + timedelta(minutes=minute)).isoformat(timespec="minutes")
 
 
 def _from_epoch(count: float) -> float:

@@ -16,6 +16,7 @@ from sensegate_edge.readings import BadMessageError, Value
 
 # Firmware prints these for a failed sensor. They are no reason to lose the other fields.
 _NOT_A_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+"?)|-?\b(?:nan|inf|infinity)\b', re.IGNORECASE)
+_CONTAINERS = frozenset((dict, list))
 starts_as_object = re.compile(r'[\s\[]*\{\s*"').match
 
 
@@ -45,6 +46,8 @@ def unwrap(value: Any, depth: int = 0) -> Any:
 def flatten(root: dict[str, Any] | list[Any]) -> Document:
     if not root:
         raise BadMessageError("empty message: it has no fields")
+    if type(root) is dict and _CONTAINERS.isdisjoint(map(type, root.values())):  # most messages
+        return _leaves, (tuple(root),) + (None,) * len(root), [*root.values()]
     nodes: list[object] = []
     values: list[Value] = []
     _flatten(root, nodes, values, 1)

@@ -23,7 +23,7 @@ from sensegate_edge.topics import compile_filter
 
 log = logging.getLogger(__name__)
 
-_LARGEST_GROUP = 2000
+_LARGEST_GROUP = 500
 # Many brokers keep a small window and do not say so. A pause after this many may be one.
 _SMALLEST_WINDOW = 10
 _PAUSE_SECONDS = 0.25
