@@ -109,6 +109,7 @@ class Agent:
     async def keep_committing(self) -> None:
         self.retries.add(retry := Retry("journal"))
         loop = asyncio.get_running_loop()
+        self.hurry()  # so that status knows the outputs from the start
         while True:
             timer = loop.call_later(COMMIT_SECONDS, self.hurry)
             await self._hurried.wait()
