@@ -19,7 +19,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import click
-from rig import Rig, publish, wait_until
+from scripts.bench.rig import Rig, publish, wait_until
 from tqdm import tqdm
 
 DAY = 86400
@@ -212,7 +212,7 @@ def _run(folder: Path, messages: int, faults: int, seed: int) -> dict[str, objec
 @click.option("--keep", type=click.Path(path_type=Path), help="Leave the logs in this folder.")
 def main(messages: int, faults: int, seed: int, keep: Path | None) -> None:
     if _INSIDE not in os.environ:
-        command = ["unshare", "--net", "--mount", sys.executable, *sys.argv]
+        command = ["unshare", "--net", "--mount", sys.executable, *sys.orig_argv[1:]]
         os.execvpe(command[0], command, os.environ | {_INSIDE: "1"})
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     with tempfile.TemporaryDirectory(prefix="sensegate-faults-") as scratch:

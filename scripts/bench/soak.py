@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rig import Rig, publish
+from scripts.bench.rig import Rig, publish
 
 DEVICES = 200
 OUTPUTS = """

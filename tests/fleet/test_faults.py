@@ -18,7 +18,7 @@ from support.needs import need
 from support.servers import web_receiver
 from support.waiting import free_port, wait_for
 
-FAULTS = Path(__file__).parents[2] / "scripts" / "bench" / "faults.py"
+PROJECT = Path(__file__).parents[2]
 TO_FILE = '[[output]]\ntype = "file"\npath = "out"\nprivacy = "4444"\n'
 
 
@@ -43,8 +43,16 @@ def test_no_fault_loses_or_repeats_a_reading():
     need(
         os.geteuid() == 0 and tools and fake_time, "needs root, nftables, Mosquitto and libfaketime"
     )
-    command = [sys.executable, FAULTS, "--messages", "20000", "--faults", "10"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    command = [
+        sys.executable,
+        "-m",
+        "scripts.bench.faults",
+        "--messages",
+        "20000",
+        "--faults",
+        "10",
+    ]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     result = json.loads(done.stdout)
     assert (result["messages"], result["lost"], result["repeated"]) == (20000, 0, 0)
