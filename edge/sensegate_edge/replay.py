@@ -22,8 +22,8 @@ from sensegate_edge.running import run_agent
 from sensegate_models.errors import UserError
 
 PATIENCE_SECONDS = 15.0
-_SORTED_IN_MEMORY = 50_000
-_SPILLED_TOGETHER = 200
+_SORTED_IN_MEMORY = 20_000
+_SPILLED_TOGETHER = 100
 _by_arrival = attrgetter("arrival")
 _parts_of = attrgetter("topic", "payload", "arrival", "device", "place")
 _plain, _place = lru_cache(1024)(tuple), lru_cache(1024)(Place._make)  # marshal takes no subclass
@@ -80,6 +80,7 @@ def _in_time_order(messages: Iterator[Message], spill: IO[bytes]) -> tuple[int, 
                 return count, chain(*runs, run)
             return count, heapq.merge(*runs, run, key=_by_arrival)
         runs.append(_spilled(run, spill))
+        del run  # before the next is read
 
 
 def _spilled(run: list[Message], spill: IO[bytes]) -> Iterator[Message]:

@@ -30,7 +30,7 @@ def _line(row: Row) -> str:
     if row.peer:
         text += f" against {row.peer:>7.4g}: {row.figure:.2f}×"
     if row.must:
-        text = f"{text:<78}must {row.must:g}{unit}: {'met' if row.is_met else 'NOT MET'}"
+        text = f"{text:<78} must {row.must:g}{unit}: {'met' if row.is_met else 'NOT MET'}"
     return text + (f"; goal {row.goal:g}{unit}" if row.goal else "")
 
 

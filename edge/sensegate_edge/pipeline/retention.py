@@ -1,6 +1,7 @@
 """Knows when each device was last heard, so that snapshots can forget it as the journal does."""
 
 import time
+from functools import lru_cache
 
 import orjson
 
@@ -24,8 +25,7 @@ class Retention:
     def attributes(self, device: str) -> list[str]:
         """Those that the device is known to report."""
         known = self.heard[device][1] if device in self.heard else []
-        fields = self.lately[device].fields if device in self.lately else ()
-        new = {field.attribute for field in fields}.difference(known)
+        new = _attributes_of(self.lately[device]).difference(known) if device in self.lately else ()
         return [*known, *new] if new else known
 
     def expire(self) -> bool:
@@ -49,3 +49,8 @@ class Retention:
 
     def save(self) -> None:
         self._journal.save(_SNAPSHOT, orjson.dumps(self.heard))
+
+
+@lru_cache(maxsize=256)
+def _attributes_of(layout: Layout) -> frozenset[str]:
+    return frozenset(field.attribute for field in layout.fields)
