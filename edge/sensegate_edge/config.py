@@ -1,7 +1,6 @@
 """The agent's configuration file."""
 
 import dataclasses
-import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -19,6 +18,7 @@ from sensegate_edge.tasks import TASKS, TaskSettings
 from sensegate_edge.web import WebSettings
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.errors import UserError
+from sensegate_models.files import read_toml
 
 
 @dataclass(frozen=True)
@@ -70,12 +70,7 @@ class Config:
 
 
 def load_config(path: Path) -> Config:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+    table = read_toml(path)
     try:
         return read_settings(
             {"state_dir": str(Config.state_dir), **table},

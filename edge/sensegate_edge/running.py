@@ -20,11 +20,11 @@ from sensegate_edge.outputs import BARREN
 from sensegate_edge.pipeline.release.advice import review
 from sensegate_edge.site import Site
 from sensegate_edge.store.journal import Journal
-from sensegate_edge.store.lock import exclusive
 from sensegate_edge.store.salvage import is_damage, salvage
 from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.web import keep_serving
 from sensegate_models.errors import UserError
+from sensegate_models.files import exclusive
 from sensegate_models.runtimes import open_runtime
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ class SalvagedError(UserError):
 def open_agent(config: Config, clock: Clock, kind: type[Agent] = Agent) -> Iterator[Agent]:
     """An agent with its stored state, not yet in touch with anything."""
     runtime = open_runtime(config.runtime)
-    with exclusive(config.state_dir):
+    refusal = f"Another agent is using {config.state_dir}. Stop it, or set another state_dir."
+    with exclusive(config.state_dir / "lock", refusal):
         for may_try_again in (True, False):
             try:
                 with closing(Journal(config.state_dir, config.journal)) as journal:

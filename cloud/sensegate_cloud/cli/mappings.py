@@ -1,6 +1,5 @@
 """sensegate mappings"""
 
-import tomllib
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from sensegate_cloud.cli.choosing import with_stated_nodes, with_trial
 from sensegate_cloud.cli.client import with_operator
 from sensegate_cloud.cli.rollouts import roll_out, wait_option
 from sensegate_models.errors import UserError
+from sensegate_models.files import read_toml
 from sensegate_proto.changes import MAPPINGS
 from sensegate_proto.v1.operator_pb2 import Nodes, Trial
 
@@ -49,14 +49,14 @@ def clear(channel: grpc.Channel, chosen: Nodes, trial: Trial | None, wait: timed
 
 def _read(file: Path) -> str:
     """In one spelling, so that a new comment or order of keys is no change."""
+    tables = read_toml(file)
+    fields = tables.pop("field", None)
     try:
-        tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-        fields = tables.pop("field", None)
         text = orjson.dumps(
             [fields] if isinstance(fields, dict) else fields, option=orjson.OPT_SORT_KEYS
         )
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{file} is not TOML in UTF-8: {error}") from None
+    except TypeError as error:
+        raise UserError(f"{file} holds a value that no mapping takes: {error}") from None
     if tables or not fields:
         raise UserError(
             f"{file} must hold [[field]] tables, as a gateway's config does, and no more."

@@ -1,7 +1,6 @@
 """One gateway of a scenario: its config, its messages, and the events that befall it."""
 
 import time
-import tomllib
 from bisect import bisect_left
 from dataclasses import dataclass, fields
 from itertools import islice, takewhile
@@ -24,6 +23,7 @@ from sensegate_edge.readings import Message
 from sensegate_edge.store.database import read_counters
 from sensegate_edge.store.report import reading
 from sensegate_models.errors import UserError
+from sensegate_models.files import read_toml
 
 MOST_MESSAGES = 2_000_000  # for each node, since they are held in memory
 # Whatever else a config can say is about its own machine: folders, ports and inputs.
@@ -112,7 +112,7 @@ def _plain_config(task: str) -> dict[str, Any]:
 def _contained(path: Path) -> dict[str, Any]:
     """A user's config that reaches nothing outside: no inputs, and files for its other outputs."""
     outputs = load_config(path).output
-    table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    table = read_toml(path)
     written = table.get("output", [])
     policy_keys = {"name", *(field.name for field in fields(PrivacySettings))}
     contained = [

@@ -2,7 +2,6 @@
 
 import math
 import re
-import tomllib
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Literal
 
 from sensegate_edge.settings import choose, read_settings
 from sensegate_models.errors import UserError
+from sensegate_models.files import read_toml
 
 MOST_NODES = 200
 
@@ -137,9 +137,6 @@ class Scenario:
 
 def load_scenario(path: Path) -> Scenario:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return read_settings(table, Scenario, path.absolute().parent, {})
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        raise UserError(f"{path} is not valid TOML in UTF-8: {error}") from None
+        return read_settings(read_toml(path), Scenario, path.absolute().parent, {})
     except ValueError as error:
         raise UserError("\n".join(f"{path}: {line}" for line in str(error).splitlines())) from None

@@ -1,12 +1,16 @@
 """Puts the cloud together, and takes it down again."""
 
 import asyncio
-import fcntl
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    suppress,
+)
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -36,6 +40,7 @@ from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.retention import keep_pruning
 from sensegate_cloud.web.app import make_app
 from sensegate_models.errors import UserError
+from sensegate_models.files import exclusive
 from sensegate_proto.addresses import Address
 from sensegate_proto.channels import SERVER_OPTIONS, Credentials
 from sensegate_proto.keys import certificate_pem, key_from_pem, key_pem, new_key
@@ -150,16 +155,9 @@ async def running_cloud(
         yield Cloud(database, connections, listen, web_address, address)
 
 
-@contextmanager
-def sole_use(state_dir: Path) -> Iterator[None]:
-    with (state_dir / "serve.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(
-                f"A cloud is running in {state_dir} already. Stop it, or give another --state-dir."
-            ) from None
-        yield
+def sole_use(state_dir: Path) -> AbstractContextManager[None]:
+    refusal = f"A cloud is running in {state_dir} already. Stop it, or give another --state-dir."
+    return exclusive(state_dir / "serve.lock", refusal)
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """Where messages come from. Each kind of input is one module."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, ClassVar, Protocol
 from weakref import WeakSet
 
 from sensegate_edge.readings import Message
@@ -49,5 +49,7 @@ class Input(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class InputSettings:
+    brings_places: ClassVar[bool] = False
+
     def open(self, site: "Site") -> Input:
         raise NotImplementedError

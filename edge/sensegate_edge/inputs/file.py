@@ -11,6 +11,7 @@ from dataclasses import astuple, dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from typing import ClassVar
 
 import orjson
 
@@ -36,6 +37,8 @@ class FileInputSettings(InputSettings):
     path: Path  # may hold wildcards
     topic: str | None = None
     poll_seconds: float = 1.0
+
+    brings_places: ClassVar[bool] = True  # in a table's columns
 
     def __post_init__(self) -> None:
         if self.poll_seconds <= 0:

@@ -145,3 +145,9 @@ def test_mqtt_over_tls_with_a_password(tmp_path, version):
             assert values(tmp_path, 1) == [500]
     finally:
         broker.stop()
+
+
+def test_check_lets_tables_bring_their_own_rooms(tmp_path):
+    config = write_config(tmp_path, 'type = "file"\npath = "inbox/*.csv"')
+    config.write_text(config.read_text().replace("4444", "2134"))
+    assert "is valid" in edge("check", "--config", config).stdout

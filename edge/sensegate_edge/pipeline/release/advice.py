@@ -131,8 +131,8 @@ def _releases_nothing(
     everywhere = [r for r in limits if not (r.topic or r.device or r.floor or r.room or r.zone)]
     if any(rule.opt_out for rule in everywhere):
         return "A [[place]] with opt_out matches every device. Give it a topic, device or room."
-    if not config.input:
-        return None  # a recording can bring its own places
+    if not config.input or any(source.brings_places for source in config.input):
+        return None  # a recording or a table can bring its own places
     if not output.policy.groups_rooms:
         return None
     apart = [r for r in limits if r not in everywhere and r.sets_apart_from(output.policy)]
