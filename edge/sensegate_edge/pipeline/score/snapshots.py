@@ -2,6 +2,7 @@
 
 import io
 import zlib
+from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -20,6 +21,7 @@ from sensegate_models.sensor_trust.memory import NOBODY, Records
 _DEVICE = [field.name for field in fields(Device) if field.name not in ("place", "streams")]
 _STREAM = [field.name for field in fields(Stream) if field.name not in ("checks", "slots")]
 _MAY_BE_NAN = ("stray_time", "stray_arrival", "before")  # which JSON writes as null
+_PIECE_BYTES = 1 << 19
 _DAMAGE = BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, OSError, RuntimeError
 
 
@@ -81,14 +83,33 @@ def _arrays(detector: Detector) -> list[tuple[object, str]]:
 
 def _pack(array: Records) -> bytes:
     """Like bytes of every record go side by side, where they compress several times better."""
-    planes = np.frombuffer(array.tobytes(), np.uint8).reshape(-1, array.itemsize).T
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return packer.compress(planes.tobytes()) + packer.flush()
+    return b"".join([packer.compress(plane.tobytes()) for plane in _planes(array)]) + packer.flush()
 
 
 def _unpack(packed: Records, empty: Records) -> Records:
-    planes = np.frombuffer(zlib.decompress(packed.data), np.uint8).reshape(empty.itemsize, -1)
-    return np.frombuffer(bytearray(planes.T.tobytes()), empty.dtype).reshape(-1, *empty.shape[1:])
+    """A plane at a time, so that the records are never held twice."""
+    size = sum(map(len, _inflated(packed, _PIECE_BYTES)))
+    array = np.empty(size, np.uint8).view(empty.dtype).reshape(-1, *empty.shape[1:])
+    if size:
+        for plane, data in zip(_planes(array), _inflated(packed, array.size), strict=True):
+            plane[:] = np.frombuffer(data, np.uint8)
+    return array
+
+
+def _planes(array: Records) -> Records:
+    """A view with one row for each byte of a record."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).reshape(-1, array.itemsize).T
+
+
+def _inflated(packed: Records, size: int) -> Iterator[bytes]:
+    unpacker = zlib.decompressobj()
+    piece = unpacker.decompress(packed.data, size)
+    while piece:
+        yield piece
+        piece = unpacker.decompress(unpacker.unconsumed_tail, size)
+    if not unpacker.eof:
+        raise EOFError("an array is cut short")
 
 
 def _dump_stream(quantity: Quantity, stream: Stream) -> dict[str, Any]:
