@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from sensegate_edge.readings import Sample
 from sensegate_edge.site import Site
@@ -40,7 +41,7 @@ class SiteTask(Trainee):
         if kept := site.journal.load(self._key):
             try:
                 self._load(wire.PersonalModel.FromString(kept.data))
-            except ValueError as error:
+            except (ValueError, DecodeError) as error:
                 log.warning("The kept %s model is not used: %s.", settings.name, error)
                 site.journal.counters[self._key] = 0
 

@@ -4,6 +4,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from dataclasses import fields
+from tokenize import TokenError
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
@@ -22,7 +23,10 @@ _DEVICE = [field.name for field in fields(Device) if field.name not in ("place",
 _STREAM = [field.name for field in fields(Stream) if field.name not in ("checks", "slots")]
 _MAY_BE_NAN = ("stray_time", "stray_arrival", "before")  # which JSON writes as null
 _PIECE_BYTES = 1 << 19
-_DAMAGE = BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, OSError, RuntimeError
+_DAMAGE = (
+    *(BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, OSError, RuntimeError),
+    *(TokenError, SyntaxError),  # numpy reads an array's header as Python
+)
 
 
 class State(NamedTuple):

@@ -1,8 +1,10 @@
 import csv
 import gzip
+import io
 from collections import Counter
 from datetime import UTC, datetime
 from math import inf, nan, sin, tau
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -278,6 +280,16 @@ def test_a_damaged_snapshot_is_refused(damage):
     play(scorer, START, 3)
     with pytest.raises(ValueError, match="damaged"):
         new_scorer().restore(damage(scorer.snapshot()))
+
+
+def test_an_array_whose_header_is_cut_short_is_refused():
+    whole, damaged = ZipFile(io.BytesIO(new_scorer().snapshot())), io.BytesIO()
+    with ZipFile(damaged, "w") as archive:
+        for name in whole.namelist():
+            content = whole.read(name)
+            archive.writestr(name, content.replace(b"}", b"(", name.endswith(".npy")))
+    with pytest.raises(ValueError, match="damaged"):
+        new_scorer().restore(damaged.getvalue())
 
 
 def test_an_erased_device_leaves_nothing_behind():
