@@ -14,7 +14,7 @@ from sensegate_edge.pipeline.pipeline import READINGS_LOG, Pipeline
 from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
-from sensegate_edge.store.salvage import is_damage
+from sensegate_edge.store.salvage import is_damage, raise_if_suspect
 from sensegate_models.runtimes import open_runtime
 
 COMMIT_SECONDS = 2.0  # each commit writes about 15 kB to the flash, however little it holds
@@ -117,6 +117,7 @@ class Agent:
             self._hurried.clear()
             if time.monotonic() - self.flow[-1][0] > 1:
                 self.flow.append((time.monotonic(), self.last_accepted))
+            raise_if_suspect(self.site.state_dir)
             self.pipeline.tick(self.site.clock.now())
             snapshots = (
                 time.monotonic() > self._next_snapshot and self.last_accepted > self._saved_at

@@ -5,8 +5,10 @@ import os
 import re
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -72,6 +74,20 @@ def test_what_cannot_be_kept_is_not_acknowledged(tmp_path, mosquitto):
     with running_agent(config):
         wait_for(lambda: status(config)["messages"] == 100)
     assert {row["value"] for row in read_lines(tmp_path / "out")} == set(range(100))
+
+
+def test_damage_that_only_a_command_meets_is_mended_too(tmp_path, mosquitto):
+    config = write_config(tmp_path, mosquitto, TO_FILE)
+    with running_agent(config):
+        mosquitto.publish([("in/a", "{")])
+        wait_for(lambda: status(config)["rejected"])
+        with closing(sqlite3.connect(tmp_path / "state" / "journal.sqlite")) as journal, journal:
+            journal.execute("update groups set data = x'00' where log = 'rejected'")
+        assert "mends it" in edge("rejected", "--config", config, ok=False).stderr
+        wait_for(lambda: config.with_suffix(".log").read_text().count("listening") == 2)
+        assert edge("rejected", "--config", config, "--json").stdout.strip() == "[]"
+        mosquitto.publish(numbered([500]))
+        wait_for(lambda: read_lines(tmp_path / "out"))
 
 
 def test_outputs_that_hang_or_fail_hold_up_no_other(tmp_path, mosquitto):

@@ -4,7 +4,7 @@ import sqlite3
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from sensegate_edge.store.cursors import backlog_of
 from sensegate_edge.store.database import FILE_NAME, check_version, read_counters, read_snapshot
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, Rejected
-from sensegate_edge.store.salvage import is_damage
+from sensegate_edge.store.salvage import SUSPECT_NAME, is_damage
 from sensegate_edge.store.trimming import used_bytes
 from sensegate_models.errors import UserError
 
@@ -35,7 +35,11 @@ def reading(state_dir: Path) -> Iterator[Database]:
                 raise UserError(f"The agent in {state_dir} is only just starting. Try again.")
             yield database
     except (sqlite3.DatabaseError, zlib.error) as error:
-        mend = "The agent mends it when it next runs." if is_damage(error) else "Check the disk."
+        mend = "Check the disk."
+        if is_damage(error):
+            mend = "A running agent mends it within seconds, and a stopped one when it starts."
+            with suppress(OSError):
+                (state_dir / SUSPECT_NAME).touch(mode=0o600)
         raise UserError(f"The journal in {state_dir} cannot be read: {error}. {mend}") from None
 
 

@@ -17,6 +17,8 @@ from sensegate_edge.store.database import FILE_NAME, open_writer, read_counters
 log = logging.getLogger(__name__)
 
 DAMAGED_NAME = "journal.damaged"
+# Left by a command that met damage, on a page that the agent itself may never read.
+SUSPECT_NAME = "journal.suspect"
 # Now and then the counters are copied into a log, which lies on other pages.
 COUNTERS_LOG = "counters"
 _GROUP_TYPES = (int, str, int, int, float, float, bytes | None, bytes)
@@ -31,6 +33,11 @@ def is_damage(error: BaseException) -> bool:
     """True if the fault is in the journal's contents, and not in the disk or its permissions."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return isinstance(error, sqlite3.DatabaseError | zlib.error) and code not in _PASSING
+
+
+def raise_if_suspect(state_dir: Path) -> None:
+    if (state_dir / SUSPECT_NAME).exists():
+        raise sqlite3.DatabaseError("a command could not read it")
 
 
 def salvage(state_dir: Path, cause: BaseException) -> None:
@@ -55,6 +62,7 @@ def salvage(state_dir: Path, cause: BaseException) -> None:
         damaged.touch()
     _remove(journal, "-wal", "-shm")
     successor.replace(journal)
+    (state_dir / SUSPECT_NAME).unlink(missing_ok=True)
     log.error(
         "The journal was damaged (%s), and is set aside as %s. The agent goes on with the %d "
         "groups of records that could be saved. `status` counts what an output has lost.",
