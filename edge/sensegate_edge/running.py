@@ -168,7 +168,7 @@ async def reload_config(agent: Agent, path: str) -> None:
         config = load_config(Path(path))
         if config.state_dir.resolve() != agent.config.state_dir.resolve():
             raise UserError("state_dir cannot change while the agent runs. Restart it.")
-        review(config)
+        review(config, with_journal=False)
         require_identity(config)
         if config != agent.config:
             outcome = asyncio.get_running_loop().create_future()
@@ -181,7 +181,8 @@ async def reload_config(agent: Agent, path: str) -> None:
 
 
 def _note_barren_outputs(agent: Agent) -> None:
-    for outlet, seen in zip(agent.pipeline.outlets, review(agent.config).outputs, strict=True):
+    outputs = review(agent.config, with_journal=False).outputs
+    for outlet, seen in zip(agent.pipeline.outlets, outputs, strict=True):
         agent.site.journal.counters[BARREN + outlet.name] = int(bool(seen.releases_nothing))
         if seen.releases_nothing:
             log.warning("output %s can release nothing. %s", outlet.name, seen.releases_nothing)

@@ -51,7 +51,7 @@ class Review:
     warnings: list[str]
 
 
-def review(config: Config) -> Review:
+def review(config: Config, with_journal: bool = True) -> Review:
     """Raises UserError for settings with which the agent would not start."""
     check_destinations(config)
     limits = binding_limits(config.place, [output.policy for output in config.output])
@@ -66,7 +66,7 @@ def review(config: Config) -> Review:
         for one, other in combinations(config.output, 2)
         if (risk := _risk(one, other))
     ]
-    return Review(outputs, [*warnings, *_changes(config)])
+    return Review(outputs, [*warnings, *(_changes(config) if with_journal else ())])
 
 
 def check_destinations(config: Config) -> None:
