@@ -7,7 +7,6 @@ import asyncio
 import json
 import math
 import random
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -45,14 +44,9 @@ def reading(number: int, chance: random.Random) -> dict[str, Any]:
     }
 
 
-def kernel_figure(pid: int, file: str, name: str) -> int:
-    [figure] = re.findall(rf"^{name}:\s+(\d+)", Path(f"/proc/{pid}/{file}").read_text(), re.M)
-    return int(figure)
-
-
 async def load(rig: Rig, minutes: int, rate: int) -> None:
     client, chance, sent = await rig.sensors(), random.Random(0), 0
-    began, written = time.monotonic(), kernel_figure(rig.agent.pid, "io", "write_bytes")
+    began, written = time.monotonic(), rig.agent.kernel_figure("io", "write_bytes")
     for minute in range(1, minutes + 1):
         while sent < minute * 60 * rate:
             due = min(int((time.monotonic() - began) * rate), minute * 60 * rate)
@@ -60,12 +54,12 @@ async def load(rig: Rig, minutes: int, rate: int) -> None:
             sent = due
             await asyncio.sleep(1 / rate)
         rig.agent.check()
-        disk = kernel_figure(rig.agent.pid, "io", "write_bytes") - written
+        disk = rig.agent.kernel_figure("io", "write_bytes") - written
         row = {
             "minute": minute,
             "sent": sent,
             "taken": rig.status()["messages"],
-            "rss_mib": round(kernel_figure(rig.agent.pid, "status", "VmRSS") / 1024, 1),
+            "rss_mib": round(rig.agent.kernel_figure("status", "VmRSS") / 1024, 1),
             "disk_bytes_a_message": round(disk / sent, 1),
         }
         click.echo(json.dumps(row))
