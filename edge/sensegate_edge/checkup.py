@@ -130,18 +130,12 @@ async def _web(url: str) -> Finding:
 
 
 async def _cloud(state_dir: Path) -> Finding:
-    import grpc
-
-    from sensegate_proto.v1.gateway_pb2 import ProveRequest
-    from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
+    from sensegate_edge.uplink.renewal import prove
 
     identity = load_identity(state_dir)
     try:
         # The longer-lived certificate, since the other's expiry mends itself.
-        async with replace(identity, certificate=identity.renewal).aio_channel() as channel:
-            await GatewayStub(channel).Prove(ProveRequest(), timeout=_PATIENCE_SECONDS)
-    except grpc.aio.AioRpcError as error:
-        return Finding(
-            "fault", f"The cloud at {identity.address} does not let us in: {error.details()}"
-        )
+        await prove(replace(identity, certificate=identity.renewal), _PATIENCE_SECONDS)
+    except ConnectionError as error:
+        return Finding("fault", f"The cloud at {identity.address} does not let us in: {error}")
     return Finding("ok", f"The cloud at {identity.address} knows this gateway.")

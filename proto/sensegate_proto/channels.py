@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import grpc
+if TYPE_CHECKING:
+    import grpc
 
 # The cloud is known by its own CA and this name, so any address that reaches it will do.
 CLOUD_NAME = "cloud.sensegate.invalid"
 MAX_MESSAGE_BYTES = 32 * 2**20
 MAX_BATCH_BYTES = 8 * 2**20
-_PING_MS = 60_000
+PING_SECONDS = 60
+_PING_MS = 1000 * PING_SECONDS
 
 _BOTH_ENDS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -27,6 +29,9 @@ SERVER_OPTIONS = (
     *_BOTH_ENDS,
     ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
     ("grpc.max_concurrent_streams", 32),
+    # A fixed window that holds a batch. Probing for one would ping a gateway for each message.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**20),
     ("grpc.so_reuseport", 0),  # or a second server would quietly share the port
 )
 _CLIENT_OPTIONS = (
@@ -63,13 +68,20 @@ class Credentials:
     def save(self, path: Path) -> None:
         write_private(path, json.dumps(asdict(self), indent=2).encode())
 
-    def channel(self) -> grpc.Channel:
+    def channel(self) -> "grpc.Channel":
+        """For operators. The agent's install has no grpcio."""
+        import grpc
+
         return grpc.secure_channel(f"dns:///{self.address}", self._tls(), _CLIENT_OPTIONS)
 
-    def aio_channel(self) -> grpc.aio.Channel:
+    def aio_channel(self) -> "grpc.aio.Channel":
+        import grpc
+
         return grpc.aio.secure_channel(f"dns:///{self.address}", self._tls(), _CLIENT_OPTIONS)
 
-    def _tls(self) -> grpc.ChannelCredentials:
+    def _tls(self) -> "grpc.ChannelCredentials":
+        import grpc
+
         return grpc.ssl_channel_credentials(
             self.authority.encode(), self.key.encode(), self.certificate.encode()
         )

@@ -35,11 +35,16 @@ class Exchange(Generic[Sent, Received]):
         message.id = next(self._ids)
         answer: asyncio.Future[Received] = asyncio.Future()
         self._waiting[message.id] = answer
-        sending = asyncio.create_task(self.send(message))
+        sending = None
         try:
+            if self._outbox.full():  # closing must end the wait for room too
+                sending = asyncio.create_task(self.send(message))
+            else:
+                self._outbox.put_nowait(message)
             return await answer
         finally:
-            sending.cancel()
+            if sending:
+                sending.cancel()
             del self._waiting[message.id]
 
     def answered(self, message: Received) -> None:

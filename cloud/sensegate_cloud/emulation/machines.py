@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -35,8 +34,7 @@ def prepare_machine(group: NodeGroup, folder: Path) -> Machine:
 
 def _own_code(folder: Path) -> Path:
     """SenseGate alone, without the packages beside it, which are built for the host."""
-    (about := folder / "sensegate.dist-info").mkdir(parents=True)
-    (about / "METADATA").write_text(f"Name: sensegate\nVersion: {version('sensegate')}\n")
+    folder.mkdir(parents=True)
     for package in _PACKAGES:
         (folder / package).symlink_to(str(files(package)))
     return folder

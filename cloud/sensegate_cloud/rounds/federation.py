@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +37,21 @@ class Plan(NamedTuple):
     seed: int
     deadline_seconds: float | None = None  # None adapts it to the fleet
     method: Method = Method()
+    # A round's test rides on the next round's requests, which spares an exchange with each node.
+    # The results are the same, but time and bytes cannot then be read between two rounds.
+    overlaps: bool = False
+
+
+class _Training(NamedTuple):
+    """What came of asking a round's nodes to train."""
+
+    selected: list[str]
+    enough: int
+    answers: dict[str, Answer]
+    waited: float
+    fleet_is_small: bool
+    seconds: float
+    traffic_bytes: int
 
 
 def require_members(transport: Transport, task: str) -> list[str]:
@@ -67,6 +81,7 @@ class Federation:
         self._transport = transport
         self._selector = selector
         self._empty_rounds = 0
+        self._next: _Training | None = None
 
     async def open(self) -> None:
         """Learn what data the fleet has, and agree on the first model."""
@@ -85,6 +100,7 @@ class Federation:
 
     def resume(self, saved: Checkpoint) -> None:
         self.round, self.best, self.notes = saved.round, saved.best, list(saved.notes)
+        self._next = None
         self.design = design = wire.Design.FromString(saved.design)
         shape = checked_shape(design.components, design.inputs, design.hidden, design.activation)
         weights, velocity = (
@@ -100,9 +116,9 @@ class Federation:
         return Checkpoint(
             round=self.round,
             design=self.design.SerializeToString(),
-            weights=self._mixture.weights.astype(_STORED).tobytes(),
-            velocity=self._velocity.astype(_STORED).tobytes(),
-            nodes=[Checkpoint.Node(**asdict(record)) for record in self.roster.records.values()],
+            weights=self._mixture.weights.astype(_STORED, copy=False).tobytes(),
+            velocity=self._velocity.astype(_STORED, copy=False).tobytes(),
+            nodes=[Checkpoint.Node(**vars(record)) for record in self.roster.records.values()],
             best=self.best,
             notes=self.notes,
         )
@@ -115,6 +131,37 @@ class Federation:
         return Situation(nodes, self._plan.per_round, self.round, self._mixture.weights)
 
     async def play_round(self) -> Round:
+        plan, roster = self._plan, self.roster
+        training, self._next = self._next or await self._ask_to_train(), None
+        answers = training.answers
+        changes = self._read_changes(answers)
+        for node, record in roster.records.items():
+            record.idle_rounds += 1
+            if node in changes:
+                record.answered_in(answers[node].seconds)
+            elif node in training.selected:
+                record.was_not_heard(training.waited, len(changes) >= training.enough)
+        counts = pooled(judging.counts_of(each.reply.evaluation) for each in answers.values())
+        self._selector.learn(Outcome(changes, counts.accuracy))
+        used = self._aggregate(changes, answers)
+        self.round += 1
+        result = Round(
+            number=self.round,
+            selected=sorted(training.selected),
+            answered=used,
+            seconds=training.seconds,
+            traffic_bytes=training.traffic_bytes,
+        )
+        if training.fleet_is_small or self.round % _CHECK_EVERY == 0 or self.round == plan.rounds:
+            heard = {}
+            if plan.overlaps and self.round < plan.rounds:
+                following = await self._ask_to_train()
+                if (heard := following.answers) or roster.ready():  # else every link broke
+                    self._next = following
+            await self._check(result, heard)
+        return result
+
+    async def _ask_to_train(self) -> _Training:
         plan, roster = self._plan, self.roster
         started, traffic = self._transport.now(), roster.traffic_bytes
         await roster.admit(self.design, self.round)
@@ -135,24 +182,9 @@ class Federation:
         }
         began = self._transport.now()
         answers = await roster.ask(requests, roster.deadline(selected), enough)
-        changes = self._read_changes(answers)
-        for node, record in roster.records.items():
-            record.idle_rounds += 1
-            if node in changes:
-                record.answered_in(answers[node].seconds)
-            elif node in requests:
-                record.was_not_heard(self._transport.now() - began, len(changes) >= enough)
-        counts = pooled(judging.counts_of(each.reply.evaluation) for each in answers.values())
-        self._selector.learn(Outcome(changes, counts.accuracy))
-        used = self._aggregate(changes, answers)
-        self.round += 1
-        result = Round(number=self.round, selected=sorted(selected), answered=used)
+        now, traffic = self._transport.now(), roster.traffic_bytes - traffic
         is_small = len(situation.nodes) <= _SMALL_FLEET * max(plan.per_round, len(selected))
-        if is_small or self.round % _CHECK_EVERY == 0 or self.round == plan.rounds:
-            await self._check(result)
-        result.seconds = self._transport.now() - started
-        result.traffic_bytes = roster.traffic_bytes - traffic
-        return result
+        return _Training(selected, enough, answers, now - began, is_small, now - started, traffic)
 
     def _read_changes(self, answers: Mapping[str, Answer]) -> dict[str, Floats]:
         changes = {}
@@ -198,15 +230,21 @@ class Federation:
         self._move_to(self._mixture.moved(velocity), velocity)
         return list(used)
 
-    async def _check(self, result: Round) -> None:
-        """Have the whole fleet test the model, and keep it if it is the best so far."""
-        roster = self.roster
+    async def _check(self, result: Round, heard: Mapping[str, Answer]) -> None:
+        """Have the whole fleet test the model, and keep it if it is the best so far.
+
+        The nodes in `heard` have tested it already, as they began to train from it.
+        """
+        roster, started, traffic = self.roster, self._transport.now(), self.roster.traffic_bytes
         requests = {
             node: wire.TrainingRequest(check=roster.for_sending(self.weights, node))
             for node in roster.ready()
+            if node not in heard
         }
-        answers = await roster.ask(requests, roster.deadline(()))
-        reports = [answer.reply.evaluation for answer in answers.values()]
+        heard = {**heard, **await roster.ask(requests, roster.deadline(()))}
+        result.seconds += self._transport.now() - started
+        result.traffic_bytes += roster.traffic_bytes - traffic
+        reports = [heard[node].reply.evaluation for node in sorted(heard)]
         tested = judging.candidate(result, self.weights.packed, reports)
         if judging.is_better(tested, self.best):
             self.best = tested

@@ -78,6 +78,8 @@ class Roster:
         self, requests: Mapping[str, wire.TrainingRequest], seconds: float, enough: int = 0
     ) -> dict[str, Answer]:
         """The answers that are not errors, in an order that timing does not change."""
+        if not requests:
+            return {}
         for request in requests.values():
             request.task = self._task
             self.traffic_bytes += request.ByteSize()

@@ -25,6 +25,8 @@ from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.parcels import unpack
 from sensegate_models.errors import UserError
 from sensegate_proto.changes import MAPPINGS, POLICY
+from sensegate_proto.channels import MAX_MESSAGE_BYTES
+from sensegate_proto.deflation import inflated
 from sensegate_proto.v1.gateway_pb2 import (
     Certificates,
     CloudMessage,
@@ -132,9 +134,14 @@ class GatewayService(GatewayServicer):
     ) -> None:
         allowance = self._allowances[node]
         await allowance.recover()
-        async for message in messages:
+        async for sent in messages:
+            try:
+                message = inflated(sent)
+            except ValueError as error:
+                allowance.spend(bytes=MAX_MESSAGE_BYTES)
+                raise UserError(f"A compressed message cannot be read: {error}.") from None
             size = message.ByteSize()
-            allowance.spend(messages=1, bytes=size)
+            allowance.spend(messages=1, bytes=max(size, sent.ByteSize()))
             if message.HasField("training_reply"):
                 exchange.answered(message)
             elif message.HasField("report"):

@@ -173,7 +173,7 @@ class Trainer:
             await self._end(run, "finished")
 
     async def _train(self, run: int, request: StartRunRequest, resuming: bool) -> None:
-        plan = Plan(request.task, request.rounds, request.per_round, request.seed)
+        plan = Plan(request.task, request.rounds, request.per_round, request.seed, overlaps=True)
         transport = await self.transport_for(request)
         federation = Federation(plan, transport, await self.selector(request.selector))
         if saved := await self._database.read(runs.checkpoint, run):
@@ -184,15 +184,16 @@ class Trainer:
             if resuming:
                 await asyncio.sleep(_RETURN_SECONDS)  # nothing says which nodes to expect
             await federation.open()
-            await self._database.write(runs.save, run, federation.checkpoint(), None)
+            saved = federation.checkpoint()
+            await self._database.write(runs.save, run, saved, None)
         while federation.round < plan.rounds:
             await self._await_nodes(plan.task, set(federation.roster.records))
-            before = federation.checkpoint()
             result = await federation.play_round()
             if not (result.answered or transport.members(plan.task)):
-                federation.resume(before)  # every link broke, as when the cloud is stopping
+                federation.resume(saved)  # every link broke, as when the cloud is stopping
                 continue
-            await self._database.write(runs.save, run, federation.checkpoint(), result)
+            saved = federation.checkpoint()
+            await self._database.write(runs.save, run, saved, result)
             self._announce()
         model, best = federation.best_as(0), federation.best
         promote, connected = best.extra_errors <= 0, set(self.transport.members(plan.task))

@@ -16,6 +16,7 @@ from sensegate_proto.v1 import runs_pb2 as wire
 from sensegate_proto.v1 import runs_pb2_grpc
 
 _MAX_ROUNDS = _MAX_PER_ROUND = 10_000
+_WATCH_SECONDS = 0.25  # rounds that are quicker than this are reported together
 
 
 @asynccontextmanager
@@ -64,6 +65,7 @@ class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
                 if run.state != "running":
                     return
                 notes = len(run.notes)
+                await asyncio.sleep(_WATCH_SECONDS)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(POLL_SECONDS):
                         await changed.wait()

@@ -3,6 +3,8 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from math import inf
+from time import thread_time
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -21,6 +23,7 @@ from sensegate_proto.v1 import training_pb2 as wire
 Result = TypeVar("Result")
 
 HOLD_OUT_ONE_IN = 10
+_BRIEF_SECONDS = 0.002  # such work delays readings no more than a thread would, and costs less
 _NOMINAL_ROWS = 200  # what a gateway claims when its counts are private
 
 
@@ -98,6 +101,7 @@ class _Session:
     def __init__(self, sent: wire.Design, design: Design, rows: Split) -> None:
         self.sent, self.design, self.rows = sent, design, rows
         self.weights = wire.Weights()
+        self.last_training = inf  # CPU seconds
         self._tested: tuple[Mixture, Personal, wire.Evaluation] | None = None
 
     def receive(self, weights: wire.Weights) -> bool:
@@ -122,6 +126,7 @@ class _Session:
 
     def work(self, step: wire.TrainStep | None) -> wire.TrainingReply:
         """Test the weights, and with a step, train from them too."""
+        began = thread_time()
         mixture, personal, evaluation = self.tested()
         if step is None:
             return wire.TrainingReply(evaluation=evaluation)
@@ -130,7 +135,9 @@ class _Session:
         change = clipped(
             fedem.local_update(mixture, shares, self.rows.training, step.pace, rng, recipe, offset)
         )
-        return wire.TrainingReply(evaluation=evaluation, change=pack(change, UPDATE_BITS, rng))
+        packed = pack(change, UPDATE_BITS, rng)
+        self.last_training = thread_time() - began
+        return wire.TrainingReply(evaluation=evaluation, change=packed)
 
     def work_privately(self, pace: float, rho: float) -> wire.TrainingReply:
         rng = np.random.default_rng()  # never the cloud's seed, which would undo the noise
@@ -209,6 +216,8 @@ class Participant:
         if len(session.rows.training.labels) < MIN_ROWS:
             return wire.TrainingReply()
         if not self._trainee.is_private:
+            if session.last_training < _BRIEF_SECONDS:
+                return session.work(step)
             return await self._trainee.compute(lambda: session.work(step))
         if step is None:
             return wire.TrainingReply()

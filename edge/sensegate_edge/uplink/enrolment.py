@@ -1,21 +1,21 @@
 """Trades a token for this gateway's own certificate."""
 
+import asyncio
 import ssl
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import grpc
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from sensegate_edge.uplink.calling import RefusedError, calling
 from sensegate_edge.uplink.identity import identity_path
 from sensegate_models.errors import UserError
 from sensegate_proto.addresses import Address
 from sensegate_proto.channels import Credentials, write_private
 from sensegate_proto.keys import CURVE, key_from_pem, key_pem, new_key, signing_request_pem
 from sensegate_proto.tokens import token_from_text
-from sensegate_proto.v1.gateway_pb2 import EnrolRequest
-from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
+from sensegate_proto.v1.gateway_pb2 import EnrolReply, EnrolRequest
 
 _TIMEOUT_SECONDS = 30
 
@@ -31,22 +31,25 @@ def enrol(state_dir: Path, token: str, name: str | None = None, address: str | N
     pending = state_dir / "enrolling.pem"
     key = _keep_key(pending)
     request = EnrolRequest(signing_request=signing_request_pem(key), name=name or "")
-    try:
-        with borrowed.channel() as channel:
-            reply = GatewayStub(channel).Enrol(request, timeout=_TIMEOUT_SECONDS)
-    except grpc.RpcError as error:
-        if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-            raise UserError(
-                f"Cannot reach the token's cloud at {borrowed.address}. Check that it runs, that "
-                "this address leads to it from here, and that the token has not expired. "
-                f"({error.details()})"
-            ) from error
-        raise UserError(error.details()) from error
+    reply = asyncio.run(_redeem(borrowed, request))
     issued = reply.certificates
     own = replace(borrowed, certificate=issued.node, renewal=issued.renewal, key=key_pem(key))
     own.save(identity_path(state_dir))
     pending.unlink(missing_ok=True)
     return reply.name
+
+
+async def _redeem(borrowed: Credentials, request: EnrolRequest) -> EnrolReply:
+    try:
+        async with calling(borrowed) as cloud:
+            return await cloud.Enrol(request, timeout=_TIMEOUT_SECONDS)
+    except RefusedError as error:
+        raise UserError(str(error)) from error
+    except ConnectionError as error:
+        raise UserError(
+            f"Cannot reach the token's cloud at {borrowed.address}. Check that it runs, that "
+            f"this address leads to it from here, and that the token has not expired. ({error})"
+        ) from error
 
 
 def _credentials_in(text: str) -> Credentials:

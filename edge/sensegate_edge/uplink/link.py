@@ -4,24 +4,25 @@ import asyncio
 import logging
 import platform
 import random
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 from time import monotonic
 from typing import Protocol
 
-import grpc
+from grpclib.exceptions import StreamTerminatedError
 
+from sensegate_edge import __version__
 from sensegate_edge.jobs import until_one_ends
 from sensegate_edge.tasks import Task
+from sensegate_edge.uplink.calling import RefusedError, calling, limit_size
 from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.renewal import renew
 from sensegate_models.errors import UserError
 from sensegate_proto.channels import MAX_BATCH_BYTES
+from sensegate_proto.deflation import deflated
 from sensegate_proto.exchange import Exchange
 from sensegate_proto.v1.gateway_pb2 import CloudMessage, Directive, GatewayMessage, Hello, Report
-from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,6 @@ class Link:
         self._state_dir = state_dir
         self._credentials = load_identity(state_dir)
         self._renewal_due = asyncio.Event()
-        self._version = version("sensegate")
         self._gateway = gateway
         self._tasks = tasks
         self._exchange: CloudExchange = Exchange()
@@ -73,28 +73,31 @@ class Link:
             raise ConnectionError(self._trouble)
         if cut_under != self._gateway.privacy:
             raise ConnectionError("the policy has changed, so the batch must be cut again")
-        answer = await self._exchange.ask(message)
+        answer = await self._exchange.ask(deflated(message))
         return answer.refused.reason if answer.HasField("refused") else None
 
     async def close(self) -> None:
-        running = [self._dialling, *self._answers]
-        for task in running:
-            task.cancel()
-        await asyncio.wait(running)
+        running = {self._dialling, *self._answers}
+        while running:  # grpclib swallows a cancellation that comes just as a call fails
+            for task in running:
+                task.cancel()
+            _, running = await asyncio.wait(running, timeout=1)
 
     async def _keep_dialling(self) -> None:
         pause, unanswered = _FIRST_PAUSE, 0
         while True:
             began, known = monotonic(), self._trouble
-            reason = "the stream has ended"
+            reason = "it has a new certificate to dial with"
             self._exchange = Exchange()
             try:
                 await until_one_ends(
                     self._hold(self._exchange), self._report(self._exchange), self._renew_when_due()
                 )
-            except grpc.aio.AioRpcError as error:
-                reason = error.details() or error.code().name
-                unanswered += error.code() == grpc.StatusCode.UNAVAILABLE
+            except ConnectionError as error:
+                reason = str(error)
+                unanswered += not isinstance(error, RefusedError)
+            except Exception as error:  # grpclib asserts when a stream ends within a message
+                reason = repr(error)
             finally:
                 was_up = self._up.is_set()
                 self._up.clear()
@@ -115,28 +118,38 @@ class Link:
 
     async def _hold(self, exchange: CloudExchange) -> None:
         hello = Hello(
-            version=self._version,
+            version=__version__,
             machine=platform.machine(),
             report=self._gateway.report(),
             tasks=sorted(self._tasks),
         )
-        await exchange.send(GatewayMessage(hello=hello))
-        async with self._credentials.aio_channel() as channel:
-            connect = GatewayStub(channel).Connect
-            async for message in connect(exchange.outgoing(), compression=grpc.Compression.Gzip):
-                if message.HasField("stored") or message.HasField("refused"):
-                    exchange.answered(message)
-                elif message.HasField("training_request"):
-                    await self._begin_answer(message, exchange)
-                elif message.HasField("welcome"):
-                    log.info("Connected to the cloud at %s", self._credentials.address)
-                    self._gateway.follow(message.welcome.directive)
-                    self._up.set()
-                elif message.HasField("renewal_due"):
-                    self._renewal_due.set()
-                elif message.HasField("directive"):
-                    self._gateway.follow(message.directive)
-                    await exchange.send(GatewayMessage(report=self._gateway.report()))
+        async with calling(self._credentials) as cloud, cloud.Connect.open() as stream:
+            await stream.send_message(GatewayMessage(hello=hello))
+            limit_size(stream)
+
+            async def speak() -> None:
+                async for message in exchange.outgoing():
+                    await stream.send_message(message)
+
+            await until_one_ends(speak(), self._listen(stream, exchange))
+            # Only the cloud ends a stream. Where it gave a reason, grpclib raises that instead.
+            raise StreamTerminatedError("the stream has ended")
+
+    async def _listen(self, messages: AsyncIterator[CloudMessage], exchange: CloudExchange) -> None:
+        async for message in messages:
+            if message.HasField("stored") or message.HasField("refused"):
+                exchange.answered(message)
+            elif message.HasField("training_request"):
+                await self._begin_answer(message, exchange)
+            elif message.HasField("welcome"):
+                log.info("Connected to the cloud at %s", self._credentials.address)
+                self._gateway.follow(message.welcome.directive)
+                self._up.set()
+            elif message.HasField("renewal_due"):
+                self._renewal_due.set()
+            elif message.HasField("directive"):
+                self._gateway.follow(message.directive)
+                await exchange.send(GatewayMessage(report=self._gateway.report()))
 
     async def _renew_when_due(self) -> None:
         """Returns once there is a new certificate to dial with."""
@@ -148,10 +161,9 @@ class Link:
     async def _renew(self) -> bool:
         try:
             self._credentials = await renew(self._state_dir)
-        except (grpc.aio.AioRpcError, OSError, UserError) as error:
-            cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
+        except (OSError, UserError) as error:
             level = logging.WARNING if self._up.is_set() else logging.DEBUG
-            log.log(level, "Cannot renew the gateway's certificate yet: %s", cause)
+            log.log(level, "Cannot renew the gateway's certificate yet: %s", error)
             return False
         log.info("Renewed the gateway's certificate")
         return True

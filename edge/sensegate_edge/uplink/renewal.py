@@ -4,24 +4,29 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
+from sensegate_edge.uplink.calling import calling
 from sensegate_edge.uplink.identity import identity_path, load_identity
 from sensegate_proto.channels import Credentials
 from sensegate_proto.v1.gateway_pb2 import ProveRequest, RenewRequest
-from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
 
 _TIMEOUT_SECONDS = 10
 
 
 async def renew(state_dir: Path) -> Credentials:
-    """Saves them only once the cloud has accepted both. Raises AioRpcError or OSError."""
+    """Saves them only once the cloud has accepted both. Raises OSError."""
     old = load_identity(state_dir)
-    async with replace(old, certificate=old.renewal).aio_channel() as channel:
-        issued = await GatewayStub(channel).Renew(RenewRequest(), timeout=_TIMEOUT_SECONDS)
+    async with calling(replace(old, certificate=old.renewal)) as cloud:
+        issued = await cloud.Renew(RenewRequest(), timeout=_TIMEOUT_SECONDS)
     for certificate in (issued.node, issued.renewal):
-        async with replace(old, certificate=certificate).aio_channel() as channel:
-            await GatewayStub(channel).Prove(ProveRequest(), timeout=_TIMEOUT_SECONDS)
+        await prove(replace(old, certificate=certificate))
     new = replace(old, certificate=issued.node, renewal=issued.renewal)
     if load_identity(state_dir) != old:
         raise OSError("the gateway has been enrolled again meanwhile")
     await asyncio.to_thread(new.save, identity_path(state_dir))
     return new
+
+
+async def prove(credentials: Credentials, seconds: float = _TIMEOUT_SECONDS) -> None:
+    """Raises ConnectionError unless the cloud accepts them."""
+    async with calling(credentials) as cloud:
+        await cloud.Prove(ProveRequest(), timeout=seconds)

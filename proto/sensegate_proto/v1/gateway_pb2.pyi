@@ -180,7 +180,10 @@ class GatewayMessage(_message.Message):
     TRAINING_REPLY_FIELD_NUMBER: _builtins.int
     ALERTS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    DEFLATED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
+    deflated: _builtins.bytes
+    """Another GatewayMessage, as raw DEFLATE. The id is this one's."""
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -200,12 +203,13 @@ class GatewayMessage(_message.Message):
         training_reply: _training_pb2.TrainingReply | None = ...,
         alerts: Global___AlertBatch | None = ...,
         report: Global___Report | None = ...,
+        deflated: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "batch", b"batch", "body", b"body", "hello", b"hello", "report", b"report", "training_reply", b"training_reply"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "batch", b"batch", "body", b"body", "deflated", b"deflated", "hello", b"hello", "report", b"report", "training_reply", b"training_reply"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "batch", b"batch", "body", b"body", "hello", b"hello", "id", b"id", "report", b"report", "training_reply", b"training_reply"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts", "batch", b"batch", "body", b"body", "deflated", b"deflated", "hello", b"hello", "id", b"id", "report", b"report", "training_reply", b"training_reply"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "batch", "training_reply", "alerts", "report"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "batch", "training_reply", "alerts", "report", "deflated"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 

@@ -60,9 +60,31 @@ async def test_a_fleet_without_nodes_or_rows_is_told_so(tmp_path):
         await federate((await gateways(tmp_path, 3))[0])
 
 
-async def test_a_resumed_run_gives_the_model_of_an_unbroken_one(tmp_path):
+async def test_a_test_that_rides_on_the_next_round_gives_the_same_results(tmp_path):
+    async def play(overlaps):
+        tasks, _ = await gateways(tmp_path / str(overlaps), 300, 400, 500)
+        steps = []
+
+        async def overheard(request, answer=tasks["0"].answer):
+            steps.append(request.WhichOneof("step"))
+            return await answer(request)
+
+        tasks["0"].answer = overheard
+        results = await federate(tasks, rounds=4, overlaps=overlaps)
+        tests = [(one.accuracy, one.held_out_rows, one.answered) for one in results]
+        return steps.count("check"), tests, tasks["0"].model_in_use()
+
+    for name in ("False", "True"):
+        (tmp_path / name).mkdir()
+    apart, riding = await play(False), await play(True)
+    assert (apart[0], riding[0]) == (4, 1)
+    assert apart[1:] == riding[1:]
+
+
+@pytest.mark.parametrize("overlaps", [False, True])
+async def test_a_resumed_run_gives_the_model_of_an_unbroken_one(tmp_path, overlaps):
     tasks, _ = await gateways(tmp_path, 300, 400)
-    whole, resumed = federation_of(tasks, rounds=4), federation_of(tasks, rounds=4)
+    whole, resumed = (federation_of(tasks, rounds=4, overlaps=overlaps) for _ in range(2))
     await whole.open()
     await whole.play_round()
     resumed.resume(Checkpoint.FromString(whole.checkpoint().SerializeToString()))

@@ -20,6 +20,7 @@ from sensegate_edge.uplink.identity import load_identity
 from sensegate_edge.uplink.packing import pack
 from sensegate_edge.uplink.renewal import renew
 from sensegate_models.errors import UserError
+from sensegate_proto.deflation import deflated
 from sensegate_proto.v1.gateway_pb2 import AlertBatch, GatewayMessage, ProveRequest
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
 from support.cloud import cloud_output, operated_cloud, release
@@ -89,6 +90,17 @@ async def test_size_is_counted_after_decompression_and_calls_are_limited(fleet, 
         assert await call.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
         codes = [(await stub.Prove(ProveRequest()).code()).name for _ in range(6)]
     assert (codes[0], codes[-1]) == ("OK", "RESOURCE_EXHAUSTED")
+
+
+@pytest.mark.parametrize("fault", ["too long", "cut short", "garbled"])
+async def test_a_deflated_message_is_checked(fleet, fault):
+    size = 33 * 2**20 if fault == "too long" else 1000
+    sent = deflated(GatewayMessage(batch={"values": [bytes(size)]}))
+    sent.deflated = {"cut short": sent.deflated[:-2], "garbled": b"\xff"}.get(fault, sent.deflated)
+    async with load_identity(await fleet.enrolled("hall")).aio_channel() as channel:
+        call = GatewayStub(channel).Connect(iter([GatewayMessage(hello={}), sent]))
+        with pytest.raises(grpc.RpcError, match="compressed message cannot be read"):
+            _ = [message async for message in call]
 
 
 async def test_a_parcel_that_fails_does_not_fail_its_group(fleet):

@@ -107,7 +107,7 @@ async def test_revoking_a_node_ends_its_stream_and_its_renewals(fleet):
         assert (await command(fleet, "nodes revoke hall")).exit_code == 0
         assert await call.code() == DENIED
     assert await proof(load_identity(folder)) == DENIED
-    with pytest.raises(grpc.RpcError, match="revoked"):
+    with pytest.raises(ConnectionError, match="revoked"):
         await renew(folder)
     assert (await fleet.nodes())["hall"].revoked
 

@@ -57,6 +57,14 @@ async def test_it_says_hello_with_nothing_to_send(fleet):
     assert not node.connected and node.HasField("last_seen")
 
 
+async def test_it_hangs_up_on_a_message_that_is_too_long(fleet, caplog):
+    async with cloud_output(await fleet.enrolled("hall")):
+        await until(lambda: "hall" in fleet.cloud.connections)
+        with pytest.raises(ConnectionError):
+            await fleet.cloud.connections.ask("hall", TrainingRequest(task="x" * 33 * 2**20))
+        await until(lambda: "a message has more than" in caplog.text)
+
+
 async def test_batches_far_past_the_message_limit_arrive_whole(fleet):
     large = [random.Random(seed).randbytes(2**19).hex() for seed in range(40)]
     values = [*range(30_000), *large]
@@ -129,6 +137,7 @@ async def test_asking_fails_when_the_node_drops_or_is_away(fleet):
         await connections.ask("hall", TrainingRequest(task="gate"))
 
 
-def test_the_running_agent_does_not_load_cryptography():
-    code = "import sys, sensegate_edge.outputs.cloud; sys.exit('cryptography' in sys.modules)"
+def test_the_running_agent_does_not_load_cryptography_or_grpcio():
+    loaded = "{'cryptography', 'grpc'} & set(sys.modules) or 0"
+    code = f"import sys, sensegate_edge.outputs.cloud; sys.exit({loaded})"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
