@@ -46,6 +46,8 @@ class Config:
         for name, count in Counter(task.name for task in self.task).items():
             if count > 1:
                 raise ValueError(f"the task {name!r} is listed twice. Remove one.")
+        for task in self.task:
+            object.__setattr__(task, "places", self.place)
         for output in self.output:
             output.check(self.vocabulary)
             for source in self.input:

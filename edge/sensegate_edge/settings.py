@@ -92,7 +92,7 @@ def _explain(error: BaseException, _: type | None) -> str:
     if isinstance(error, KeyError):
         return f'is missing. Add a line: {error.args[0]} = "..."'
     if isinstance(error, ForbiddenExtraKeysError):
-        known = [field.name for field in fields(error.cl)]
+        known = [field.name for field in fields(error.cl) if field.init]
         return " ".join(
             f"has no key {key!r}. {_suggest(key, known)}" for key in sorted(error.extra_fields)
         )

@@ -40,7 +40,7 @@ class Gateway(InlineTrainee):
         labels = self.rows.training.labels
         return Description(len(labels), int(labels.sum()))
 
-    async def examples(self, encoding: Encoding) -> Split:
+    async def examples(self, encoding: Encoding) -> Split[Examples]:
         return self.rows
 
     def accuracy(self, test: Examples) -> float:

@@ -27,7 +27,7 @@ class TableNode(InlineTrainee):
         self._frame = table.frame.where(rows)
         self._labels = table.labels[rows] ^ mislabels
         self._held_out = np.arange(1, len(rows) + 1) % HOLD_OUT_ONE_IN == 0
-        self._encoded: tuple[Encoding, Split] | None = None
+        self._encoded: tuple[Encoding, Split[Examples]] | None = None
 
     async def describe(self) -> Description:
         labels = self._labels[~self._held_out]
@@ -36,10 +36,10 @@ class TableNode(InlineTrainee):
         summaries = columns.summarise(self._frame.where(~self._held_out))
         return Description(len(labels), int(labels.sum()), tuple(summaries))
 
-    async def examples(self, encoding: Encoding) -> Split:
+    async def examples(self, encoding: Encoding) -> Split[Examples]:
         return self.encoded(encoding)
 
-    def encoded(self, encoding: Encoding) -> Split:
+    def encoded(self, encoding: Encoding) -> Split[Examples]:
         if self._encoded is None or self._encoded[0] != encoding:
             rows = split(encoding.encode(self._frame), self._labels, self._held_out)
             self._encoded = encoding, rows

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection
+from operator import attrgetter
+from statistics import median
 
 import numpy as np
 
@@ -12,10 +14,11 @@ from sensegate_proto.v1.training_pb2 import Evaluation
 
 _MOST_SAY = 10  # times the median node's rows
 _LEAST_PEERS = 4
+_CELLS = attrgetter(*Confusion._fields)
 
 
 def counts_of(report: Evaluation) -> Confusion:
-    return Confusion(*(getattr(report, cell) for cell in Confusion._fields))
+    return Confusion(*_CELLS(report))
 
 
 def candidate(
@@ -58,4 +61,4 @@ def contradicting_loss(losses: Collection[float]) -> float:
     """A node's labels are off if a model that suits most nodes does worse there than a coin."""
     if len(losses) < _LEAST_PEERS:
         return math.inf
-    return max(0.7, 3 * float(np.median(list(losses))))
+    return max(0.7, 3 * median(losses))

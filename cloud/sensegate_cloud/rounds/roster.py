@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from sensegate_cloud.rounds.transport import Answer, Transport
 from sensegate_cloud.selection.selector import NodeRecord
 from sensegate_models.federation.aggregation import MIN_ROWS
@@ -71,7 +69,7 @@ class Roster:
         if not known:
             return LONGEST_WAIT
         missed = max((self.records[node].missed for node in nodes), default=0)
-        usual = max(3 * float(np.quantile(known, 0.9)), _SHORTEST_WAIT)
+        usual = max(3 * sorted(known)[round(0.9 * (len(known) - 1))], _SHORTEST_WAIT)
         return min(usual * (1 + missed), LONGEST_WAIT)
 
     async def ask(

@@ -33,6 +33,8 @@ class DqnSelector(Selector):
             ) from None
 
     def select(self, situation: Situation, rng: np.random.Generator) -> Selection:
+        if len(situation.nodes) <= situation.wanted:  # every rule asks them all
+            return Selection([node.name for node in situation.nodes], len(situation.nodes))
         view = FleetView(situation)
         action = int(self._q_network.logits(view.state()).argmax())
         return view.choose(list(RULES.values())[action], rng)

@@ -26,6 +26,8 @@ _RUNS = sa.select(
     .label("promoted"),
     versions.c.result.label("best"),
 ).select_from(runs.outerjoin(versions))
+_SAVE = runs.update().where(runs.c.id == sa.bindparam("run"), runs.c.state == "running")
+_ADD_ROUND = rounds.insert()
 
 
 def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
@@ -49,14 +51,12 @@ def create(connection: Connection, plan: StartRunRequest, now: float) -> int:
 
 def save(connection: Connection, run: int, state: Checkpoint, result: Round | None) -> None:
     """A leader that has been replaced cannot undo a round: its number is taken."""
-    values = {"checkpoint": state.SerializeToString(), "notes": "\n".join(state.notes)}
-    change = runs.update().where(runs.c.id == run, runs.c.state == "running").values(values)
+    values = {"run": run, "checkpoint": state.SerializeToString(), "notes": "\n".join(state.notes)}
     if result is None:
-        connection.execute(change.where(runs.c.checkpoint.is_(None)))
-    elif connection.execute(change).rowcount:
-        connection.execute(
-            rounds.insert().values(run=run, number=result.number, result=result.SerializeToString())
-        )
+        connection.execute(_SAVE.where(runs.c.checkpoint.is_(None)), values)
+    elif connection.execute(_SAVE, values).rowcount:
+        row = {"run": run, "number": result.number, "result": result.SerializeToString()}
+        connection.execute(_ADD_ROUND, row)
 
 
 def checkpoint(connection: Connection, run: int) -> Checkpoint | None:

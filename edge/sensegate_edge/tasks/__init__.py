@@ -1,7 +1,12 @@
 """The federated tasks that a gateway can join. Each kind of task is one module."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from sensegate_edge.pipeline.places import PlaceRule, Places, limit_of
+from sensegate_edge.readings import Place
 
 if TYPE_CHECKING:
     from sensegate_edge.pipeline.score import Scorer
@@ -33,6 +38,7 @@ class TaskSettings:
 
     epsilon: float | None = None  # adds noise, and stops all updates once this much is spent
     max_updates: int = 20  # that share the epsilon
+    places: tuple[PlaceRule, ...] = field(default=(), init=False)  # the config fills them in
 
     def __post_init__(self) -> None:
         if self.epsilon is not None and not 0 < self.epsilon < float("inf"):
@@ -57,6 +63,16 @@ class TaskSettings:
                 f"all, ε = {self.epsilon:g} at δ = {DELTA:g} for each training row."
             )
         return f"{what} No row leaves, and with under {MIN_ROWS} rows nothing does."
+
+    def opted_out(self) -> Callable[[str, str, Place], bool]:
+        """Tells by a device, its topic and its recorded place that no task may learn from it."""
+        locate = Places(self.places).locate
+
+        @lru_cache(maxsize=1024)
+        def check(device: str, topic: str, place: Place) -> bool:
+            return limit_of(self.places, device, topic, locate(topic, device, place)) is None
+
+        return check if any(rule.opt_out for rule in self.places) else lambda *_: False
 
     def open(self, site: "Site", scorer: "Scorer") -> Task:
         raise NotImplementedError

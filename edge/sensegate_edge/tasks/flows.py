@@ -3,20 +3,14 @@
 import codecs
 import csv
 import re
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
-import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from sensegate_edge.formats.numbers import read_number
 from sensegate_edge.readings import BadMessageError
 from sensegate_edge.tasks.flow_files import UNSW_COLUMNS, is_raw_unsw
-from sensegate_edge.tasks.labels import Labels
-from sensegate_edge.tasks.participant import HOLD_OUT_ONE_IN
 from sensegate_models.federation.columns import MAX_COLUMNS
 from sensegate_models.federation.frames import Cell
 
@@ -28,12 +22,6 @@ _DEVICE_COLUMNS = (
     r"(src|source)(ip|addr|address|ipaddress)|idorigh|ipv4srcaddr|saddr|ipsrc(host)?",
     r"(src|source)mac|ethsrc",
 )
-
-
-class LabelledFlows(NamedTuple):
-    records: list[Flow]
-    labels: NDArray[np.bool_]
-    held_out: NDArray[np.bool_]
 
 
 def column_name(name: str) -> str:
@@ -67,28 +55,6 @@ def parse_flows(payload: bytes) -> list[Flow]:
             raise BadMessageError(f"a flow record may have at most {MAX_COLUMNS} columns")
         flows.append(dict(zip(_column_names(tuple(record)), record.values(), strict=True)))
     return flows
-
-
-def labelled_flows(
-    lines: Sequence[bytes], labels: Labels, label: str, drop: Sequence[str]
-) -> LabelledFlows:
-    """Kept records, ready to learn from.
-
-    A record's own content decides whether it is held out. So it stays on its side for ever, and
-    its twins, which are common in traffic, cannot leak into training here or on another node.
-    """
-    records, attacks, held_out = [], [], []
-    for record in map(orjson.loads, lines):
-        # The settings may have changed since the record was kept.
-        if (attack := labels.is_attack(record.pop(label, None))) is None:
-            continue
-        for name in drop:
-            record.pop(name, None)
-        content = zlib.crc32(orjson.dumps(record, option=orjson.OPT_SORT_KEYS))
-        records.append(record)
-        attacks.append(attack)
-        held_out.append(content % HOLD_OUT_ONE_IN == 0)
-    return LabelledFlows(records, np.array(attacks, bool), np.array(held_out, bool))
 
 
 @lru_cache(maxsize=32)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from math import inf
 from time import thread_time
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,27 +13,30 @@ from numpy.typing import NDArray
 from sensegate_models.federation import columns, fedem, noise
 from sensegate_models.federation.aggregation import MIN_ROWS, clipped
 from sensegate_models.federation.columns import ColumnSummary, Encoding, Scale
-from sensegate_models.federation.fedem import Examples, Personal
+from sensegate_models.federation.fedem import Examples, ExampleSource, Personal
 from sensegate_models.federation.mixture import Mixture, Shape, checked_shape
 from sensegate_models.federation.packing import MODEL_BITS, UPDATE_BITS, pack, unpack
-from sensegate_models.federation.scores import confusion
+from sensegate_models.federation.scores import confusion, pooled
 from sensegate_models.network import Floats
 from sensegate_proto.v1 import training_pb2 as wire
 
 Result = TypeVar("Result")
+Source = TypeVar("Source", bound=ExampleSource, covariant=True)
 
 HOLD_OUT_ONE_IN = 10
 _BRIEF_SECONDS = 0.002  # such work delays readings no more than a thread would, and costs less
 _NOMINAL_ROWS = 200  # what a gateway claims when its counts are private
 
 
-class Split(NamedTuple):
-    training: Examples
-    held_out: Examples
+class Split(NamedTuple, Generic[Source]):
+    training: Source
+    held_out: Source
     errors_in_use: int | None = None  # of the model in use, on the held-out rows
 
 
-def split(features: Floats, labels: NDArray[np.generic], held_out: NDArray[np.bool_]) -> Split:
+def split(
+    features: Floats, labels: NDArray[np.generic], held_out: NDArray[np.bool_]
+) -> Split[Examples]:
     examples = Examples(np.asarray(features, np.float32), labels.astype(np.float32))
     return Split(examples.where(~held_out), examples.where(held_out))
 
@@ -77,7 +80,7 @@ class Trainee(ABC):
         """The rows that are there to train on."""
 
     @abstractmethod
-    async def examples(self, encoding: Encoding) -> Split: ...
+    async def examples(self, encoding: Encoding) -> Split[ExampleSource]: ...
 
     @abstractmethod
     def model_in_use(self) -> wire.AdoptStep: ...
@@ -98,7 +101,7 @@ class Trainee(ABC):
 class _Session:
     """What is held from the start of a run to its end."""
 
-    def __init__(self, sent: wire.Design, design: Design, rows: Split) -> None:
+    def __init__(self, sent: wire.Design, design: Design, rows: Split[ExampleSource]) -> None:
         self.sent, self.design, self.rows = sent, design, rows
         self.weights = wire.Weights()
         self.last_training = inf  # CPU seconds
@@ -119,7 +122,10 @@ class _Session:
         if self._tested is None:
             mixture, personal, loss = self.personalised()
             _, held_out, errors = self.rows
-            counts = confusion(personal.chances(mixture.logits(held_out.features)), held_out.labels)
+            counts = pooled(
+                confusion(personal.chances(mixture.logits(features)), labels)
+                for features, labels in fedem.batches(held_out)
+            )
             evaluation = wire.Evaluation(loss=loss, errors_in_use=errors, **counts._asdict())
             self._tested = mixture, personal, evaluation
         return self._tested
@@ -202,7 +208,7 @@ class Participant:
     async def _open(self, sent: wire.Design) -> _Session:
         design = Design.read(sent)
         rows = await self._trainee.examples(design.encoding)
-        if (width := rows.training.features.shape[1]) != design.shape.inputs:
+        if (width := rows.training.where(slice(0)).features.shape[1]) != design.shape.inputs:
             raise ValueError(
                 f"the model takes {design.shape.inputs} features and this gateway makes {width}. "
                 "Run the same version of SenseGate on the cloud and the gateway"

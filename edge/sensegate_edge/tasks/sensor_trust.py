@@ -12,6 +12,7 @@ from sensegate_edge.tasks import Task, TaskSettings
 from sensegate_edge.tasks.participant import Description, Split, split
 from sensegate_edge.tasks.site_task import Model, SiteTask
 from sensegate_models.federation.columns import Encoding
+from sensegate_models.federation.fedem import Examples
 from sensegate_models.federation.scores import confusion
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import bundled_network
@@ -34,6 +35,7 @@ class SensorTrustSettings(TaskSettings):
 class SensorTrust(SiteTask):
     def __init__(self, settings: SensorTrustSettings, site: Site, scorer: Scorer) -> None:
         self._scorer = scorer
+        self._has_opt_outs = any(rule.opt_out for rule in settings.places)
         super().__init__(settings, site)
 
     def take(self, message: Message) -> bool:
@@ -45,14 +47,20 @@ class SensorTrust(SiteTask):
         self._scorer.use_model(model.predict if model else _bundled_chances)
 
     async def describe(self) -> Description:
-        labels = split(*self._scorer.training_rows()).training.labels
+        labels = self._rows().training.labels
         return Description(len(labels), int(np.count_nonzero(labels)))
 
-    async def examples(self, encoding: Encoding) -> Split:
-        training, held_out, _ = split(*self._scorer.training_rows())
+    async def examples(self, encoding: Encoding) -> Split[Examples]:
+        training, held_out, _ = self._rows()
         predict = self.model.predict if self.model else _bundled_chances
         errors = confusion(predict(held_out.features), held_out.labels).errors
         return Split(training, held_out, errors)
+
+    def _rows(self) -> Split[Examples]:
+        # The scorer does not say whose rows they are, so one place that opts out withholds all.
+        offered = slice(0 if self._has_opt_outs else None)
+        features, labels, held_out = self._scorer.training_rows()
+        return split(features[offered], labels[offered], held_out[offered])
 
 
 def _bundled_chances(rows: Floats) -> Floats:

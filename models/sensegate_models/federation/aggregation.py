@@ -1,5 +1,6 @@
 """The cloud's half of FedEM, and the limits on what a node contributes."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,9 +31,13 @@ def evidence(rows: int, positives: int) -> float:
     return positives * (rows - positives) / rows + rows / 100
 
 
-def clipped(change: Floats, norm: float = MAX_UPDATE_NORM) -> Floats:
-    length = float(np.linalg.norm(change))
-    return change * (norm / length) if length > norm else change
+def length_of(change: Floats) -> float:
+    return math.sqrt(np.vdot(change, change))
+
+
+def clipped(change: Floats) -> Floats:
+    length = length_of(change)
+    return change * (MAX_UPDATE_NORM / length) if length > MAX_UPDATE_NORM else change
 
 
 def capped(claims: ArrayLike, times_median: float) -> NDArray[np.float64]:
@@ -46,22 +51,28 @@ def outliers(updates: Sequence[Update]) -> NDArray[np.bool_]:
     """The changes that are far longer than their rows explain, or that undo the others."""
     if len(updates) < _LEAST_FOR_OUTLIERS:
         return np.zeros(len(updates), bool)
-    changes = np.array([update.change.ravel() for update in updates])
-    lengths = np.linalg.norm(changes, axis=1) + 1e-12
+    lengths = np.array([length_of(update.change) for update in updates]) + 1e-12
     # A change grows a little slower than the number of steps behind it.
     strides = lengths / [IN_A_ROUND.steps_for(update.rows) ** 0.75 for update in updates]
     too_long = strides > capped(strides, _OUTLYING_LENGTH)
-    directions = changes / lengths[:, None]
-    others = directions[~too_long].sum(axis=0) - directions * ~too_long[:, None]
-    cosines = (directions * others).sum(axis=1) / (np.linalg.norm(others, axis=1) + 1e-12)
-    return np.asarray(too_long | (cosines < _OPPOSED))
+    # Each direction is compared with the sum of the others: all of them, less itself if counted.
+    counted = ~too_long & (lengths > 1e-9)
+    total = _weighted_sum(updates, counted / lengths)
+    along = np.array([np.vdot(update.change, total) for update in updates]) / lengths
+    others_length = np.sqrt(np.maximum(length_of(total) ** 2 + counted * (1 - 2 * along), 1e-6))
+    return np.asarray(too_long | ((along - counted) / others_length < _OPPOSED))
 
 
 def average(updates: Sequence[Update]) -> Floats:
     """A weighted mean, in which no change is much longer or weightier than the median one."""
-    lengths = capped([np.linalg.norm(update.change) for update in updates], _LONGEST_CHANGE)
+    lengths = np.array([length_of(update.change) for update in updates]) + 1e-12
+    allowed = np.minimum(capped(lengths, _LONGEST_CHANGE), MAX_UPDATE_NORM)
     weights = capped([evidence(each.rows, each.positives) for each in updates], _MOST_WEIGHT)
+    return _weighted_sum(updates, weights / weights.sum() * allowed / lengths)
+
+
+def _weighted_sum(updates: Sequence[Update], weights: NDArray[np.float64]) -> Floats:
     total = np.zeros_like(updates[0].change)
-    for update, length, weight in zip(updates, lengths, weights / weights.sum(), strict=True):
-        total += float(weight) * clipped(update.change, min(float(length), MAX_UPDATE_NORM))
+    for update, weight in zip(updates, weights.tolist(), strict=True):
+        total += weight * update.change
     return total

@@ -7,17 +7,25 @@ no list of values has to leave a site, and a value that nobody has seen needs no
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sensegate_models.federation.aggregation import MIN_ROWS
+from sensegate_models.federation.fedem import Chosen, Examples
 from sensegate_models.federation.frames import IDENTIFIER, Frame
 from sensegate_models.network import Floats
 
+Condensed = NDArray[np.int16]
+
 MAX_COLUMNS = 512
 SIGNS_PER_TEXT = 12
+_SIGN_BITS = np.arange(SIGNS_PER_TEXT, dtype=np.int16)
 _MAX_DEVIATIONS = 6
+_STEPS_PER_DEVIATION = 5000
+_ABSENT = -(2**15)
 # Sines of each number let a small network draw the sharp boundaries that flow tables have.
 _FREQUENCIES = (3, 10)
 _LEAST_SPREAD = 1e-3
@@ -66,24 +74,50 @@ class Encoding:
         ) + SIGNS_PER_TEXT * len(self.text)
 
     def encode(self, frame: Frame) -> Floats:
-        """One feature row for each record. The frame must have all of `names`."""
-        place = {name: at for at, name in enumerate(frame.names)}
-        scales = np.array([scale[1:] for scale in self.numeric], np.float32).reshape(-1, 3)
-        logs = frame.logs[[place[scale.name] for scale in self.numeric]]
-        scaled = ((logs - scales[:, :1]) / scales[:, 1:2]).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-        scaled = np.nan_to_num(scaled)
-        parts = [
+        """One feature row for each record."""
+        return self.expand(self.condense(frame))
+
+    def condense(self, frame: Frame) -> Condensed:
+        """All that the features need, in two bytes for each of `names`."""
+        _, logs, codes = frame.with_names(self.names)
+        count = len(self.numeric)
+        scaled = (logs[:count] - self._scales[:, :1]) / self._scales[:, 1:2]
+        steps = np.rint(scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS) * _STEPS_PER_DEVIATION)
+        steps[np.isnan(steps)] = _ABSENT
+        # A number among texts is one more name.
+        hashed = np.nan_to_num(logs[count:]).view(np.uint32) * np.uint32(2654435761)
+        codes = codes[count:] | hashed
+        signs = np.where(codes > IDENTIFIER, codes.astype(np.int64) >> 32 - SIGNS_PER_TEXT, _ABSENT)
+        return np.ascontiguousarray(np.vstack([steps, signs]).T, np.int16)
+
+    def expand(self, condensed: Condensed) -> Floats:
+        count, present = len(self.numeric), condensed != _ABSENT
+        scaled = (condensed[:, :count] * present[:, :count]).astype(np.float32)
+        scaled *= 1 / _STEPS_PER_DEVIATION
+        signs = (condensed[:, count:, None] >> _SIGN_BITS & 1).astype(np.float32) - 0.5
+        signs *= present[:, count:, None]
+        parts = (
             scaled,
             *(np.sin(each * scaled) for each in _FREQUENCIES),
-            np.isnan(logs[scales[:, 2] > 0]),
-        ]
-        bits = np.arange(32 - SIGNS_PER_TEXT, 32, dtype=np.uint32)[:, None]
-        for at in map(place.__getitem__, self.text):
-            # A number among texts is one more name.
-            hashed = np.nan_to_num(frame.logs[at]).view(np.uint32) * np.uint32(2654435761)
-            codes = frame.codes[at] | hashed
-            parts.append(((codes >> bits & 1) - 0.5) * (codes > IDENTIFIER))
-        return np.ascontiguousarray(np.vstack(parts, dtype=np.float32).T)
+            ~present[:, :count][:, self._scales[:, 2] > 0],
+            signs.reshape(len(signs), SIGNS_PER_TEXT * len(self.text)),
+        )
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    @cached_property
+    def _scales(self) -> Floats:
+        return np.array([scale[1:] for scale in self.numeric], np.float32).reshape(-1, 3)
+
+
+class CondensedExamples(NamedTuple):
+    """They take a sixth of the memory of their features, or less."""
+
+    encoding: Encoding
+    values: Condensed
+    labels: Floats
+
+    def where(self, rows: Chosen) -> Examples:
+        return Examples(self.encoding.expand(self.values[rows]), self.labels[rows])
 
 
 def summarise(frame: Frame) -> list[ColumnSummary]:
@@ -91,7 +125,7 @@ def summarise(frame: Frame) -> list[ColumnSummary]:
     for name, logs, codes in zip(*frame, strict=True):
         numbers = logs[~np.isnan(logs)].astype(float)
         texts = int((codes > IDENTIFIER).sum())
-        if texts and len(np.unique(codes)) > 0.9 * max(texts, MIN_ROWS):
+        if texts and len(set(codes.tolist())) > 0.9 * max(texts, MIN_ROWS):
             texts = 0
         identifiers = int(np.count_nonzero(codes)) - texts
         totals = float(numbers.sum()), float(numbers @ numbers)

@@ -4,8 +4,8 @@ Arrays of logits, likelihoods and responsibilities have one row for each compone
 """
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ _FITTING_ROWS = 512
 _SHARE_STEPS = 4
 _LEAST_SHARE = 1e-3  # a component at zero could never come back
 _MAX_OFFSET = 5.0
+_KEPT_OF_SQUARES = 0.99  # at each step of Adam
 # A site that has seen no attacks must still notice its first.
 _LEAST_OFFSET_IN_USE = -1.8
 
@@ -40,12 +41,30 @@ ALONE = Recipe()
 IN_A_ROUND = Recipe(rate=0.02, steps=64, epochs=4, forgetting=0.2, flat_slope=1e-3)
 
 
+Chosen = NDArray[np.bool_] | NDArray[np.int64] | slice
+
+
 class Examples(NamedTuple):
     features: Floats
     labels: Floats
 
-    def where(self, rows: NDArray[np.bool_] | NDArray[np.int64] | slice) -> "Examples":
+    def where(self, rows: Chosen) -> "Examples":
         return Examples(self.features[rows], self.labels[rows])
+
+
+class ExampleSource(Protocol):
+    """Examples whose features may be worked out only when they are asked for."""
+
+    @property
+    def labels(self) -> Floats: ...
+
+    def where(self, rows: Chosen) -> Examples: ...
+
+
+def batches(examples: ExampleSource) -> Iterator[Examples]:
+    """All of the rows, in parts that need little memory."""
+    for start in range(0, len(examples.labels), _FITTING_ROWS):
+        yield examples.where(slice(start, start + _FITTING_ROWS))
 
 
 class Personal(NamedTuple):
@@ -75,7 +94,7 @@ def responsibilities(row_likelihoods: Floats, shares: Floats) -> Floats:
 
 
 def personalise(
-    mixture: Mixture, examples: Examples, fleet_rate: float | None
+    mixture: Mixture, examples: ExampleSource, fleet_rate: float | None
 ) -> tuple[Personal, float]:
     """The M-step for the shares, and the mean loss that they give. It needs no earlier round.
 
@@ -126,7 +145,7 @@ def gradient(
 def local_update(
     mixture: Mixture,
     shares: Floats,
-    examples: Examples,
+    examples: ExampleSource,
     pace: float,
     rng: np.random.Generator,
     recipe: Recipe = ALONE,
@@ -139,8 +158,10 @@ def local_update(
     rows, personal = len(examples.labels), Personal(shares, offset)
 
     def slope(trained: Mixture) -> Floats:
-        batch = examples.where(rng.integers(rows, size=BATCH_ROWS))
-        return np.asarray(gradient(trained, personal, batch) / BATCH_ROWS, np.float32)
+        chosen = rng.integers(rows, size=BATCH_ROWS) if rows > BATCH_ROWS else slice(None)
+        total = gradient(trained, personal, examples.where(chosen))
+        total *= 1 / min(rows, BATCH_ROWS)
+        return total
 
     steps = recipe.steps_for(rows)
     # Adam ignores a gradient's scale, so a component that explains little here is slowed by hand.
@@ -154,12 +175,20 @@ def descend(
     """The change after the recipe's steps of Adam."""
     weights, rates = mixture.weights.copy(), recipe.rate * pace
     trained = Mixture(mixture.shape, weights)
-    mean, square = np.zeros_like(weights), np.zeros_like(weights)
+    # The running means are kept as running sums, and are worked on in place, to spare passes.
+    total, squares, move = np.zeros((3, *weights.shape), weights.dtype)
+    root = math.sqrt(1 - _KEPT_OF_SQUARES)
     for step in range(1, recipe.steps + 1):
         slope = slope_at(trained)
-        mean += recipe.forgetting * (slope - mean)
-        square += 0.01 * (slope * slope - square)
-        unbiased = (1 - 0.99**step) ** 0.5 / (1 - (1 - recipe.forgetting) ** step)
-        weights -= rates * unbiased * mean / (np.sqrt(square) + recipe.flat_slope)
+        total *= 1 - recipe.forgetting
+        total += slope
+        squares *= _KEPT_OF_SQUARES
+        squares += np.square(slope, out=move)
+        unbiased = (1 - _KEPT_OF_SQUARES**step) ** 0.5 / (1 - (1 - recipe.forgetting) ** step)
+        np.sqrt(squares, out=move)
+        move += recipe.flat_slope / root
+        np.divide(total, move, out=move)
+        move *= rates * (unbiased * recipe.forgetting / root)
+        weights -= move
     weights -= (1 + recipe.decay * recipe.steps * rates) * mixture.weights
     return weights

@@ -40,6 +40,16 @@ class Frame(NamedTuple):
     def where(self, rows: NDArray[np.bool_] | NDArray[np.int64] | slice) -> "Frame":
         return Frame(self.names, self.logs[:, rows], self.codes[:, rows])
 
+    def with_names(self, names: Sequence[str]) -> "Frame":
+        """A name that it lacks has empty cells."""
+        if tuple(names) == self.names:
+            return self
+        place = {name: at for at, name in enumerate(self.names)}
+        order = [place.get(name, -1) for name in names]
+        empty = np.full(self.rows, np.nan, np.float32), np.zeros(self.rows, np.uint32)
+        logs, codes = (np.vstack(pair)[order] for pair in zip(self[1:], empty, strict=True))
+        return Frame(tuple(names), logs, codes)
+
 
 def frame_of_records(records: Sequence[Record], names: Sequence[str]) -> Frame:
     columns = {name: [record.get(name) for record in records] for name in names}

@@ -14,13 +14,14 @@ _TELLING = 0.99  # mean recall of the two labels
 def giveaways(frame: Frame, labels: NDArray[np.bool_]) -> list[str]:
     """The columns whose values, learned on half of the rows, give the other half's labels."""
     sample = np.random.default_rng(0).permutation(frame.rows)[:_SAMPLE_ROWS]
-    frame, labels = frame.where(sample), labels[sample]
+    labels = labels[sample]
     half = len(labels) // 2
     known, asked = labels[:half], labels[half:]
     if min(known.sum(), (~known).sum(), asked.sum(), (~asked).sum()) < _LEAST_OF_A_LABEL:
         return []
     found = []
     for name, logs, codes in zip(*frame, strict=True):
+        logs, codes = logs[sample], codes[sample]
         edges = np.sort(logs)[:: -(-len(logs) // min(_BINS, half // 10))]
         keys = codes.astype(np.int64) * 2 * _BINS + np.searchsorted(edges, logs, side="right")
         groups = np.unique(keys, return_inverse=True)[1]

@@ -17,7 +17,6 @@ DELTA = 1e-6
 _RECIPE = fedem.Recipe(steps=5)
 _ROW_LIMIT = 1.0
 _SENSITIVITY = 2 * _ROW_LIMIT  # one row gives way to another
-_BATCH_ROWS = 4096  # only to bound memory
 
 
 class Budget(NamedTuple):
@@ -41,7 +40,11 @@ def epsilon_of(rho: float) -> float:
 
 
 def private_update(
-    mixture: Mixture, examples: fedem.Examples, pace: float, rho: float, rng: np.random.Generator
+    mixture: Mixture,
+    examples: fedem.ExampleSource,
+    pace: float,
+    rho: float,
+    rng: np.random.Generator,
 ) -> Floats:
     """An update that costs `rho`. Nobody else may know the seed of `rng`."""
     deviation = _SENSITIVITY * math.sqrt(_RECIPE.steps / (2 * rho))
@@ -50,8 +53,7 @@ def private_update(
 
     def slope(trained: Mixture) -> Floats:
         total = rng.normal(0, deviation, mixture.shape.size).astype(np.float32)
-        for start in range(0, len(examples.labels), _BATCH_ROWS):
-            batch = examples.where(slice(start, start + _BATCH_ROWS))
+        for batch in fedem.batches(examples):
             total += fedem.gradient(trained, even, batch, _ROW_LIMIT)
         return total
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from sensegate_edge.config import Config
+from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.score import Scorer, ScoreSettings
 from sensegate_edge.readings import Field, Sample, layout_of
 from sensegate_edge.tasks.sensor_trust import SensorTrustSettings
@@ -48,3 +50,10 @@ async def test_the_fleets_model_is_put_to_use_and_survives_a_restart(tmp_path):
 async def test_a_gateway_without_history_has_nothing_to_train_on(tmp_path):
     with pytest.raises(UserError, match="labelled rows"):
         await federate({"a": gateway(tmp_path)[0]}, "sensor-trust")
+
+
+async def test_nothing_is_learned_from_a_place_that_opts_out(tmp_path):
+    _, scorer, site = gateway(tmp_path, 48)
+    config = Config(place=(PlaceRule(device="*", opt_out=True),), task=(SensorTrustSettings(),))
+    with pytest.raises(UserError, match="labelled rows"):
+        await federate({"a": config.task[0].open(site, scorer)}, "sensor-trust")

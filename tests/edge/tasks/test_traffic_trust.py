@@ -1,5 +1,6 @@
 import pytest
 
+from sensegate_edge.config import load_config
 from sensegate_edge.readings import BadMessageError, Message
 from sensegate_edge.tasks.flows import parse_flows
 from sensegate_edge.tasks.labels import Labels
@@ -54,6 +55,23 @@ async def test_the_summary_has_no_text_and_no_dropped_or_rare_column(tmp_path):
     assert [column.name for column in reply.summary.columns] == ["host", "size"]
     assert 160 < reply.summary.rows < 200
     assert b"secret" not in reply.SerializeToString()
+
+
+@pytest.mark.parametrize("rule", ['device = "bed*"', 'topic = "flows/bed"', 'room = "7"'])
+async def test_nothing_is_learned_from_a_place_that_opts_out_later(tmp_path, rule):
+    task, site = await traffic_gateway(tmp_path, [{"n": n, "label": 0} for n in range(100)])
+    for n in range(100):
+        task.take(flow({"device": "bed-1", "n": n, "private": n, "label": 1}, "flows/bed"))
+    assert (await task.answer(DESCRIBE)).summary.positives
+    (path := tmp_path / "sensegate.toml").write_text(
+        f'[[task]]\ntype = "traffic-trust"\n[[place]]\n{rule}\nopt_out = true\n'
+        '[[place]]\ndevice = "bed-1"\nroom = "7"\n'
+    )
+    task = load_config(path).task[0].open(site, None)
+    summary = (await task.answer(DESCRIBE)).summary
+    assert (summary.positives, [column.name for column in summary.columns]) == (0, ["n"])
+    training, held_out, _ = await task.examples(Encoding((Scale("n", 0, 1),)))
+    assert [*training.labels, *held_out.labels] == [0] * 100
 
 
 async def test_twins_are_never_on_both_sides_of_the_split(tmp_path):
@@ -142,7 +160,7 @@ async def test_a_private_gateway_sends_only_noisy_updates_until_its_budget_is_sp
     assert summary.rows == 200 and not any(c.numbers or c.total for c in summary.columns)
     results = await federate({"only": task})
     assert all(each.answered and not each.held_out_rows for each in results)
-    rows, _, _ = await task.examples(task.model.design.encoding)
+    rows = (await task.examples(task.model.design.encoding)).training.where(slice(None))
     assert ((task.model.predict(rows.features) > 0.5) == rows.labels).mean() > 0.85
     site.journal.close()
     task, _ = await traffic_gateway(tmp_path, **private)

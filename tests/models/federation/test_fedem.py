@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sensegate_models.federation import fedem, noise
-from sensegate_models.federation.aggregation import Update, average
+from sensegate_models.federation.aggregation import Update, average, outliers
 from sensegate_models.federation.columns import agree, summarise
 from sensegate_models.federation.frames import frame_of_columns
 from sensegate_models.federation.mixture import Mixture, Shape, checked_shape
@@ -78,6 +78,22 @@ def test_packing_is_right_to_within_a_step(count, bits, scale):
     assert (
         np.abs(back - weights).max() <= 1.1 * np.abs(weights).max() / (2 ** (bits - 1) - 1) + 1e-6
     )
+
+
+def test_rounding_by_chance_is_right_on_average():
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=(2, 100)).astype("f4")
+    copies = [unpack(pack(weights, UPDATE_BITS, rng), UPDATE_BITS, (2, 100)) for _ in range(2000)]
+    np.testing.assert_allclose(np.mean(copies, axis=0), weights, atol=0.02)
+
+
+def test_only_the_long_and_the_opposed_are_outliers():
+    rng = np.random.default_rng(0)
+    changes = (
+        rng.normal(1, 1, (8, 1, 50)).astype("f4") * np.float32([1] * 5 + [0, -1, 9])[:, None, None]
+    )
+    found = outliers([Update(change, 100, 50) for change in changes])
+    assert found.tolist() == [False] * 6 + [True] * 2
 
 
 def test_bad_tensors_and_shapes_are_refused():
