@@ -1,6 +1,5 @@
 """Turns TOML tables into settings dataclasses, with errors that name the key and the mend."""
 
-import difflib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -68,7 +67,9 @@ def choose(value: object, choices: Iterable[str], what: str = "") -> str:
 
 
 def _suggest(typed: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(typed.lower(), list(choices), n=1)
+    from difflib import get_close_matches
+
+    close = get_close_matches(typed.lower(), list(choices), n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(choices)}."
 
 

@@ -37,4 +37,5 @@ def sensegate_edge() -> None:
 def main() -> None:
     # The models are tiny, and each BLAS thread costs memory and spins.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # or an array grows by 2 MB at a time
     run(sensegate_edge)

@@ -14,6 +14,7 @@ from sqlite_utils import Database
 from sensegate_models.errors import UserError
 
 FILE_NAME = "journal.sqlite"
+SMALL_CACHE = "pragma cache_size = -128"  # kB. A page is seldom read twice.
 _SECRET_BYTES = 32
 _IMPOSSIBLE_VERSION = 1000
 
@@ -53,6 +54,7 @@ def open_writer(path: Path) -> Database:
         # Each commit rewrites a few pages for a little data, so small pages spare the flash.
         database.execute("pragma page_size = 1024")
         database.enable_wal()
+        database.execute(SMALL_CACHE)
         database.execute("pragma synchronous = full")  # a commit must survive a power cut
         database.execute("pragma secure_delete = on")  # what retention drops must not linger
         for done, step in enumerate(MIGRATIONS[version:], version + 1):

@@ -19,6 +19,7 @@ from sqlite_utils import Database
 from sensegate_edge.store.cursors import delivered_through
 from sensegate_edge.store.database import (
     FILE_NAME,
+    SMALL_CACHE,
     Snapshot,
     open_writer,
     read_counters,
@@ -42,6 +43,7 @@ class Journal:
             self._writer = opened.enter_context(closing(open_writer(state_dir / FILE_NAME)))
             reader = Database(sqlite3.connect(state_dir / FILE_NAME))
             self._reader = opened.enter_context(closing(reader))
+            reader.execute(SMALL_CACHE)
             # Cursors and counts, by name. They are saved with each commit.
             self.counters = read_counters(self._reader)
             newest = reader.execute("select uptime from groups order by id desc limit 1").fetchone()

@@ -12,7 +12,7 @@ from sqlite_utils import Database
 
 Record = TypeVar("Record")
 
-_READ_BYTES = 256 << 10
+_READ_BYTES = 32 << 10  # decoded and released, it takes twenty times as much
 
 
 class Codec(NamedTuple, Generic[Record]):

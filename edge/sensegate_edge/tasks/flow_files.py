@@ -13,18 +13,10 @@ import orjson
 
 from sensegate_edge.formats.table import open_table
 from sensegate_edge.readings import Message
+from sensegate_edge.tasks.flows import UNSW_COLUMNS, is_raw_unsw
 from sensegate_models.errors import UserError
 from sensegate_models.federation.frames import Cell
 
-# UNSW-NB15_1.csv to _4.csv have no header. Their columns are listed in a file of their own.
-UNSW_COLUMNS = tuple(
-    """srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service sload
-    dload spkts dpkts swin dwin stcpb dtcpb smeansz dmeansz trans_depth res_bdy_len sjit djit stime
-    ltime sintpkt dintpkt tcprtt synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd
-    is_ftp_login ct_ftp_cmd ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm
-    ct_dst_sport_ltm ct_dst_src_ltm attack_cat label""".split()  # noqa: SIM905
-)
-_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 # Danmini_Doorbell/benign_traffic.csv and .../mirai_attacks/ack.csv, or 1.mirai.ack.csv
 _NBAIOT_FILE = re.compile(
     r"(?:.*/)?(?P<device>[^/]+)/(?P<kind>benign_traffic|(mirai|gafgyt)_attacks/\w+)\.csv(\.gz)?"
@@ -38,10 +30,6 @@ class FlowFile(NamedTuple):
     columns: Sequence[str]
     rows: Iterator[list[str]]
     read: Callable[[str], Cell]  # a cell's value, by the file's own way of writing numbers
-
-
-def is_raw_unsw(cells: Sequence[str]) -> bool:
-    return len(cells) == len(UNSW_COLUMNS) and all(_ADDRESS.fullmatch(cells[at]) for at in (0, 2))
 
 
 def flow_files(path: Path) -> Iterator[FlowFile]:

@@ -3,20 +3,28 @@
 import codecs
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import orjson
 
 from sensegate_edge.formats.numbers import read_number
 from sensegate_edge.readings import BadMessageError
-from sensegate_edge.tasks.flow_files import UNSW_COLUMNS, is_raw_unsw
 from sensegate_models.federation.columns import MAX_COLUMNS
 from sensegate_models.federation.frames import Cell
 
 Flow = dict[str, Cell]
 
 MAX_MESSAGE_BYTES = 1 << 20
+# UNSW-NB15_1.csv to _4.csv have no header. Their columns are listed in a file of their own.
+UNSW_COLUMNS = tuple(
+    """srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service sload
+    dload spkts dpkts swin dwin stcpb dtcpb smeansz dmeansz trans_depth res_bdy_len sjit djit stime
+    ltime sintpkt dintpkt tcprtt synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd
+    is_ftp_login ct_ftp_cmd ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm
+    ct_dst_sport_ltm ct_dst_src_ltm attack_cat label""".split()  # noqa: SIM905
+)
+_ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 _DEVICE_COLUMNS = (
     r"device(id|name)?",
     r"(src|source)(ip|addr|address|ipaddress)|idorigh|ipv4srcaddr|saddr|ipsrc(host)?",
@@ -36,6 +44,10 @@ def device_column(names: tuple[str, ...]) -> str | None:
             if re.fullmatch(pattern, re.sub(r"[\W_]", "", name)):
                 return name
     return None
+
+
+def is_raw_unsw(cells: Sequence[str]) -> bool:
+    return len(cells) == len(UNSW_COLUMNS) and all(_ADDRESS.fullmatch(cells[at]) for at in (0, 2))
 
 
 def parse_flows(payload: bytes) -> list[Flow]:

@@ -39,8 +39,9 @@ class _Part:
         self._layouts: dict[Layout, int] = {}
         self._judgements: dict[Judgement | None, int] = {}
         self._time = 0
+        self._values = self._batch.values
         # Lists are quicker to append to than the message's own columns.
-        self._releases: list[tuple[int, int, TimeKind.ValueType, int, bytes]] = []
+        self._releases: list[tuple[int, int, TimeKind.ValueType, int]] = []
         self._judgement_indexes: list[int] = []
 
     def add(self, release: Released) -> None:
@@ -62,16 +63,16 @@ class _Part:
             step = round(release.time * 1000) - self._time
             self._time += step
         values = orjson.dumps(release.values)
-        self._releases.append((origin, layout, kind, step, values))
+        self._values.append(values)  # which copies it: orjson's own result takes 4 kB
+        self._releases.append((origin, layout, kind, step))
         self.size += len(values) + _INDEX_BYTES
 
     def finish(self) -> ReadingBatch:
-        origins, layouts, kinds, steps, values = zip(*self._releases, strict=True)
+        origins, layouts, kinds, steps = zip(*self._releases, strict=True)
         self._batch.origin_indexes.extend(origins)
         self._batch.layout_indexes.extend(layouts)
         self._batch.time_kinds.extend(kinds)
         self._batch.time_steps.extend(steps)
-        self._batch.values.extend(values)
         self._batch.judgement_indexes.extend(self._judgement_indexes)
         return self._batch
 

@@ -20,6 +20,8 @@ def _session(activation: Activation) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # extra threads spin while idle
     options.enable_cpu_mem_arena = False  # an arena would keep the largest batch's memory
+    # There is nothing in so small a graph to gain, and the optimiser takes memory.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     graph = (bundled.FOLDER / f"network_{activation}.onnx").read_bytes()
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
