@@ -48,7 +48,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [_create_tables]
 def open_writer(path: Path) -> Database:
     """Makes the journal, or brings it up to date."""
     path.touch(mode=0o600)
-    database = Database(sqlite3.connect(path, check_same_thread=False))
+    database = Database(sqlite3.connect(path, check_same_thread=False), execute_plugins=False)
     try:
         version = check_version(database, path)
         # Each commit rewrites a few pages for a little data, so small pages spare the flash.

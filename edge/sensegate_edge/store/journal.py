@@ -41,7 +41,7 @@ class Journal:
         self.secret = site_secret(state_dir)
         with ExitStack() as opened:
             self._writer = opened.enter_context(closing(open_writer(state_dir / FILE_NAME)))
-            reader = Database(sqlite3.connect(state_dir / FILE_NAME))
+            reader = Database(sqlite3.connect(state_dir / FILE_NAME), execute_plugins=False)
             self._reader = opened.enter_context(closing(reader))
             reader.execute(SMALL_CACHE)
             # Cursors and counts, by name. They are saved with each commit.

@@ -30,7 +30,7 @@ def reading(state_dir: Path) -> Iterator[Database]:
         raise UserError(f"There is no journal in {state_dir} yet. Start the agent first.")
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-            database = Database(connection)
+            database = Database(connection, execute_plugins=False)
             if not check_version(database, path):
                 raise UserError(f"The agent in {state_dir} is only just starting. Try again.")
             yield database
