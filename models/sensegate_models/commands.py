@@ -1,7 +1,10 @@
 """What the agent's and the cloud's command lines share."""
 
+import ast
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -24,6 +27,19 @@ class LazyGroup(click.Group):
         if cmd_name in self._lazy and cmd_name not in self.commands:
             self.add_command(resolve_name(self._lazy[cmd_name]), cmd_name)
         return super().get_command(ctx, cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Lists them by their docstrings, read from the source, so that --help imports none."""
+        listed = {name: click.Command(name, help=_docstring(at)) for name, at in self._lazy.items()}
+        click.Group(commands=listed | dict(self.commands)).format_commands(ctx, formatter)
+
+
+def _docstring(address: str) -> str | None:
+    module, _, name = address.partition(":")
+    spec = find_spec(module)
+    tree = ast.parse(Path(spec.origin).read_bytes() if spec and spec.origin else "")
+    found = (one for one in tree.body if isinstance(one, ast.FunctionDef) and one.name == name)
+    return next(map(ast.get_docstring, found), None)
 
 
 def run(group: click.Command) -> None:

@@ -32,7 +32,7 @@ COMMANDS = (
     "tokens",
     "train",
 )
-_NEEDED = ("aiohttp", "alembic", "jinja2", "rich", "sqlalchemy")
+_NEEDED = ("aiohttp", "alembic", "grpc", "jinja2", "rich", "sqlalchemy")
 
 
 class _WithExamples(LazyGroup):
