@@ -1,6 +1,6 @@
 """Load one replica with light clients that speak the real protocol, all on loopback.
 
-Each client has its own certificate, TLS connection and stream, and sends gzipped batches, each
+Each client has its own certificate, TLS connection and stream, and sends deflated batches, each
 once the last is stored. They are enrolled straight into the store, so give an empty database.
 """
 
@@ -18,7 +18,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
-import grpc
 import psutil  # type: ignore[import-untyped]
 from sqlalchemy import func, select
 
@@ -30,6 +29,7 @@ from sensegate_cloud.store.database import Database
 from sensegate_edge.readings import Field, Judgement, Place, Released, layout_of
 from sensegate_edge.uplink.packing import pack
 from sensegate_proto.channels import Credentials
+from sensegate_proto.deflation import deflated
 from sensegate_proto.keys import certificate_pem, key_pem, new_key
 from sensegate_proto.v1.gateway_pb2 import GatewayMessage, Hello
 from sensegate_proto.v1.gateway_pb2_grpc import GatewayStub
@@ -98,7 +98,7 @@ async def load(
     async def dial(credentials: Credentials) -> Any:
         async with dialling:
             channel = await stack.enter_async_context(credentials.aio_channel())
-            call: Any = GatewayStub(channel).Connect(compression=grpc.Compression.Gzip)
+            call: Any = GatewayStub(channel).Connect()
             await call.write(GatewayMessage(hello=Hello(version="light")))
             assert (await call.read()).HasField("welcome")
             return call
@@ -123,6 +123,7 @@ async def load(
             messages = [message_of(size, f"s{size}") for _ in range(turns)]
             for turn, message in enumerate(messages):
                 message.batch.first = turn * size // FIELDS
+            messages = list(map(deflated, messages))
             await asyncio.gather(*(send(call, messages) for call in calls))
             total += (count := len(calls) * turns * (size // FIELDS * FIELDS))
             meter.lap(f"{count:,} readings in batches of {size}", count)

@@ -16,6 +16,7 @@ COLUMNS = (
 )
 _MARKS = ("unit_guessed", "time_replaced")
 _GROUP_ROWS = 50_000
+_PARSED_ROWS = 2000
 _GROUP_BYTES = 16 * 2**20
 
 
@@ -40,8 +41,11 @@ def write_parquet(readings: Iterable[bytes], file: IO[bytes]) -> None:
     stored = pa.schema(kinds | {"time": pa.timestamp("ms", "UTC")})
     with pq.ParquetWriter(file, stored, compression="zstd") as writer:
         for group in _groups(iter(readings)):
-            rows = [_typed(orjson.loads(reading)) for reading in group]
-            writer.write_table(pa.Table.from_pylist(rows, pa.schema(kinds)).cast(stored))
+            parts = []
+            for start in range(0, len(group), _PARSED_ROWS):
+                rows = [_typed(orjson.loads(one)) for one in group[start : start + _PARSED_ROWS]]
+                parts.append(pa.Table.from_pylist(rows, pa.schema(kinds)).cast(stored))
+            writer.write_table(pa.concat_tables(parts))
 
 
 def _groups(readings: Iterator[bytes]) -> Iterator[list[bytes]]:

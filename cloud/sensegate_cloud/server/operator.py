@@ -110,11 +110,12 @@ class OperatorService(OperatorServicer):
         # Stop at what is here now, or a busy fleet could keep the list going for ever.
         after, newest = await self._database.read(readings.id_range, request)
         allowed = request.limit if request.HasField("limit") else sys.maxsize
+        known = readings.KnownSeries()
         while True:
             # Once the limit is reached, one more row says whether it cut anything.
             count = min(allowed, _PAGE_ROWS) or 1
             found, after = await self._database.read(
-                readings.read_page, request, after, newest, count
+                readings.read_page, request, after, newest, count, known
             )
             if not found:
                 return

@@ -32,11 +32,15 @@ class Database:
     def __init__(self, url: URL) -> None:
         self.is_shared = url.get_backend_name() == "postgresql"
         if self.is_shared:
-            self.engine = postgres.open_engine(url)
+            self.engine = self._writing = postgres.open_engine(url)
             mend = "Check --database, and that PostgreSQL runs and has that database."
         else:
             self.engine = create_engine(url, hide_parameters=True)
-            event.listen(self.engine, "connect", _tune_sqlite)
+            # One connection does all the writing, since a write empties every other's cache.
+            self._writing = create_engine(url, hide_parameters=True, pool_size=1)
+            for engine in (self.engine, self._writing):
+                event.listen(engine, "connect", _tune_sqlite)
+            event.listen(self._writing, "connect", _tune_for_writing)
             mend = "Check the disk and the permissions, or restore a backup."
         try:
             _migrate(self.engine)
@@ -70,7 +74,7 @@ class Database:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
-        return await self._run(None, lambda connection: work(connection, *args, **kwargs))
+        return await _run(self.engine, None, lambda held: work(held, *args, **kwargs))
 
     async def write(
         self,
@@ -78,32 +82,37 @@ class Database:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
-        return await self._run(self._writers, lambda connection: work(connection, *args, **kwargs))
+        return await _run(self._writing, self._writers, lambda held: work(held, *args, **kwargs))
 
     def close(self) -> None:
         self._writers.shutdown()
         self.engine.dispose()
+        self._writing.dispose()
 
-    async def _run(
-        self, threads: ThreadPoolExecutor | None, work: Callable[[Connection], Result]
-    ) -> Result:
-        def transact(attempt: int = 1) -> Result:
-            try:
-                with self.engine.begin() as connection:
-                    return work(connection)
-            except DBAPIError as error:
-                code = getattr(error.orig, "sqlstate", None)
-                if code not in postgres.LOST_A_RACE or attempt == _ATTEMPTS:
-                    raise
-            return transact(attempt + 1)
 
-        return await asyncio.get_running_loop().run_in_executor(threads, transact)
+async def _run(
+    engine: Engine, threads: ThreadPoolExecutor | None, work: Callable[[Connection], Result]
+) -> Result:
+    def transact(attempt: int = 1) -> Result:
+        try:
+            with engine.begin() as connection:
+                return work(connection)
+        except DBAPIError as error:
+            code = getattr(error.orig, "sqlstate", None)
+            if code not in postgres.LOST_A_RACE or attempt == _ATTEMPTS:
+                raise
+        return transact(attempt + 1)
+
+    return await asyncio.get_running_loop().run_in_executor(threads, transact)
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
     # A gateway may forget what has been acknowledged, so a commit must survive a power cut.
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _tune_for_writing(connection: sqlite3.Connection, _: object) -> None:
     # A group of batches touches an index page for each series, and the next group the same ones.
     connection.execute("PRAGMA cache_size=-65536")
     connection.execute("PRAGMA wal_autocheckpoint=16384")

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
 from sensegate_cloud.store import alerts, nodes, postgres
-from sensegate_cloud.store.parcels import Parcel, Row
+from sensegate_cloud.store.parcels import READING_CELLS, Parcel, Row
 from sensegate_cloud.store.schema import readings, series, streams
 
 _DIGESTS_IN_A_QUERY = 5000
+_COLUMNS = ("series_id", *READING_CELLS)
+# SQLAlchemy's own insert would cost more for each row than SQLite does.
+_INSERT = f"INSERT INTO readings ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
 
 
 class Added(NamedTuple):
@@ -26,20 +29,20 @@ def store(connection: Connection, parcels: Sequence[Parcel], now: float) -> Adde
     nodes.lock_as_seen(connection, {parcel.node for parcel in parcels}, now)
     fresh, new_streams = _advance(connection, parcels, now)
     ids, new_series = _series_ids(connection, parcels)
-    reading_rows: list[Row] = []
+    reading_rows: list[tuple[Any, ...]] = []
     alert_rows: list[Row] = []
     counts: Counter[str] = Counter()
     for parcel, rows in zip(parcels, fresh, strict=True):
         if parcel.holds_alerts:
             alert_rows += rows
         else:
-            reading_rows += [row | {"series_id": ids[row["series_id"]]} for row in rows]
+            reading_rows += [(ids[digest], *cells) for digest, cells in rows]
             counts[parcel.node] += len(rows)
     if reading_rows:
         if connection.dialect.name == "postgresql":
-            postgres.copy_rows(connection, readings, reading_rows)
+            postgres.copy_rows(connection, readings, _COLUMNS, reading_rows)
         else:
-            connection.execute(readings.insert(), reading_rows)
+            connection.exec_driver_sql(_INSERT, reading_rows)
         nodes.add_stored(connection, counts)
     if alert_rows:  # last, since other replicas' alerts then wait for this commit
         alerts.add(connection, alert_rows)
@@ -48,7 +51,7 @@ def store(connection: Connection, parcels: Sequence[Parcel], now: float) -> Adde
 
 def _advance(
     connection: Connection, parcels: Sequence[Parcel], now: float
-) -> tuple[list[list[Row]], Counter[str]]:
+) -> tuple[list[list[Any]], Counter[str]]:
     """Moves the streams past the parcels. Gives each parcel's new rows."""
     query = select(streams.c.node, streams.c.stream, streams.c.next_number).where(
         streams.c.node.in_({parcel.node for parcel in parcels}),

@@ -8,12 +8,25 @@ from typing import Any, NamedTuple
 import orjson
 from google.protobuf.message import Message
 
+from sensegate_cloud.store.schema import escaped
 from sensegate_models.errors import UserError
 from sensegate_proto.channels import MAX_BATCH_BYTES
 from sensegate_proto.v1.gateway_pb2 import AlertBatch
-from sensegate_proto.v1.readings_pb2 import TIME_KIND_HIDDEN, TIME_KIND_REPLACED, ReadingBatch
+from sensegate_proto.v1.readings_pb2 import (
+    TIME_KIND_HIDDEN,
+    TIME_KIND_REPLACED,
+    Field,
+    Judgement,
+    ReadingBatch,
+)
 
 Row = dict[str, Any]
+# A reading is its series' digest and these cells, with any text as the database holds it.
+READING_CELLS = (
+    *("arrival", "time", "time_replaced", "number", "literal"),
+    *("trust", "verdict", "reason"),
+)
+Reading = tuple[bytes, tuple[Any, ...]]
 
 MAX_READINGS = 200_000
 MAX_SERIES = 50_000
@@ -33,8 +46,7 @@ class Parcel(NamedTuple):
     node: str
     stream: str
     first: int
-    # The rows of each release. A reading's `series_id` is still its series' digest.
-    releases: list[list[Row]]
+    releases: list[list[Any]]  # the `Reading`s of each, or its alert's `Row`
     series: dict[bytes, Row]
     holds_alerts: bool
     rows: int
@@ -50,6 +62,7 @@ def unpack(node: str, batch: ReadingBatch | AlertBatch, now: float) -> Parcel:
         if batch.first >= 2**62:
             raise ValueError("its numbers are too large")
         series: dict[bytes, Row] = {}
+        releases: list[list[Any]]
         if isinstance(batch, AlertBatch):
             releases = [[row] for row in _alerts(node, batch, now)]
         else:
@@ -80,14 +93,15 @@ class _Reader:
         self._batch = batch
         self._arrival = arrival
         self._digests: dict[tuple[int, int], list[bytes]] = {}
+        self._fields: dict[int, list[Row]] = {}
         self.series: dict[bytes, Row] = {}
         self.size = 0
 
-    def releases(self) -> Iterator[list[Row]]:
-        batch = self._batch
+    def releases(self) -> Iterator[list[Reading]]:
+        batch, arrival = self._batch, self._arrival
         for column in (batch.values, batch.judgement_indexes, batch.judgements):
             _at_most(len(column), MAX_READINGS, "readings")
-        known = [_optional(judgement, _JUDGEMENT) for judgement in batch.judgements]
+        known = list(map(_judgement_cells, batch.judgements))
         sizes = [judgement.ByteSize() for judgement in batch.judgements]
         self._grow(sum([sizes[index] for index in batch.judgement_indexes]))
         remaining = iter([known[index] for index in batch.judgement_indexes])
@@ -108,25 +122,21 @@ class _Reader:
                 raise ValueError("a value is nested")
             if time not in _TIMES:
                 raise ValueError("a time is out of range")
+            when = arrival, None if kind == TIME_KIND_HIDDEN else time, kind == TIME_KIND_REPLACED
             yield [
-                {
-                    "series_id": digest,
-                    "arrival": self._arrival,
-                    "time": None if kind == TIME_KIND_HIDDEN else time,
-                    "time_replaced": kind == TIME_KIND_REPLACED,
-                    "number": float(value) if isinstance(value, float | int) else None,
-                    "literal": None if type(value) is float else orjson.dumps(value).decode(),
-                    **judgement,
-                }
-                for digest, value, judgement in zip(digests, values, judgements, strict=True)
+                (digest, when + ((value, None) if type(value) is float else _cells(value)) + judged)
+                for digest, value, judged in zip(digests, values, judgements, strict=True)
             ]
 
     def _add_series(self, origin: int, layout: int) -> list[bytes]:
         place = {"node": self._node} | _optional(self._batch.origins[origin], _ORIGIN)
         digests = self._digests[origin, layout] = []
-        for field in self._batch.layouts[layout].fields:
-            named = _checked({"attribute": field.attribute, "unit_guessed": field.unit_guessed})
-            row = place | named | _optional(field, _FIELD)
+        if layout not in self._fields:
+            fields = self._batch.layouts[layout].fields
+            _at_most(len(fields), MAX_READINGS, "readings")
+            self._fields[layout] = list(map(_field_cells, fields))
+        for field in self._fields[layout]:
+            row = place | field
             text = orjson.dumps(row, option=orjson.OPT_SORT_KEYS)
             digests.append(hashlib.blake2b(text, digest_size=16).digest())
             self.series[digests[-1]] = row
@@ -138,6 +148,21 @@ class _Reader:
         """What a batch names by index is stored in full, so a small batch can stand for much."""
         self.size += size
         _at_most(self.size, MAX_UNPACKED_BYTES, "bytes of names and reasons")
+
+
+def _cells(value: object) -> tuple[float | None, str]:
+    """The `number` and `literal` of any value but a float."""
+    return float(value) if isinstance(value, int) else None, orjson.dumps(value).decode()
+
+
+def _field_cells(field: Field) -> Row:
+    named = _checked({"attribute": field.attribute, "unit_guessed": field.unit_guessed})
+    return named | _optional(field, _FIELD)
+
+
+def _judgement_cells(judgement: Judgement) -> tuple[Any, ...]:
+    trust, verdict, reason = _optional(judgement, _JUDGEMENT).values()
+    return trust, escaped(verdict), escaped(reason)
 
 
 def _optional(message: Message, names: tuple[str, ...]) -> Row:

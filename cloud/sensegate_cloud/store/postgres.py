@@ -1,13 +1,11 @@
 """What only PostgreSQL needs."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from sensegate_cloud.store.schema import AnyText, escaped
 from sensegate_models.errors import UserError
 
 # A deadlock, a key that is taken or a row that has gone: another transaction came first.
@@ -52,10 +50,10 @@ def _tune(connection: Any, _: object) -> None:
     connection.commit()
 
 
-def copy_rows(connection: Connection, table: Table, rows: Sequence[dict[str, Any]]) -> None:
-    """An insert that costs a fraction of INSERT's time."""
-    names = list(rows[0])
-    texts = [at for at, name in enumerate(names) if isinstance(table.c[name].type, AnyText)]
+def copy_rows(
+    connection: Connection, table: Table, names: Sequence[str], rows: Sequence[Sequence[Any]]
+) -> None:
+    """An insert that costs a fraction of INSERT's time. Text must be escaped already."""
     types = [table.c[name].type.compile(connection.dialect).lower() for name in names]
     statement = f"COPY {table.name} ({', '.join(names)}) FROM STDIN (FORMAT BINARY)"
     driver: Any = connection.connection.driver_connection
@@ -63,9 +61,7 @@ def copy_rows(connection: Connection, table: Table, rows: Sequence[dict[str, Any
     try:
         with driver.cursor() as cursor, cursor.copy(statement) as copy:
             copy.set_types(types)
-            for values in map(list, map(itemgetter(*names), rows)):
-                for at in texts:
-                    values[at] = escaped(values[at])
-                copy.write_row(values)
+            for row in rows:
+                copy.write_row(row)
     except failure as error:
         raise DBAPIError.instance(statement, None, error, failure) from error
