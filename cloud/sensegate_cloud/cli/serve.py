@@ -1,6 +1,7 @@
 """sensegate serve"""
 
 import asyncio
+import gc
 import logging
 import signal
 from pathlib import Path
@@ -13,6 +14,8 @@ from sensegate_cloud.cli.times import duration
 from sensegate_cloud.server import OFFLINE_SECONDS
 from sensegate_cloud.server.destinations import Destination
 from sensegate_proto.addresses import Address
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _patience(text: str) -> float:
@@ -99,4 +102,7 @@ async def _serve(
             f"for {keep_days} days" if keep_days else "for ever",
             cloud.web,
         )
+        # Batches make many short-lived objects, and thousands of streams make each search long.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await stop.wait()

@@ -27,6 +27,7 @@ _LAST_PACE = 0.1
 _MAX_EMPTY_ROUNDS = 5
 _CHECK_EVERY = 10  # rounds, in a fleet so large that a check costs far more bytes than a round
 _SMALL_FLEET = 3  # times the nodes of a round
+_QUICK_SECONDS = 2  # a slower round is not left unsaved and unreported while the next one trains
 _STORED = np.dtype("<f4")
 
 
@@ -37,7 +38,7 @@ class Plan(NamedTuple):
     seed: int
     deadline_seconds: float | None = None  # None adapts it to the fleet
     method: Method = Method()
-    # A round's test rides on the next round's requests, which spares an exchange with each node.
+    # A quick round's test rides on the next round's requests, and so spares an exchange.
     # The results are the same, but time and bytes cannot then be read between two rounds.
     overlaps: bool = False
 
@@ -154,7 +155,7 @@ class Federation:
         )
         if training.fleet_is_small or self.round % _CHECK_EVERY == 0 or self.round == plan.rounds:
             heard = {}
-            if plan.overlaps and self.round < plan.rounds:
+            if plan.overlaps and training.waited < _QUICK_SECONDS and self.round < plan.rounds:
                 following = await self._ask_to_train()
                 if (heard := following.answers) or roster.ready():  # else every link broke
                     self._next = following

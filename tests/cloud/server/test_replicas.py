@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
@@ -144,7 +145,7 @@ async def test_killing_the_leader_in_mid_round_loses_no_reading_and_the_run_fini
         assert [site.journal.counters[f"model/{TASK}"] for site in sites] == [1] * 4
         for name, sent in zip(names, await asyncio.gather(*sending), strict=True):
             assert [one["value"] for one in await fleet.readings(node=name)] == list(range(sent))
-    assert "goes on after round 2" in other.log()
+    assert re.search("goes on after round [12]", other.log())  # 2 may have awaited its test
     assert not any(word in one.log() for one in both for word in (PASSWORD, "Traceback"))
 
 
