@@ -93,17 +93,18 @@ class Database:
 async def _run(
     engine: Engine, threads: ThreadPoolExecutor | None, work: Callable[[Connection], Result]
 ) -> Result:
-    def transact(attempt: int = 1) -> Result:
-        try:
-            with engine.begin() as connection:
-                return work(connection)
-        except DBAPIError as error:
-            code = getattr(error.orig, "sqlstate", None)
-            if code not in postgres.LOST_A_RACE or attempt == _ATTEMPTS:
-                raise
-        return transact(attempt + 1)
+    return await asyncio.get_running_loop().run_in_executor(threads, _transact, engine, work)
 
-    return await asyncio.get_running_loop().run_in_executor(threads, transact)
+
+def _transact(engine: Engine, work: Callable[[Connection], Result], attempt: int = 1) -> Result:
+    try:
+        with engine.begin() as connection:
+            return work(connection)
+    except DBAPIError as error:
+        code = getattr(error.orig, "sqlstate", None)
+        if code not in postgres.LOST_A_RACE or attempt == _ATTEMPTS:
+            raise
+    return _transact(engine, work, attempt + 1)
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
