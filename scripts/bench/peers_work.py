@@ -1,6 +1,8 @@
 """What the parts of the peer benchmark share: its options, its inputs, and a row of results."""
 
+import itertools
 import json
+import math
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,19 +51,22 @@ class Row(NamedTuple):
         return self.figure <= self.must if self.must else None
 
 
-def readings(count: int, devices: int = DEVICES) -> list[dict[str, Any]]:
+def endless_readings(devices: int = DEVICES) -> Iterator[dict[str, Any]]:
     gauss = random.Random(0).gauss
-    return [
-        {
+    for number in itertools.count():
+        drift = math.sin(number / 500_000)
+        yield {
             "device_id": f"room-{number % devices}",
-            "temperature": round(gauss(21, 0.1), 2),
-            "humidity": round(gauss(45, 0.5), 1),
-            "co2": round(gauss(600, 10)),
+            "temperature": round(gauss(21 + drift, 0.1), 2),
+            "humidity": round(gauss(45 - 3 * drift, 0.5), 1),
+            "co2": round(gauss(600 + 100 * drift, 10)),
             "illuminance": round(gauss(300, 5)),
             "battery": 87,
         }
-        for number in range(count)
-    ]
+
+
+def readings(count: int, devices: int = DEVICES) -> list[dict[str, Any]]:
+    return list(itertools.islice(endless_readings(devices), count))
 
 
 def recorded_readings(

@@ -5,52 +5,30 @@ The agent relays to MQTT at 4444 and sends the cloud floor means. It needs Mosqu
 
 import asyncio
 import json
-import math
-import random
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import click
+from scripts.bench.peers_work import DEVICES, ONE_BY_ONE, endless_readings
 from scripts.bench.rig import Rig, publish
 
-DEVICES = 200
-OUTPUTS = """
-[[output]]
-type = "mqtt"
-url = "BROKER"
-topic = "clean/{device}"
-privacy = "4444"
-
-[[output]]
-type = "cloud"
-privacy = "2144"
-""" + "".join(
+_FLOOR_MEANS = '[[output]]\ntype = "cloud"\nprivacy = "2144"\n'
+_PLACES = "".join(
     f'[[place]]\ndevice = "room-{room}"\nfloor = "{room // 20}"\nroom = "{room}"\n'
     for room in range(DEVICES)
 )
-
-
-def reading(number: int, chance: random.Random) -> dict[str, Any]:
-    drift = math.sin(number / 500_000)
-    return {
-        "device_id": f"room-{number % DEVICES}",
-        "temperature": round(21 + drift + chance.gauss(0, 0.1), 2),
-        "humidity": round(45 - 3 * drift + chance.gauss(0, 0.5), 1),
-        "co2": round(600 + 100 * drift + chance.gauss(0, 10)),
-        "illuminance": round(300 + chance.gauss(0, 5)),
-        "battery": 87,
-    }
+OUTPUTS = ONE_BY_ONE + _FLOOR_MEANS + _PLACES
 
 
 async def load(rig: Rig, minutes: int, rate: int) -> None:
-    client, chance, sent = await rig.sensors(), random.Random(0), 0
+    client, payloads, sent = await rig.sensors(), endless_readings(), 0
     began, written = time.monotonic(), rig.agent.kernel_figure("io", "write_bytes")
     for minute in range(1, minutes + 1):
         while sent < minute * 60 * rate:
             due = min(int((time.monotonic() - began) * rate), minute * 60 * rate)
-            await publish(client, (reading(number, chance) for number in range(sent, due)))
+            await publish(client, islice(payloads, due - sent))
             sent = due
             await asyncio.sleep(1 / rate)
         rig.agent.check()
