@@ -8,7 +8,7 @@ import orjson
 
 from sensegate_edge.formats.document import MAX_BYTES, Document, Leaf, Structure
 from sensegate_edge.formats.form_in import decode_form, is_form
-from sensegate_edge.formats.json_in import decode_json, starts_as_object
+from sensegate_edge.formats.json_in import decode_json, decode_plain_object, starts_as_object
 from sensegate_edge.formats.xml_in import decode_xml
 from sensegate_edge.readings import BadMessageError, Value
 
@@ -20,6 +20,8 @@ def decode(payload: bytes) -> Document:
     """Raises BadMessageError for a payload that cannot be read."""
     if len(payload) > MAX_BYTES:
         raise BadMessageError(f"larger than the limit of 1 MiB: {len(payload)} bytes")
+    if payload[:1] == b"{" and (document := decode_plain_object(payload)):
+        return document
     try:
         text = payload.removeprefix(BOM_UTF8).decode().strip()
     except UnicodeDecodeError as error:

@@ -1,12 +1,13 @@
 """Decodes JSON objects and arrays.
 
 A structure lists the document's nodes in order: an object as the tuple of its keys, an array
-as its length, and a value as None.
+as its length, and a value as None. Those at its end may be left out.
 """
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, repeat
 from typing import Any
 
 import orjson
@@ -16,8 +17,21 @@ from sensegate_edge.readings import BadMessageError, Value
 
 # Firmware prints these for a failed sensor. They are no reason to lose the other fields.
 _NOT_A_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+"?)|-?\b(?:nan|inf|infinity)\b', re.IGNORECASE)
-_CONTAINERS = frozenset((dict, list))
+_BACKSLASH, _BRACKET, _BRACE = b"\\[{"  # as numbers, which are found far faster than bytes
 starts_as_object = re.compile(r'[\s\[]*\{\s*"').match
+
+
+def decode_plain_object(payload: bytes) -> Document | None:
+    """The short way for most messages. None if this one needs `decode_json`."""
+    if _BACKSLASH in payload:
+        return None
+    try:
+        root = orjson.loads(payload)
+    except orjson.JSONDecodeError:
+        return None
+    if root and _BRACKET not in payload and not payload.rfind(_BRACE):
+        return _leaves, (tuple(root),), [*root.values()]
+    return flatten(root)
 
 
 def decode_json(text: str) -> Document:
@@ -46,8 +60,6 @@ def unwrap(value: Any, depth: int = 0) -> Any:
 def flatten(root: dict[str, Any] | list[Any]) -> Document:
     if not root:
         raise BadMessageError("empty message: it has no fields")
-    if type(root) is dict and _CONTAINERS.isdisjoint(map(type, root.values())):  # most messages
-        return _leaves, (tuple(root),) + (None,) * len(root), [*root.values()]
     nodes: list[object] = []
     values: list[Value] = []
     _flatten(root, nodes, values, 1)
@@ -73,7 +85,7 @@ def _flatten(container: Any, nodes: list[object], values: list[Value], depth: in
 
 
 def _leaves(structure: Structure) -> Iterator[Leaf]:
-    return _descend(iter(structure), "", ("",))
+    return _descend(chain(structure, repeat(None)), "", ("",))
 
 
 def _descend(nodes: Iterator[Any], path: str, keys: tuple[str | int, ...]) -> Iterator[Leaf]:

@@ -7,8 +7,9 @@ import zlib
 from array import array
 from collections import deque
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
+import numpy as np
 from mqttium.api import Message
 
 from sensegate_edge.store.journal import Journal
@@ -23,9 +24,9 @@ _PROOF_OF_COUNTING = 8
 
 def _encode(receipts: Sequence[int]) -> bytes:
     """Steps between ids compress to nothing. Checksums do not, so they stand apart."""
-    ids = [receipt >> 32 for receipt in receipts]
-    steps = array("H", [(after - before) & 0xFFFF for before, after in pairwise([0, *ids])])
-    return steps.tobytes() + array("I", [receipt & 0xFFFF_FFFF for receipt in receipts]).tobytes()
+    both = np.array(receipts, np.int64)
+    steps = np.diff(both >> 32, prepend=0)
+    return steps.astype(np.uint16).tobytes() + both.astype(np.uint32).tobytes()
 
 
 def _decode(data: bytes) -> list[int]:

@@ -16,7 +16,7 @@ from sensegate_edge.pipeline.release.cohort import Matches
 from sensegate_edge.pipeline.release.stage import without_open_buckets
 from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
-from sensegate_edge.readings import BadMessageError, Message, Place, Sample
+from sensegate_edge.readings import NOWHERE, BadMessageError, Message, Place, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected
@@ -39,6 +39,7 @@ class Pipeline:
         self._readings = journal.log(READINGS_LOG, SAMPLES)
         self._rejects = journal.log(REJECTS_LOG, REJECTS, Limit(records=10_000, share=0.1))
         self._locate = Places(config.place).locate
+        self._has_places = bool(config.place)
         self._site, self._own_rules = site, config.field
         self.mappings = CloudMappings(config, journal, self._follow_mappings)
         self.interpreter = self._new_interpreter()
@@ -76,7 +77,8 @@ class Pipeline:
 
     def _admit(self, samples: list[Sample], score: Callable[[Sample], None]) -> None:
         for sample in samples:
-            sample.place = self._locate(sample.topic, sample.device, sample.place)
+            if self._has_places or sample.place is not NOWHERE:
+                sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
             self.retention.lately[sample.device] = sample.layout
             self._counters["readings"] += len(sample.values)

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import orjson
 
-from sensegate_edge.formats.encoders.rows import blank_rows
+from sensegate_edge.formats.encoders.rows import blank_rows, heading
 from sensegate_edge.readings import Judgement, Layout, Place, Released
 from sensegate_edge.times import format_time
 
@@ -34,7 +34,8 @@ def _templates(
     nested: bool,
 ) -> tuple[bytes, bytes]:
     """What starts each line, and the rest. A nested object is all in the second."""
-    start = b'{"device":%b,"time":%b,' + b'"time_replaced":true,' * time_replaced
+    blank = Released(None, None, place, layout, [], judgements, time_replaced)
+    start = orjson.dumps(heading(blank))[:-1].replace(b"null", b"%b") + b","
     # Within a string these quotes would be escaped, so only the real key can match.
     readings = [
         orjson.dumps(row)[1:].replace(b"%", b"%%").replace(b',"value":null', b',"value":%b')

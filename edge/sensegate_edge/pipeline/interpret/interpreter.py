@@ -66,7 +66,7 @@ class Interpreter:
         if len(records) == 1:
             sample, _ = self._sample(message, records[0], document[2])
             return [sample] if sample.values else []
-        return self._join([self._sample(message, record, document[2])[0] for record in records])
+        return self._join(message, records, document[2])
 
     def explain(self, message: Message) -> Iterator[tuple[Sample, tuple[Meaning, ...]]]:
         """Samples, with the meaning of each of their fields."""
@@ -95,7 +95,7 @@ class Interpreter:
         self._plans.clear()
 
     def _records(self, document: Document, topic: str) -> tuple[Record, ...]:
-        list_leaves, structure, values = document
+        _, structure, values = document
         kinds = kinds_of(values)
         shape = None
         try:
@@ -103,6 +103,12 @@ class Interpreter:
             return shape.records or self._outlines[_outline_key(shape, values, topic)][0]
         except KeyError:
             pass
+        return self._outline(document, kinds, topic, shape)
+
+    def _outline(
+        self, document: Document, kinds: tuple[str, ...], topic: str, shape: _Shape | None
+    ) -> tuple[Record, ...]:
+        list_leaves, structure, values = document
         reader = Reader(values, topic)
         root = build_tree(list_leaves(structure), kinds)
         records = outline(root, reader, lambda leaf: self._ruled(leaf, reader))
@@ -152,14 +158,13 @@ class Interpreter:
         except KeyError:
             plan = self._planner.plan(device, topic, record, values, used)
             _remember(self._plans, key, plan)
-        if plan.position and all(as_number(values[at]) == 0 for at in plan.position):
+        if plan.position and _are_zero(values, plan.position):
             no_fix = plan.position
             plan = self._plans.get((key, no_fix)) or self._planner.plan(
                 device, topic, record, values, used, no_fix
             )
             _remember(self._plans, (key, no_fix), plan)
-        if plan.picks is not None:
-            values = [values[index] for index in plan.picks]
+        values = plan.pick(values)
         for position, read in plan.readers:
             values[position] = read(values[position])
         sample = Sample(
@@ -167,10 +172,13 @@ class Interpreter:
         )
         return sample, plan
 
-    def _join(self, samples: list[Sample]) -> list[Sample]:
+    def _join(
+        self, message: Message, records: tuple[Record, ...], values: list[Value]
+    ) -> list[Sample]:
         """Records that turn out to share a device and an instant make one sample."""
         instants: dict[tuple[str, float], list[Sample]] = {}
-        for sample in samples:
+        for record in records:
+            sample, _ = self._sample(message, record, values)
             if sample.values:
                 instants.setdefault((sample.device, sample.time), []).append(sample)
         for first, *others in instants.values():
@@ -184,6 +192,10 @@ class Interpreter:
                 first.values += [value for other in others for value in other.values]
                 first.time_replaced |= any(other.time_replaced for other in others)
         return [group[0] for group in instants.values()]
+
+
+def _are_zero(values: list[Value], indexes: tuple[int, ...]) -> bool:
+    return all(as_number(values[at]) == 0 for at in indexes)
 
 
 def _outline_key(shape: _Shape, values: list[Value], topic: str) -> Hashable:

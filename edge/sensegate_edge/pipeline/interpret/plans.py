@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from math import isclose
-from typing import NamedTuple
+from operator import itemgetter
 
 from sensegate_edge.pipeline.interpret.meanings import Meaning, Meanings, Question
 from sensegate_edge.pipeline.interpret.measuring import conversion, dimension_of
@@ -28,11 +30,13 @@ _BYTES_PER_FIELD = 200
 _LARGEST = 1e30  # converting more than this could overflow
 
 Read = Callable[[Value], Value]
+Pick = Callable[[list[Value]], list[Value]]
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     layout: Layout
-    picks: tuple[int, ...] | None  # each field's index in the message; None for all, in order
+    pick: Pick  # gives the fields' values, from the message's
     readers: tuple[tuple[int, Read], ...]  # for the fields whose values change, by position
     # The indexes of values that could still settle a meaning, each with its test.
     unsettled: tuple[tuple[int, Callable[[Value], bool]], ...]
@@ -80,7 +84,7 @@ class Planner:
         has_position = "latitude" in places and "longitude" in places
         return Plan(
             make_layout(fields, [point.trail for point in points]),
-            None if picks == tuple(range(len(values))) else picks,
+            _picker(picks),
             tuple(readers),
             tuple((at, test) for at, (_, test) in zip(picks, answers, strict=True) if test),
             (places["latitude"], places["longitude"]) if has_position else (),
@@ -138,6 +142,15 @@ class Planner:
                 if unit != kept_unit and isclose(number, kept, rel_tol=0.03, abs_tol=0.3):
                     twins.add(position)
         return twins
+
+
+@lru_cache(maxsize=64)  # so that devices of one make share it
+def _picker(picks: tuple[int, ...]) -> Pick:
+    first = picks[0] if picks else 0
+    if picks == tuple(range(first, first + len(picks))):
+        return itemgetter(slice(first, first + len(picks)))
+    scattered = itemgetter(*picks)
+    return lambda values: [*scattered(values)]
 
 
 def make_layout(fields: list[Field], trails: Sequence[str] = ()) -> Layout:

@@ -11,7 +11,6 @@ from sensegate_models.attributes.vocabulary import Attribute
 # A numeral is a number sent as text. The unit of one such as "25 C" follows its kind's letter.
 NUMBER, NUMERAL, TEXT, FLAG, NULL = "n", "d", "t", "f", "-"
 
-_KIND_OF_TYPE = {int: NUMBER, float: NUMBER, bool: FLAG, type(None): NULL}
 _is_plain = re.compile(r"[-+]?\d{1,18}(\.\d{1,20})?([eE][-+]?\d\d?)?", re.ASCII).fullmatch
 # Also "1.234,5 kWh", "3.1V(low)", a meter's "(0012.3*kWh)" and Haystack's "n:72 °F".
 _split_quantity = re.compile(
@@ -35,12 +34,16 @@ _BEARINGS = {point: 22.5 * step for step, point in enumerate(_COMPASS.split())}
 
 
 def kinds_of(values: list[Value]) -> tuple[str, ...]:
-    return tuple(
-        [
-            _kind_of_text(value) if type(value) is str else _KIND_OF_TYPE[type(value)]
-            for value in values
-        ]
-    )
+    kinds = []
+    for value in values:
+        kind = type(value)
+        if kind is float or kind is int:
+            kinds.append(NUMBER)
+        elif kind is str:
+            kinds.append(_kind_of_text(value))  # type: ignore[arg-type]
+        else:
+            kinds.append(NULL if value is None else FLAG)
+    return tuple(kinds)
 
 
 def is_numeric(kind: str) -> bool:
@@ -86,7 +89,7 @@ def as_bearing(value: Value) -> Value:
 
 
 def _kind_of_text(text: str) -> str:
-    if text[4:5] == "-":  # most text is a time or an identifier
+    if text[:2].isalpha() or text[4:5] == "-":  # most text is an identifier or a time
         return TEXT
     match = _split_quantity(text)
     if not match:
