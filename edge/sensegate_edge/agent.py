@@ -24,6 +24,7 @@ _FLOW_SAMPLES = 50
 _MOST_UNCOMMITTED_MESSAGES = 1000
 _MOST_UNCOMMITTED_BYTES = 4 << 20
 _MOST_BEHIND = 8000
+_GATHER_SECONDS = 0.05  # a time of arrival can be late by this much
 
 
 class Agent:
@@ -34,6 +35,7 @@ class Agent:
         self.pipeline = Pipeline(config, site)
         self.deliveries: list[Delivery[Any]] = []
         self.is_full = False
+        self.most_uncommitted = _MOST_UNCOMMITTED_MESSAGES
         self.retries: WeakSet[Retry] = WeakSet()
         self.last_arrival: float | None = None
         self.flow = deque([(time.monotonic(), 0)], maxlen=_FLOW_SAMPLES)  # counts, and when
@@ -47,6 +49,13 @@ class Agent:
         self._next_snapshot = 0.0
         self._saved_at = -1
         self._covered = 0  # the readings that stored snapshots have taken in
+
+    @property
+    def may_gather(self) -> float:
+        outlets = self.pipeline.outlets
+        if any(one.stage.sends_at_once and not one.settings.waits_for_commit for one in outlets):
+            return 0
+        return _GATHER_SECONDS
 
     def switch_to(self, config: Config) -> None:
         """Hand the journal and every stage's state to a new pipeline, between two messages."""
@@ -68,7 +77,7 @@ class Agent:
         self.last_arrival = message.arrival
         self._uncommitted_bytes += len(message.payload)
         if (
-            self.last_accepted - self._durable >= _MOST_UNCOMMITTED_MESSAGES
+            self.last_accepted - self._durable >= self.most_uncommitted
             or self._uncommitted_bytes >= _MOST_UNCOMMITTED_BYTES
         ):
             self.is_full = True

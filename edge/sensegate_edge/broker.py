@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 from mqttium import MQTTError, MQTTProtocolVersion
 from mqttium.api import AsyncClient, Properties
 
+from sensegate_edge.waking import Patience, opening_with
+
 PORTS = {"mqtt": 1883, "mqtts": 8883}
 # Mosquitto 2.0.11 overruns any smaller window once it has a queue, and the client must then
 # hang up. So the window is the largest there is, and a short queue holds the broker back by TCP.
@@ -66,7 +68,7 @@ class BrokerSettings:
 
 
 async def connect(
-    settings: BrokerSettings, client_id: str, keep_session: bool
+    settings: BrokerSettings, client_id: str, keep_session: bool, patience: Patience | None = None
 ) -> tuple[AsyncClient, bool]:
     """A connected client, and whether the broker still had its session. Raises OSError."""
     versions = ("5", "3.1.1") if settings.version == "auto" else (settings.version,)
@@ -74,7 +76,8 @@ async def connect(
     for version in versions:
         client = _client(settings, version, client_id, keep_session)
         try:
-            answer = await client.connect(*settings.address, ssl=settings.tls(), timeout=10)
+            with opening_with(patience):
+                answer = await client.connect(*settings.address, ssl=settings.tls(), timeout=10)
         except (MQTTError, ConnectionError) as error:
             # Old brokers turn version 5 away in many ways, some by just hanging up.
             refusals.append(error)

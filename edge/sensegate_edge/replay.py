@@ -22,6 +22,7 @@ from sensegate_edge.running import run_agent
 from sensegate_models.errors import UserError
 
 PATIENCE_SECONDS = 15.0
+_COMMITTED_TOGETHER = 4000
 _SORTED_IN_MEMORY = 20_000
 _SPILLED_TOGETHER = 100
 _by_arrival = attrgetter("arrival")
@@ -35,15 +36,19 @@ async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Count
 
     async def feed(agent: Agent) -> None:
         before.update(agent.site.journal.counters)
+        agent.most_uncommitted = _COMMITTED_TOGETHER
         with tempfile.TemporaryFile(dir=config.state_dir) as spill:
             # Tables are often sorted by sensor, and the agent's clock cannot go back.
             count, messages = _in_time_order(_readable(lines, agent), spill)
-            for message in tqdm(messages, "replaying", count, unit=" messages", disable=None):
-                clock.advance(message.arrival)
-                agent.accept(message)
-                if agent.is_full:
-                    await agent.room()
-                    await agent.keep_pace()
+            with tqdm(None, "replaying", count, unit=" messages", disable=None) as progress:
+                for message in messages:
+                    clock.advance(message.arrival)
+                    agent.accept(message)
+                    if agent.is_full:
+                        progress.update(agent.last_accepted - progress.n)
+                        await agent.room()
+                        await agent.keep_pace()
+                progress.update(count - progress.n)
         await agent.commit()
         agent.pipeline.close_buckets()
         await agent.drain(PATIENCE_SECONDS)

@@ -79,11 +79,11 @@ class Recipient:
             raise ConnectionError("away")
 
 
-def delivery_of(journal, log, recipient):
+def delivery_of(journal, log, recipient, **options):
     def cut(_, values):
         return [Released(None, None, Place(), LAYOUT, [value], None) for value in values if value]
 
-    delivery = Delivery("out", "stream", journal, log, cut)
+    delivery = Delivery("out", "stream", journal, log, cut, **options)
     delivery.send = recipient.write
     return delivery
 
@@ -105,6 +105,65 @@ async def test_a_failed_batch_is_sent_again_with_the_same_numbers(tmp_path):
         await journal.commit()
         await drain(delivery)
     assert recipient.batches == [(1, [5, 6]), (1, [5, 6]), (3, [7])]
+
+
+class StreamingRecipient(Recipient):
+    """It answers only when it is told to."""
+
+    def __init__(self):
+        super().__init__()
+        self.streamed, self.answers = [], asyncio.Queue()
+
+    async def send(self, releases):
+        self.streamed += (values := [release.values[0] for release in releases])
+        return values
+
+    async def confirm(self, sent):
+        if error := await self.answers.get():
+            raise error
+
+
+async def streaming(tmp_path):
+    """A delivery that has written 1, and streamed 2 and 3 with no answer yet."""
+    journal, recipient = Journal(tmp_path), StreamingRecipient()
+    log = journal.log("numbers", PLAIN)
+    delivery = delivery_of(journal, log, recipient, waits_for_commit=False)
+    delivery.streaming = recipient
+    task = asyncio.create_task(delivery.run())
+    for value in (1, 2, 0, 3):
+        log.append([value])
+        await asyncio.sleep(0.01)
+    assert (recipient.batches, recipient.streamed, delivery.backlog) == ([(1, [1])], [2, 3], 3)
+    return delivery, recipient, task
+
+
+async def test_what_was_streamed_but_not_confirmed_is_sent_again(tmp_path):
+    delivery, recipient, task = await streaming(tmp_path)
+    recipient.answers.put_nowait(None)
+    recipient.answers.put_nowait(ConnectionError("away"))
+    while delivery.backlog:
+        await asyncio.sleep(0.01)
+    task.cancel()
+    assert recipient.batches == [(1, [1]), (3, [3])]
+
+
+async def test_a_stream_that_is_stopped_waits_for_its_last_answers(tmp_path):
+    delivery, recipient, task = await streaming(tmp_path)
+    task.cancel()
+    await asyncio.sleep(0.01)
+    recipient.answers.put_nowait(None)
+    await asyncio.wait([task])
+    assert delivery.backlog == 0
+
+
+async def test_a_late_answer_does_not_move_a_cursor_back(tmp_path):
+    delivery, recipient, task = await streaming(tmp_path)
+    delivery.log.append([4])
+    delivery.skip_backlog()
+    recipient.answers.put_nowait(None)
+    await asyncio.sleep(0.05)
+    task.cancel()
+    assert (delivery.backlog, recipient.batches, recipient.streamed) == (0, [(1, [1])], [2, 3])
 
 
 async def test_the_size_cap_drops_the_oldest_and_counts_them(tmp_path):

@@ -1,4 +1,6 @@
 import json
+import signal
+import time
 
 import pytest
 
@@ -60,6 +62,24 @@ def test_a_restart_neither_loses_nor_repeats(tmp_path, mosquitto):
         mosquitto.publish(numbered([100]))
         wait_for(lambda: 100 in values(tmp_path))
     assert values(tmp_path) == [*range(101)]
+
+
+def test_reloads_under_a_steady_load_repeat_nothing(tmp_path, mosquitto):
+    config = write_config(tmp_path, mosquitto)
+    with (
+        mosquitto.listen("clean/#") as heard,
+        running_agent(config) as agent,
+        mosquitto.client() as sensor,
+    ):
+        for number, (topic, payload) in enumerate(numbered(range(400))):
+            sensor.publish(topic, payload, 1)
+            time.sleep(0.005)
+            if number % 100 == 50:
+                config.write_text(config.read_text() + f'[[place]]\ndevice = "{number}"\n')
+                agent.send_signal(signal.SIGHUP)
+        wait_for(lambda: heard and b":399," in heard[-1][1])
+    assert "The config is reloaded" in config.with_suffix(".log").read_text()
+    assert [json.loads(payload)["readings"][0]["value"] for _, payload in heard] == [*range(400)]
 
 
 def test_a_long_queue_at_the_broker_arrives_once(tmp_path, mosquitto):

@@ -26,6 +26,10 @@ class Intake(Protocol):
     retries: WeakSet[Retry]  # an input adds its own, so that status can show its trouble
     last_refusal: str | None  # why the last message accepted was set aside, if it was
 
+    @property
+    def may_gather(self) -> float:
+        """For how many seconds arrivals may lie unread. It is 0 if an output waits for them."""
+
     def accept(self, message: Message) -> int:
         """Take a message, good or bad, and give its number. It is not yet safe."""
 

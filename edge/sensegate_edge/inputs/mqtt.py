@@ -20,10 +20,11 @@ from sensegate_edge.readings import Message
 from sensegate_edge.retry import Retry
 from sensegate_edge.site import Site
 from sensegate_edge.topics import compile_filter
+from sensegate_edge.waking import Patience
 
 log = logging.getLogger(__name__)
 
-_LARGEST_GROUP = 500
+_LARGEST_GROUP = 1000
 # Many brokers keep a small window and do not say so. A pause after this many may be one.
 _SMALLEST_WINDOW = 10
 _PAUSE_SECONDS = 0.25
@@ -63,9 +64,12 @@ class MqttInput:
                 await retry.after(error)
 
     async def _session(self, intake: Intake, retry: Retry) -> None:
-        client, resumed = await connect(self._settings, self._client_id, keep_session=True)
+        patience = Patience()
+        client, resumed = await connect(
+            self._settings, self._client_id, keep_session=True, patience=patience
+        )
         self._receipts.connected(resumed)
-        acks = _Acknowledger(client, intake)
+        acks = _Acknowledger(client, intake, patience)
 
         async def subscribe_and_acknowledge() -> None:
             await self._subscribe(client, resumed, retry)
@@ -109,13 +113,15 @@ class MqttInput:
 class _Acknowledger:
     """Acknowledges in groups, and hurries a commit when the broker seems to be waiting."""
 
-    def __init__(self, client: AsyncClient, intake: Intake) -> None:
+    def __init__(self, client: AsyncClient, intake: Intake, patience: Patience) -> None:
         self._client = client
+        self._patience = patience
+        patience.seconds = intake.may_gather
         self._intake = intake
         self._owed: deque[tuple[int, MqttMessage]] = deque()
         self._any_owed = asyncio.Event()
         self._window = _LARGEST_GROUP
-        self._window_expires = 0.0
+        self._window_expires = self._last_acks = 0.0
         self._watching = False
 
     def add(self, number: int, message: MqttMessage) -> None:
@@ -146,8 +152,11 @@ class _Acknowledger:
             durable = await self._intake.committed(owed[0][0])
             while owed and owed[0][0] <= durable:
                 await self._client.ack(owed.popleft()[1])
-            if time.monotonic() > self._window_expires:
+            if (now := time.monotonic()) > self._window_expires:
                 self._window = _LARGEST_GROUP
+            # A broker that keeps filling its window would stand still while arrivals gather.
+            is_pressed, self._last_acks = now - self._last_acks < _PAUSE_SECONDS, now
+            self._patience.seconds = 0 if is_pressed else self._intake.may_gather
 
     def _watch_for_pause(self, last_seen: int) -> None:
         self._watching = len(self._owed) >= _SMALLEST_WINDOW

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.pipeline.release import PrivacySettings
@@ -45,6 +45,17 @@ class Output(Protocol):
         """The same for alerts, which have a topic or file of their own."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """An output that can send more before its recipient has answered."""
+
+    async def send(self, releases: Sequence[Released]) -> list[Any]:
+        """Start them on their way, and give what `confirm` needs to know them by."""
+
+    async def confirm(self, sent: list[Any]) -> None:
+        """Return once the recipient has these. After an OSError from either, all is tried again."""
 
 
 @dataclass(frozen=True, kw_only=True)

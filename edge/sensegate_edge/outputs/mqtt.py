@@ -2,11 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
-from mqttium import MQTTError, PublishBatchError
-from mqttium.api import AsyncClient, PublishMessage
+from mqttium import FlowControlError, MQTTError, PacketTooLargeError, PublishRejectedError, QoS
+from mqttium.api import AsyncClient, PublishReceipt
 
 from sensegate_edge.alerts import ReleasedAlert
 from sensegate_edge.broker import BrokerSettings, connect, disconnect
@@ -21,12 +24,20 @@ from sensegate_edge.outputs.topic_template import TopicTemplate
 from sensegate_edge.readings import Released
 from sensegate_edge.site import Site
 from sensegate_edge.topics import compile_filter
+from sensegate_edge.waking import Patience
 
 # MQTT 5's reason codes: a bad topic, too large, a bad payload.
 _FINAL_REFUSALS = {0x90, 0x95, 0x99}
 _NOT_AUTHORISED = 0x87
 _NOT_ALLOWED = "the broker does not let this login publish there"
-_HEADER_BYTES = 10
+_QOS = QoS.AT_LEAST_ONCE
+# Answers are read together, after this long or this many. Brokers commonly allow 20 unanswered.
+_ANSWER_SECONDS = 0.1
+_ANSWERS_TOGETHER = 16
+_MOST_QUEUED = 256  # in the client, behind the broker's window
+
+_Publication = tuple[str, bytes, bool]  # a topic, a payload, and whether it is retained
+_Sent = tuple[str, bytes, PublishReceipt]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,78 +101,96 @@ class MqttOutput:
             self._discovery = Discovery(prefix, site.vocabulary, settings.names)
         self._client: AsyncClient | None = None
         self._connecting = asyncio.Lock()
+        self._patience = Patience()
+        self._latest: deque[PublishReceipt] = deque()
+        self._published = 0
 
     async def write(self, batch: Batch[Released]) -> None:
-        await self._publish(self._messages(self._subscriber.adapt(batch.releases)))
+        sent = await self.send(batch.releases)
+        self._patience.seconds = 0  # the next batch waits for these answers
+        await self.confirm(sent)
 
     async def alert(self, batch: Batch[ReleasedAlert]) -> None:
         topic = self._settings.alert_topic
-        await self._publish(PublishMessage(topic, encode_alert(one), 1) for one in batch.releases)
+        alerts = ((topic, encode_alert(one), False) for one in batch.releases)
+        await self.confirm(await self._publish(alerts))
+
+    def send(self, releases: Sequence[Released]) -> Awaitable[list[_Sent]]:
+        return self._publish(self._publications(self._subscriber.adapt(releases)))
+
+    async def confirm(self, sent: list[_Sent]) -> None:
+        await _answers([receipt for _, _, receipt in sent])
+        failed = [(*one[:2], error) for one in sent if (error := one[2].exception())]
+        if not failed:
+            return
+        codes = {
+            error.reason_code if isinstance(error, PublishRejectedError) else None
+            for _, _, error in failed
+        }
+        # If it may publish nothing at all, the fault is in the login, and can be mended.
+        if len(failed) < len(sent) or await self._took_any_after(sent[-1][2]):
+            codes.discard(_NOT_AUTHORISED)
+        if not codes <= _FINAL_REFUSALS:
+            await self.close()
+            raise ConnectionError(_NOT_ALLOWED if _NOT_AUTHORISED in codes else str(failed[0][2]))
+        for topic, payload, error in failed:
+            self._set_aside(topic, payload, str(error))
 
     async def close(self) -> None:
         if self._client is not None:
             await disconnect(self._client)
 
-    def _messages(self, releases: Sequence[Released]) -> Iterator[PublishMessage]:
-        document, retain = self._subscriber.format.document, self._settings.retain
-        for topic, group in self._by_topic(releases):
+    def _publications(self, releases: Sequence[Released]) -> Iterator[_Publication]:
+        spoken, retain, size = self._subscriber.format, self._settings.retain, self._settings.batch
+        routed = self._topics.route(releases)
+        if size == 1 and not spoken.opening and not self._discovery:  # the usual case, in short
+            encode = spoken.encode
+            yield from ((to, payload, retain) for to, one in routed if (payload := encode(one)))
+            return
+        for topic, group in _by_topic(routed, size):
             if self._discovery:
                 for announcement in self._discovery.announce(topic, group[0]):
-                    yield PublishMessage(*announcement, 1, retain=True)
-            if payload := document(group):
-                yield PublishMessage(topic, payload, 1, retain)
+                    yield *announcement, True
+            if payload := spoken.document(group):
+                yield topic, payload, retain
 
-    def _by_topic(self, releases: Sequence[Released]) -> Iterator[tuple[str, list[Released]]]:
-        """Each topic's releases in their order, up to `batch` at a time."""
-        size = self._settings.batch
-        waiting: dict[str, list[Released]] = {}
-        for topic, part in self._topics.route(releases):
-            group = waiting.setdefault(topic, [])
-            group.append(part)
-            if len(group) == size:
-                yield topic, waiting.pop(topic)
-        yield from waiting.items()
-
-    async def _publish(self, messages: Iterable[PublishMessage]) -> None:
+    async def _publish(self, publications: Iterable[_Publication]) -> list[_Sent]:
         client = self._client
         if client is None or not client.is_connected:
             client = await self._connect()
-        sendable = self._small_enough(messages, client.negotiated.maximum_packet_size)
-        try:
-            receipt = await client.publish_many(sendable, max_failure_details=len(sendable))
-            await receipt.wait()
-        except MQTTError as error:
-            failures = error.receipt.failures if isinstance(error, PublishBatchError) else {}
-            codes = {getattr(failure, "reason_code", None) for failure in failures.values()}
-            # If it may publish nothing at all, the fault is in the login, and can be mended.
-            final = _FINAL_REFUSALS | (
-                {_NOT_AUTHORISED} if len(failures) < len(sendable) else set()
-            )
-            if error.__cause__ or not codes or not codes <= final or not client.is_connected:
+        sent: list[_Sent] = []
+        latest = self._latest
+        for topic, payload, retain in publications:
+            try:
+                try:
+                    receipt = client.publish_nowait(topic, payload, qos=_QOS, retain=retain)
+                except FlowControlError:
+                    self._patience.seconds = 0
+                    receipt = await client.publish(topic, payload, qos=_QOS, retain=retain)
+            except PacketTooLargeError:
+                largest = client.negotiated.maximum_packet_size
+                self._set_aside(topic, payload, f"the broker takes at most {largest} bytes")
+                continue
+            except (MQTTError, ValueError) as error:
                 await disconnect(client)
-                cause = error.__cause__ or next(iter(failures.values()), error)
-                raise ConnectionError(
-                    _NOT_ALLOWED if _NOT_AUTHORISED in codes else str(cause)
-                ) from error
-            for index, failure in failures.items():
-                self._set_aside(sendable[index], str(failure))
+                raise ConnectionError(str(error)) from error
+            sent.append((topic, payload, receipt))
+            latest.append(receipt)
+            self._published += 1
+            if not self._published % _MOST_QUEUED:
+                self._patience.seconds = 0
+                await _answers([latest[0]])
+        has_room = len(latest) != latest.maxlen or latest[0].is_done()
+        self._patience.seconds = _ANSWER_SECONDS if has_room else 0
+        return sent
 
-    def _small_enough(
-        self, messages: Iterable[PublishMessage], largest: int | None
-    ) -> list[PublishMessage]:
-        if largest is None:
-            return list(messages)
-        sendable = []
-        for message in messages:
-            if len(message.payload) + len(message.topic.encode()) + _HEADER_BYTES <= largest:
-                sendable.append(message)
-            else:
-                self._set_aside(message, f"the broker takes at most {largest} bytes")
-        return sendable
+    async def _took_any_after(self, receipt: PublishReceipt) -> bool:
+        later = list(takewhile(lambda one: one is not receipt, reversed(self._latest)))
+        await _answers(later)
+        return any(one.exception() is None for one in later)
 
-    def _set_aside(self, message: PublishMessage, answer: str) -> None:
-        body = message.payload if isinstance(message.payload, bytes) else message.payload.encode()
-        set_aside(self._site, self._settings, body, f"{answer}, on {message.topic!r}")
+    def _set_aside(self, topic: str, payload: bytes, answer: str) -> None:
+        set_aside(self._site, self._settings, payload, f"{answer}, on {topic!r}")
 
     async def _connect(self) -> AsyncClient:
         async with self._connecting:  # readings and alerts share the connection
@@ -170,5 +199,30 @@ class MqttOutput:
                 if self._discovery:
                     self._discovery.forget()
                 # The journal is the queue, so the broker need keep no session.
-                self._client, _ = await connect(self._settings, self._client_id, keep_session=False)
+                self._patience.seconds = 0
+                self._client, _ = await connect(
+                    self._settings, self._client_id, keep_session=False, patience=self._patience
+                )
+                window = self._client.negotiated.receive_maximum
+                self._latest = deque(maxlen=min(window, _ANSWERS_TOGETHER))
             return self._client
+
+
+async def _answers(receipts: Sequence[PublishReceipt]) -> None:
+    for receipt in reversed(receipts):  # they come in order, so one wait is usually enough
+        if not receipt.is_done():
+            with suppress(Exception):  # the receipt keeps it
+                await receipt.wait()
+
+
+def _by_topic(
+    routed: Iterable[tuple[str, Released]], size: int
+) -> Iterator[tuple[str, list[Released]]]:
+    """Each topic's releases in their order, up to `size` at a time."""
+    waiting: dict[str, list[Released]] = {}
+    for topic, part in routed:
+        group = waiting.setdefault(topic, [])
+        group.append(part)
+        if len(group) == size:
+            yield topic, waiting.pop(topic)
+    yield from waiting.items()

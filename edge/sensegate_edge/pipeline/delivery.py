@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import Any, Generic
 
-from sensegate_edge.outputs import Batch
+from sensegate_edge.jobs import until_one_ends
+from sensegate_edge.outputs import Batch, Streaming
 from sensegate_edge.readings import Released
 from sensegate_edge.retry import Retry
 from sensegate_edge.store.cursors import BEHIND, PAUSED, backlog_of, move_cursor, position_of
@@ -15,12 +17,14 @@ from sensegate_edge.store.log import Hole, Log, Record
 # After an outage, a backlog longer than this drains behind the live readings.
 LONG_BACKLOG = 20_000
 _LARGEST_BATCH = 5000
+_LAST_ANSWERS_SECONDS = 1
 
 
 class Delivery(Generic[Record]):
     """It has two lanes, each with a cursor and its own numbers: live, and behind."""
 
     send: Callable[[Batch[Any]], Awaitable[None]]  # set before `run`
+    streaming: Streaming | None = None  # if records may go before their commit
 
     def __init__(
         self,
@@ -108,6 +112,9 @@ class Delivery(Generic[Record]):
                     await self._send_next("", until)
                 if is_behind and not self._interrupted:
                     await self._catch_up()
+                if self.streaming and not (is_live or is_behind or self._was_away):
+                    await self._stream_to(self.streaming)
+                    continue
             except OSError as error:
                 self._was_away = True
                 await self.retry.after(error)
@@ -118,6 +125,53 @@ class Delivery(Generic[Record]):
                 self._was_away = False
                 if self._live_first and not is_behind and self.backlog > LONG_BACKLOG:
                     self._leave_backlog_behind()
+
+    async def _stream_to(self, output: Streaming) -> None:
+        """Send records as they come, and move the cursor as answers do, until it falls behind."""
+        counters, log, any_sent = self._counters, self.log, asyncio.Event()
+        generation = counters[self._generation]
+        # What the output gave, the position reached, and the releases.
+        unconfirmed: list[tuple[list[Any], int, Sequence[Any]]] = []
+
+        async def keep_sending() -> None:
+            position = counters[self._cursor]
+            while not self._interrupted:
+                if position == log.head:
+                    await log.changed()
+                elif records := log.in_memory(position):
+                    releases = self._cut(position, records)
+                    position += len(records)
+                    unconfirmed.append((await output.send(releases), position, releases))
+                    any_sent.set()
+                else:
+                    return
+
+        async def confirm() -> None:
+            if steps := unconfirmed[:]:
+                await output.confirm([one for sent, _, _ in steps for one in sent])
+                del unconfirmed[: len(steps)]
+                if counters[self._generation] == generation:  # or else the cursor was moved
+                    counters[self._cursor] = steps[-1][1]
+                    self._count(self._number, [one for _, _, cut in steps for one in cut])
+
+        async def keep_confirming() -> None:
+            while await any_sent.wait():
+                any_sent.clear()
+                await confirm()
+
+        try:
+            await until_one_ends(keep_sending(), keep_confirming())
+            await confirm()
+        except asyncio.CancelledError:
+            with suppress(OSError):  # settle up, or these would go again after a reload
+                async with asyncio.timeout(_LAST_ANSWERS_SECONDS):
+                    await confirm()
+            raise
+
+    def _count(self, number: str, releases: Sequence[Any]) -> None:
+        self._counters[number] += len(releases)
+        if releases and isinstance(releases[0], Released):
+            self._counters[f"released/{self.name}"] += sum([len(one.values) for one in releases])
 
     def _leave_backlog_behind(self) -> None:
         """The backlog keeps its stream, some of which may have arrived. Live gets a new one."""
@@ -159,9 +213,7 @@ class Delivery(Generic[Record]):
                 if self._interrupted:  # by the output itself, as it wrote
                     return
                 self.retry.succeeded()
-                counters[number] += len(releases)
-                if isinstance(releases[0], Released):
-                    counters[f"released/{self.name}"] += sum([len(one.values) for one in releases])
+                self._count(number, releases)
             counters[cursor] += len(run)
         if start < self.log.durable - _LARGEST_BATCH:
             # A long backlog that a policy withholds must not stall the agent.

@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 
 from sensegate_edge.alerts import Incident
-from sensegate_edge.outputs import Output, OutputSettings
+from sensegate_edge.outputs import Output, OutputSettings, Streaming
 from sensegate_edge.pipeline.delivery import Delivery
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.release import ReleaseStage
@@ -106,6 +106,8 @@ class Outlet:
 
     def connect(self, output: Output) -> list[Delivery[Any]]:
         self._at_once.send = self._buckets.send = output.write
+        if isinstance(output, Streaming) and not self.settings.waits_for_commit:
+            self._at_once.streaming = output
         self._alerts.send = output.alert
         return self.deliveries
 

@@ -77,6 +77,12 @@ class Log(Generic[Record]):
             after = before_tail
         return after, self._tail[after - before_tail : max(until - before_tail, 0)]
 
+    def in_memory(self, after: int) -> list[Record]:
+        """Every record beyond a position, if they are all at hand and none is erased."""
+        start = after - self.head + len(self._tail)
+        records: list[Any] = self._tail[start:] if start >= 0 else []
+        return [] if Hole in map(type, records) else records
+
     def run_of(self, position: int) -> int:
         """Which start of the agent wrote a record. One read never spans two."""
         if position > self._head_at_start:
