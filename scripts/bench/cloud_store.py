@@ -58,8 +58,7 @@ def search(database: Database, rows: int) -> None:
         ]
         for filters in cases:
             wanted, began = ListReadingsRequest(**filters), time.process_time()
-            after, through = readings.id_range(connection, wanted)
-            found = readings.read_page(connection, wanted, after, through, 2000).readings
+            found = readings.Listing(connection, wanted).next_page(connection, 2000)
             click.echo(f"{filters}: first {len(found)} in {time.process_time() - began:.3f} s")
 
 

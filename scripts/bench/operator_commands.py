@@ -5,10 +5,12 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import click
 
@@ -19,9 +21,17 @@ from sensegate_cloud.store.database import DATABASE_FILE, Database
 SENSEGATE = (sys.executable, "-m", "sensegate_cloud")
 
 
-def fill(folder: Path, rows: int) -> None:
+class Cost(NamedTuple):
+    wall: float  # seconds
+    cpu: float
+    peak: float  # MB
+    cloud_cpu: float
+    cloud_peak: float  # so far
+
+
+def fill(folder: Path, fleet: int, rows: int) -> None:
     with closing(Database.in_folder(folder)) as database, database.engine.begin() as connection:
-        for number in range(1000):
+        for number in range(fleet):
             nodes.enrol(connection, f"n{number}", "", 0, {"site": f"s{number % 20}", "ring": "a"})
     with closing(sqlite3.connect(folder / DATABASE_FILE)) as made:
         made.executescript(f"""
@@ -30,7 +40,9 @@ def fill(folder: Path, rows: int) -> None:
                 SELECT randomblob(16), name, 'lab-7', '413', 'co2', 'ppm', 0 FROM nodes;
             WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT {rows})
             INSERT INTO readings (series_id, arrival, time, time_replaced, number, trust, verdict)
-                SELECT 1 + i % 1000, i / 100, i * 10, 0, 400.5 + i % 97, 0.98, 'trusted' FROM n;
+                SELECT 1 + i % {fleet}, i / 100, i * 10, 0, 400.5 + i % 97, 0.98, 'trusted' FROM n;
+            INSERT INTO alerts (node, arrival, kind, state, handle)
+                SELECT name, 0, 'silent', column1, 'h' FROM nodes, (VALUES ('cleared'), ('raised'));
         """)
 
 
@@ -41,12 +53,12 @@ def usage_of(pid: int) -> tuple[float, float]:
     return (int(stat[13]) + int(stat[14])) / os.sysconf("SC_CLK_TCK"), int(peak) / 1024
 
 
-def measure(server: int, folder: Path, line: str, times: int = 1) -> None:
+def measure(server: int, folder: Path, line: str, times: int = 1) -> Cost:
     runs = []
     for _ in range(times):
         began, before, peak = time.monotonic(), usage_of(server)[0], 0.0
         words = [*SENSEGATE, *line.split(), "--state-dir", str(folder)]
-        child = subprocess.Popen(words, stdout=subprocess.DEVNULL)
+        child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         # The child's own figure for its peak would include this process's, from before exec.
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             status = Path(f"/proc/{child.pid}/status").read_text().partition("VmHWM:")[2]
@@ -57,30 +69,36 @@ def measure(server: int, folder: Path, line: str, times: int = 1) -> None:
         cpu = ended[2].ru_utime + ended[2].ru_stime
         runs.append((time.monotonic() - began, cpu, peak, usage_of(server)[0] - before))
     wall, cpu, peak, served = map(median, zip(*runs, strict=True))
-    click.echo(
-        f"{line}: {wall:.2f} s; command {cpu:.2f} CPU s, {peak:.0f} MB; "
-        f"cloud {served:.2f} CPU s, {usage_of(server)[1]:.0f} MB"
-    )
+    return Cost(wall, cpu, peak, served, usage_of(server)[1])
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[int]:
+    """Gives the cloud's process id."""
+    ports = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
+    command = [*SENSEGATE, "serve", "--state-dir", str(folder), *ports]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as cloud:
+        try:
+            while not (folder / OPERATOR_FILE).exists() and cloud.poll() is None:
+                time.sleep(0.1)
+            yield cloud.pid
+        finally:
+            cloud.terminate()
 
 
 @click.command(help=__doc__)
 @click.option("--rows", default=10_000_000, show_default=True)
 def main(rows: int) -> None:
+    exports = (f"readings export --format {one} --limit {rows // 10}" for one in ("csv", "parquet"))
     with TemporaryDirectory() as name:
-        fill(folder := Path(name), rows)
-        ports = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
-        with subprocess.Popen([*SENSEGATE, "serve", "--state-dir", name, *ports]) as cloud:
-            try:
-                while not (folder / OPERATOR_FILE).exists() and cloud.poll() is None:
-                    time.sleep(0.1)
-                measure(cloud.pid, folder, "policy set 2124 --all")
-                measure(cloud.pid, folder, "nodes list", times=7)
-                for kind in ("csv", "parquet"):
-                    export = f"readings export --format {kind} --limit {rows // 10}"
-                    measure(cloud.pid, folder, export)
-                measure(cloud.pid, folder, "readings list --json")
-            finally:
-                cloud.terminate()
+        fill(folder := Path(name), 1000, rows)
+        with serving(folder) as cloud:
+            for line in ("policy set 2124 --all", "nodes list", *exports, "readings list --json"):
+                cost = measure(cloud, folder, line, 7 if line == "nodes list" else 1)
+                click.echo(
+                    f"{line}: {cost.wall:.2f} s; command {cost.cpu:.2f} CPU s, {cost.peak:.0f} MB; "
+                    f"cloud {cost.cloud_cpu:.2f} CPU s, {cost.cloud_peak:.0f} MB"
+                )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The agent's other paths, in µs of CPU a message, with no peer beside them."""
+"""The agent's other paths, in µs of CPU a message, and then the commands. None has a peer."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ from functools import partial
 from typing import get_args
 
 import aiohttp
+from scripts.bench import peers_wide_commands
 from scripts.bench.peers_replay import replay_cost
 from scripts.bench.peers_work import (
     ONE_BY_ONE,
@@ -73,6 +74,7 @@ def survey(setup: Setup) -> Iterator[Row]:
         yield row(work, count)
     yield Row("HTTP input, 50 senders", "µs", _http(setup))
     yield Row("a backlog to MQTT, with start-up", "µs", _backlog(setup))
+    yield from peers_wide_commands.survey(setup)
 
 
 def _http(setup: Setup) -> float:

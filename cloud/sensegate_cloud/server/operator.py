@@ -14,7 +14,6 @@ from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import create_operator, create_token
 from sensegate_cloud.store import alerts, nodes, operators, progress, readings, tokens
 from sensegate_cloud.store.database import Database
-from sensegate_cloud.store.labels import matcher
 from sensegate_models.errors import UserError
 from sensegate_proto.keys import certificate_pem
 from sensegate_proto.v1 import operator_pb2 as api
@@ -106,17 +105,11 @@ class OperatorService(OperatorServicer):
         self, request: api.ListReadingsRequest, context: Context
     ) -> AsyncIterator[api.ReadingPage]:
         async with refusing(context):
-            matcher(request.selector)
-        # Stop at what is here now, or a busy fleet could keep the list going for ever.
-        after, newest = await self._database.read(readings.id_range, request)
+            listing = await self._database.read(readings.Listing, request)
         allowed = request.limit if request.HasField("limit") else sys.maxsize
-        known = readings.KnownSeries()
         while True:
             # Once the limit is reached, one more row says whether it cut anything.
-            count = min(allowed, _PAGE_ROWS) or 1
-            found, after = await self._database.read(
-                readings.read_page, request, after, newest, count, known
-            )
+            found = await self._database.read(listing.next_page, min(allowed, _PAGE_ROWS) or 1)
             if not found:
                 return
             if not allowed:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, RowMapping, func, select
+from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 
 from sensegate_cloud.store import choosing, marks, nodes
 from sensegate_cloud.store.readings import rfc3339
@@ -15,15 +15,19 @@ from sensegate_proto.v1.operator_pb2 import Nodes
 OFFLINE = "offline"  # both the kind and the handle
 
 
+def is_last_word(*among: ColumnElement[bool]) -> ColumnElement[bool]:
+    newest = select(func.max(alerts.c.id)).where(*among).group_by(alerts.c.node, alerts.c.handle)
+    return alerts.c.id.in_(newest.correlate(None))
+
+
 def list_newest(
     connection: Connection, with_cleared: bool, limit: int, of: Nodes | None = None
 ) -> Sequence[RowMapping]:
     """The last word on each alert, newest first."""
-    last_words = select(func.max(alerts.c.id)).group_by(alerts.c.node, alerts.c.handle)
-    query = alerts.select().where(alerts.c.id.in_(last_words))
+    chosen = []
     if of and (of.names or of.selector):
-        chosen = choosing.choose(connection, of, with_retired=True)
-        query = query.where(choosing.among(alerts.c.node, chosen))
+        chosen = [choosing.among(alerts.c.node, choosing.choose(connection, of, with_retired=True))]
+    query = alerts.select().where(is_last_word(*chosen))
     if not with_cleared:
         query = query.where(alerts.c.state == "raised")
     return connection.execute(query.order_by(alerts.c.id.desc()).limit(limit)).mappings().all()
@@ -31,8 +35,9 @@ def list_newest(
 
 def add(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
     """Writers take turns, so that ids are committed in order and a cursor skips none."""
-    marks.take_turn(connection, "alerts")
-    connection.execute(alerts.insert(), rows)
+    if rows:
+        marks.take_turn(connection, "alerts")
+        connection.execute(alerts.insert(), rows)
 
 
 def follow(connection: Connection, cursor: str) -> None:
@@ -51,17 +56,15 @@ def raise_offline(connection: Connection, seen_before: float, now: float) -> Non
     gone = fleet.update().where(
         ~fleet.c.offline, fleet.c.revoked.is_(None), fleet.c.last_seen < seen_before
     )
-    for name, seen in connection.execute(
-        gone.values(offline=True).returning(fleet.c.name, fleet.c.last_seen)
-    ).all():
-        reason = f"The gateway was last seen at {rfc3339(int(seen) * 1000)}."
-        _add_offline(connection, name, "raised", reason, now)
+    found = connection.execute(gone.values(offline=True).returning(fleet.c.name, fleet.c.last_seen))
+    seen = {name: f"The gateway was last seen at {rfc3339(int(at) * 1000)}." for name, at in found}
+    _add_offline(connection, seen, "raised", now)
 
 
 def clear_offline(connection: Connection, seen_since: float, now: float) -> None:
     back = fleet.update().where(fleet.c.offline, fleet.c.last_seen >= seen_since)
-    for name in connection.scalars(back.values(offline=False).returning(fleet.c.name)).all():
-        _add_offline(connection, name, "cleared", "The gateway is back.", now)
+    names = connection.scalars(back.values(offline=False).returning(fleet.c.name))
+    _add_offline(connection, dict.fromkeys(names, "The gateway is back."), "cleared", now)
 
 
 def retire(connection: Connection, wanted: Nodes, now: float) -> list[str]:
@@ -71,15 +74,14 @@ def retire(connection: Connection, wanted: Nodes, now: float) -> list[str]:
         fleet.update().where(choosing.among(fleet.c.name, names)).values(offline=False)
     )
     cleared = {"state": "cleared", "reason": "The gateway is retired.", "time": now, "arrival": now}
-    for row in list_newest(connection, False, 2**31, Nodes(names=names)):
-        about = {key: value for key, value in row.items() if key != "id"}
-        add(connection, [about | cleared])
+    still_open = list_newest(connection, False, 2**31, Nodes(names=names))
+    add(connection, [{k: v for k, v in row.items() if k != "id"} | cleared for row in still_open])
     return names
 
 
-def _add_offline(connection: Connection, node: str, state: str, reason: str, now: float) -> None:
-    about = {"node": node, "kind": OFFLINE, "handle": OFFLINE, "time": now, "arrival": now}
-    add(connection, [about | {"state": state, "reason": reason}])
+def _add_offline(connection: Connection, reasons: dict[str, str], state: str, now: float) -> None:
+    about = {"kind": OFFLINE, "handle": OFFLINE, "state": state, "time": now, "arrival": now}
+    add(connection, [about | {"node": node, "reason": why} for node, why in reasons.items()])
 
 
 def as_json(row: RowMapping) -> bytes:

@@ -26,12 +26,13 @@ def note(connection: Connection, node: str, told: Iterable[Outcome]) -> None:
 
 
 def of_subject(
-    connection: Connection, subject: str, connected: Collection[str]
+    connection: Connection, subject: str, connected: Collection[str], only: str | None = None
 ) -> dict[str, Progress]:
     """Where each node stands with the value that it should have."""
-    fleet = rollouts.concerned(connection, subject)
+    fleet = rollouts.concerned(connection, subject, only)
     governing = rollouts.governing(connection, subject, fleet)
-    rows = connection.execute(outcomes.select().where(outcomes.c.subject == subject))
+    query = outcomes.select().where(outcomes.c.subject == subject)
+    rows = connection.execute(query if only is None else query.where(outcomes.c.node == only))
     told = {row.node: (row.digest, row.problem) for row in rows}
     digests = {value: digest_of(value) for value in {one.value for one in governing.values()}}
     found = {}
@@ -64,7 +65,7 @@ def failures(connection: Connection) -> dict[str, str]:
 
 def of_node(connection: Connection, node: str, connected: Collection[str]) -> list[Progress]:
     subjects = sorted({one.subject for one in rollouts.newest_first(connection)})
-    found = (of_subject(connection, subject, connected).get(node) for subject in subjects)
+    found = (of_subject(connection, subject, connected, node).get(node) for subject in subjects)
     return [one for one in found if one and (one.rollout or one.state != APPLIED)]
 
 

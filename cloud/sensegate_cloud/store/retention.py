@@ -7,6 +7,7 @@ import time
 from sqlalchemy import Connection, Select, Table, func, select, tuple_
 from sqlalchemy.exc import DBAPIError
 
+from sensegate_cloud.store.alerts import is_last_word
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.schema import alerts, readings, series, streams
 
@@ -35,8 +36,7 @@ async def prune(database: Database, keep_days: float | None, now: float) -> None
     if keep_days is None:
         return
     before = int(now - keep_days * _DAY)
-    last_words = select(func.max(alerts.c.id)).group_by(alerts.c.node, alerts.c.handle)
-    still_open = (alerts.c.state == "raised") & alerts.c.id.in_(last_words.correlate(None))
+    still_open = (alerts.c.state == "raised") & is_last_word()
     in_use = select(readings.c.id).where(readings.c.series_id == series.c.id).exists()
     for table, old in (
         (readings, select(readings.c.id).where(readings.c.arrival < before)),

@@ -122,9 +122,10 @@ def move(connection: Connection, id_: int, state: str) -> Rollout:
     return rollout._replace(state=state)
 
 
-def concerned(connection: Connection, subject: str) -> Fleet:
+def concerned(connection: Connection, subject: str, only: str | None = None) -> Fleet:
     """A model concerns only the nodes that have joined its task, or may yet say so."""
     query = select(nodes.c.name, nodes.c.labels, nodes.c.tasks).where(nodes.c.revoked.is_(None))
+    query = query if only is None else query.where(nodes.c.name == only)
     return {
         name: labels
         for name, labels, tasks in connection.execute(query.order_by(nodes.c.name))

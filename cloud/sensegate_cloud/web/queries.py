@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, RowMapping, Select, func, or_, select
 
+from sensegate_cloud.store.alerts import is_last_word
 from sensegate_cloud.store.schema import alerts, readings, series
 from sensegate_models.errors import UserError
 
 _SEARCHED = ("node", "device", "building", "floor", "room", "zone", "attribute", "channel")
-_IS_LAST_WORD = alerts.c.id.in_(
-    select(func.max(alerts.c.id)).group_by(alerts.c.node, alerts.c.handle).correlate(None)
-)
 
 
 class Wanted(NamedTuple):
@@ -39,12 +37,12 @@ def page_of(rows: Sequence[Any], wanted: Wanted) -> Paged:
 
 def open_alerts(connection: Connection) -> Counter[str]:
     """How many each node has."""
-    query = select(alerts.c.node, func.count()).where(_IS_LAST_WORD, alerts.c.state == "raised")
+    query = select(alerts.c.node, func.count()).where(is_last_word(), alerts.c.state == "raised")
     return Counter(dict(connection.execute(query.group_by(alerts.c.node)).all()))
 
 
 def find_alerts(connection: Connection, wanted: Wanted, state: str) -> Paged:
-    query = alerts.select().where(_IS_LAST_WORD, alerts.c.state == state)
+    query = alerts.select().where(is_last_word(), alerts.c.state == state)
     searched = [alerts.c[name] for name in (*_SEARCHED, "kind", "reason", "handle")]
     return _find(connection, query.order_by(alerts.c.id.desc()), searched, wanted)
 

@@ -28,8 +28,10 @@ def test_each_format_opens_with_its_data(sample, tmp_path):
         old.executescript(sample.read_text())
     with closing(Database.in_folder(tmp_path)) as database, database.engine.connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == [], MEND
-        page = readings.read_page(connection, ListReadingsRequest(room="413"), 0, 9, 9)
-        assert [orjson.loads(one)["value"] for one in page.readings] == [412.5, 7, "off"]
+        page = readings.Listing(connection, ListReadingsRequest(room="413")).next_page(
+            connection, 9
+        )
+        assert [orjson.loads(one)["value"] for one in page] == [412.5, 7, "off"]
         assert nodes.speaks_for(connection, "hall", "b" * 64)
         assert operators.roles(connection) == {("viewer", "c" * 64): "read-only"}
         assert [row["handle"] for row in alerts.list_newest(connection, False, 9)] == ["h1"]

@@ -36,8 +36,8 @@ def store(connection, releases, first=0, node="a", stream="s"):
 
 
 def stored(connection, **filters):
-    page = readings.read_page(connection, ListReadingsRequest(**filters), 0, 10**9, 1000)
-    return [orjson.loads(reading) for reading in page.readings]
+    page = readings.Listing(connection, ListReadingsRequest(**filters)).next_page(connection, 1000)
+    return [orjson.loads(reading) for reading in page]
 
 
 def test_the_migrations_give_the_schema(engine):
