@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,20 +13,19 @@ PROTO_ROOT = Path(__file__).resolve().parents[1] / "proto"
 
 
 def compile_into(target: Path) -> None:
-    plugins = Path(sys.executable).parent
-    protoc_here = ["protoc", f"-I{PROTO_ROOT}", f"-I{files('grpc_tools') / '_proto'}"]
-    for_all = [
-        *(f"--plugin={plugins / name}" for name in ("protoc-gen-mypy", "protoc-gen-mypy_grpc")),
-        *(f"--{kind}_out={target}" for kind in ("python", "grpc_python")),
-        *(f"--{kind}_out=quiet:{target}" for kind in ("mypy", "mypy_grpc")),
-        *map(str, sorted(PROTO_ROOT.rglob("*.proto"))),
-    ]
-    for_the_agent = [
-        f"--plugin={plugins / 'protoc-gen-grpclib_python'}",
-        f"--grpclib_python_out={target}",
-        *map(str, PROTO_ROOT.rglob("gateway.proto")),
-    ]
-    if protoc.main(protoc_here + for_all) or protoc.main(protoc_here + for_the_agent):
+    protos = sorted(PROTO_ROOT.rglob("*.proto"))
+    services = [one for one in protos if "\nservice " in one.read_text()]
+    _compile(protos, f"--python_out={target}", f"--mypy_out=quiet:{target}")
+    _compile(services, f"--grpc_python_out={target}", f"--mypy_grpc_out=quiet:{target}")
+    # The agent's side, which has grpclib and no grpcio.
+    _compile(PROTO_ROOT.rglob("gateway.proto"), f"--grpclib_python_out={target}")
+
+
+def _compile(protos: Iterable[Path], *outputs: str) -> None:
+    folder = Path(sys.executable).parent
+    plugins = [f"--plugin={folder}/protoc-gen-{n}" for n in ("mypy", "mypy_grpc", "grpclib_python")]
+    includes = f"-I{PROTO_ROOT}", f"-I{files('grpc_tools') / '_proto'}"
+    if protoc.main(["protoc", *includes, *plugins, *outputs, *map(str, protos)]):
         raise click.ClickException("protoc failed")
 
 

@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import click
@@ -36,3 +37,12 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["program", "study"])
     with pytest.raises(SystemExit, match=r"no_such_module.*\[cloud\]"):
         run(LazyGroup(lazy={"study": "no_such_module:command"}))
+
+
+@pytest.mark.parametrize("package", ["sensegate_edge", "sensegate_cloud"])
+def test_help_describes_each_command_without_importing_it(package):
+    command = [sys.executable, "-X", "importtime", "-m", package, "--help"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    listed = ended.stdout.partition("Commands:\n")[2].partition("\n\n")[0].splitlines()
+    assert len(listed) > 10 and all(len(line.split()) > 2 for line in listed)
+    assert "numpy" not in ended.stderr and "grpc" not in ended.stderr

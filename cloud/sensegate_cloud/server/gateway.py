@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from sensegate_cloud.server.authority import Authority
-from sensegate_cloud.server.callers import Context, caller_of, certificate_of, refusing
+from sensegate_cloud.server.callers import Context, caller_of, certificate_of
 from sensegate_cloud.server.connections import Connections, NodeExchange
 from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import NODE_LIFETIME, certify_node, redeem_token
@@ -71,10 +71,9 @@ class GatewayService(GatewayServicer):
 
     async def Enrol(self, request: EnrolRequest, context: Context) -> EnrolReply:
         token = caller_of(context)
-        async with refusing(context):
-            reply = await self._database.write(
-                redeem_token, self._authority, token.fingerprint, request
-            )
+        reply = await self._database.write(
+            redeem_token, self._authority, token.fingerprint, request
+        )
         log.info("%s has enrolled", reply.name)
         return reply
 
@@ -104,8 +103,7 @@ class GatewayService(GatewayServicer):
             with self._connections.hold(node, first.hello) as exchange:
                 directive = self._dispatcher.welcome(node, wanted[node])
                 await exchange.send(CloudMessage(welcome=Welcome(directive=directive)))
-                async with refusing(context):
-                    await self._converse(node, messages, exchange, context)
+                await self._converse(node, messages, exchange, context)
         finally:
             log.info("%s has disconnected", node)
             await self._database.write(nodes.mark_seen, node, time.time())

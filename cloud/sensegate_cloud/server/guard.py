@@ -23,6 +23,7 @@ from sensegate_cloud.server.callers import Caller, Context, caller_of
 from sensegate_cloud.server.limits import Allowance
 from sensegate_cloud.store import nodes, operators
 from sensegate_cloud.store.database import Database
+from sensegate_models.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,11 @@ class Guard(grpc.aio.ServerInterceptor):
 
         async def guarded(request: Any, context: Context) -> Any:
             method = handler_call_details.method
-            async with _store_needed(context), self._admitted(method, request, context):
+            async with (
+                _store_needed(context),
+                self._admitted(method, request, context),
+                _refusing(context),
+            ):
                 answer = getattr(handler, shape)(request, context)
                 if not isasyncgen(answer):
                     return await answer
@@ -173,6 +178,15 @@ class Guard(grpc.aio.ServerInterceptor):
             request=_summary(request),
             outcome=outcome,
         )
+
+
+@asynccontextmanager
+async def _refusing(context: Context) -> AsyncIterator[None]:
+    """Ends the call with the text of a UserError, which the caller's command prints."""
+    try:
+        yield
+    except UserError as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 
 
 @asynccontextmanager

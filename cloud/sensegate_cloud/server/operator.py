@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from sensegate_cloud.server import LOCAL_OPERATOR
 from sensegate_cloud.server.authority import Authority
-from sensegate_cloud.server.callers import Context, refusing
+from sensegate_cloud.server.callers import Context
 from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import create_operator, create_token
 from sensegate_cloud.store import alerts, nodes, operators, progress, readings, tokens
@@ -47,10 +47,9 @@ class OperatorService(OperatorServicer):
         self, request: api.CreateTokenRequest, context: Context
     ) -> api.CreateTokenReply:
         lifetime = request.lifetime.ToTimedelta()
-        async with refusing(context):
-            token = await self._database.write(
-                create_token, self._authority, self._address, request.name, lifetime, request.labels
-            )
+        token = await self._database.write(
+            create_token, self._authority, self._address, request.name, lifetime, request.labels
+        )
         taken = await self._database.read(nodes.exists, request.name)
         return api.CreateTokenReply(token=token, address=self._address, replaces_node=taken)
 
@@ -74,8 +73,7 @@ class OperatorService(OperatorServicer):
     async def ListNodes(
         self, request: api.ListNodesRequest, context: Context
     ) -> api.ListNodesReply:
-        async with refusing(context):
-            return await self._database.read(_list_nodes, request, self._dispatcher.connected())
+        return await self._database.read(_list_nodes, request, self._dispatcher.connected())
 
     async def GetNode(self, request: api.GetNodeRequest, context: Context) -> api.NodeStatus:
         named = api.ListNodesRequest(nodes=api.Nodes(names=[request.name]))
@@ -87,25 +85,22 @@ class OperatorService(OperatorServicer):
     async def LabelNodes(
         self, request: api.LabelNodesRequest, context: Context
     ) -> api.ChangedNodes:
-        async with refusing(context):
-            names = await self._database.write(nodes.label, request)
+        names = await self._database.write(nodes.label, request)
         self._dispatcher.wake()
         return api.ChangedNodes(names=names)
 
     async def ListAlerts(
         self, request: api.ListAlertsRequest, context: Context
     ) -> api.ListAlertsReply:
-        async with refusing(context):
-            rows = await self._database.read(
-                alerts.list_newest, request.with_cleared, request.limit, request.nodes
-            )
+        rows = await self._database.read(
+            alerts.list_newest, request.with_cleared, request.limit, request.nodes
+        )
         return api.ListAlertsReply(alerts=map(alerts.as_json, rows))
 
     async def ListReadings(
         self, request: api.ListReadingsRequest, context: Context
     ) -> AsyncIterator[api.ReadingPage]:
-        async with refusing(context):
-            listing = await self._database.read(readings.Listing, request)
+        listing = await self._database.read(readings.Listing, request)
         allowed = request.limit if request.HasField("limit") else sys.maxsize
         while True:
             # Once the limit is reached, one more row says whether it cut anything.
@@ -119,32 +114,27 @@ class OperatorService(OperatorServicer):
             allowed -= len(found)
 
     async def RevokeToken(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
-        async with refusing(context):
-            await self._database.write(tokens.revoke, request.name, time.time())
+        await self._database.write(tokens.revoke, request.name, time.time())
         return api.RevokeReply()
 
     async def RevokeNodes(self, request: api.Nodes, context: Context) -> api.ChangedNodes:
-        async with refusing(context):
-            names = await self._database.write(nodes.revoke, request, time.time())
+        names = await self._database.write(nodes.revoke, request, time.time())
         return api.ChangedNodes(names=names)
 
     async def RetireNodes(self, request: api.Nodes, context: Context) -> api.ChangedNodes:
-        async with refusing(context):
-            names = await self._database.write(alerts.retire, request, time.time())
+        names = await self._database.write(alerts.retire, request, time.time())
         return api.ChangedNodes(names=names)
 
     async def RevokeOperator(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
-        async with refusing(context):
-            if request.name == LOCAL_OPERATOR:
-                raise UserError("That is the state folder's own. Restart the cloud to replace it.")
-            await self._database.write(operators.revoke, request.name, time.time())
+        if request.name == LOCAL_OPERATOR:
+            raise UserError("That is the state folder's own. Restart the cloud to replace it.")
+        await self._database.write(operators.revoke, request.name, time.time())
         return api.RevokeReply()
 
     async def CreateOperator(
         self, request: api.CreateOperatorRequest, context: Context
     ) -> api.CreateOperatorReply:
-        async with refusing(context):
-            certificate = await self._database.write(create_operator, self._authority, request)
+        certificate = await self._database.write(create_operator, self._authority, request)
         return api.CreateOperatorReply(
             address=self._address,
             authority=certificate_pem(self._authority.certificate),

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import orjson
 
 from sensegate_cloud.rounds.starting import require_task
-from sensegate_cloud.server.callers import Context, refusing
+from sensegate_cloud.server.callers import Context
 from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.store import models, progress, rollouts
 from sensegate_cloud.store.database import Database
@@ -25,35 +25,30 @@ class RolloutService(RolloutsServicer):
     async def StartRollout(
         self, request: api.StartRolloutRequest, context: Context
     ) -> api.RolloutStatus:
-        async with refusing(context):
-            await self._check(request.subject, request.value)
-            begun = await self._database.write(
-                rollouts.start, request, self._dispatcher.connected(), time.time()
-            )
-            return await self._changed(begun) if begun else api.RolloutStatus()
+        await self._check(request.subject, request.value)
+        begun = await self._database.write(
+            rollouts.start, request, self._dispatcher.connected(), time.time()
+        )
+        return await self._changed(begun) if begun else api.RolloutStatus()
 
     async def PromoteRollout(
         self, request: api.RolloutRequest, context: Context
     ) -> api.RolloutStatus:
-        async with refusing(context):
-            moved = await self._database.write(progress.promote, request.id, request.force)
-            return await self._changed(moved)
+        moved = await self._database.write(progress.promote, request.id, request.force)
+        return await self._changed(moved)
 
     async def AbortRollout(
         self, request: api.RolloutRequest, context: Context
     ) -> api.RolloutStatus:
-        async with refusing(context):
-            moved = await self._database.write(rollouts.move, request.id, rollouts.ABORTED)
-            return await self._changed(moved)
+        moved = await self._database.write(rollouts.move, request.id, rollouts.ABORTED)
+        return await self._changed(moved)
 
     async def RollBack(self, request: api.RolloutRequest, context: Context) -> api.RolloutStatus:
-        async with refusing(context):
-            moved = await self._database.write(rollouts.move, request.id, rollouts.ROLLED_BACK)
-            return await self._changed(moved)
+        moved = await self._database.write(rollouts.move, request.id, rollouts.ROLLED_BACK)
+        return await self._changed(moved)
 
     async def GetRollout(self, request: api.RolloutRequest, context: Context) -> api.RolloutStatus:
-        async with refusing(context):
-            return await self._show(request.id)
+        return await self._show(request.id)
 
     async def ListRollouts(
         self, request: api.ListRolloutsRequest, context: Context

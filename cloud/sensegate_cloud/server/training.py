@@ -1,13 +1,11 @@
-"""The operator's calls about training runs and models."""
+"""The operator's calls about training runs and models. `Guard` has checked each caller."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-
-import grpc
+from contextlib import suppress
 
 from sensegate_cloud.rounds.federation import require_members
-from sensegate_cloud.server.callers import Context, require_operator
+from sensegate_cloud.server.callers import Context
 from sensegate_cloud.server.trainer import POLL_SECONDS, Trainer
 from sensegate_cloud.store import models, runs
 from sensegate_cloud.store.database import Database
@@ -19,75 +17,58 @@ _MAX_ROUNDS = _MAX_PER_ROUND = 10_000
 _WATCH_SECONDS = 0.25  # rounds that are quicker than this are reported together
 
 
-@asynccontextmanager
-async def _operator_call(context: Context) -> AsyncIterator[None]:
-    await require_operator(context)
-    try:
-        yield
-    except UserError as error:
-        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-
-
 class TrainingService(runs_pb2_grpc.TrainingServiceServicer):
     def __init__(self, database: Database, trainer: Trainer) -> None:
         self._database = database
         self._trainer = trainer
 
     async def StartRun(self, request: wire.StartRunRequest, context: Context) -> wire.Run:
-        async with _operator_call(context):
-            if not (
-                1 <= request.rounds <= _MAX_ROUNDS and 1 <= request.per_round <= _MAX_PER_ROUND
-            ):
-                raise UserError(f"Use 1 to {_MAX_ROUNDS:,} rounds, and as many nodes a round.")
-            await self._trainer.selector(request.selector)
-            require_members(self._trainer.transport, request.task)
-            if not (await self._trainer.transport_for(request)).members(request.task):
-                raise UserError(
-                    f"None of the chosen nodes is connected and has joined {request.task}. "
-                    "See: sensegate nodes list"
-                )
-            run = await self._trainer.create(request)
-            return await self._database.read(runs.get, run)
+        if not (1 <= request.rounds <= _MAX_ROUNDS and 1 <= request.per_round <= _MAX_PER_ROUND):
+            raise UserError(f"Use 1 to {_MAX_ROUNDS:,} rounds, and as many nodes a round.")
+        await self._trainer.selector(request.selector)
+        require_members(self._trainer.transport, request.task)
+        if not (await self._trainer.transport_for(request)).members(request.task):
+            raise UserError(
+                f"None of the chosen nodes is connected and has joined {request.task}. "
+                "See: sensegate nodes list"
+            )
+        run = await self._trainer.create(request)
+        return await self._database.read(runs.get, run)
 
     async def GetRun(self, request: wire.RunRequest, context: Context) -> wire.Run:
-        async with _operator_call(context):
-            return await self._database.read(runs.get, request.id)
+        return await self._database.read(runs.get, request.id)
 
     async def WatchRun(self, request: wire.RunRequest, context: Context) -> AsyncIterator[wire.Run]:
-        async with _operator_call(context):
-            run_id, seen, notes = request.id, 0, -1
-            while True:
-                changed = self._trainer.changed
-                run = await self._database.read(runs.get, run_id, seen)
-                run_id, seen = run.id, seen + len(run.rounds)
-                if run.rounds or len(run.notes) != notes or run.state != "running":
-                    yield run
-                if run.state != "running":
-                    return
-                notes = len(run.notes)
-                await asyncio.sleep(_WATCH_SECONDS)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
-                        await changed.wait()
+        run_id, seen, notes = request.id, 0, -1
+        while True:
+            changed = self._trainer.changed
+            run = await self._database.read(runs.get, run_id, seen)
+            run_id, seen = run.id, seen + len(run.rounds)
+            if run.rounds or len(run.notes) != notes or run.state != "running":
+                yield run
+            if run.state != "running":
+                return
+            notes = len(run.notes)
+            await asyncio.sleep(_WATCH_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await changed.wait()
 
     async def StopRun(self, request: wire.RunRequest, context: Context) -> wire.Run:
-        async with _operator_call(context):
-            run = await self._database.read(runs.get, request.id)
-            if run.state != "running":
-                raise UserError(f"Run {run.id} has {run.state} already.")
-            await self._trainer.stop(run.id)
-            return await self._database.read(runs.get, run.id)
+        run = await self._database.read(runs.get, request.id)
+        if run.state != "running":
+            raise UserError(f"Run {run.id} has {run.state} already.")
+        await self._trainer.stop(run.id)
+        return await self._database.read(runs.get, run.id)
 
     async def ListRuns(
         self, request: wire.ListRunsRequest, context: Context
     ) -> AsyncIterator[wire.Run]:
-        await require_operator(context)
         for run in await self._database.read(runs.list_all):
             yield run
 
     async def ListModels(
         self, request: wire.ListModelsRequest, context: Context
     ) -> AsyncIterator[wire.ModelVersion]:
-        await require_operator(context)
         for version in await self._database.read(models.list_all):
             yield version

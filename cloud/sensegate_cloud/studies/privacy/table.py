@@ -106,6 +106,7 @@ def _thin(lines: Iterable[Message | Unreadable], most: int) -> tuple[list[Messag
         if isinstance(line, Unreadable):
             unreadable += 1
             continue
+        line.payload = memoryview(line.payload).tobytes()  # orjson's own bytes take 4 kB each
         keep(line)
         while len(kept) > most:
             if not (period := next(periods, 0)):
