@@ -17,7 +17,7 @@ from sensegate_edge.agent import Agent
 from sensegate_edge.clock import RecordedClock
 from sensegate_edge.config import Config
 from sensegate_edge.formats.recording import Unreadable
-from sensegate_edge.readings import Message, Place
+from sensegate_edge.readings import NOWHERE, Message, Place
 from sensegate_edge.running import run_agent
 from sensegate_models.errors import UserError
 
@@ -26,7 +26,6 @@ _COMMITTED_TOGETHER = 4000
 _SORTED_IN_MEMORY = 20_000
 _SPILLED_TOGETHER = 100
 _by_arrival = attrgetter("arrival")
-_parts_of = attrgetter("topic", "payload", "arrival", "device", "place")
 _plain, _place = lru_cache(1024)(tuple), lru_cache(1024)(Place._make)  # marshal takes no subclass
 
 
@@ -92,11 +91,18 @@ def _spilled(run: list[Message], spill: IO[bytes]) -> Iterator[Message]:
     """Write a run to disk now, and read it back bit by bit later."""
     parts = []
     for start in range(0, len(run), _SPILLED_TOGETHER):
-        *columns, places = zip(*map(_parts_of, run[start : start + _SPILLED_TOGETHER]), strict=True)
-        data = marshal.dumps([*columns, list(map(_plain, places))])
-        parts.append((spill.tell(), spill.write(data)))
+        some = run[start : start + _SPILLED_TOGETHER]
+        columns = (
+            [one.topic for one in some],
+            [one.payload for one in some],
+            [one.arrival for one in some],
+            [one.device for one in some],
+            [None if one.place is NOWHERE else _plain(one.place) for one in some],
+        )
+        parts.append((spill.tell(), spill.write(marshal.dumps(columns))))
     spill.flush()
     stored = (marshal.loads(os.pread(spill.fileno(), size, offset)) for offset, size in parts)
     return chain.from_iterable(
-        map(Message, *columns, map(_place, places)) for *columns, places in stored
+        map(Message, *columns, [_place(one) if one else NOWHERE for one in places])
+        for *columns, places in stored
     )

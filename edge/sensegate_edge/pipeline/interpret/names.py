@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import terms
@@ -41,6 +42,7 @@ class Named(NamedTuple):
     factor: float = 1.0
 
 
+@lru_cache(maxsize=256)  # devices of one make ask about the same names
 def split_levels(name: str) -> tuple[tuple[str, ...], str]:
     """The parents and the name in one such as Plant/AHU1/SupplyTemp."""
     if is_lwm2m_path(name) or obis_concept(name) or _BRACKETED.fullmatch(name):
@@ -53,6 +55,7 @@ def split_levels(name: str) -> tuple[tuple[str, ...], str]:
     return tuple(parents), last
 
 
+@lru_cache(maxsize=512)
 def read_name(name: str, dimension: str | None) -> Named:
     """Finds a unit of this dimension, or else one of another that is beyond doubt."""
     factor = 1.0
