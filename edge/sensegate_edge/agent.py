@@ -22,7 +22,7 @@ COMMIT_SECONDS = 2.0  # each commit writes about 15 kB to the flash, however lit
 SNAPSHOT_SECONDS = 900.0
 _FLOW_SAMPLES = 50
 _MOST_UNCOMMITTED_MESSAGES = 1000
-_MOST_UNCOMMITTED_BYTES = 4 << 20
+_MOST_UNCOMMITTED_BYTES = 512 << 10  # a commit is read back whole, at several times its size
 _MOST_BEHIND = 8000
 _GATHER_SECONDS = 0.05  # a time of arrival can be late by this much
 
