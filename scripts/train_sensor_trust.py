@@ -1,52 +1,79 @@
-"""Train the two bundled sensor-trust networks on Intel Lab, SensorScope and ROBOD.
+"""Train the bundled sensor-trust networks on public data and on made-up climates.
 
 Usage: python -m scripts.train_sensor_trust DATA_FOLDER
 """
 
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import click
 import numpy as np
+import torch
 from scripts.bench import trust_data
-from scripts.bench.trust_sites import grid, spoil, vary
+from scripts.bench.trust_climates import climate
+from scripts.bench.trust_sites import excerpt, grid, spoil, thin
+from scripts.train_sensor_trust_fit import Courses, fit_recurrent, fit_window, untrained
 
-from sensegate_models.federation.fedem import Examples, Personal, Recipe, descend, gradient
-from sensegate_models.federation.mixture import Mixture, Shape
 from sensegate_models.network import Floats, Network
 from sensegate_models.runtimes import open_runtime
-from sensegate_models.sensor_trust import CONTEXT_FILE, WEIGHTS_FILE
+from sensegate_models.sensor_trust import weights_file
 from sensegate_models.sensor_trust.detector import Detector
-from sensegate_models.sensor_trust.learner import Learner, as_mixture
+from sensegate_models.sensor_trust.learner import Learner
 from sensegate_models.sensor_trust.memory import (
     CONTEXT_FEATURES,
-    FEATURES,
     HISTORY_WINDOWS,
     NOBODY,
     Nature,
     Records,
 )
+from sensegate_models.sensor_trust.recurrent import Finding, Recurrent
 from sensegate_models.sensor_trust.windows import WINDOW_SLOTS
 
-HIDDEN_UNITS = 64
 WINDOWS = 120
-SIZES = (1, 1, 3, 12, 12)  # of sites, in sensors
+SIZES = (1, 1, 1, 2, 3, 5, 5, 8, 12)  # of sites, in sensors
 UNITS, TOLERANCES = (1, 4), (1, 5)  # of temperature and humidity
+RESOLUTIONS = (0, 0, 0, 0.01, 0.01, 0.01, 0.01, 0.0625, 0.1, 0.1, 0.1, 0.5, 1)
+MADE_UP = 0.55  # the share of sites
+STREAMS_AT_ONCE = 1000
+# Verdicts decide what a detector learns as usual, so each round watches a better detector.
+# A round draws so many thousand streams, and takes so many steps on them and the last round's.
+ROUNDS = ((4, 800), (10, 2500), (30, 6000), (60, 22000))
+
+Networks = dict[str, Network]
+
+
+class Followed(NamedTuple):
+    """A stream, as a detector is given it."""
+
+    readings: Floats
+    quantity: int
+    has_sibling: bool  # the stream before it
+    tolerance: float
+
+
+class Listener(Recurrent):
+    """Keeps what it is asked, and what it finds."""
+
+    def __init__(self, networks: Networks) -> None:
+        super().__init__(open_runtime("numpy"), networks["encoder"], networks["cell"])
+        self.asked: list[Floats] = []
+
+    def step(self, features: Floats, impressions: Floats) -> Finding:
+        self.asked.append(features)
+        return super().step(features, impressions)
 
 
 class Collector(Learner):
-    """Keeps what a detector asks and makes, and learns nothing."""
+    """Keeps the examples that a detector makes, and learns nothing."""
 
-    asked: Floats
-
-    def in_context(self, logits: Floats, context: Floats) -> Floats:
-        self.asked = np.column_stack([context, logits])
-        return super().in_context(logits, context)
+    def __init__(self, networks: Networks) -> None:
+        super().__init__(open_runtime("numpy"), networks.__getitem__)
+        self.recurrent: Listener = Listener(networks)
+        self.made: list[Records] = []
 
     def add(self, new: Records) -> None:
-        self.examples = np.concatenate([self.examples, new])
+        self.made.append(new)
 
     def take_lesson(self, rng: np.random.Generator) -> None:
         pass
@@ -59,121 +86,100 @@ def places(data: Path) -> list[Floats]:
     alps = trust_data.late_sensorscope(data)
     air, ground = grid(alps, ["temperature", "humidity"]), grid(alps, ["surface_temp"])
     rooms = grid(trust_data.robod(data), ["air_temperature", "indoor_relative_humidity"])
-    return [lab, air, lab, ground, air, lab, rooms, air]
+    return [lab, lab, lab, lab, air, air, ground, rooms]
 
 
-def draw_sites(sources: list[Floats], rng: np.random.Generator) -> list[Floats]:
-    return [vary(source, size, WINDOWS, rng) for source in sources for size in SIZES]
+def draw_site(sources: list[Floats], rng: np.random.Generator) -> Floats:
+    count, slots = rng.choice(SIZES), WINDOWS * WINDOW_SLOTS
+    if rng.random() > MADE_UP:
+        site = excerpt(sources[rng.integers(len(sources))], count, slots, rng)
+        if rng.random() < 0.3:  # or the networks would learn those few days by heart
+            site += 0.5 * climate(len(site), slots, rng)[:, : site.shape[1]]
+        return thin(site, rng)
+    strangers = rng.binomial(count - 1, 0.3) * (rng.random() < 0.15)  # as on a roof, or in a cellar
+    parts = [climate(part, slots, rng) for part in (count - strangers, strangers) if part]
+    return thin(np.concatenate(parts), rng)
 
 
-def watch(sites: list[Floats], learner: Collector, rng: np.random.Generator) -> Detector:
-    """One detector for all these sites, which are kept apart as other quantities would be."""
+def watch(
+    streams: list[Followed], calibration: int, networks: Networks, pairs: int
+) -> tuple[Floats, np.ndarray, Collector]:
+    """Run one detector over them all. Gives its context features, and which windows have any."""
+    learner = Collector(networks)
     detector = Detector(learner, false_alarms=0.01)
-    detector.grow(sum(site.shape[0] * site.shape[1] for site in sites))
-    row = 0
-    for number, site in enumerate(sites):
-        recognised = rng.random() < 0.6
-        for _, channel in np.ndindex(site.shape[:2]):
-            sibling, tolerance = row - 1 if channel else NOBODY, TOLERANCES[channel] * recognised
-            detector.follow(row, Nature.STEADY, 2 * number + channel, sibling, tolerance)
-            row += 1
-    return detector
+    detector.example_pairs = pairs
+    detector.grow(len(streams))
+    for row, (_, quantity, has_sibling, tolerance) in enumerate(streams):
+        detector.follow(row, Nature.STEADY, quantity, row - 1 if has_sibling else NOBODY, tolerance)
+    slots = np.stack([stream.readings.reshape(-1, WINDOW_SLOTS) for stream in streams], axis=1)
+    features = np.zeros((len(streams), len(slots), CONTEXT_FEATURES), np.float16)
+    judged = np.zeros(features.shape[:2], bool)
+    for window, now in enumerate(slots):
+        detector.judge(window, now, np.zeros(len(streams), bool), window < calibration)
+        judged[:, window] = detector.past["judged"][:, window % HISTORY_WINDOWS]
+        if asked := learner.recurrent.asked:
+            features[judged[:, window], window] = np.concatenate(asked)
+            asked.clear()
+    return features, judged, learner
 
 
-def window_rows(site: Floats, learner: Collector, rng: np.random.Generator) -> Records:
-    """Sound windows, and the same with a fault, as a gateway makes them."""
-    detector, slots = watch([site], learner, rng), site.reshape(-1, WINDOWS, WINDOW_SLOTS)
-    first = int(rng.integers(10**6))
-    for index in range(WINDOWS):
-        detector.judge(first + index, slots[:, index], np.zeros(len(slots), bool), vouched=True)
-    return learner.examples
-
-
-def context_rows(
-    sites: list[Floats], learner: Collector, rng: np.random.Generator
-) -> Iterator[Floats]:
-    """Context features, the first network's logit and the label, as faults come and go."""
-    detector, calibration = watch(sites, learner, rng), int(rng.integers(20, 50))
-    streams, labels = [], []
-    for site in sites:
+def draw_courses(sources: list[Floats], networks: Networks, rng: np.random.Generator) -> Courses:
+    """What a detector sees as faults come and go. Sites are kept apart, as quantities would be."""
+    streams: list[Followed] = []
+    spoiled, calibration = [], rng.choice([0, 0, 0, 36, 48, 60, 72])
+    while len(streams) < STREAMS_AT_ONCE:
+        site, number = draw_site(sources, rng), len(streams)
+        recognised, resolution = rng.random() < 0.75, rng.choice(RESOLUTIONS)
+        together = rng.integers(2**32) * (rng.random() < 0.25)  # one cause strikes several at once
         for sensor, channel in np.ndindex(site.shape[:2]):
-            ails = rng.random() < (0.1 if channel else 0.35 if len(site) > 1 else 0.7)
-            first = (calibration if ails else WINDOWS) * WINDOW_SLOTS
-            spoiled = spoil(site[sensor, channel], first, UNITS[channel], rng)
-            streams.append(spoiled.readings.reshape(WINDOWS, -1))
-            labels.append(spoiled.labels)
-    slots, truth = np.stack(streams, axis=1), np.stack(labels, axis=1)
-    for window in range(WINDOWS):
-        detector.judge(window, slots[window], np.zeros(len(streams), bool), window < calibration)
-        known = truth[window, detector.past["judged"][:, window % HISTORY_WINDOWS]]
-        if len(known) and window >= 10:
-            yield np.column_stack([learner.asked, known])[known == known]
+            ails = rng.random() < (0.15 if channel else 0.3 if together else 0.4)
+            own = np.random.default_rng(together) if together else rng
+            dirty = own.random() < 0.05  # its faults are in what calibrates it too
+            first = own.integers(24) if dirty else calibration or own.integers(12, 70)
+            unit, first = UNITS[channel], (first if ails else WINDOWS) * WINDOW_SLOTS
+            spoiled.append(spoil(site[sensor, channel], first, unit, unit * resolution, own))
+            tolerance = TOLERANCES[channel] * recognised
+            streams.append(Followed(spoiled[-1].readings, number + channel, channel > 0, tolerance))
+    features, judged, _ = watch(streams, calibration, networks, pairs=0)
+    _, labels, faults = map(np.stack, zip(*spoiled, strict=True))
+    return Courses(features, judged, labels, faults)
 
 
-def untrained(inputs: int, hidden: int, rng: np.random.Generator) -> Network:
-    shape = Shape(1, inputs, hidden)
-    return Mixture(shape, rng.normal(0, 0.05, (1, shape.weights_each)).astype("f4")).networks()[0]
+def draw_examples(sources: list[Floats], networks: Networks, rng: np.random.Generator) -> Records:
+    """Sound windows, and the same with a fault, as a gateway makes them."""
+    streams: list[Followed] = []
+    while len(streams) < STREAMS_AT_ONCE:
+        site, number = draw_site(sources, rng), len(streams)
+        resolution = rng.choice(RESOLUTIONS)
+        for sensor, channel in np.ndindex(site.shape[:2]):
+            unit, sound = UNITS[channel], site[sensor, channel]
+            readings = spoil(sound, len(sound), unit, unit * resolution, rng).readings
+            streams.append(Followed(readings, number + channel, channel > 0, 0))
+    return np.concatenate(watch(streams, WINDOWS, networks, STREAMS_AT_ONCE // 2)[2].made)
 
 
-def fit(
-    network: Network,
-    rows: Examples,
-    offsets: Any,
-    rng: np.random.Generator,
-    decay: float,
-    stages: int,
-) -> Network:
-    """Fit the logit that must be added to each row's offset."""
-
-    def slope(trained: Mixture) -> Floats:
-        drawn = rng.integers(len(offsets), size=256)
-        personal = Personal(np.ones(1, np.float32), offsets[drawn])
-        mean = gradient(trained, personal, rows.where(drawn)) / len(drawn)
-        return np.asarray(mean + decay * trained.weights, np.float32)
-
-    mixture = as_mixture(network)
-    for stage in range(stages):
-        mixture = mixture.moved(descend(mixture, slope, Recipe(0.005, 300), 1 - stage / stages))
-    return mixture.networks()[0]
-
-
-def save(network: Network, path: Path) -> None:
-    weights = {name: part for name, part in asdict(network).items() if name != "activation"}
-    np.savez(path, allow_pickle=False, **weights)
-
-
-def train_first(sources: list[Floats], context: Network, rng: np.random.Generator) -> Network:
-    start, runtime = untrained(FEATURES, HIDDEN_UNITS, rng), open_runtime("numpy")
-    sites = draw_sites(sources, rng) + draw_sites(sources, rng)
-    rows = np.concatenate(
-        [window_rows(site, Collector(runtime, start, context), rng) for site in sites]
-    )
-    examples = Examples(rows["features"].astype("f4"), rows["faulty"].astype("f4"))
-    return fit(start, examples, np.zeros(len(rows), np.float32), rng, 2e-4, 30)
-
-
-def train_context(
-    sources: list[Floats], first: Network, context: Network, draws: int, rng: np.random.Generator
-) -> Network:
-    learners = (Collector(open_runtime("numpy"), first, context) for _ in range(draws))
-    rows = np.concatenate(
-        [part for one in learners for part in context_rows(draw_sites(sources, rng), one, rng)]
-    )
-    examples = Examples(rows[:, :-2], rows[:, -1])
-    return fit(untrained(CONTEXT_FEATURES, HIDDEN_UNITS, rng), examples, rows[:, -2], rng, 3e-4, 50)
+def save(networks: Networks) -> None:
+    for part, network in networks.items():
+        weights = {name: array for name, array in asdict(network).items() if name != "activation"}
+        np.savez(weights_file(part), allow_pickle=False, **weights)
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(data: Path) -> None:
+    torch.manual_seed(0)
+    torch.set_flush_denormal(True)  # they are very slow
     rng, sources = np.random.default_rng(0), places(data)
-    context = untrained(CONTEXT_FEATURES, HIDDEN_UNITS, rng)
-    first = train_first(sources, context, rng)
-    # Verdicts decide what a detector learns as usual, so each round watches a better detector.
-    for draws in (2, 8, 12):
-        context = train_context(sources, first, context, draws, rng)
-    save(first, WEIGHTS_FILE)
-    save(context, CONTEXT_FILE)
+    networks = untrained(rng)
+    examples = np.concatenate([draw_examples(sources, networks, rng) for _ in range(5)])
+    networks["window"] = fit_window(networks["window"], examples, 20_000)
+    drawn: list[Courses] = []
+    for number, (draws, steps) in enumerate(ROUNDS, 1):
+        earlier, drawn = drawn, [draw_courses(sources, networks, rng) for _ in range(draws)]
+        courses = Courses(*map(np.concatenate, zip(*earlier, *drawn, strict=True)))
+        networks |= fit_recurrent(networks, courses, steps, 4e-3)
+        save(networks)
+        click.echo(f"Round {number} of {len(ROUNDS)} is saved.", err=True)
 
 
 if __name__ == "__main__":

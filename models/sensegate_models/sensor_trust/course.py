@@ -1,142 +1,174 @@
 """A window in its context: how the stream came to it, and how the streams around it fare.
 
-Faults last, ramps keep their direction, a leap stands until it is undone, and weather strikes
-neighbours together. A second network weighs these, and corrects the first one's logit.
+Ramps keep their direction, a leap stands until it is undone, and weather strikes neighbours
+together. These features tell the recurrent network of such things.
 """
-
-from typing import Any
 
 import numpy as np
 
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import gaps
 from sensegate_models.sensor_trust import windows as w
-from sensegate_models.sensor_trust.comparison import Comparison, Scene, of, squash
-from sensegate_models.sensor_trust.memory import FADING, TRENDS, Records, Rows
+from sensegate_models.sensor_trust.comparison import (
+    Comparison,
+    Scene,
+    bounded,
+    leap_sharpness,
+    of,
+    signed,
+    squash,
+)
+from sensegate_models.sensor_trust.memory import FADING, HISTORY_WINDOWS, Records, Rows, measures_of
 
-_LONGEST_LEAP = 2 * w.DAY_WINDOWS  # after this, a leap that raised no suspicion is forgotten
+_SHARP = 3.0  # times the steps beside it, for a leap to be remembered
+_LEAP_FADING = 0.93  # an old leap gives way to ever smaller ones
 
 
-def advance(scene: Scene, rows: Rows, compared: Comparison, logits: Floats) -> Floats:
-    """Add this window to the course of the streams in `rows`, and give their context features."""
-    streams = scene.streams
-    profiles, course = streams["profile"][rows], streams["course"][rows]
-    # With no neighbours, a stream can only stray from its own habits.
-    habit = gaps.mean(profiles["level_by_hour"][:, scene.hour])
-    alone = compared.error != compared.error
-    strays = np.where(alone[:, None], scene.summary.blocks[rows] - habit[:, None], compared.strays)
-    scale: Floats = np.where(alone, profiles["spread"] / 4, profiles["stray"])
-    stray = gaps.mean(strays)
-    side = np.sign(stray)
-    early, late = (gaps.or_else(gaps.mean(strays[:, part]), stray) for part in np.s_[:2, -2:])
-
-    own, before, measures = scene.summary.of(rows), course["recent"], compared.measures
-    liveliness = np.log(gaps.or_else(measures[:, w.STEP]) + profiles["floor"] / 4)
-    now = np.full((len(streams), TRENDS), np.nan, np.float32)
-    trends: list[Any] = [
+def report(scene: Scene, rows: Rows, compared: Comparison, logits: Floats) -> Floats:
+    """What each stream tells others of itself: its logit, its stray and its change of habit."""
+    profiles = scene.streams["profile"][rows]
+    change = gaps.mean(scene.summary.blocks[rows]) - scene.habits[rows]
+    told = [
         np.clip(logits, -8, 8) / 4 + 1,
-        _signed(stray / scale),
-        np.clip(compared.roughness, -2, 2),
-        # Weather comes in gusts. A fault's noise is the same hour after hour.
-        np.log(np.minimum(np.abs(liveliness - course["liveliness"]), 1) + 0.03) + 1,
-        3 * (measures - profiles["usual"])[:, w.MOMENTUM],
-        3 * np.abs(measures[:, w.MOMENTUM]),
-        2 * (measures - profiles["usual"])[:, w.LIKE_NEIGHBOURS],
-        4
-        * (measures - profiles["usual"])[:, w.LIKE_SIBLING]
-        * np.sign(profiles["usual"][:, w.LIKE_SIBLING]),
+        signed(compared.measures[:, w.STRAY] / _scale(profiles, compared)),
+        signed(4 * change / profiles["spread"]),
     ]
-    now[rows], course["liveliness"] = gaps.or_else(np.column_stack(trends)), liveliness
-    around = of(now[:, :3], profiles["neighbours"]).swapaxes(1, 2)
-    tolerance = streams["tolerance"][rows]
+    return np.column_stack(told)
+
+
+def advance(scene: Scene, past: Records, rows: Rows, compared: Comparison, told: Floats) -> Floats:
+    """Add this window to the course of the streams in `rows`, and give their context features."""
+    streams = scene.streams[rows]
+    profiles, course, measures = streams["profile"], streams["course"], compared.measures
+    scale, side = _scale(profiles, compared), np.sign(measures[:, [w.STRAY]])
+    own, before = told[rows], course["recent"].copy()
+    course["recent"] = own[:, 1:, None] - (own[:, 1:, None] - gaps.or_else(before)) * FADING
+    around = of(told, profiles["neighbours"]).swapaxes(1, 2)
+    # Weather comes in gusts. A fault's noise is the same hour after hour.
+    roughness = _roughness(profiles, measures)
+    rougher, course["roughness"] = roughness - course["roughness"], roughness
+    yesterday = measures_of(past[rows, (scene.window - w.DAY_WINDOWS) % HISTORY_WINDOWS])
+    sizes = [
+        *np.abs(measures[:, [w.STRAY, w.OVER_SITE, w.LEAP, w.SPIKE]]).T,
+        10 * measures[:, w.WIDE_BEND],
+        profiles["spread"],
+        scale,
+    ]
     columns = [
-        before[:, 0],
-        before[:, 1] * side[:, None],
-        before[:, 2],
-        before[:, 3:, 1:].reshape(len(rows), -1),
-        np.abs(before[:, 1, 0]),
-        before[:, 0, 0] == before[:, 0, 0],
-        alone,
-        np.abs(now[rows, 1]),
-        now[rows, 2:],
-        *_texture(own, profiles),
-        *(_signed(part / scale) * side for part in (early, late, course["late"])),
-        _signed((late - early) / scale) * side,
-        squash(np.abs(early - course["late"]) / scale),
-        squash(gaps.mean(np.abs(np.diff(strays))) / scale),
-        squash(np.abs(stray) / (gaps.mean(np.abs(strays - stray[:, None])) + scale / 4)),
-        squash(gaps.ratio(np.abs(stray), tolerance)),
-        (tolerance > 0) & ~alone,
+        own[:, 0],
+        own[:, 1:] * side,
+        before.reshape(len(rows), -1) * side,
+        np.abs(before[:, :, 0]),
+        compared.error != compared.error,
+        rougher,
+        np.log(np.minimum(np.abs(rougher), 1) + 0.03) + 1,
+        signed(yesterday[:, w.STRAY] * side[:, 0] / scale),
+        roughness - _roughness(profiles, yesterday),
+        # Where the unit is known, so is what would be much.
+        squash(gaps.ratio(np.column_stack(sizes), streams["tolerance"][:, None])),
+        streams["tolerance"] > 0,
         np.column_stack(gaps.quantiles(around[:, 0], 0, 0.5, 1)),
         np.column_stack(gaps.quantiles(np.abs(around[:, 1]), 0.5, 1)),
-        gaps.highest(around[:, 1] * side[:, None]),
-        of(now, streams["sibling"][rows])[:, 0],
-        *_follow_leaps(course, own, profiles, late, scale, streams["suspect_run"][rows]),
+        np.column_stack(gaps.quantiles(around[:, 1] * side, 0, 1)),
+        np.column_stack(gaps.quantiles(around[:, 2] * side, 0, 0.5, 1)),
+        of(told, streams["sibling"])[:, 0],
+        *_follow_leaps(course, profiles, compared, scale),
+        *_follow_strays(course, profiles, compared, scale),
+        *_echoes(
+            course,
+            profiles,
+            measures,
+            scene.summary.blocks[rows],
+            past["blocks"][rows],
+            scene.window,
+        ),
     ]
-    change = now[rows, :, None] - gaps.or_else(before)
-    course["recent"], course["late"] = now[rows, :, None] - change * FADING, late
-    streams["course"][rows] = course
-    context = np.clip(gaps.or_else(np.column_stack(columns)), -5, 5)
-    return np.hstack([compared.features, context])
+    scene.streams["course"][rows] = course
+    return np.hstack([compared.features, bounded(columns)])
 
 
-def _texture(own: w.Summary, profiles: Records) -> list[Floats]:
-    """How evenly the roughness is spread over the window, and over time scales."""
-    least = profiles["floor"] / 4
-    step, usual = (part[:, w.STEP] + least for part in (own.measures, profiles["usual"]))
-    quarters = gaps.mean(np.abs(own.steps).reshape(len(step), 4, -1)) + least[:, None]
-    slow = gaps.mean(np.abs(np.diff(own.blocks, 2))) + least
+def _scale(profiles: Records, compared: Comparison) -> Floats:
+    return np.where(compared.error == compared.error, profiles["stray"], profiles["spread"] / 4)
+
+
+def _roughness(profiles: Records, measures: Floats) -> Floats:
+    sizes = measures[:, [w.STEP, w.WIDE_BEND, w.CALM]]
+    return np.asarray(np.log(sizes + profiles["floor"][:, None] / 4))
+
+
+def _follow_strays(
+    course: Records, profiles: Records, compared: Comparison, scale: Floats
+) -> list[Floats]:
+    """The shape of the stray: a slope, a step or a flutter."""
+    strays, stray = compared.strays, compared.measures[:, w.STRAY]
+    side, earlier = np.sign(stray), gaps.mean(course["late"])
+    early, late = (gaps.or_else(gaps.mean(strays[:, part]), stray) for part in np.s_[:2, -2:])
+    joined = np.hstack([course["late"], strays])
+    swings = (joined[:, 2:] - joined[:, :-2]) * side[:, None]
+    sway = np.where(compared.error == compared.error, profiles["sway"], scale / 2)
+    course["late"] = gaps.or_else(strays[:, -2:], late[:, None])
     return [
-        3 * np.log(gaps.lowest(quarters) / step) + 1,
-        3 * np.log(gaps.highest(quarters) / step) - 1,
-        np.log(gaps.highest(quarters) / usual),
-        3 * np.log((own.measures[:, w.BEND] + least) / step),
-        3 * np.log((own.measures[:, w.WIDE_BEND] + least) / step) - 3,
-        2 * np.log((own.measures[:, w.JUMP] + least) / step) - 3,
-        np.log(slow / step),
+        *(signed(part * side / scale) for part in (early, late, earlier, late - early)),
+        *(signed(part / sway) for part in gaps.quantiles(swings, 0, 0.5, 1)),
+        squash(np.abs(early - earlier) / sway),
+        squash(4 * gaps.mean(np.abs(np.diff(strays, 2))) / sway),
+        squash(np.abs(stray) / (gaps.mean(np.abs(strays - stray[:, None])) + scale / 4)),
     ]
 
 
 def _follow_leaps(
-    course: Records, own: w.Summary, profiles: Records, late: Floats, scale: Floats, run: Rows
+    course: Records, profiles: Records, compared: Comparison, scale: Floats
 ) -> list[Floats]:
-    """Keep each stream's last sudden change of level, until it leaps back."""
-    usual_jump = profiles["high"][:, w.JUMP] + profiles["floor"]
-    least = np.fmax(3 * own.measures[:, w.WIDE_BEND], usual_jump)
-    # The summary has no first step after a suspect window, and that may be the leap back.
-    steps = np.column_stack([own.steps, own.first - course["last"]])
-    leap = gaps.total(np.where(np.abs(steps) > least[:, None], steps, 0))
-    leap *= np.abs(leap) > least
-    age = gaps.or_else(course["leap_age"]) + 1
-    held = gaps.or_else(course["leap"]) * ((age <= _LONGEST_LEAP) | (run > 0))
-    undone = (leap * held < 0) & (np.abs(leap + held) < 0.6 * np.fmax(np.abs(leap), np.abs(held)))
-    # A fault may have come in unseen. A leap to where the stream belongs is its end, as is
-    # any large leap by a stream that was already suspect.
-    home = (leap * course["late"] < 0) & (np.abs(late) < np.abs(course["late"]) / 2)
-    undone |= (
-        home & (np.abs(leap) > np.abs(course["late"]) / 2) & (np.abs(course["late"]) > 2 * scale)
+    """Keep each stream's last sudden change of level, to know the leap that undoes it."""
+    measures, earlier = compared.measures, gaps.or_else(gaps.mean(course["late"]))
+    leap, held = measures[:, w.LEAP], gaps.or_else(course["leap"])
+    age = gaps.or_else(course["leap_age"], HISTORY_WINDOWS) + 1
+    size, side = np.abs(leap), np.sign(leap)
+    fresh = (leap_sharpness(profiles, measures) > _SHARP) & (
+        size > np.fmax(np.abs(held) * _LEAP_FADING**age, profiles["high"][:, w.JUMP]) / 2
     )
-    large = np.abs(leap) > np.abs(held) / 2
-    undone |= large & (run > 0)
-    fresh = large & ~undone
-    held = course["leap"] = np.select([undone, fresh], [0 * held, leap], held)
+    late = gaps.or_else(gaps.mean(compared.strays[:, -2:]), measures[:, w.STRAY])
+    columns = [
+        fresh,
+        fresh * side * np.sign(held),
+        fresh * np.log(np.minimum(np.abs(leap + held) / (size + profiles["floor"]), 2) + 0.05),
+        *(fresh * np.clip(gaps.ratio(part * side, size), -2, 2) for part in (earlier, late)),
+        fresh * signed(earlier * side / scale),
+    ]
+    held = course["leap"] = np.where(fresh, leap, held)
     age = course["leap_age"] = np.where(fresh, 0, age)
-    course["leapt_from"] = np.where(fresh, gaps.or_else(course["late"]), course["leapt_from"])
-    course["leap_size"] = np.where(fresh, np.abs(leap) / least, course["leap_size"]) * (held != 0)
+    origin = course["leapt_from"] = np.where(fresh, earlier, course["leapt_from"])
     size, side = np.abs(held), np.sign(held)
     return [
-        undone,
-        fresh,
-        squash(np.abs(leap) / least),
-        squash(course["leap_size"]),
-        squash(size / usual_jump),
+        *columns,
+        squash(np.minimum(age, HISTORY_WINDOWS)) / 2,
+        squash(size / (profiles["high"][:, w.JUMP] + profiles["floor"])),
         squash(size / scale),
-        squash(np.minimum(age, _LONGEST_LEAP)) * (held != 0) / 2,
-        np.clip(gaps.ratio(late * side, size), -1, 2),
-        np.clip(gaps.ratio(course["leapt_from"] * side, size), -2, 1),
-        _signed(late * side / scale),
+        *(np.clip(gaps.ratio(part * side, size), -2, 2) for part in (origin, late)),
+        signed(late * side / scale),
     ]
 
 
-def _signed(ratios: Floats) -> Floats:
-    return np.asarray(np.sign(ratios) * squash(np.abs(ratios)))
+def _echoes(
+    course: Records, profiles: Records, measures: Floats, blocks: Floats, past: Floats, window: int
+) -> list[Floats]:
+    """How closely the window matches one of the last week's. True readings never repeat."""
+    differences = np.abs(past - blocks[:, None])
+    shared = gaps.total((differences == differences).astype(np.float32))
+    enough = shared >= np.maximum(shared.max(axis=1, keepdims=True) - 2, 3)
+    distances = np.where(
+        enough, gaps.total(np.fmax(differences, 0)) / np.maximum(shared, 1), np.inf
+    )
+    lag = (window - distances.argmin(axis=1)) % HISTORY_WINDOWS
+    same, course["echo_lag"] = lag == course["echo_lag"], lag
+    least = profiles["floor"] / 4
+    best, _, third = np.sort(distances, axis=1)[:, :3].T + least
+    best = np.where(third < np.inf, best, np.nan)
+    return [
+        np.log(best / third),
+        np.log(best / (measures[:, w.WOBBLE] + least)) / 2,
+        np.log(best / (measures[:, w.RANGE] + least)) / 2,
+        np.log(best / least) / 2,
+        same,
+        lag % w.DAY_WINDOWS == 0,
+    ]

@@ -1,13 +1,12 @@
 """Judges a site's streams one window at a time, and learns from them as it goes."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import gaps, rules
-from sensegate_models.sensor_trust.comparison import DRIFTING, STUCK, Comparison, Scene
+from sensegate_models.sensor_trust.comparison import Comparison, Scene
 from sensegate_models.sensor_trust.evidence import batches, find_thresholds, weigh, without
 from sensegate_models.sensor_trust.faults import with_faults
 from sensegate_models.sensor_trust.learner import Learner, examples
@@ -21,17 +20,26 @@ from sensegate_models.sensor_trust.memory import (
     Rows,
     blank,
     coarse,
+    shorten,
 )
 from sensegate_models.sensor_trust.newcomers import OWN_WINDOWS, lend_profiles
 from sensegate_models.sensor_trust.profiles import FEWEST_WINDOWS, fit_profiles
-from sensegate_models.sensor_trust.windows import COUNT, DAY_WINDOWS, STRAY, Summary, summarise
+from sensegate_models.sensor_trust.recurrent import DRIFTING, STUCK
+from sensegate_models.sensor_trust.windows import (
+    AGE,
+    COUNT,
+    DAY_WINDOWS,
+    WINDOW_SLOTS,
+    Summary,
+    summarise,
+)
 
 WARM_UP_WINDOWS = 10  # sound windows before a stream's first verdict
 RELEARN_WINDOWS = 30 * DAY_WINDOWS  # a sensor that was moved must not be distrusted for ever
 GROUP_SIZE = 64  # neighbours are sought within a group, which keeps the work linear
-_REFIT_EVERY = 4  # windows, once a stream has two days behind it
-_EXAMPLE_PAIRS = 24  # made from each window
+_REFIT_EVERY = 6  # windows, and twice as often in a stream's first two days
 _LEAD_UP_WINDOWS = 6
+_LONGEST_GAP = HISTORY_WINDOWS * WINDOW_SLOTS  # across which a step is still measured
 _DOUBT = 3.0  # evidence this far above the threshold is beyond doubt
 
 
@@ -43,6 +51,8 @@ class Verdicts(NamedTuple):
 
 
 class Detector:
+    example_pairs = 24  # made from each window
+
     def __init__(self, learner: Learner, false_alarms: float) -> None:
         self.learner = learner
         self._false_alarms = false_alarms
@@ -87,19 +97,19 @@ class Detector:
         broken = failed | (certain != rules.NO_FAULT)
         suspected = streams["suspect_run"] > 0
 
-        scene, thresholds = (
-            Scene(streams, summary, window),
-            find_thresholds(streams, self.past, self._false_alarms),
-        )
+        scene = Scene(streams, summary, window)
+        thresholds = find_thresholds(streams, self.past, self._false_alarms)
         neighbours = without(streams["profile"]["neighbours"], broken | suspected)
-        evidence, compared = weigh(self.learner, scene, rows, neighbours, thresholds)
+        evidence = np.full(len(streams), np.nan, np.float32)
+        evidence[rows], kinds, compared = weigh(self.learner, scene, self.past, rows, neighbours)
         margin = gaps.or_else(evidence - thresholds, -_DOUBT)
         faulty = broken | (ready & (margin > 0) & (not vouched))
         sound = heard & ~faulty
         creeping = rules.follow_creep(streams, gaps.mean(summary.blocks), sound) & sound
         faulty |= creeping
         reasons = np.where(creeping, DRIFTING, certain)
-        reasons[rows] = np.where(reasons[rows] == rules.NO_FAULT, compared.reasons, reasons[rows])
+        kinds[(kinds == DRIFTING) & (compared.error != compared.error)] = rules.UNUSUAL
+        reasons[rows] = np.where(reasons[rows] == rules.NO_FAULT, kinds, reasons[rows])
         trust = np.where(broken | creeping, 0, np.where(ready, sigmoid(-margin), np.nan))
 
         # A lone, mild alarm may be false. Leaving those out would lower the threshold for ever.
@@ -108,7 +118,9 @@ class Detector:
         rng = np.random.default_rng(window % 2**32)
         self._practise(scene, slots, rows[ordinary[rows]], without(neighbours, faulty), rng)
         self._carry_on(summary, faulty, reasons)
-        self._welcome(summary, sound & (not vouched))
+        # What came before a borrowed profile may have been a fault that the stream arrived with.
+        candidates = sound & rules.is_steady(streams) & (not vouched)
+        self.past["sound"][lend_profiles(streams, summary, candidates)] = False
         self.refit(self._due_for_refit(sound))
         return Verdicts(trust.astype(np.float32), reasons)
 
@@ -117,12 +129,7 @@ class Detector:
         wanted[rows] = True
         for group in self._groups():
             if wanted[group].any():
-                siblings = self.streams["sibling"][group]
-                strays = self.past["measures"][siblings, :, STRAY]
-                strays[(siblings == NOBODY)[:, None] | ~self.past["sound"][siblings]] = np.nan
-                fitted = fit_profiles(
-                    self.past[group], group, self.window % HISTORY_WINDOWS, strays
-                )
+                fitted = fit_profiles(self.streams, self.past, group, self.window % HISTORY_WINDOWS)
                 # After an outage or a long fault, the old profile is better than a thin new one.
                 had = gaps.or_else(self.streams["profile"]["windows"][group])
                 fit = wanted[group] & (fitted["windows"] >= np.minimum(had, OWN_WINDOWS))
@@ -135,27 +142,34 @@ class Detector:
             fresh[name] = self.streams[name][rows]
         self.streams[rows], self.past["sound"][rows] = fresh, False
 
-    def _groups(self) -> Iterator[Rows]:
-        used = self.streams["nature"] != Nature.UNUSED
-        for quantity in np.unique(self.streams["quantity"][used]):
-            rows = np.flatnonzero(used & (self.streams["quantity"] == quantity))
-            yield from np.array_split(rows, -(-len(rows) // GROUP_SIZE))
+    def _groups(self) -> list[Rows]:
+        """A large quantity is split, and small ones share a group."""
+        rows = np.flatnonzero(self.streams["nature"] != Nature.UNUSED)
+        rows = rows[np.argsort(self.streams["quantity"][rows], kind="stable")]
+        cuts, end = [0], 0
+        for count in np.unique(self.streams["quantity"][rows], return_counts=True)[1].tolist():
+            parts = -(-count // GROUP_SIZE)
+            for part in range(parts):
+                start, end = end, end + (count + part) // parts
+                if end - cuts[-1] > GROUP_SIZE:
+                    cuts.append(start)
+        return np.split(rows, cuts[1:])
 
     def _move_to(self, window: int) -> None:
         ahead = window - self.window
         passed = np.arange(ahead if 0 < ahead < HISTORY_WINDOWS else HISTORY_WINDOWS)
         self.past[:, (window - passed) % HISTORY_WINDOWS] = blank(PAST)
-        if ahead != 1:
-            self.streams["tail"] = self.streams["course"]["last"] = np.nan
+        self.streams["tail"][:, AGE] += (ahead - 1) * WINDOW_SLOTS if ahead > 0 else np.nan
+        self.streams["tail"][~(self.streams["tail"][:, AGE] < _LONGEST_GAP)] = np.nan
         self.window = window
 
     def _remember(
         self, summary: Summary, rows: Rows, compared: Comparison, sound: Flags, evidence: Floats
     ) -> None:
         now = self.past[:, self.window % HISTORY_WINDOWS]
-        now["measures"], now["blocks"] = coarse(summary.measures, 8), coarse(summary.blocks, 16)
+        now["measures"], now["blocks"] = shorten(summary.measures), coarse(summary.blocks, 16)
         now["sound"], now["evidence"] = sound, np.clip(evidence, -50, 50)
-        now["measures"][rows], now["judged"][rows] = coarse(compared.measures, 8), True
+        now["measures"][rows], now["judged"][rows] = shorten(compared.measures), True
         recent = gaps.or_else(self.streams["recent_error"][rows])
         change = gaps.or_else(compared.error - recent) * sound[rows]
         self.streams["recent_error"][rows] = recent + change / 6
@@ -164,9 +178,9 @@ class Detector:
         self, scene: Scene, slots: Floats, rows: Rows, neighbours: Rows, rng: np.random.Generator
     ) -> None:
         """Learn to tell some of these windows from the same windows with faults."""
+        rows = np.resize(rng.permutation(rows), min(self.example_pairs, 4 * len(rows)))
         if not len(rows):
             return
-        rows = np.resize(rng.permutation(rows), min(_EXAMPLE_PAIRS, 4 * len(rows)))
         streams = self.streams[rows]
         # Neighbours and siblings come and go, so some examples do without them.
         absent = rng.random(neighbours[rows].shape) < rng.choice([0, 0, 0, 0.5, 1], (len(rows), 1))
@@ -185,10 +199,7 @@ class Detector:
 
     def _carry_on(self, summary: Summary, faulty: Flags, reasons: Rows) -> None:
         streams, heard = self.streams, summary.measures[:, COUNT] > 0
-        # The step back from a fault is no new fault, so only a frozen value is handed on.
-        frozen = summary.tail[:, 2] > 0
-        streams["tail"] = np.where((faulty & ~frozen)[:, None], np.nan, summary.tail)
-        streams["course"]["last"] = np.where(faulty & ~frozen, summary.tail[:, 1], np.nan)
+        streams["tail"] = summary.tail
         streams["age"] += heard
         streams["suspect_run"] = np.where(
             faulty, streams["suspect_run"] + 1, streams["suspect_run"] * ~heard
@@ -201,22 +212,18 @@ class Detector:
         if overdue.any():
             self.start_afresh(np.flatnonzero(overdue))
 
-    def _welcome(self, summary: Summary, sound: Flags) -> None:
-        steady = sound & rules.is_steady(self.streams)
-        for group in self._groups():
-            # What came before may have been a fault that it arrived with.
-            self.past["sound"][lend_profiles(self.streams, group, summary, steady)] = False
-
     def _due_for_refit(self, sound: Flags) -> Rows:
         """Groups take turns, so that no one window holds up the agent for long."""
         learned = gaps.or_else(self.streams["profile"]["windows"])
-        every = np.select(
-            [learned < WARM_UP_WINDOWS, learned < 2 * DAY_WINDOWS], [1, 2], _REFIT_EVERY
-        )
+        every = np.where(learned < 2 * DAY_WINDOWS, _REFIT_EVERY // 2, _REFIT_EVERY)
+        known = self.past["sound"].sum(axis=1)
+        young = learned < WARM_UP_WINDOWS
+        # A stream's first two profiles do not wait for a turn.
+        wanted = np.where(learned < FEWEST_WINDOWS, FEWEST_WINDOWS, WARM_UP_WINDOWS)
         turns = np.zeros(len(sound), int)
         for turn, group in enumerate(self._groups()):
             turns[group] = self.window + turn
-        return np.flatnonzero(sound & (turns % every == 0))
+        return np.flatnonzero(sound & np.where(young, known >= wanted, turns % every == 0))
 
 
 def summarise_all(slots: Floats, tails: Floats) -> Summary:

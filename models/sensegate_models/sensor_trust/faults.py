@@ -84,8 +84,9 @@ def with_faults(
     ongoing = (start == 0) & chance(0.75)
     tail[ongoing[:, 0]] = np.nan
     frozen = (ongoing & (kinds == "stuck"))[:, 0]
+    tail[frozen, w.AGE] = 1
     tail[frozen, :2] = gaps.highest(np.where(inside, faulty, np.nan))[frozen, None]
-    tail[frozen, 2] = np.round(readings * between(0.1, 6))[frozen, 0]
+    tail[frozen, w.REPEATS] = np.round(readings * between(0.1, 6))[frozen, 0]
     return faulty, tail
 
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from sensegate_models.federation.fedem import Examples, even_shares, local_update
 from sensegate_models.federation.mixture import Mixture, Shape
-from sensegate_models.network import Floats, Network
+from sensegate_models.network import Floats, Network, sigmoid
 from sensegate_models.runtimes import Runtime
+from sensegate_models.sensor_trust import bundled_network
 from sensegate_models.sensor_trust.memory import FEATURES, Flags, Records, Rows
+from sensegate_models.sensor_trust.recurrent import Recurrent
 
 Predict = Callable[[Floats], Floats]
 """From feature rows to each one's probability of a fault."""
@@ -20,6 +22,7 @@ _LESSON_ROWS = 512  # a few milliseconds of training
 _PACE = 0.1
 _MEMORY = 0.97  # each lesson starts a little nearer the bundled weights, which curbs overfitting
 _MOST_SITE_SHARE = 0.5
+_SURE = 4.0  # beyond this logit, two networks do not disagree
 
 
 def as_mixture(network: Network) -> Mixture:
@@ -35,33 +38,35 @@ def examples(features: Floats, faulty: Flags, rows: Rows, window: int) -> Record
 
 
 class Learner:
-    def __init__(self, runtime: Runtime, bundled: Network, context: Network) -> None:
+    def __init__(self, runtime: Runtime, parts: Callable[[str], Network] = bundled_network) -> None:
+        self.recurrent = Recurrent(runtime, parts("encoder"), parts("cell"))
         self._runtime = runtime
-        self._bundled = as_mixture(bundled)
-        self._shared = runtime.load(bundled)
-        self._context = runtime.load(context)
+        self._bundled = as_mixture(parts("window"))
+        self._first_look = runtime.load(self._bundled.networks()[0])
+        self._fleets: Predict | None = None
         self.change = np.zeros_like(self._bundled.weights)  # what the site has added
         self.examples = np.empty(0, EXAMPLE)  # its own windows, as they were and with faults
         self.taught = np.empty(0, EXAMPLE)  # from the operator's marks
 
     def use_shared(self, predict: Predict) -> None:
         """Put the fleet's model in the bundled one's place. What the site has learned stays."""
+        self._fleets = predict
 
-        def logits(rows: Floats) -> Floats:
-            chance = np.clip(predict(rows).astype(float), 1e-7, 1 - 1e-7)
-            return np.asarray(np.log(chance / (1 - chance)), np.float32)
+    def first_look(self, features: Floats) -> Floats:
+        """The bundled window network's logits."""
+        return self._first_look(features).ravel()
 
-        self._shared = logits
-
-    def logits(self, features: Floats) -> Floats:
-        """The site's own network has more say as its examples mount up."""
+    def amendment(self, features: Floats, first_look: Floats) -> Floats:
+        """What the site and the fleet have learned to add to those logits."""
+        shared = bundled = np.clip(first_look, -_SURE, _SURE)
+        if self._fleets:
+            chance = np.clip(self._fleets(features).ravel(), *sigmoid(np.float32([-_SURE, _SURE])))
+            shared = np.log(chance / (1 - chance))
+        # The site's own network has more say as its examples mount up.
         seen = 1 if len(self.taught) else len(self.examples) / MOST_EXAMPLES
         own = self._runtime.load(self._bundled.moved(self.change).networks()[0])(features).ravel()
-        shared = self._shared(features).ravel()
-        return np.asarray(shared + _MOST_SITE_SHARE * seen * (own - shared), np.float32)
-
-    def in_context(self, logits: Floats, context: Floats) -> Floats:
-        return logits + self._context(context).ravel()
+        blend = shared + _MOST_SITE_SHARE * seen * (np.clip(own, -_SURE, _SURE) - shared)
+        return np.asarray(blend - bundled, np.float32)
 
     def add(self, new: Records) -> None:
         self.examples = np.concatenate([self.examples, new])[-MOST_EXAMPLES:]

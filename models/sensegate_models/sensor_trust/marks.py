@@ -13,6 +13,7 @@ from sensegate_models.sensor_trust.memory import (
     Flags,
     Rows,
     blank,
+    measures_of,
 )
 from sensegate_models.sensor_trust.windows import COUNT, TAIL, Summary
 
@@ -30,7 +31,7 @@ def mark(detector: Detector, rows: Rows, first: int, last: int, faulty: bool) ->
     windows = detector.window - (detector.window - np.arange(HISTORY_WINDOWS)) % HISTORY_WINDOWS
     marked = np.zeros(past.shape, bool)
     marked[rows] = (windows >= first) & (windows <= last)
-    marked &= past["measures"][..., COUNT] > 0
+    marked &= measures_of(past)[..., COUNT] > 0
     if not marked.any():
         return 0, 0
     past["sound"][marked], past["evidence"][marked] = not faulty, np.nan
@@ -71,7 +72,7 @@ def _recall(detector: Detector, rows: Rows, places: Rows) -> Floats:
     steps, tails = np.empty((len(streams), 0), "f4"), np.empty((len(streams), TAIL), "f4")
     for place in np.unique(places):
         then, wanted = detector.past[:, place], rows[places == place]
-        summary = Summary(then["measures"], then["blocks"], steps, tails, tails[:, 0])
+        summary = Summary(measures_of(then), then["blocks"], steps, tails)
         links = streams["profile"]["neighbours"][wanted], streams["sibling"][wanted]
         scene = Scene(streams, summary, place)
         features[places == place] = scene.compare(wanted, summary.of(wanted), *links).features

@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensegate_models.network import Floats
-from sensegate_models.sensor_trust.windows import BLOCKS, DAY_WINDOWS, MEASURES, TAIL
+from sensegate_models.sensor_trust.texture import TRAITS
+from sensegate_models.sensor_trust.windows import BLOCKS, DAY_WINDOWS, FLAT_RUN, MEASURES, TAIL
 
 HISTORY_WINDOWS = 7 * DAY_WINDOWS
 NEIGHBOURS = 5
-FEATURES = 66
-CONTEXT_FEATURES = FEATURES + 62
+FEATURES = 127
+CONTEXT_FEATURES = FEATURES + 69
+IMPRESSIONS = 32  # what the recurrent network carries from window to window
 CLUES = NEIGHBOURS + 4  # each neighbour, and two waves for the time of day
 NOBODY = -1
-TRENDS = 8  # what is followed from window to window
-FADING = np.array(
-    [0, 0.6, 0.87], np.float32
-)  # what each of three means keeps from window to window
+FADING = np.array([0, 0.6, 0.87], np.float32)  # what each of three means keeps at every window
+_SHORT_NAN = 0x7FC0
 
 Records = NDArray[Any]
 Rows = NDArray[np.intp]
@@ -36,9 +36,12 @@ class Nature(IntEnum):
 PROFILE = np.dtype(
     [
         ("windows", "f4"),  # how many it was fitted to
+        ("borrowed", "?"),  # they were another stream's
         ("usual", "f4", MEASURES),
         ("high", "f4", MEASURES),
-        ("high_by_hour", "f4", (DAY_WINDOWS, MEASURES)),
+        ("high_by_hour", "f4", (DAY_WINDOWS, FLAT_RUN + 1)),
+        ("traits", "f4", TRAITS),
+        ("whitener", "f4", (TRAITS, TRAITS)),
         ("floor", "f4"),  # differences below this mean nothing
         ("low_level", "f4"),
         ("high_level", "f4"),
@@ -54,6 +57,7 @@ PROFILE = np.dtype(
         ("clue_weights", "f4", CLUES),  # they explain part of that error
         ("stray", "f4"),  # what is left of it
         ("stray_by_hour", "f4", DAY_WINDOWS),
+        ("sway", "f4"),  # how much of it comes or goes in half an hour
         ("coupling", "f4"),  # how it strays with its sibling: warmer air is drier
         ("uncoupled", "f4"),  # what is left after that
     ]
@@ -62,7 +66,7 @@ PROFILE = np.dtype(
 # One window. A stream's last week of them is a ring.
 PAST = np.dtype(
     [
-        ("measures", "f4", MEASURES),
+        ("measures", "u2", MEASURES),  # see `shorten`
         ("blocks", "f4", BLOCKS),
         ("evidence", "f2"),  # kept only where it shows what a sound window can score
         ("judged", "?"),
@@ -73,12 +77,12 @@ PAST = np.dtype(
 # How the stream came to where it is.
 COURSE = np.dtype(
     [
-        ("recent", "f4", (TRENDS, len(FADING))),  # fading means
-        ("liveliness", "f4"),  # the logarithm of its mean step
-        ("late", "f4"),  # its stray at the end of the last window
-        ("last", "f4"),  # its last reading, if the tail leaves that out
-        ("leap", "f4"),  # a sudden change of level that has not been undone
-        ("leap_size", "f4"),  # against the steps around it
+        ("impressions", "f4", IMPRESSIONS),
+        ("recent", "f4", (2, len(FADING))),  # fading means of its stray, and of its change of habit
+        ("roughness", "f4", 3),  # in the last window
+        ("late", "f4", 2),  # its last two strays
+        ("echo_lag", "f4"),  # how many windows back the last one's best match lay
+        ("leap", "f4"),  # its last sudden change of level
         ("leap_age", "f4"),
         ("leapt_from", "f4"),  # its stray just before
     ]
@@ -109,6 +113,15 @@ def coarse(values: Floats, bits: int) -> Floats:
     return np.asarray(np.ldexp(np.round(fractions * 2**bits), exponents - bits), np.float32)
 
 
+def shorten(values: Floats) -> NDArray[np.uint16]:
+    """The upper half of each number. It keeps two digits and, unlike a float16, any size."""
+    return ((values.view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
+
+
+def measures_of(past: Records) -> Floats:
+    return np.asarray((past["measures"].astype(np.uint32) << 16).view(np.float32))
+
+
 def blank(dtype: np.dtype[Any], *shape: int) -> Records:
     """Records that know nothing."""
     records = np.zeros(shape, dtype)
@@ -117,6 +130,8 @@ def blank(dtype: np.dtype[Any], *shape: int) -> Records:
             records[name] = blank(dtype[name])
         elif dtype[name].base.kind == "f":
             records[name] = np.nan
+        elif name == "measures":
+            records[name] = _SHORT_NAN
         elif name in ("sibling", "neighbours"):
             records[name] = NOBODY
     return records

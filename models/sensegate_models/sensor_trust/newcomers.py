@@ -9,37 +9,35 @@ from sensegate_models.sensor_trust.memory import NOBODY, Flags, Records, Rows
 OWN_WINDOWS = 2 * w.DAY_WINDOWS  # sound ones, after which its own profile takes over
 _LENDER_WINDOWS = 4 * w.DAY_WINDOWS
 _FEWEST_READINGS = 12
-# It is not the very sensor that the profile was fitted to.
-_ALLOWANCE, _ROUGHER = 2, 1.25
+_MOST_PEERS = 64
 
 
-def lend_profiles(streams: Records, group: Rows, summary: w.Summary, sound: Flags) -> Rows:
-    """Gives the streams of this group that have just borrowed one."""
-    profiles, measures = streams["profile"], summary.measures
-    group = group[sound[group] & (measures[group, w.COUNT] >= _FEWEST_READINGS)]
-    new = group[~(profiles["windows"][group] >= OWN_WINDOWS)]
-    peers = group[
-        (profiles["windows"][group] >= OWN_WINDOWS) & (streams["age"][group] >= _LENDER_WINDOWS)
-    ]
-    new = new[streams["age"][new] < _LENDER_WINDOWS]
-    if not len(new) or len(peers) < 2:
-        return np.empty(0, np.intp)
+def lend_profiles(streams: Records, summary: w.Summary, sound: Flags) -> Flags:
+    """Says which streams have just borrowed one."""
+    usable = sound & (summary.measures[:, w.COUNT] >= _FEWEST_READINGS)
+    fitted, old = streams["profile"]["windows"] >= OWN_WINDOWS, streams["age"] >= _LENDER_WINDOWS
+    new, peers = usable & ~fitted & ~old, usable & fitted & old
+    borrowed = np.zeros(len(streams), bool)
+    for quantity in np.intersect1d(streams["quantity"][new], streams["quantity"][peers]):
+        same = streams["quantity"] == quantity
+        rows = np.flatnonzero(new & same), np.flatnonzero(peers & same)[:_MOST_PEERS]
+        borrowed[_lend(streams["profile"], summary, *rows)] = True
+    return borrowed
+
+
+def _lend(profiles: Records, summary: w.Summary, new: Rows, peers: Rows) -> Rows:
     if not gaps.median(profiles["error"][peers] / profiles["spread"][peers]) < 1 / 6:
-        return np.empty(0, np.intp)
-    # The liveliest that matches is taken, as it raises the fewest false alarms.
-    peers = peers[np.argsort(-profiles["high"][peers, w.STEP])]
-    texture = np.log(measures[:, [w.STEP, w.COUNT, w.FINEST_STEP]] + 1e-12)
-    alike = (np.abs(texture[new, None] - texture[peers]) < np.log([1.6, 1.6, 3])).all(axis=2)
+        return new[:0]
+    texture = np.log(summary.measures[:, [w.STEP, w.COUNT, w.FINEST_STEP]] + 1e-12)
+    unlike = (np.abs(texture[new, None] - texture[peers]) / np.log([1.8, 1.8, 3])).max(axis=2)
     apart = gaps.mean(np.abs(summary.blocks[new, None] - summary.blocks[peers]))
-    alike &= apart < 2 * profiles["error"][peers]
-    borrowers, lenders = new[alike.any(axis=1)], peers[alike.argmax(axis=1)[alike.any(axis=1)]]
+    distances = np.maximum(unlike, apart / (2 * profiles["error"][peers]))
+    distances = gaps.or_else(distances, np.inf)
+    matched = distances.min(axis=1) < 1
+    borrowers, lenders = new[matched], peers[distances.argmin(axis=1)[matched]]
     profiles[borrowers] = profiles[lenders]
-    for name in ("error", "stray", "stray_by_hour", "uncoupled"):
-        profiles[name][borrowers] *= _ALLOWANCE
-    for name in ("high", "high_by_hour"):
-        profiles[name][borrowers, ..., w.SIZES] *= _ROUGHER
+    profiles["borrowed"][borrowers] = True
     neighbours = profiles["neighbours"][borrowers]
-    profiles["neighbours"][borrowers] = np.where(
-        neighbours == borrowers[:, None], NOBODY, neighbours
-    )
+    neighbours[neighbours == borrowers[:, None]] = NOBODY
+    profiles["neighbours"][borrowers] = neighbours
     return np.asarray(borrowers)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sensegate_models.network import Floats
-from sensegate_models.sensor_trust import comparison, gaps
+from sensegate_models.sensor_trust import gaps, recurrent
 from sensegate_models.sensor_trust import windows as w
 from sensegate_models.sensor_trust.memory import (
     HISTORY_WINDOWS,
@@ -14,8 +14,8 @@ from sensegate_models.sensor_trust.memory import (
     Rows,
 )
 
-REASONS = (*comparison.REASONS, "running backwards")
-BACKWARDS = len(REASONS) - 1
+REASONS = (*recurrent.KINDS, "out of its usual range", "running backwards")
+UNUSUAL, BACKWARDS = range(len(recurrent.KINDS), len(REASONS))
 NO_FAULT = -1
 _ANCHOR_WINDOWS = 180 * w.DAY_WINDOWS
 
@@ -26,7 +26,7 @@ def certain_faults(streams: Records, summary: w.Summary) -> Rows:
     now, usual, high = summary.measures.T, profiles["usual"].T, profiles["high"].T
     floor, spread = profiles["floor"], profiles["spread"]
     meter = streams["nature"] == Nature.METER
-    level = summary.tail[:, 1]
+    level = summary.tail[:, w.LAST]
     # Darkness, calm and a machine that is off all rest at the bottom of their range.
     may_rest = (np.abs(level) < spread / 10) | (np.abs(level - profiles["low_level"]) <= floor)
     restless = high[w.FLAT_RUN] < np.maximum(usual[w.COUNT] / 4, 1)
@@ -40,7 +40,7 @@ def certain_faults(streams: Records, summary: w.Summary) -> Rows:
     settled = ~meter & (profiles["windows"] >= 4 * w.DAY_WINDOWS)
     return np.select(
         [backwards, stuck & ~meter, noisy & settled, spiking & settled],
-        [BACKWARDS, comparison.STUCK, comparison.NOISY, comparison.SPIKING],
+        [BACKWARDS, recurrent.STUCK, recurrent.NOISY, recurrent.SPIKING],
         NO_FAULT,
     )
 

@@ -17,7 +17,7 @@ from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Place, Sample
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.network import Floats
 from sensegate_models.runtimes import Runtime
-from sensegate_models.sensor_trust import bundled_network, context_network, marks
+from sensegate_models.sensor_trust import marks
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.learner import Learner, Predict
 from sensegate_models.sensor_trust.memory import HISTORY_WINDOWS, NOBODY
@@ -59,8 +59,7 @@ class Scorer:
         self.vouched_until = -inf  # windows that end by then are taken to be sound
         self._settings = settings
         self._vocabulary = vocabulary
-        learner = Learner(runtime, bundled_network(), context_network())
-        self._detector = Detector(learner, settings.false_alarms)
+        self._detector = Detector(Learner(runtime), settings.false_alarms)
         self._roster = Roster(settings, vocabulary, self._detector)
         self._plans: dict[tuple[str, Layout], _Plan] = {}
         self._window: int | None = None  # the open one, counted from 1970
