@@ -11,9 +11,9 @@ import click
 import numpy as np
 import torch
 from scripts.bench import trust_data
-from scripts.bench.trust_climates import climate
-from scripts.bench.trust_sites import excerpt, grid, spoil, thin
-from scripts.train_sensor_trust_fit import Courses, fit_recurrent, fit_window, untrained
+from scripts.trust_training.climates import climate
+from scripts.trust_training.fitting import Courses, fit_recurrent, fit_window, untrained
+from scripts.trust_training.sites import excerpt, grid, spoil, thin
 
 from sensegate_models.network import Floats, Network
 from sensegate_models.runtimes import open_runtime
@@ -103,7 +103,7 @@ def draw_site(sources: list[Floats], rng: np.random.Generator) -> Floats:
 
 def watch(
     streams: list[Followed], calibration: int, networks: Networks, pairs: int
-) -> tuple[Floats, np.ndarray, Collector]:
+) -> tuple[np.ndarray, np.ndarray, Collector]:
     """Run one detector over them all. Gives its context features, and which windows have any."""
     learner = Collector(networks)
     detector = Detector(learner, false_alarms=0.01)
@@ -136,7 +136,7 @@ def draw_courses(sources: list[Floats], networks: Networks, rng: np.random.Gener
             own = np.random.default_rng(together) if together else rng
             dirty = own.random() < 0.05  # its faults are in what calibrates it too
             first = own.integers(24) if dirty else calibration or own.integers(12, 70)
-            unit, first = UNITS[channel], (first if ails else WINDOWS) * WINDOW_SLOTS
+            unit, first = UNITS[channel], int(first if ails else WINDOWS) * WINDOW_SLOTS
             spoiled.append(spoil(site[sensor, channel], first, unit, unit * resolution, own))
             tolerance = TOLERANCES[channel] * recognised
             streams.append(Followed(spoiled[-1].readings, number + channel, channel > 0, tolerance))

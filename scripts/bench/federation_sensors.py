@@ -45,7 +45,9 @@ class Gateway(InlineTrainee):
 
     def accuracy(self, test: Examples) -> float:
         """Of the blend of shared and own networks by which the gateway judges."""
-        chances = sigmoid(self.scorer._detector.learner.logits(test.features))
+        learner = self.scorer._detector.learner
+        logits = learner.first_look(test.features)
+        chances = sigmoid(logits + learner.amendment(test.features, logits))
         return confusion(chances, test.labels).accuracy or 0
 
     def use_the_fleets_model(self) -> None:

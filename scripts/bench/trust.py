@@ -23,12 +23,11 @@ from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer, sensega
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_edge.readings import Field, Sample, layout_of
 from sensegate_models.runtimes import open_runtime
-from sensegate_models.sensor_trust import bundled_network, context_network
 from sensegate_models.sensor_trust.comparison import Scene
 from sensegate_models.sensor_trust.detector import Detector, summarise_all
 from sensegate_models.sensor_trust.evidence import weigh
 from sensegate_models.sensor_trust.learner import Learner
-from sensegate_models.sensor_trust.memory import Nature
+from sensegate_models.sensor_trust.memory import HISTORY_WINDOWS, Nature
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS, WINDOW_SLOTS, Summary
 
 Row = dict[str, object]
@@ -109,18 +108,18 @@ def alerts(data: Path, seeds: int) -> Iterator[Row]:
 
 def cost(data: Path, seeds: int) -> Iterator[Row]:
     rng = np.random.default_rng(0)
-    detector = Detector(Learner(open_runtime(), bundled_network(), context_network()), 0.01)
+    detector = Detector(Learner(open_runtime()), 0.01)
     detector.grow(256)
     for row in range(256):
         detector.follow(row, Nature.STEADY, 0, row ^ 1)
-    for window in range(16):
+    for window in range(HISTORY_WINDOWS):
         slots = (np.sin(window / 2) + rng.normal(0, 0.05, (256, WINDOW_SLOTS))).astype("f4")
         detector.judge(window, slots, np.zeros(256, bool))
     streams, rows, started = detector.streams, np.arange(256), time.process_time()
     for _ in range(40):
         summary: Summary = summarise_all(slots, streams["tail"])
-        scene, neighbours = Scene(streams, summary, 16), streams["profile"]["neighbours"]
-        weigh(detector.learner, scene, rows, neighbours, np.zeros(256, np.float32))
+        scene, neighbours = Scene(streams, summary, window), streams["profile"]["neighbours"]
+        weigh(detector.learner, scene, detector.past, rows, neighbours)
     each = (time.process_time() - started) / 40 / 256
     yield {
         "task": "features and inference, 240 readings",

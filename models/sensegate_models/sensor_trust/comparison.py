@@ -16,6 +16,8 @@ from sensegate_models.sensor_trust.profiles import expect, explained, implied
 _LIMIT = 5.0
 _BEYOND = -1  # the last column of a stream's unrest
 
+Columns = list[np.ndarray]  # of features, with one row for each stream
+
 
 class Comparison(NamedTuple):
     features: Floats
@@ -66,7 +68,7 @@ class Scene:
         strays = np.where((error == error)[:, None], strays, own.blocks - self.habits[rows, None])
         measures[:, w.STRAY] = gaps.mean(strays)
         measures[:, w.LIKE_NEIGHBOURS] = gaps.cosine(np.diff(own.blocks), np.diff(expected))
-        columns = [
+        columns: Columns = [
             around,
             *self._against_neighbours(streams, own.blocks, theirs, expected, strays),
             measures[:, w.LIKE_NEIGHBOURS],
@@ -80,7 +82,7 @@ class Scene:
 
     def _against_neighbours(
         self, streams: Records, blocks: Floats, theirs: Floats, expected: Floats, strays: Floats
-    ) -> list[Floats]:
+    ) -> Columns:
         profiles = streams["profile"]
         each, errors = implied(profiles, theirs), blocks - expected
         error = gaps.mean(errors)
@@ -114,7 +116,7 @@ class Scene:
 
     def _against_site(
         self, rows: Rows, profiles: Records, blocks: Floats, measures: Floats
-    ) -> list[Floats]:
+    ) -> Columns:
         """Also fills in the measures that need the site."""
         (level, scatter, step, peers), floor = self._site[:, rows], profiles["floor"]
         over = measures[:, w.OVER_SITE] = gaps.mean(blocks) - level
@@ -134,7 +136,7 @@ class Scene:
 
     def _against_sibling(
         self, profiles: Records, own: w.Summary, measures: Floats, siblings: Rows
-    ) -> list[Floats]:
+    ) -> Columns:
         """Also fills in the measures that need the sibling."""
         unrest = of(self._unrest, siblings)
         measures[:, w.SIBLING_UNREST] = unrest[:, w.STEP]
@@ -158,7 +160,7 @@ class Scene:
             gaps.cosine(np.diff(own.blocks), moves) * np.sign(kinship),
         ]
 
-    def _against_past(self, profiles: Records, blocks: Floats, measures: Floats) -> list[Floats]:
+    def _against_past(self, profiles: Records, blocks: Floats, measures: Floats) -> Columns:
         usual, spread, floor = profiles["usual"], profiles["spread"], profiles["floor"][:, None]
         surprises = texture.surprises(
             texture.traits(measures, floor), profiles["traits"], profiles["whitener"]
@@ -185,7 +187,7 @@ class Scene:
         ]
 
 
-def _leap(profiles: Records, measures: Floats) -> list[Floats]:
+def _leap(profiles: Records, measures: Floats) -> Columns:
     size = np.abs(measures[:, w.LEAP])
     return [
         squash(leap_sharpness(profiles, measures)),
@@ -223,7 +225,7 @@ def of(values: Floats, rows: Rows) -> Floats:
     return picked
 
 
-def bounded(columns: list[Floats]) -> Floats:
+def bounded(columns: Columns) -> Floats:
     """Side by side, as a network's inputs."""
     return np.asarray(np.clip(gaps.or_else(np.column_stack(columns)), -_LIMIT, _LIMIT))
 
@@ -232,7 +234,7 @@ def squash(ratios: np.ndarray) -> Floats:
     return np.asarray(np.log1p(ratios))
 
 
-def signed(ratios: Floats) -> Floats:
+def signed(ratios: np.ndarray) -> Floats:
     return np.asarray(np.copysign(squash(np.abs(ratios)), ratios))
 
 

@@ -10,6 +10,7 @@ from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import gaps
 from sensegate_models.sensor_trust import windows as w
 from sensegate_models.sensor_trust.comparison import (
+    Columns,
     Comparison,
     Scene,
     bounded,
@@ -28,7 +29,7 @@ def report(scene: Scene, rows: Rows, compared: Comparison, logits: Floats) -> Fl
     """What each stream tells others of itself: its logit, its stray and its change of habit."""
     profiles = scene.streams["profile"][rows]
     change = gaps.mean(scene.summary.blocks[rows]) - scene.habits[rows]
-    told = [
+    told: Columns = [
         np.clip(logits, -8, 8) / 4 + 1,
         signed(compared.measures[:, w.STRAY] / _scale(profiles, compared)),
         signed(4 * change / profiles["spread"]),
@@ -54,7 +55,7 @@ def advance(scene: Scene, past: Records, rows: Rows, compared: Comparison, told:
         profiles["spread"],
         scale,
     ]
-    columns = [
+    columns: Columns = [
         own[:, 0],
         own[:, 1:] * side,
         before.reshape(len(rows), -1) * side,
@@ -98,7 +99,7 @@ def _roughness(profiles: Records, measures: Floats) -> Floats:
 
 def _follow_strays(
     course: Records, profiles: Records, compared: Comparison, scale: Floats
-) -> list[Floats]:
+) -> Columns:
     """The shape of the stray: a slope, a step or a flutter."""
     strays, stray = compared.strays, compared.measures[:, w.STRAY]
     side, earlier = np.sign(stray), gaps.mean(course["late"])
@@ -118,7 +119,7 @@ def _follow_strays(
 
 def _follow_leaps(
     course: Records, profiles: Records, compared: Comparison, scale: Floats
-) -> list[Floats]:
+) -> Columns:
     """Keep each stream's last sudden change of level, to know the leap that undoes it."""
     measures, earlier = compared.measures, gaps.or_else(gaps.mean(course["late"]))
     leap, held = measures[:, w.LEAP], gaps.or_else(course["leap"])
@@ -128,7 +129,7 @@ def _follow_leaps(
         size > np.fmax(np.abs(held) * _LEAP_FADING**age, profiles["high"][:, w.JUMP]) / 2
     )
     late = gaps.or_else(gaps.mean(compared.strays[:, -2:]), measures[:, w.STRAY])
-    columns = [
+    columns: Columns = [
         fresh,
         fresh * side * np.sign(held),
         fresh * np.log(np.minimum(np.abs(leap + held) / (size + profiles["floor"]), 2) + 0.05),
@@ -151,7 +152,7 @@ def _follow_leaps(
 
 def _echoes(
     course: Records, profiles: Records, measures: Floats, blocks: Floats, past: Floats, window: int
-) -> list[Floats]:
+) -> Columns:
     """How closely the window matches one of the last week's. True readings never repeat."""
     differences = np.abs(past - blocks[:, None])
     shared = gaps.total((differences == differences).astype(np.float32))

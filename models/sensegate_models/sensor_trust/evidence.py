@@ -40,8 +40,8 @@ def weigh(learner: Learner, scene: Scene, past: Records, rows: Rows, neighbours:
     worse = (logits[neighbours] > np.maximum(logits, _WRONG)[:, None]) & (neighbours != NOBODY)
     if len(again := np.flatnonzero((logits > _NEUTRAL) & worse.any(axis=1))):
         second = look(again, np.where(worse, NOBODY, neighbours)[again])
-        for whole, part in zip(compared, second, strict=True):
-            whole[np.searchsorted(rows, again)] = part
+        for whole, new in zip(compared, second, strict=True):
+            whole[np.searchsorted(rows, again)] = new
 
     told = np.full((len(streams), 3), np.nan, np.float32)
     told[rows] = course.report(scene, rows, compared, logits[rows])

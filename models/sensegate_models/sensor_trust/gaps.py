@@ -67,7 +67,7 @@ def lowest(values: Floats) -> Floats:
 
 
 def _for_reducing(values: Floats) -> tuple[Floats, int]:
-    """The values and their axis. A short one is several times quicker to reduce when it is first."""
+    """The values and their axis. A short axis is reduced several times faster if it is first."""
     if values.shape[-1] > 16 or values.size < 512:
         return values, -1
     return np.ascontiguousarray(np.moveaxis(values, -1, 0)), 0

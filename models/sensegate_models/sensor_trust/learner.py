@@ -48,8 +48,8 @@ class Learner:
         self.examples = np.empty(0, EXAMPLE)  # its own windows, as they were and with faults
         self.taught = np.empty(0, EXAMPLE)  # from the operator's marks
 
-    def use_shared(self, predict: Predict) -> None:
-        """Put the fleet's model in the bundled one's place. What the site has learned stays."""
+    def use_shared(self, predict: Predict | None) -> None:
+        """Put the fleet's model, if any, in the bundled one's place. The site's own stays."""
         self._fleets = predict
 
     def first_look(self, features: Floats) -> Floats:
@@ -60,7 +60,7 @@ class Learner:
         """What the site and the fleet have learned to add to those logits."""
         shared = bundled = np.clip(first_look, -_SURE, _SURE)
         if self._fleets:
-            chance = np.clip(self._fleets(features).ravel(), *sigmoid(np.float32([-_SURE, _SURE])))
+            chance = np.clip(self._fleets(features).ravel(), *sigmoid(np.array([-_SURE, _SURE])))
             shared = np.log(chance / (1 - chance))
         # The site's own network has more say as its examples mount up.
         seen = 1 if len(self.taught) else len(self.examples) / MOST_EXAMPLES

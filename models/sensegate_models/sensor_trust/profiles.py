@@ -41,7 +41,7 @@ def fit_profiles(streams: Records, history: Records, rows: Rows, newest: int) ->
     waiting = (newest - np.arange(WAITING_WINDOWS)) % sound.shape[1]
     spare = (sound.sum(axis=1, keepdims=True) - 2 * DAY_WINDOWS) // 2
     sound[:, waiting] &= np.arange(WAITING_WINDOWS) >= spare
-    days = sound.reshape(len(rows), -1, DAY_WINDOWS).any(axis=(0, 2))
+    days = sound.reshape(len(rows), -1, DAY_WINDOWS).sum(axis=(0, 2)) > 0
     days[newest // DAY_WINDOWS] = True
     places = np.flatnonzero(np.repeat(days, DAY_WINDOWS))  # empty days would only cost time
     past, sound = history[np.ix_(rows, places)], sound[:, places]

@@ -27,5 +27,5 @@ class Recurrent:
     def step(self, features: Floats, impressions: Floats) -> Finding:
         outputs = self._cell(np.hstack([np.maximum(self._encode(features), 0), impressions]))
         logits, kinds, gates, news = np.split(outputs, np.cumsum(OUTPUTS[:-1]), axis=1)
-        impressions = impressions + sigmoid(gates) * (np.tanh(news) - impressions)
-        return Finding(logits[:, 0], kinds.argmax(axis=1), impressions)
+        updated = impressions + sigmoid(gates) * (np.tanh(news) - impressions)
+        return Finding(logits[:, 0], kinds.argmax(axis=1), np.asarray(updated, np.float32))

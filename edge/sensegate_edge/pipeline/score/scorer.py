@@ -27,6 +27,8 @@ from sensegate_models.sensor_trust.windows import SLOT_SECONDS, WINDOW_SECONDS, 
 HELD_OUT_EVERY = 5  # windows. It does not divide a day, so every hour takes its turn.
 _MOST_FAILURES = 0.1  # of a window's readings. Below this, only those readings are distrusted.
 
+Matches = Callable[[str, str, Place], bool]  # of a device, its topic and its place
+
 
 @dataclass(slots=True)
 class _Plan:
@@ -123,7 +125,7 @@ class Scorer:
         """The alerts that are raised and not yet cleared."""
         return [alert for device in self._roster.devices.values() for alert in device.open_alerts()]
 
-    def erase(self, matches: Callable[[str, str, Place], bool]) -> None:
+    def erase(self, matches: Matches) -> None:
         """Forget every stream whose device, topic and place match."""
         devices = self._roster.devices.values()
         self._roster.keep([one for one in devices if not matches(one.name, one.topic, one.place)])
@@ -151,13 +153,19 @@ class Scorer:
             self.due = -inf
         return counts
 
-    def use_model(self, predict: Predict) -> None:
-        """From the next window on, blend this model with the site's own."""
+    def use_model(self, predict: Predict | None) -> None:
+        """From the next window on, blend this model, or else the bundled one, with the site's."""
         self._detector.learner.use_shared(predict)
 
-    def training_rows(self) -> tuple[Floats, NDArray[np.int8], NDArray[np.bool_]]:
+    def training_rows(
+        self, opted_out: Matches = lambda *_: False
+    ) -> tuple[Floats, NDArray[np.int8], NDArray[np.bool_]]:
         """Features, labels (1 is faulty) and which rows are held out: at most 4,096, or none."""
+        private = [
+            s.row for d, _, s in self._roster.streams() if opted_out(d.name, d.topic, d.place)
+        ]
         rows = self._detector.learner.examples
+        rows = rows[~np.isin(rows["row"], private)]
         held_out = rows["window"] % HELD_OUT_EVERY == 0
         return rows["features"].astype(np.float32), rows["faulty"].astype(np.int8), held_out
 

@@ -1,4 +1,4 @@
-"""Made-up sites for training and development: sound readings, with faults that come and go.
+"""Made-up sites for training: sound readings, with faults that come and go.
 
 A site is an array of sensors x channels x slots.
 """
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scripts.bench.trust_climates import HOUR, between
+from scripts.trust_training.climates import HOUR, between
 
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust.recurrent import DRIFTING, NOISY, REPEATING, SPIKING, STUCK
@@ -51,7 +51,8 @@ def excerpt(values: Floats, count: int, slots: int, rng: np.random.Generator) ->
     site = values[sensors, :, first : first + slots]
     site = site[..., :: rng.choice([1, 1, 1, -1])]  # backwards, it is other weather
     site = site * np.float32(rng.choice([1, 1, 1, 1.5, 0.6, 0.3]))
-    return site + rng.choice([0, 0, 0, 0, 0.02, 0.08]) * rng.standard_normal(site.shape, np.float32)
+    site += rng.choice([0, 0, 0, 0, 0.02, 0.08]) * rng.standard_normal(site.shape, np.float32)
+    return site
 
 
 def thin(site: Floats, rng: np.random.Generator) -> Floats:

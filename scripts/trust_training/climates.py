@@ -64,81 +64,87 @@ class _Site:
         self.response = between(0.002, 0.1, rng)  # of the sensors, in hours
         self.noise = self.some(0.8, 0.002, 0.08)
 
-    def sensor(self) -> list[Floats]:
+    def sensor(self) -> list[np.ndarray]:
         rng = self.rng
-
-        def own(usual: float) -> float:
-            return float(usual * np.exp(self.variety * rng.standard_normal()))
-
-        def mood() -> Floats:
-            return np.exp(self.moods * self.lag(self.wander(80), 3))
-
         working = self.schedules[rng.integers(len(self.schedules))]
-        sunny = np.exp(-(((self.hours % 24 - rng.uniform(7, 18)) / rng.uniform(0.5, 3)) ** 4))
-        visits = self.pulses(between(0.1, 3, rng), 0.1, 5) * (0.3 + working) * own(self.visits)
-        gain = own(1) ** (1 if self.indoors else 0.3)
-        slow = (
-            self.lag(self.outside, own(self.inertia)) * self.shelter * gain
-            + self.lag(self.shine * sunny * mood(), between(0.1, 0.8, rng))
-            * self.patches
-            * rng.random() ** 2
-            + rng.standard_normal(3) @ self.regimes * self.local * (0.4 + self.clear) / 1.5
-            + self.lag(self.wander(between(2, 60, rng)), 0.7) * own(self.local) / 2
-            + self.lag(working * self.demand * mood() ** 0.5, between(0.05, 1.5, rng))
-            * own(self.heating)
-            * rng.uniform(0, 1.5)
-            + self.lag(self.wander(100), 5) * between(0.03, 0.5, rng)
-            + self.lag(visits, between(0.03, 1.5, rng))
-        )
-        phase = np.cumsum(np.exp(0.3 * self.wander(3))) * _COARSE / HOUR / between(0.15, 1.5, rng)
-        cycles = self.lag(np.sign(np.sin(2 * np.pi * phase)), 0.08)
-        cycles *= working if rng.random() < 0.7 else 1
-        slow += cycles * own(self.cycling) * (rng.random() < 0.7)
+        visits = self.pulses(between(0.1, 3, rng), 0.1, 5) * (0.3 + working) * self.own(self.visits)
+        slow = self.weather() + self.use(working, visits)
         stirred = self.gustiness * (self.gusts + 0.6 * self.wander(between(1, 12, rng)))
         stirred = np.exp(stirred) * (0.5 + 1.5 * (working if self.indoors else self.shine))
-        strength = self.fine(stirred) * own(self.turbulence)
-        eddies = self.wander(between(0.01, 0.15, rng), 1) * strength
-        air = self.lag(self.fine(slow - slow.mean()) + eddies, self.response, 1)
+        strength = self.fine(stirred) * self.own(self.turbulence)
+        eddies = self.wander(between(0.01, 0.15, rng), 1)
+        air = self.lag(self.fine(slow - slow.mean()) + eddies * strength, self.response, 1)
 
         damp = (self.damp + self.lag(self.wander(6), 0.5) * self.local) * 0.15 + 0.02 * visits
-        damp = (
-            self.fine(damp)
-            + 0.03 * rng.random() * np.roll(eddies / (strength + 1e-9), 999) * strength
-        )
+        damp = self.fine(damp) + 0.03 * rng.random() * eddies[::-1] * strength
         humidity = self.humidity * np.exp(damp - rng.uniform(0.03, 0.06) * air)
-        noise = own(self.noise) * rng.standard_normal((2, self.slots), np.float32)
+        noise = self.own(self.noise) * rng.standard_normal((2, self.slots), np.float32)
         level = self.level + rng.normal(0, 2 * self.variety)
         return [level + air + noise[0], 100 * np.tanh(humidity / 90) + 4 * noise[1]]
 
-    def schedule(self) -> Floats:
+    def weather(self) -> np.ndarray:
+        """As one spot feels it: late, at its own hours of sun, and with changes of its own."""
+        rng = self.rng
+        gain = self.shelter * self.own(1) ** (1 if self.indoors else 0.3)
+        sunny = np.exp(-(((self.hours % 24 - rng.uniform(7, 18)) / rng.uniform(0.5, 3)) ** 4))
+        sun = self.lag(self.shine * sunny * self.mood(), between(0.1, 0.8, rng))
+        return np.asarray(
+            self.lag(self.outside, self.own(self.inertia)) * gain
+            + sun * self.patches * rng.random() ** 2
+            + rng.standard_normal(3) @ self.regimes * self.local * (0.4 + self.clear) / 1.5
+            + self.lag(self.wander(between(2, 60, rng)), 0.7) * self.own(self.local) / 2
+            + self.lag(self.wander(100), 5) * between(0.03, 0.5, rng)
+        )
+
+    def use(self, working: np.ndarray, visits: np.ndarray) -> np.ndarray:
+        """What heating, its thermostat and visitors add."""
+        rng = self.rng
+        heating = self.lag(working * self.demand * self.mood() ** 0.5, between(0.05, 1.5, rng))
+        phase = np.cumsum(np.exp(0.3 * self.wander(3))) * _COARSE / HOUR / between(0.15, 1.5, rng)
+        cycles = self.lag(np.sign(np.sin(2 * np.pi * phase)), 0.08)
+        cycles *= working if rng.random() < 0.7 else 1
+        return np.asarray(
+            heating * self.own(self.heating) * rng.uniform(0, 1.5)
+            + cycles * self.own(self.cycling) * (rng.random() < 0.7)
+            + self.lag(visits, between(0.03, 1.5, rng))
+        )
+
+    def own(self, usual: float) -> float:
+        """One sensor's version of the site's figure."""
+        return float(usual * np.exp(self.variety * self.rng.standard_normal()))
+
+    def mood(self) -> np.ndarray:
+        return np.asarray(np.exp(self.moods * self.lag(self.wander(80), 3)))
+
+    def schedule(self) -> np.ndarray:
         """When a zone is in use: on most working days, at about the same hours."""
         days, rng = (self.hours // 24).astype(int), self.rng
         count = days.max() + 1
         used = (np.arange(count) % 7 < rng.choice([5, 5, 7])) ^ (rng.random(count) < 0.07)
         shifts = rng.standard_normal((2, count)) * between(0.05, 1.5, rng)
-        start, end = shifts + [[rng.uniform(5, 9)], [rng.uniform(16, 22)]]
+        start, end = shifts + np.array([[rng.uniform(5, 9)], [rng.uniform(16, 22)]])
         hours = self.hours % 24
         return np.asarray(used[days] & (hours > start[days]) & (hours < end[days]), np.float32)
 
-    def pulses(self, per_day: float, shortest: float, longest: float) -> Floats:
+    def pulses(self, per_day: float, shortest: float, longest: float) -> np.ndarray:
         pulses, rng = np.zeros(len(self.hours), np.float32), self.rng
         for start in rng.integers(len(pulses), size=rng.poisson(per_day * self.slots / HOUR / 24)):
             length = int(between(shortest, longest, rng) * HOUR / _COARSE)
             pulses[start : start + length] += rng.laplace(0, 0.7)
         return pulses
 
-    def wander(self, hours: float, pace: int = _COARSE) -> Floats:
+    def wander(self, hours: float, pace: int = _COARSE) -> np.ndarray:
         """A random walk of unit variance that forgets in this many hours."""
         kept = np.exp(-pace / HOUR / hours)
         steps = self.rng.standard_normal(self.slots // pace, np.float32)
         steps[1:] *= np.sqrt(1 - kept**2)
         return np.asarray(lfilter([1], [1, -kept], steps), np.float32)
 
-    def lag(self, values: Floats, hours: float, pace: int = _COARSE) -> Floats:
+    def lag(self, values: np.ndarray, hours: float, pace: int = _COARSE) -> np.ndarray:
         kept = np.exp(-pace / HOUR / hours)
         return np.asarray(values[0] + lfilter([1 - kept], [1, -kept], values - values[0]), "f4")
 
-    def fine(self, coarse: Floats) -> Floats:
+    def fine(self, coarse: np.ndarray) -> np.ndarray:
         places = np.arange(self.slots)
         return np.asarray(np.interp(places, places[::_COARSE], coarse), np.float32)
 

@@ -1,11 +1,11 @@
 """Fits the sensor-trust networks with torch."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
-from scripts.bench.trust_sites import FAULTS
+from scripts.trust_training.sites import FAULTS
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -25,7 +25,7 @@ _KINDS = torch.tensor([kind for _, kind in FAULTS.values()])
 class Courses(NamedTuple):
     """Each is streams x windows."""
 
-    features: Floats
+    features: np.ndarray
     judged: np.ndarray
     labels: Floats
     faults: np.ndarray
@@ -44,7 +44,7 @@ def untrained(rng: np.random.Generator) -> dict[str, Network]:
 
 
 def fit_window(start: Network, examples: Records, steps: int) -> Network:
-    layers = _layers(start)
+    layers = layers_of(start)
     features, labels = (
         torch.tensor(examples[name].astype("f4")) for name in ("features", "faulty")
     )
@@ -61,7 +61,7 @@ def fit_window(start: Network, examples: Records, steps: int) -> Network:
 def fit_recurrent(
     start: dict[str, Network], courses: Courses, steps: int, rate: float
 ) -> dict[str, Network]:
-    encoder, cell = _layers(start["encoder"]), _layers(start["cell"])
+    encoder, cell = layers_of(start["encoder"]), layers_of(start["cell"])
     features, judged, labels, faults = map(torch.from_numpy, courses)
 
     def loss() -> Tensor:
@@ -82,7 +82,7 @@ def unroll(
     encoder: nn.Sequential, cell: nn.Sequential, features: Tensor, judged: Tensor
 ) -> tuple[Tensor, Tensor]:
     """`Recurrent.step` for every window in turn. Gives the logits of a fault and of each kind."""
-    first, last = cell[0], cell[2]
+    first, last = cast(nn.Linear, cell[0]), cast(nn.Linear, cell[2])
     told = sum(OUTPUTS[:2])
     # What does not depend on the impressions is done for all windows at once.
     with torch.autocast("cpu", torch.bfloat16):
@@ -109,7 +109,7 @@ def _descend(layers: nn.Module, loss: Callable[[], Tensor], steps: int, rate: fl
         schedule.step()
 
 
-def _layers(network: Network) -> nn.Sequential:
+def layers_of(network: Network) -> nn.Sequential:
     def linear(weights: Floats, bias: Floats) -> nn.Linear:
         layer = nn.Linear(*weights.shape)
         layer.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})

@@ -1,0 +1,1 @@
+"""Makes the sites that the bundled sensor-trust networks learn from, and fits them."""
