@@ -66,7 +66,7 @@ def noisy(value, rng):
 
 
 def slightly_noisy(value, rng):
-    return value + rng.normal(0, 0.06)
+    return value + rng.normal(0, 0.04)
 
 
 def biased(value, rng):
@@ -158,6 +158,28 @@ def test_a_sustained_fault_raises_one_alert_and_recovery_clears_it(fault, reason
         ("0", "temperature", "untrusted", state) for state in ("raised", "cleared")
     ]
     assert scorer.open_alerts() == []
+
+
+def test_a_lone_sensor_is_distrusted_from_its_leap_until_it_leaps_back():
+    scorer, site = new_scorer(), {"period": 60, "rooms": 1}
+    play(scorer, START, 96, **site)
+    [biased_for_long] = play(scorer, START + 4 * DAY, 18, lambda value, _: value - 1.5, **site)
+    assert (biased_for_long.verdict, biased_for_long.reason) == (
+        "untrusted",
+        "out of its usual range",
+    )
+    assert play(scorer, START + 114 * HOUR, 3, **site)[0].verdict == "trusted"
+
+
+def test_a_day_that_is_sent_again_is_caught():
+    scorer, rng = new_scorer(), np.random.default_rng(0)
+    values = (21 + rng.normal(0, 0.03, 4 * 288).cumsum()).round(2).tolist()
+    verdicts = [
+        feed(scorer, START + index * 300, temperature=value)[0]
+        for index, value in enumerate(values + values[-288:])
+    ]
+    assert verdicts[len(values)].verdict == "trusted"
+    assert (verdicts[-1].verdict, verdicts[-1].reason) == ("untrusted", "repeating its past")
 
 
 def test_frequent_spikes_are_not_called_noise():
@@ -315,12 +337,25 @@ def test_a_day_gives_rows_that_are_repeatable_and_learnable():
     assert np.mean((sigmoid(bundled_network().logits(features))[:, 0] > 0.5) == labels) > 0.85
 
 
-def test_the_fleets_model_has_a_say_without_a_restart():
+def test_a_device_that_opts_out_gives_no_rows():
     scorer = new_scorer()
-    assert min(judgement.trust for judgement in play(scorer, START, 24)) > 0.9
-    scorer.use_model(lambda rows: np.ones(len(rows), np.float32))
-    play(scorer, START + DAY, 1)
-    assert max(verdict.trust for _, _, verdict in scorer.last_window()) < 0.7
+    play(scorer, START, 24, rooms=3)
+    counts = [
+        len(scorer.training_rows(lambda d, *_, out=out: d in out)[0]) for out in ("", "1", "012")
+    ]
+    assert counts[0] > 0
+    assert counts[1:] == [counts[0] * 2 / 3, 0]
+
+
+def test_the_fleets_model_has_a_say_without_a_restart():
+    def trust_with(chance):
+        scorer = new_scorer()
+        play(scorer, START, 72)
+        scorer.use_model(lambda rows: np.full(len(rows), chance, np.float32))
+        play(scorer, START + 3 * DAY, 5, slightly_noisy)
+        return next(scorer.last_window())[2].trust
+
+    assert trust_with(1) < 0.5 < trust_with(0)
 
 
 def test_marking_a_moved_sensor_good_clears_its_alert_for_good():
