@@ -13,6 +13,7 @@ from sensegate_models.sensor_trust.memory import NOBODY, Flags, Nature, Records,
 
 _BATCH = 256
 _FIRST_CAUTION, _HIGHEST_THRESHOLD = 1.0, 5.0
+_YOUNG_CAUTION, _SETTLED_WINDOWS = 3.0, 48  # a quiet weekend says little of a weekday
 _NEUTRAL, _WRONG = -1.5, 2.0  # logits
 
 
@@ -58,7 +59,7 @@ def weigh(learner: Learner, scene: Scene, past: Records, rows: Rows, neighbours:
 
 def find_thresholds(streams: Records, past: Records, false_alarms: float) -> Floats:
     """For each stream, the evidence that sound windows of its quantity seldom reach."""
-    lowest = 1.2 * log(0.009 / false_alarms)  # a calm week must not leave a hair trigger
+    lowest = 1.2 * log(0.013 / false_alarms)  # a calm week must not leave a hair trigger
     first = lowest + _FIRST_CAUTION
     thresholds = np.full(len(streams), first, np.float32)
     evidence = past["evidence"].astype(np.float32)
@@ -68,7 +69,8 @@ def find_thresholds(streams: Records, past: Records, false_alarms: float) -> Flo
         if len(seen := np.sort(seen[seen == seen])):
             weight = len(seen) / (len(seen) + 0.5 / false_alarms)
             thresholds[members] += weight * (seen[int(len(seen) * (1 - false_alarms))] - first)
-    return np.clip(thresholds, lowest, _HIGHEST_THRESHOLD)
+    youth = np.maximum(1 - gaps.or_else(streams["profile"]["windows"]) / _SETTLED_WINDOWS, 0)
+    return np.asarray(np.clip(thresholds, lowest, _HIGHEST_THRESHOLD) + _YOUNG_CAUTION * youth)
 
 
 def without(others: Rows, doubted: Flags) -> Rows:
