@@ -13,7 +13,7 @@ from sensegate_models.sensor_trust.memory import NOBODY, Flags, Nature, Records,
 
 _BATCH = 256
 _FIRST_CAUTION, _HIGHEST_THRESHOLD = 1.0, 5.0
-_YOUNG_CAUTION, _SETTLED_WINDOWS = 3.0, 48  # a quiet weekend says little of a weekday
+_YOUNG_CAUTION, _SETTLED_WINDOWS = 2.0, 48  # a quiet weekend says little of a weekday
 _NEUTRAL, _WRONG = -1.5, 2.0  # logits
 
 

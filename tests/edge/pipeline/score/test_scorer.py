@@ -66,7 +66,7 @@ def noisy(value, rng):
 
 
 def slightly_noisy(value, rng):
-    return value + rng.normal(0, 0.04)
+    return value + rng.normal(0, 0.06)
 
 
 def biased(value, rng):
