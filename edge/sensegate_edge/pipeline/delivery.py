@@ -108,13 +108,13 @@ class Delivery(Generic[Record]):
             until = self.log.durable if self._waits_for_commit else self.log.head
             is_live, is_behind = counters[self._cursor] < until, counters.get(behind, PAUSED) >= 0
             try:
+                if self.streaming and not is_behind and self._keeps_up():
+                    await self._stream_to(self.streaming)
+                    continue
                 if is_live:
                     await self._send_next("", until)
                 if is_behind and not self._interrupted:
                     await self._catch_up()
-                if self.streaming and not (is_live or is_behind or self._was_away):
-                    await self._stream_to(self.streaming)
-                    continue
             except OSError as error:
                 self._was_away = True
                 await self.retry.after(error)
@@ -125,6 +125,11 @@ class Delivery(Generic[Record]):
                 self._was_away = False
                 if self._live_first and not is_behind and self.backlog > LONG_BACKLOG:
                     self._leave_backlog_behind()
+
+    def _keeps_up(self) -> bool:
+        position = self._counters[self._cursor]
+        at_hand = position == self.log.head or bool(self.log.in_memory(position))
+        return at_hand and not self._was_away
 
     async def _stream_to(self, output: Streaming) -> None:
         """Send records as they come, and move the cursor as answers do, until it falls behind."""
