@@ -23,7 +23,7 @@ from sensegate_models.federation.mixture import COMPONENTS, HIDDEN_UNITS, Shape
 NODES = 10
 WARM_UP = 5
 _ROWS = 40
-_SEEDS = range(301, 304)
+_SEEDS = range(301, 311)  # one seed's loss varies by about 0.06 point
 _HERE = Path(__file__).parent
 _CONFIG = '[[output]]\ntype = "cloud"\nprivacy = "4444"\n[[task]]\ntype = "traffic-trust"\n'
 _UNTRAINED_AGENT = """
