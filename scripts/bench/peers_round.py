@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -23,6 +24,7 @@ from sensegate_models.federation.mixture import COMPONENTS, HIDDEN_UNITS, Shape
 NODES = 10
 WARM_UP = 5
 _ROWS = 40
+_ATTEMPTS = 3
 _SEEDS = range(301, 311)  # one seed's loss varies by about 0.06 point
 _HERE = Path(__file__).parent
 _CONFIG = '[[output]]\ntype = "cloud"\nprivacy = "4444"\n[[task]]\ntype = "traffic-trust"\n'
@@ -43,9 +45,16 @@ main()
 
 
 def compare(setup: Setup) -> Iterator[Row]:
-    ours = _ours(setup)
-    for work, tests in ("round", True), ("round, Flower not testing", False):
-        cpu, size = _flower(setup.flower, setup, tests) if setup.flower else (None, None)
+    ways = {"round": False, "round, Flower testing too": True} if setup.flower else {"round": False}
+    tried: dict[bool | None, list[list[float]]] = defaultdict(list)
+    for attempt in range(_ATTEMPTS):  # in turns, so that both meet the same load
+        again = setup._replace(folder=setup.subfolder(str(attempt)))
+        tried[None].append(_ours(again))
+        for tests in ways.values() if setup.flower else ():
+            tried[tests].append(_flower(str(setup.flower), again, tests))
+    ours = min(tried[None])
+    for work, tests in ways.items():
+        cpu, size = min(tried[tests]) if setup.flower else (None, None)
         yield Row(f"{work}: CPU", "ms", ours[0], cpu, *((0.75, 0.5) if cpu else ()))
         yield Row(f"{work}: bytes", "kB", ours[1], size, *((0.5, 0.25) if size else ()))
     if setup.table:
@@ -105,11 +114,13 @@ def _ours(setup: Setup) -> list[float]:
         for one in agents:
             one.wait_for_log("Connected to the cloud")
         spent = []
-        for rounds in (WARM_UP, setup.rounds):
+        for rounds in (WARM_UP, WARM_UP, WARM_UP + setup.rounds):
             run = rig.operator("train", "start", "traffic-trust", f"--rounds={rounds}", "--watch")
             subprocess.run(run, check=True, capture_output=True)
             spent.append(_spent([rig.cloud, *agents], rig.cloud_port))
-    return list((spent[1] - spent[0]) / setup.rounds)
+    # Less a short run, since Flower's figure has neither a run's start nor its end.
+    short, long = np.diff(spent, axis=0)
+    return list((long - short) / setup.rounds)
 
 
 def _flower(python: str, setup: Setup, tests: bool) -> list[float]:

@@ -139,7 +139,7 @@ class GatewayService(GatewayServicer):
                 allowance.spend(bytes=MAX_MESSAGE_BYTES)
                 raise UserError(f"A compressed message cannot be read: {error}.") from None
             size = message.ByteSize()
-            allowance.spend(messages=1, bytes=max(size, sent.ByteSize()))
+            allowance.spend(messages=1, bytes=max(size, len(sent.deflated)))
             if message.HasField("training_reply"):
                 exchange.answered(message)
             elif message.HasField("report"):

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from math import inf
 from time import thread_time
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,7 @@ Source = TypeVar("Source", bound=ExampleSource, covariant=True)
 
 HOLD_OUT_ONE_IN = 10
 _BRIEF_SECONDS = 0.002  # such work delays readings no more than a thread would, and costs less
+_GOLDEN_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # what PCG64 itself sets streams apart by
 _NOMINAL_ROWS = 200  # what a gateway claims when its counts are private
 
 
@@ -103,18 +104,21 @@ class _Session:
 
     def __init__(self, sent: wire.Design, design: Design, rows: Split[ExampleSource]) -> None:
         self.sent, self.design, self.rows = sent, design, rows
-        self.weights = wire.Weights()
+        self.digest, self.packed = 0, b""
+        self._rng = np.random.default_rng(0)
+        self._first_state = self._rng.bit_generator.state
+        self._recipe = fedem.IN_A_ROUND._replace(decay=sent.weight_decay)
         self.last_training = inf  # CPU seconds
         self._tested: tuple[Mixture, Personal, wire.Evaluation] | None = None
 
     def receive(self, weights: wire.Weights) -> bool:
         """Whether these weights are now held."""
-        if weights.packed:
-            self.weights, self._tested = weights, None
-        return bool(self.weights.packed) and self.weights.digest == weights.digest
+        if packed := weights.packed:  # which protobuf copies each time that it is read
+            self.digest, self.packed, self._tested = weights.digest, packed, None
+        return bool(self.packed) and self.digest == weights.digest
 
     def personalised(self) -> tuple[Mixture, Personal, float]:
-        mixture = self.design.mixture(self.weights.packed)
+        mixture = self.design.mixture(self.packed)
         return mixture, *fedem.personalise(mixture, self.rows.training, self.design.fleet_rate)
 
     def tested(self) -> tuple[Mixture, Personal, wire.Evaluation]:
@@ -136,8 +140,10 @@ class _Session:
         mixture, personal, evaluation = self.tested()
         if step is None:
             return wire.TrainingReply(evaluation=evaluation)
-        rng = np.random.default_rng(step.seed)
-        recipe, (shares, offset) = fedem.IN_A_ROUND._replace(decay=self.sent.weight_decay), personal
+        rng = self._rng
+        rng.bit_generator.state = self._first_state  # a new generator would cost ten times as much
+        cast(np.random.PCG64, rng.bit_generator).advance(step.seed * _GOLDEN_JUMP)
+        recipe, (shares, offset) = self._recipe, personal
         change = clipped(
             fedem.local_update(mixture, shares, self.rows.training, step.pace, rng, recipe, offset)
         )
@@ -147,7 +153,7 @@ class _Session:
 
     def work_privately(self, pace: float, rho: float) -> wire.TrainingReply:
         rng = np.random.default_rng()  # never the cloud's seed, which would undo the noise
-        mixture = self.design.mixture(self.weights.packed)
+        mixture = self.design.mixture(self.packed)
         change = clipped(noise.private_update(mixture, self.rows.training, pace, rho, rng))
         return wire.TrainingReply(change=pack(change, UPDATE_BITS, rng))
 
@@ -252,7 +258,8 @@ class Participant:
         if not session.receive(weights):
             raise ValueError("the model came without its weights")
         _, (shares, offset), _ = await self._trainee.compute(session.personalised)
-        model = wire.AdoptStep(version=version, weights=session.weights, design=session.sent)
+        held = wire.Weights(digest=session.digest, packed=session.packed)
+        model = wire.AdoptStep(version=version, weights=held, design=session.sent)
         await self._trainee.adopt(
             wire.PersonalModel(model=model, shares=shares.tolist(), offset=offset)
         )

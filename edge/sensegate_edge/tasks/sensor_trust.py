@@ -35,7 +35,7 @@ class SensorTrustSettings(TaskSettings):
 class SensorTrust(SiteTask):
     def __init__(self, settings: SensorTrustSettings, site: Site, scorer: Scorer) -> None:
         self._scorer = scorer
-        self._has_opt_outs = any(rule.opt_out for rule in settings.places)
+        self._opted_out = settings.opted_out()
         super().__init__(settings, site)
 
     def take(self, message: Message) -> bool:
@@ -57,10 +57,7 @@ class SensorTrust(SiteTask):
         return Split(training, held_out, errors)
 
     def _rows(self) -> Split[Examples]:
-        # The scorer does not say whose rows they are, so one place that opts out withholds all.
-        offered = slice(0 if self._has_opt_outs else None)
-        features, labels, held_out = self._scorer.training_rows()
-        return split(features[offered], labels[offered], held_out[offered])
+        return split(*self._scorer.training_rows(self._opted_out))
 
 
 def _bundled_chances(rows: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """Weights as few bytes: small whole numbers, with one scale for each block of them."""
 
+import math
+
 import numpy as np
 
 from sensegate_models.network import Floats
@@ -41,7 +43,7 @@ def unpack(data: bytes, bits: int, size: tuple[int, int]) -> Floats:
     if len(data) != expected:
         raise ValueError(f"the tensor has {len(data)} bytes where its shape needs {expected}")
     scales = np.frombuffer(data, _SCALE, blocks).astype(np.float32)
-    if not np.isfinite(scales).all():
+    if not math.isfinite(np.add.reduce(scales)):
         raise ValueError("the tensor holds numbers that are not finite")
     codes = np.frombuffer(data, np.uint8, offset=blocks * _SCALE.itemsize)
     if bits == UPDATE_BITS:
