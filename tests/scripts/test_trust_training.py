@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+import scripts.train_sensor_trust as training
 import torch
-from scripts import train_sensor_trust
 from scripts.trust_training import fitting, sites
 from scripts.trust_training.climates import climate
 
@@ -39,12 +39,12 @@ def test_a_window_is_labelled_sound_only_if_it_is_untouched(seed):
 
 
 def test_a_short_training_learns_to_tell_faults(monkeypatch):
-    monkeypatch.setattr(train_sensor_trust, "STREAMS_AT_ONCE", 60)
-    monkeypatch.setattr(train_sensor_trust, "MADE_UP", 1)
+    monkeypatch.setattr(training, "STREAMS_AT_ONCE", 60)
+    monkeypatch.setattr(training, "MADE_UP", 1)
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     networks = fitting.untrained(rng)
-    courses = train_sensor_trust.draw_courses([], networks, rng)
+    courses = training.draw_courses([], networks, rng)
     layers = map(fitting.layers_of, fitting.fit_recurrent(networks, courses, 30, 1e-2).values())
     logits = fitting.unroll(*layers, *map(torch.tensor, courses[:2]))[0].detach().numpy()
     sound, faulty = (logits[courses.judged & (courses.labels == label)] for label in (0, 1))
