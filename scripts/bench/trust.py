@@ -8,7 +8,6 @@ The parts are faults, published, alerts and cost. With none named, all are run.
 import time
 import tracemalloc
 from collections.abc import Iterable, Iterator
-from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -18,7 +17,7 @@ import pandas as pd
 from scripts.bench import trust_cases, trust_data
 from scripts.bench.trust_cases import Case, outcomes
 from scripts.bench.trust_faults import NINE_KINDS
-from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer, sensegate
+from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer
 
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_edge.readings import Field, Sample, layout_of
@@ -32,18 +31,14 @@ from sensegate_models.sensor_trust.windows import WINDOW_SECONDS, WINDOW_SLOTS, 
 
 Row = dict[str, object]
 STREAMS = 5000
-KEEN = 0.08  # the false_alarms that suits balanced accuracy, chosen on the training days
 
 
-def compare(task: str, seeds: Iterable[Iterable[Case]], keen: bool = False) -> Iterator[Row]:
+def compare(task: str, seeds: Iterable[Iterable[Case]]) -> Iterator[Row]:
     """One row for each method. The kinds of fault weigh equally."""
-    methods = dict(METHODS)
-    if keen:
-        methods[f"SenseGate at {KEEN}"] = partial(sensegate, false_alarms=KEEN)
-    found: dict[str, list[pd.DataFrame]] = {name: [] for name in methods}
+    found: dict[str, list[pd.DataFrame]] = {name: [] for name in METHODS}
     for seed, cases in enumerate(seeds):
         for case in cases:
-            for name, method in methods.items():
+            for name, method in METHODS.items():
                 found[name].append(outcomes(case, method(case.table, case.until)).assign(seed=seed))
     for name, parts in found.items():
         windows = pd.concat(parts)
@@ -76,9 +71,9 @@ def faults(data: Path, seeds: int) -> Iterator[Row]:
 
     each = range(seeds)
     yield from compare("RWI, sigma 0.1", (cases(plain, ["rwi"], seed) for seed in each))
-    yield from compare("nine kinds", (cases(plain, NINE_KINDS, seed) for seed in each), keen=True)
-    yield from compare("with humidity", (cases(both, NINE_KINDS, seed) for seed in each), keen=True)
-    yield from compare("no neighbours", map(alone, each), keen=True)
+    yield from compare("nine kinds", (cases(plain, NINE_KINDS, seed) for seed in each))
+    yield from compare("with humidity", (cases(both, NINE_KINDS, seed) for seed in each))
+    yield from compare("no neighbours", map(alone, each))
 
 
 def published(data: Path, seeds: int) -> Iterator[Row]:

@@ -1,7 +1,6 @@
 """The detector and its two baselines. Each gives a verdict for every (sensor, window number)."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,8 +17,8 @@ Method = Callable[[pd.DataFrame, float], Alarms]
 """From readings, and the end of calibration, to the windows whose temperature it distrusts."""
 
 
-def new_scorer(**settings: Any) -> Scorer:
-    return Scorer(ScoreSettings(**settings), open_runtime(), STANDARD)
+def new_scorer() -> Scorer:
+    return Scorer(ScoreSettings(), open_runtime(), STANDARD)
 
 
 def run_scorer(
@@ -32,11 +31,11 @@ def run_scorer(
     return judge_windows(scorer, layout, rows)
 
 
-def sensegate(table: pd.DataFrame, until: float, **settings: Any) -> Alarms:
+def sensegate(table: pd.DataFrame, until: float) -> Alarms:
     attributes = [name for name in ("temperature", "humidity") if name in table]
     return {
         (window.sensor, int(window.start // WINDOW_SECONDS))
-        for window in run_scorer(new_scorer(**settings), table, until, attributes)
+        for window in run_scorer(new_scorer(), table, until, attributes)
         if window.field == 0 and window.judgement.verdict == "untrusted"
     }
 

@@ -60,7 +60,7 @@ def weigh(learner: Learner, scene: Scene, past: Records, rows: Rows, neighbours:
 def find_thresholds(streams: Records, past: Records, false_alarms: float) -> Floats:
     """For each stream, the evidence that sound windows of its quantity seldom reach."""
     lowest = 1.2 * log(0.013 / false_alarms)  # a calm week must not leave a hair trigger
-    first = lowest + _FIRST_CAUTION
+    first, wider = lowest + _FIRST_CAUTION, min(5 * false_alarms, 0.5)
     thresholds = np.full(len(streams), first, np.float32)
     evidence = past["evidence"].astype(np.float32)
     for quantity in np.unique(streams["quantity"][streams["nature"] == Nature.STEADY]):
@@ -68,7 +68,10 @@ def find_thresholds(streams: Records, past: Records, false_alarms: float) -> Flo
         seen = evidence[members]
         if len(seen := np.sort(seen[seen == seen])):
             weight = len(seen) / (len(seen) + 0.5 / false_alarms)
-            thresholds[members] += weight * (seen[int(len(seen) * (1 - false_alarms))] - first)
+            # Real glitches lie among the highest, so the tail is also estimated from lower down.
+            rare, common = (seen[int(len(seen) * (1 - share))] for share in (false_alarms, wider))
+            reached = min(rare, common + log(wider / false_alarms))
+            thresholds[members] += weight * (reached - first)
     youth = np.maximum(1 - gaps.or_else(streams["profile"]["windows"]) / _SETTLED_WINDOWS, 0)
     return np.asarray(np.clip(thresholds, lowest, _HIGHEST_THRESHOLD) + _YOUNG_CAUTION * youth)
 
