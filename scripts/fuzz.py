@@ -40,6 +40,7 @@ from sensegate_proto.v1 import training_pb2 as wire
 
 NOW = 1_767_258_000.0
 _CASES = Path(__file__).parents[1] / "tests/edge/pipeline/interpret/cases"
+_BETWEEN = b"<history>"
 _USUAL = Message("a", b'{"tempF": 70.7, "co2": 612, "door": "open", "vdd": 3426}', NOW)
 _SLOWEST_SECONDS = 10
 _TOKEN = re.compile(rb'"[^"]*"|-?\d[\d.]*')
@@ -108,7 +109,7 @@ def meanings(data: bytes) -> None:
 def trust(data: bytes) -> None:
     scorer = _stages()[1]
     with suppress(ValueError):
-        scorer.restore(data)
+        scorer.restore(*data.partition(_BETWEEN)[::2])
     _pass_on(_USUAL, _stages()[0], scorer)
 
 
@@ -136,7 +137,11 @@ def seeds(target: str) -> Iterator[bytes]:
     else:
         interpreter, scorer = Interpreter(_runtime(), UTC, STANDARD), _new_scorer()
         _pass_on(_USUAL, interpreter, scorer)
-        yield (interpreter if target == "meanings" else scorer).snapshot()
+        yield (
+            interpreter.snapshot()
+            if target == "meanings"
+            else _BETWEEN.join([scorer.snapshot(), scorer.changed_history() or b""])
+        )
 
 
 @click.command(help=__doc__)

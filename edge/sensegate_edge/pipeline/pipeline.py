@@ -127,6 +127,8 @@ class Pipeline:
             self.alerts.save()
             self.retention.save()
             self._journal.save("scorer", self.scorer.snapshot(), self._readings.head)
+            if history := self.scorer.changed_history():
+                self._journal.save("trust history", history)
 
     def erase(self, matches: Matches) -> None:
         """Take devices out of what the next snapshots will hold."""
@@ -170,10 +172,10 @@ class Pipeline:
     def _restore(self, config: Config, site: Site) -> None:
         if saved := self._journal.load("interpreter"):
             self.interpreter.restore(saved.data)
-        saved = self._journal.load("scorer")
+        saved, history = self._journal.load("scorer"), self._journal.load("trust history")
         try:
             if saved:
-                self.scorer.restore(saved.data)
+                self.scorer.restore(saved.data, history.data if history else b"")
         except ValueError as error:
             log.error("The trust model's state is unusable (%s), so it calibrates anew.", error)
             saved = None

@@ -59,6 +59,7 @@ class Detector:
         self.streams = blank(STREAM, 0)
         self.past = blank(PAST, 0, HISTORY_WINDOWS)
         self.window = 0  # the last one judged, counted from 1970
+        self.changed = True  # whoever saves it may clear this
 
     def grow(self, rows: int) -> None:
         if (more := rows - len(self.streams)) > 0:
@@ -69,13 +70,14 @@ class Detector:
         self, row: int, nature: Nature, quantity: int, sibling: int, tolerance: float = 0
     ) -> None:
         """Start a stream in a row that is free."""
-        streams = self.streams
+        streams, self.changed = self.streams, True
         streams["nature"][row], streams["quantity"][row] = nature, quantity
         streams["sibling"][row], streams["tolerance"][row] = sibling, tolerance
         if sibling != NOBODY and streams["sibling"][sibling] == NOBODY:
             streams["sibling"][sibling] = row
 
     def forget(self, rows: Rows) -> None:
+        self.changed |= len(rows) > 0
         self.streams[rows], self.past[rows] = blank(STREAM), blank(PAST)
         for links in (self.streams["sibling"], self.streams["profile"]["neighbours"]):
             links[np.isin(links, rows)] = NOBODY
@@ -125,7 +127,8 @@ class Detector:
         return Verdicts(trust.astype(np.float32), reasons)
 
     def refit(self, rows: Rows) -> None:
-        wanted = np.zeros(len(self.streams), bool)
+        """It ends every judgement, and every mark."""
+        wanted, self.changed = np.zeros(len(self.streams), bool), True
         wanted[rows] = True
         for group in self._groups():
             if wanted[group].any():

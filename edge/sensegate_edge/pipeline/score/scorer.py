@@ -173,9 +173,14 @@ class Scorer:
         state = snapshots.State(self._window, self._last_tick, self._roster.devices)
         return snapshots.dump(state, self._detector)
 
-    def restore(self, snapshot: bytes) -> None:
+    def changed_history(self) -> bytes | None:
+        """What goes with a snapshot, unless it is as it was the last time."""
+        changed, self._detector.changed = self._detector.changed, False
+        return snapshots.dump_history(self._detector) if changed else None
+
+    def restore(self, snapshot: bytes, history: bytes) -> None:
         """Raises ValueError if the bytes are damaged."""
-        state = snapshots.load(snapshot, self._detector, self._vocabulary)
+        state = snapshots.load(snapshot, history, self._detector, self._vocabulary)
         self._window, self._last_tick = state.window, state.last_tick
         self._start = -inf if state.window is None else float(state.window * WINDOW_SECONDS)
         self._roster.keep(state.devices.values())

@@ -1,4 +1,7 @@
-"""The stage's state as bytes: JSON for the devices, and plain arrays for the detector."""
+"""The stage's state as bytes: JSON for the devices, and plain arrays for the detector.
+
+The detector's history is the larger part by far, and seldom changes, so it is saved apart.
+"""
 
 import io
 import zlib
@@ -44,30 +47,34 @@ def dump(state: State, detector: Detector) -> bytes:
         }
         for device in state.devices.values()
     ]
-    text = orjson.dumps([state.window, state.last_tick, detector.window, devices], default=tuple)
+    text = orjson.dumps([state.window, state.last_tick, _stamp(detector), devices], default=tuple)
     slots = b"".join(s.slots for device in state.devices.values() for s in device.streams.values())
-    parts = {"text": zlib.compress(text, 1), "slots": zlib.compress(slots, 1)}
-    arrays: dict[str, Any] = {}
+    return zlib.compress(b"\n".join([text, slots]), 1)
+
+
+def dump_history(detector: Detector) -> bytes:
+    arrays: dict[str, Any] = {"stamp": _stamp(detector)}
     for owner, name in _arrays(detector):
         array = getattr(owner, name)
-        parts[name], arrays[f"empty {name}"] = _pack(array), array[:0]
-    arrays |= {name: np.frombuffer(part, np.uint8) for name, part in parts.items()}
+        arrays[name], arrays[f"empty {name}"] = np.frombuffer(_pack(array), np.uint8), array[:0]
     saved = io.BytesIO()
     np.savez(saved, **arrays)
     return saved.getvalue()
 
 
-def load(snapshot: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
+def load(snapshot: bytes, history: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
     """Fills the detector. Raises ValueError, and then leaves it as it was."""
     try:
-        with np.lib.npyio.NpzFile(io.BytesIO(snapshot)) as saved:
-            window, last_tick, judged, rows = orjson.loads(zlib.decompress(saved["text"].data))
-            slots = io.BytesIO(zlib.decompress(saved["slots"].data))
+        parts = io.BytesIO(zlib.decompress(snapshot))
+        window, last_tick, stamp, rows = orjson.loads(parts.readline())
+        with np.lib.npyio.NpzFile(io.BytesIO(history)) as saved:
+            if saved["stamp"].tolist() != stamp:
+                raise ValueError("its two parts do not belong together")
             arrays = [
                 (owner, name, _unpack(saved[name], saved[f"empty {name}"]))
                 for owner, name in _arrays(detector)
             ]
-        devices = {row["name"]: _load_device(row, slots, vocabulary) for row in rows}
+        devices = {row["name"]: _load_device(row, parts, vocabulary) for row in rows}
     except _DAMAGE as error:
         raise ValueError(f"the trust state is damaged ({error})") from None
     for owner, name, array in arrays:
@@ -76,8 +83,12 @@ def load(snapshot: bytes, detector: Detector, vocabulary: Vocabulary) -> State:
             raise ValueError("the trust state is from another version of SenseGate")
     for owner, name, array in arrays:
         setattr(owner, name, array)
-    detector.window = judged
+    detector.window, detector.changed = stamp[0], False
     return State(window, last_tick, devices)
+
+
+def _stamp(detector: Detector) -> list[int]:
+    return [detector.window, len(detector.streams)]
 
 
 def _arrays(detector: Detector) -> list[tuple[object, str]]:
