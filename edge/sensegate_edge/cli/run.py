@@ -7,6 +7,7 @@ from sensegate_edge.cli.options import config_option
 from sensegate_edge.clock import SystemClock
 from sensegate_edge.config import load_config
 from sensegate_edge.running import run_until_stopped
+from sensegate_edge.waking import new_loop
 from sensegate_models.errors import UserError
 
 
@@ -17,4 +18,5 @@ def run(config_path: Path) -> None:
     config = load_config(config_path)
     if not config.input and not config.output:
         raise UserError(f"{config_path} has nothing to do. Add an [[input]] and an [[output]].")
-    asyncio.run(run_until_stopped(config_path.absolute(), SystemClock()))
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(run_until_stopped(config_path.absolute(), SystemClock()))
