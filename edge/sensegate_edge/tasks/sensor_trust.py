@@ -44,7 +44,7 @@ class SensorTrust(SiteTask):
     def use(self, model: Model | None) -> None:
         if model and model.design.shape.inputs != len(bundled_network().hidden_weights):
             raise ValueError("it was trained on the features of another version of SenseGate")
-        self._scorer.use_model(model.predict if model else _bundled_chances)
+        self._scorer.use_model(model.predict if model else None)
 
     async def describe(self) -> Description:
         labels = self._rows().training.labels

@@ -99,7 +99,7 @@ def _arrays(detector: Detector) -> list[tuple[object, str]]:
 def _pack(array: Records) -> bytes:
     """Like bytes of every record go side by side, where they compress several times better."""
     packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return b"".join([packer.compress(plane.tobytes()) for plane in _planes(array)]) + packer.flush()
+    return b"".join([*(packer.compress(row.tobytes()) for row in _planes(array)), packer.flush()])
 
 
 def _unpack(packed: Records, empty: Records) -> Records:
