@@ -34,8 +34,8 @@ class Mosquitto:
         wait_for(lambda: is_listening(self.port))
 
     def stop(self):
-        self.process.terminate()
-        self.process.wait()
+        # Mosquitto forgets a signal that comes between its listening and its main loop.
+        wait_for(lambda: self.process.terminate() or self.process.poll() is not None)
 
     @contextmanager
     def client(self):
