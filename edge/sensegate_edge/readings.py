@@ -4,6 +4,7 @@ Readings travel in columns. Messages of one shape share one `Layout`, so a stage
 out what it needs once for each layout, and then touch only the values.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -20,6 +21,7 @@ class Place(NamedTuple):
 
 
 NOWHERE = Place()
+Matches = Callable[[str, str, Place], bool]  # by device, topic and place
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from sensegate_cloud.store import choosing
 from sensegate_cloud.store.schema import readings, series
+from sensegate_models.buffers import trimmed
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest, Nodes
 
 _FILTERS = ("node", "device", "attribute", "building", "floor", "room", "zone")
@@ -89,8 +90,7 @@ class Listing:
                 reading["reason"] = reason
             if replaced:
                 reading["time_replaced"] = replaced
-            # A copy, because orjson's own result takes 4 kB or more.
-            yield id_, memoryview(orjson.dumps(reading)).tobytes()
+            yield id_, trimmed(orjson.dumps(reading))
 
 
 def _in_series(connection: Connection, wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:

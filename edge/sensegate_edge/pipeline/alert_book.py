@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from sensegate_edge.alerts import Alert, Incident
-from sensegate_edge.pipeline.release.cohort import Matches
+from sensegate_edge.readings import Matches
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_models.privacy.levels import pseudonym

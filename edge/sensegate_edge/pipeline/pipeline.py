@@ -12,11 +12,10 @@ from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.outlet import BUCKETS, STARTS, Outlet, address_of
 from sensegate_edge.pipeline.places import Places, binding_limits
 from sensegate_edge.pipeline.release.advice import check_destinations
-from sensegate_edge.pipeline.release.cohort import Matches
 from sensegate_edge.pipeline.release.stage import without_open_buckets
 from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
-from sensegate_edge.readings import NOWHERE, BadMessageError, Message, Place, Sample
+from sensegate_edge.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
 from sensegate_edge.site import Site
 from sensegate_edge.store.log import Log
 from sensegate_edge.store.records import REJECTS, SAMPLES, Rejected

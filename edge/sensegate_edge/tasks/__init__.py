@@ -1,12 +1,11 @@
 """The federated tasks that a gateway can join. Each kind of task is one module."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from sensegate_edge.pipeline.places import PlaceRule, Places, limit_of
-from sensegate_edge.readings import Place
+from sensegate_edge.readings import Matches, Place
 
 if TYPE_CHECKING:
     from sensegate_edge.pipeline.score import Scorer
@@ -64,7 +63,7 @@ class TaskSettings:
             )
         return f"{what} No row leaves, and with under {MIN_ROWS} rows nothing does."
 
-    def opted_out(self) -> Callable[[str, str, Place], bool]:
+    def opted_out(self) -> Matches:
         """Tells by a device, its topic and its recorded place that no task may learn from it."""
         locate = Places(self.places).locate
 

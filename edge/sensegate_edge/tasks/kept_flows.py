@@ -2,19 +2,20 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from sensegate_edge.readings import Place
+from sensegate_edge.readings import Matches, Place
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec
 from sensegate_edge.tasks.flows import Flow
 from sensegate_edge.tasks.labels import Labels
 from sensegate_edge.tasks.participant import HOLD_OUT_ONE_IN
+from sensegate_models.buffers import trimmed
 from sensegate_models.federation.columns import MAX_COLUMNS
 from sensegate_models.federation.frames import Frame, frame_of_records, joined
 
@@ -38,7 +39,7 @@ class KeptFlows:
         label: str,
         labels: Labels,
         drop: Sequence[str],
-        opted_out: Callable[[str, str, Place], bool],
+        opted_out: Matches,
     ) -> None:
         self._log = journal.log("flows", _JSON_LINES)
         self._label, self._labels, self._drop, self._opted_out = label, labels, drop, opted_out
@@ -52,9 +53,7 @@ class KeptFlows:
         """Whether it has a label."""
         if self._labels.is_attack(record.get(self._label)) is None:
             return False
-        # A copy, because orjson leaves several times the text's length allocated.
-        line = memoryview(orjson.dumps({**record, _ORIGIN: (device, topic, *place)})).tobytes()
-        self._log.append([line])
+        self._log.append([trimmed(orjson.dumps({**record, _ORIGIN: (device, topic, *place)}))])
         return True
 
     async def batches(self, newest: int) -> AsyncIterator[LabelledFlows]:

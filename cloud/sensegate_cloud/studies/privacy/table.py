@@ -16,6 +16,7 @@ from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.formats.table import open_table
 from sensegate_edge.readings import Field, Message, Place, Sample
 from sensegate_edge.running import open_agent
+from sensegate_models.buffers import trimmed
 from sensegate_models.errors import UserError
 
 # The paper's four attributes, and the range that it keeps of each.
@@ -106,7 +107,7 @@ def _thin(lines: Iterable[Message | Unreadable], most: int) -> tuple[list[Messag
         if isinstance(line, Unreadable):
             unreadable += 1
             continue
-        line.payload = memoryview(line.payload).tobytes()  # orjson's own bytes take 4 kB each
+        line.payload = trimmed(line.payload)
         keep(line)
         while len(kept) > most:
             if not (period := next(periods, 0)):

@@ -1,6 +1,5 @@
 """The open buckets of the devices that share a policy. No aggregate spans two cohorts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from math import inf
@@ -14,7 +13,7 @@ from sensegate_edge.pipeline.release.meters import Meters, Run
 from sensegate_edge.pipeline.release.rules import Rules
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.pipeline.release.tally import Stream, Tally, new_tally
-from sensegate_edge.readings import Layout, Place, Sample
+from sensegate_edge.readings import Layout, Matches, Place, Sample
 from sensegate_models.attributes.vocabulary import OTHER, Kind
 from sensegate_models.privacy.aggregates import Meter
 from sensegate_models.privacy.buckets import LONGEST_SECONDS, Span, Spans, bucket_of
@@ -22,8 +21,6 @@ from sensegate_models.privacy.buckets import LONGEST_SECONDS, Span, Spans, bucke
 MAX_TALLIES = 200_000  # over all open buckets; the readings of further streams are withheld
 _MAX_PLANS = 50_000
 _MAX_ALERTS = 10_000  # in one bucket
-
-Matches = Callable[[str, str, Place], bool]  # by device, topic and place
 
 
 @dataclass(slots=True)

@@ -11,13 +11,13 @@ import orjson
 from sensegate_edge.alerts import Incident, ReleasedAlert
 from sensegate_edge.pipeline.places import PlaceRule, limit_of, sets_apart
 from sensegate_edge.pipeline.release.alerts import alert_order, cut_alerts
-from sensegate_edge.pipeline.release.cohort import MAX_TALLIES, Books, Bucket, Cohort, Matches
+from sensegate_edge.pipeline.release.cohort import MAX_TALLIES, Books, Bucket, Cohort
 from sensegate_edge.pipeline.release.noise import Noise
 from sensegate_edge.pipeline.release.rules import Rules, check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.pipeline.release.summary import public_order, summarise, why_nothing
 from sensegate_edge.pipeline.release.terms import Terms
-from sensegate_edge.readings import Place, Released, Sample
+from sensegate_edge.readings import Matches, Place, Released, Sample
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.privacy.buckets import Span, Spans
 from sensegate_models.privacy.levels import EVERYTHING, Policy

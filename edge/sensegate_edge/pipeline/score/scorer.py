@@ -1,6 +1,6 @@
 """Gives every reading a judgement at once, from the instant checks and the latest window."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, isnan
 
@@ -13,7 +13,7 @@ from sensegate_edge.pipeline.score.devices import ROLL_CALL_SECONDS, Device
 from sensegate_edge.pipeline.score.roster import Roster
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.streams import Quantity, Stream
-from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Place, Sample
+from sensegate_edge.readings import UNKNOWN, Judgement, Layout, Matches, Sample
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.network import Floats
 from sensegate_models.runtimes import Runtime
@@ -26,8 +26,6 @@ from sensegate_models.sensor_trust.windows import SLOT_SECONDS, WINDOW_SECONDS, 
 
 HELD_OUT_EVERY = 5  # windows. It does not divide a day, so every hour takes its turn.
 _MOST_FAILURES = 0.1  # of a window's readings. Below this, only those readings are distrusted.
-
-Matches = Callable[[str, str, Place], bool]  # of a device, its topic and its place
 
 
 @dataclass(slots=True)

@@ -1,0 +1,6 @@
+"""Holding many small results of orjson."""
+
+
+def trimmed(data: bytes) -> bytes:
+    """A copy that takes only its length. orjson leaves 4 kB or more allocated for each result."""
+    return memoryview(data).tobytes()
