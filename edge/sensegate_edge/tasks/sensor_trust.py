@@ -16,6 +16,7 @@ from sensegate_models.federation.fedem import Examples
 from sensegate_models.federation.scores import confusion
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import bundled_network
+from sensegate_models.sensor_trust.memory import FEATURES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,7 @@ class SensorTrust(SiteTask):
         return False  # it learns from the readings that the scorer sees anyway
 
     def use(self, model: Model | None) -> None:
-        if model and model.design.shape.inputs != len(bundled_network().hidden_weights):
+        if model and model.design.shape.inputs != FEATURES:
             raise ValueError("it was trained on the features of another version of SenseGate")
         self._scorer.use_model(model.predict if model else None)
 

@@ -37,16 +37,17 @@ class Scene:
         over_usual = _excess(summary.measures, profiles["usual"], profiles)
         beyond = squash(_beyond_range(summary.blocks, profiles) * 4)
         self._unrest = np.column_stack([over_usual, beyond])
+        self.levels = gaps.mean(summary.blocks)
         self.habits = gaps.mean(profiles["level_by_hour"][:, self.hour])
         theirs = of(summary.blocks, profiles["neighbours"])
         expected, clues = expect(profiles, theirs, self.hour * w.BLOCKS)
         strays = summary.blocks - expected - explained(profiles, clues)
-        self._strays = gaps.or_else(gaps.mean(strays), gaps.mean(summary.blocks) - self.habits)
+        self._strays = gaps.or_else(gaps.mean(strays), self.levels - self.habits)
 
         # The whole site is a rough guide, but needs no history and outlasts any one neighbour.
         groups = np.unique(streams["quantity"], return_inverse=True)[1]
         left_out = np.where(streams["suspect_run"] > 0, np.nan, 0).astype(np.float32)
-        levels = gaps.mean(summary.blocks) + left_out
+        levels = self.levels + left_out
         level, peers = gaps.group_medians(levels, groups)
         scatter = gaps.group_medians(np.abs(levels - level), groups)[0]
         step = gaps.group_medians(summary.measures[:, w.STEP] + left_out, groups)[0]

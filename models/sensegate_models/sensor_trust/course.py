@@ -28,7 +28,7 @@ _LEAP_FADING = 0.93  # an old leap gives way to ever smaller ones
 def report(scene: Scene, rows: Rows, compared: Comparison, logits: Floats) -> Floats:
     """What each stream tells others of itself: its logit, its stray and its change of habit."""
     profiles = scene.streams["profile"][rows]
-    change = gaps.mean(scene.summary.blocks[rows]) - scene.habits[rows]
+    change = (scene.levels - scene.habits)[rows]
     told: Columns = [
         np.clip(logits, -8, 8) / 4 + 1,
         signed(compared.measures[:, w.STRAY] / _scale(profiles, compared)),

@@ -107,7 +107,7 @@ class Detector:
         margin = gaps.or_else(evidence - thresholds, -_DOUBT)
         faulty = broken | (ready & (margin > 0) & (not vouched))
         sound = heard & ~faulty
-        creeping = rules.follow_creep(streams, gaps.mean(summary.blocks), sound) & sound
+        creeping = rules.follow_creep(streams, scene.levels, sound) & sound
         faulty |= creeping
         reasons = np.where(creeping, DRIFTING, certain)
         kinds[(kinds == DRIFTING) & (compared.error != compared.error)] = rules.UNUSUAL

@@ -30,8 +30,8 @@ def mark(detector: Detector, rows: Rows, first: int, last: int, faulty: bool) ->
     past, streams = detector.past, detector.streams
     windows = detector.window - (detector.window - np.arange(HISTORY_WINDOWS)) % HISTORY_WINDOWS
     marked = np.zeros(past.shape, bool)
-    marked[rows] = (windows >= first) & (windows <= last)
-    marked &= measures_of(past)[..., COUNT] > 0
+    heard = measures_of(past[rows])[..., COUNT] > 0
+    marked[rows] = heard & (windows >= first) & (windows <= last)
     if not marked.any():
         return 0, 0
     past["sound"][marked], past["evidence"][marked] = not faulty, np.nan
