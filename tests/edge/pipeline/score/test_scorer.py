@@ -1,134 +1,23 @@
+"""Verdicts and alerts, as windows close."""
+
 import csv
 import gzip
-import io
 from collections import Counter
 from datetime import UTC, datetime
-from math import inf, nan, sin, tau
-from zipfile import ZipFile
+from math import sin, tau
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from sensegate_edge.pipeline.score import Scorer, ScoreSettings
-from sensegate_edge.readings import UNKNOWN, Field, Sample, layout_of
-from sensegate_models.attributes.vocabulary import STANDARD
-from sensegate_models.network import sigmoid
-from sensegate_models.runtimes import open_runtime
-from sensegate_models.sensor_trust import bundled_network
-
-HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
-START = 20_000 * DAY
+from sensegate_edge.pipeline.score import ScoreSettings
+from sensegate_edge.readings import UNKNOWN
+from support.scoring import DAY, HOUR, START, YEAR, biased, feed, new_scorer, noisy, play, stuck
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-def new_scorer(**settings):
-    scorer = Scorer(ScoreSettings(**settings), open_runtime(), STANDARD)
-    scorer.alerts = []
-    return scorer
-
-
-def feed(scorer, time, device="a", stamp=None, **values):
-    """Score one sample the way the agent does."""
-    if time >= scorer.due:
-        scorer.alerts += scorer.tick(time)
-    layout = layout_of(tuple(Field(name, None, STANDARD[name].unit, name) for name in values))
-    sample = Sample(device, stamp or time, time, "topic", layout, list(values.values()))
-    scorer.score(sample)
-    return sample.judgements
-
-
-def saved(scorer):
-    return [scorer.snapshot(), scorer.changed_history()]
-
-
-def reasons(attribute, values, period=60):
-    scorer = new_scorer()
-    return [
-        feed(scorer, START + index * period, **{attribute: value})[0].reason
-        for index, value in enumerate(values)
-    ]
-
-
-def play(scorer, start, hours, fault=None, period=300, rooms=6, noise=0.05):
-    """Play a building whose room 0 may have a fault, and give each room's last judgement."""
-    rng = np.random.default_rng(start)
-    last = {}
-    for time in range(start, start + hours * HOUR, period):
-        for room in range(rooms):
-            value = 21 + room / 2 + 2 * sin(tau * time / DAY) + rng.normal(0, noise)
-            if fault and room == 0:
-                value = fault(value, rng)
-            [last[room]] = feed(scorer, time, str(room), temperature=round(value, 2))
-    return list(last.values())
-
-
-def noisy(value, rng):
-    return value + rng.normal(0, 1)
-
-
-def slightly_noisy(value, rng):
-    return value + rng.normal(0, 0.06)
-
-
-def biased(value, rng):
-    return value + 3
-
-
 def spiking(value, rng):
     return value + rng.uniform(2, 5) * (rng.random() < 0.1)
-
-
-def stuck(value, rng):
-    return 21.5
-
-
-@pytest.mark.parametrize(
-    ("attribute", "values", "expected"),
-    [
-        ("humidity", [50, 140, -3, nan, inf, 51], [None, *["out of range"] * 4, None]),
-        ("temperature", [21, -127, -9999.0, 21], [None, "error code", "error code", None]),
-        ("temperature", [21, 85, 21.1], [None, "impossible step", None]),
-        ("temperature", [21, 85, 85, 85, 85], [None, *["impossible step"] * 4]),
-        ("energy", [10, 65535, 65536], [None] * 3),
-        ("power", [100, -(2**31)], [None, "error code"]),
-        ("power", [32760, 32767, 100, 32767], [None, None, None, "error code"]),
-        ("illuminance", [0, 40_000, 0], [None] * 3),
-    ],
-)
-def test_instant_checks(attribute, values, expected):
-    assert reasons(attribute, values) == expected
-
-
-def test_a_pipe_that_really_jumps_is_doubted_only_the_first_time():
-    cycle = [20 + index / 10 for index in range(20)] + [60 + index / 10 for index in range(20)]
-    assert reasons("temperature", cycle * 4).count("impossible step") == 2
-
-
-def test_a_sensor_that_leaps_all_the_time_is_never_believed():
-    values = np.random.default_rng(0).choice([22, 68, 115], 600) + np.arange(600) / 100
-    assert reasons("temperature", values.tolist())[50:].count(None) < 10
-
-
-def test_a_large_change_over_hours_is_possible():
-    assert reasons("temperature", [5, 30, 8], period=6 * HOUR) == [None] * 3
-
-
-def test_what_is_not_a_number_or_not_a_quantity_is_unknown():
-    judgements = feed(new_scorer(), START, temperature="hot", co2=None, other=-9999, leak=True)
-    assert judgements == (UNKNOWN,) * 4
-
-
-@given(st.lists(st.one_of(st.floats(), st.integers(), st.none(), st.text()), max_size=30))
-def test_any_values_can_be_scored_and_saved(values):
-    scorer = new_scorer()
-    for index, value in enumerate(values):
-        assert len(feed(scorer, START + index * 300, temperature=value, power=value)) == 2
-    restored = new_scorer()
-    restored.restore(*saved(scorer))
-    assert feed(restored, START + DAY, temperature=20) == feed(scorer, START + DAY, temperature=20)
 
 
 def test_the_tuple_is_reused_while_nothing_changes():
@@ -289,58 +178,6 @@ def test_a_device_whose_clock_is_wrong_is_still_judged():
     assert last.verdict == "trusted"
 
 
-def test_a_restored_scorer_carries_on_alike():
-    scorer, restored = new_scorer(), new_scorer()
-    play(scorer, START, 48)
-    play(scorer, START + 2 * DAY, 5, noisy)
-    restored.restore(*saved(scorer))
-    later = (START + 2 * DAY + 5 * HOUR, 6, noisy)
-    assert play(restored, *later) == play(scorer, *later)
-    assert restored.alerts == scorer.alerts != []
-    assert saved(restored) == saved(scorer)
-
-
-@pytest.mark.parametrize("damage", [lambda s: b"", lambda s: s[:-99], lambda s: s[:300] + s[310:]])
-@pytest.mark.parametrize("part", [0, 1])
-def test_a_damaged_snapshot_is_refused(damage, part):
-    scorer = new_scorer()
-    play(scorer, START, 3)
-    parts = saved(scorer)
-    parts[part] = damage(parts[part])
-    with pytest.raises(ValueError, match="damaged"):
-        new_scorer().restore(*parts)
-
-
-def test_the_history_is_saved_again_only_when_it_has_changed():
-    scorer = new_scorer()
-    play(scorer, START, 25)
-    first, [quantity] = scorer.changed_history(), scorer.quantities("0")
-    play(scorer, START + 25 * HOUR, 1)
-    assert scorer.changed_history() is None
-    new_scorer().restore(scorer.snapshot(), first)
-    for change in (
-        lambda: play(scorer, START + 26 * HOUR, 1),
-        lambda: feed(scorer, START + 27 * HOUR, "new", temperature=20),
-        lambda: scorer.mark("0", quantity, START, START + DAY, faulty=True),
-        lambda: scorer.erase(lambda device, topic, place: device == "1"),
-    ):
-        change()
-        assert scorer.changed_history()
-    with pytest.raises(ValueError, match="do not belong together"):
-        new_scorer().restore(scorer.snapshot(), first)
-
-
-def test_an_array_whose_header_is_cut_short_is_refused():
-    snapshot, history = saved(new_scorer())
-    whole, damaged = ZipFile(io.BytesIO(history)), io.BytesIO()
-    with ZipFile(damaged, "w") as archive:
-        for name in whole.namelist():
-            content = whole.read(name)
-            archive.writestr(name, content.replace(b"}", b"(", name.endswith(".npy")))
-    with pytest.raises(ValueError, match="damaged"):
-        new_scorer().restore(snapshot, damaged.getvalue())
-
-
 def test_an_erased_device_leaves_nothing_behind():
     scorer = new_scorer()
     play(scorer, START, 48)
@@ -350,67 +187,6 @@ def test_an_erased_device_leaves_nothing_behind():
     assert [j.verdict for j in play(scorer, START + 60 * HOUR, 3)[:2]] == ["unknown", "trusted"]
     scorer.erase(lambda device, topic, place: topic == "topic")
     assert len(scorer.training_rows()[0]) == 0
-
-
-def test_a_day_gives_rows_that_are_repeatable_and_learnable():
-    scorer = new_scorer()
-    assert len(scorer.training_rows()[0]) == 0
-    play(scorer, START, 24)
-    features, labels, held_out = scorer.training_rows()
-    assert len(features) > 300
-    assert labels.mean() == 0.5
-    assert 0.1 < held_out.mean() < 0.3
-    assert np.array_equal(features, scorer.training_rows()[0])
-    assert np.mean((sigmoid(bundled_network().logits(features))[:, 0] > 0.5) == labels) > 0.85
-
-
-def test_a_device_that_opts_out_gives_no_rows():
-    scorer = new_scorer()
-    play(scorer, START, 24, rooms=3)
-    counts = [
-        len(scorer.training_rows(lambda d, *_, out=out: d in out)[0]) for out in ("", "1", "012")
-    ]
-    assert counts[0] > 0
-    assert counts[1:] == [counts[0] * 2 / 3, 0]
-
-
-def test_the_fleets_model_has_a_say_without_a_restart():
-    def trust_with(chance):
-        scorer = new_scorer()
-        play(scorer, START, 72)
-        scorer.use_model(lambda rows: np.full(len(rows), chance, np.float32))
-        play(scorer, START + 3 * DAY, 5, slightly_noisy)
-        return next(scorer.last_window())[2].trust
-
-    assert trust_with(1) < 0.5 < trust_with(0)
-
-
-def test_marking_a_moved_sensor_good_clears_its_alert_for_good():
-    scorer = new_scorer()
-    play(scorer, START, 72)
-    play(scorer, START + 3 * DAY, 25, biased)
-    [quantity] = scorer.quantities("0")
-    assert scorer.mark("0", quantity, START + 3 * DAY, START + 4 * DAY, faulty=False)[0] == 12
-    assert play(scorer, START + 4 * DAY + HOUR, 24, biased)[0].verdict == "trusted"
-    assert [alert.state for alert in scorer.alerts] == ["raised", "cleared"]
-
-
-def test_marking_a_span_bad_lowers_the_trust_in_windows_like_it():
-    def trust_after(marked):
-        scorer = new_scorer()
-        play(scorer, START, 72)
-        play(scorer, START + 3 * DAY, 13, slightly_noisy)
-        if marked:
-            [quantity] = scorer.quantities("0")
-            scorer.mark("0", quantity, START + 3 * DAY, START + 84 * HOUR, faulty=True)
-        play(scorer, START + 85 * HOUR, 11)
-        trusts = []
-        for hour in range(96, 108, 2):
-            play(scorer, START + hour * HOUR, 2, slightly_noisy)
-            trusts.append(next(scorer.last_window())[2].trust)
-        return np.mean(trusts[1:])
-
-    assert trust_after(marked=True) < trust_after(marked=False) - 0.15
 
 
 def test_the_longest_silent_streams_make_room():
