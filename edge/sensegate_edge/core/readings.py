@@ -61,7 +61,9 @@ class Field(NamedTuple):
     channel: str | None
     unit: str | None
     path: str | None  # None once a policy has hidden it
-    unit_guessed: bool = False
+    unit_guessed: bool = False  # nothing stated the unit
+    # Another unit or scale is about as likely. Such a reading joins no aggregate and no rule.
+    unit_doubtful: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -109,6 +111,8 @@ class Sample:
     watermark: float | None = None
     # Seconds by which the device's clock runs steadily ahead. Aggregates subtract it from `time`.
     clock_error: float = 0.0
+    # The positions of the values that their source flags as bad. The scorer distrusts them.
+    bad_quality: tuple[int, ...] = field(default=(), compare=False)
     # The interpreter tells pipeline/timing how it got `time`. These two are not journalled.
     has_own_time: bool = field(default=False, compare=False)  # it does not depend on the arrival
     assumed_offset: float | None = field(default=None, compare=False)  # for a time with no zone

@@ -72,8 +72,40 @@ STANDARD: Vocabulary = {
         Attribute("rain", "mm", "meter", minimum=0),
         Attribute("latitude", "deg", minimum=-90, maximum=90, private=True),
         Attribute("longitude", "deg", minimum=-180, maximum=180, private=True),
+        Attribute("flow_rate", "m3/h"),
+        Attribute("frequency", "Hz", minimum=0),
+        Attribute("power_factor", minimum=-1, maximum=1),
+        Attribute("reactive_power", "var"),
+        Attribute("apparent_power", "VA"),
+        Attribute("co", "ppm", minimum=0),
+        *(Attribute(gas, "ug/m3", minimum=0) for gas in ("no2", "o3", "so2", "formaldehyde")),
+        Attribute("radon", "Bq/m3", minimum=0),
+        Attribute("aqi", minimum=0),
+        Attribute("uv_index", minimum=0, maximum=45),
+        Attribute("rain_rate", "mm/h", minimum=0, maximum=2500),
+        Attribute("ph", minimum=0, maximum=14),
+        Attribute("conductivity", "uS/cm", minimum=0),
+        Attribute("weight", "kg", private=True),
+        Attribute("speed", "m/s"),
+        Attribute("rotation_speed", "rpm"),
+        Attribute("position", "%", minimum=-5, maximum=105, private=True),  # feedback overshoots
+        Attribute("fill_level", "%", minimum=-5, maximum=110),
+        Attribute("run_time", "h", "meter", minimum=0),
+        Attribute("running", kind="state", private=True),
+        Attribute("smoke", kind="state"),
+        Attribute("battery_low", kind="state"),
+        Attribute("temperature_setpoint", "degC", minimum=-273.15, maximum=2000, private=True),
+        Attribute("humidity_setpoint", "%", minimum=0, maximum=100, private=True),
+        Attribute("pressure_setpoint", "hPa", minimum=-1100, private=True),
+        Attribute("co2_setpoint", "ppm", minimum=0, maximum=1e6, private=True),
+        Attribute("flow_rate_setpoint", "m3/h", private=True),
         *(Attribute(name, kind="label", private=True) for name in _LABELS),
     )
+}
+
+# Each setpoint attribute, with the quantity that it is a target for.
+SETPOINTS = {
+    name: name.removesuffix("_setpoint") for name in STANDARD if name.endswith("_setpoint")
 }
 
 # Readings that the agent makes itself, and that no field is ever classified as.

@@ -117,8 +117,8 @@ class ConversionPlanner:
             if compiled.is_reusable:
                 self._compiled[likeness] = compiled
         fields = [
-            Field(attribute, channel, unit, path, is_guessed)
-            for (attribute, channel, unit, _, is_guessed), path in zip(
+            Field(attribute, channel, unit, path, is_guessed, is_doubtful)
+            for (attribute, channel, unit, _, is_guessed, is_doubtful), path in zip(
                 compiled.fields, paths, strict=True
             )
         ]
