@@ -24,6 +24,9 @@ class Device:
     silent_seconds: float = 0.0  # since it was last heard
     longest_gap: float = 0.0  # between two messages; it decays
     silence_alerted_since: float | None = None
+    silence_reason: str = "silent"  # or "offline", if its source said so
+    online_since: float | None = None  # when its source last said that it was online
+    brief_sessions: int = 0  # in a row: it was online for moments, as a sleeping device is
 
     # Of its last message whose own time lay outside the open window.
     skewed_time: float = nan
@@ -39,7 +42,7 @@ class Device:
         return abs(advanced - waited) < waited / 2
 
     def silence_alert(self, time: float, state: AlertState) -> Alert:
-        return self._alert(time, "silent", state, None, None, "silent")
+        return self._alert(time, "silent", state, None, None, self.silence_reason)
 
     def untrusted_alert(self, time: float, state: AlertState, quantity: Quantity) -> Alert:
         reason = self.streams[quantity].alert_reason

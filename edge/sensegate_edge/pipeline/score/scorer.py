@@ -11,6 +11,7 @@ from functools import lru_cache
 from math import inf, isnan
 
 import numpy as np
+from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from sensegate_edge.core.alerts import Alert
@@ -19,7 +20,11 @@ from sensegate_edge.pipeline.score import snapshots
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.registry import StreamRegistry
 from sensegate_edge.pipeline.score.settings import ScoreSettings
-from sensegate_edge.pipeline.score.silence import CHECK_INTERVAL_SECONDS, check_silence
+from sensegate_edge.pipeline.score.silence import (
+    CHECK_INTERVAL_SECONDS,
+    check_silence,
+    note_availability,
+)
 from sensegate_edge.pipeline.score.streams import Quantity, Stream, new_stream
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.network import Floats
@@ -82,7 +87,9 @@ class Scorer:
         self._window: int | None = None  # the number of the open one, counted from 1970
         self._window_start = -inf
         self._last_check: float | None = None  # for silent devices
-        self._cleared: list[Alert] = []  # by `mark`, since the last tick
+        self._pending: list[Alert] = []  # for the next tick to return
+        # Devices that were said to be offline before any reading of theirs had come.
+        self._offline_unheard: FIFOCache[str, float] = FIFOCache(settings.max_streams)
 
     def score(self, sample: Sample) -> None:
         """Set `sample.judgements`, and add its values to their streams' open window."""
@@ -127,7 +134,7 @@ class Scorer:
         if not abs(now) < _MAX_TIME:
             return []
         self.due = (now // CHECK_INTERVAL_SECONDS + 1) * CHECK_INTERVAL_SECONDS
-        alerts, self._cleared = self._cleared, []
+        alerts, self._pending = self._pending, []
         window, previous = int(now // WINDOW_SECONDS), self._window
         # A clock that is set back a little leaves the window open.
         if previous is None or not previous - 1 <= window <= previous:
@@ -142,6 +149,20 @@ class Scorer:
             elapsed = min(abs(now - last), 2 * CHECK_INTERVAL_SECONDS)  # for the rest, it was off
             alerts += check_silence(self._registry.devices.values(), now, elapsed)
         return alerts
+
+    def note_availability(self, device: str, is_online: bool, now: float) -> None:
+        """A source says that a device is online or offline. The next tick returns the alert.
+
+        The alert needs the device's place, so one for an unknown device waits for a retained value.
+        """
+        if found := self._registry.devices.get(device):
+            if alert := note_availability(found, is_online, now):
+                self._pending.append(alert)
+                self.due = -inf
+        elif is_online:
+            self._offline_unheard.pop(device, None)
+        else:
+            self._offline_unheard[device] = now
 
     def last_window(self) -> Iterator[tuple[str, Quantity, Judgement]]:
         """Each stream's device, quantity, and verdict on the window that closed last."""
@@ -164,7 +185,7 @@ class Scorer:
         self._registry.replace_devices(
             [d for d in devices if not matches(d.name, d.topic, d.place)]
         )
-        self._cleared = [a for a in self._cleared if not matches(a.device, a.topic, a.place)]
+        self._pending = [a for a in self._pending if not matches(a.device, a.topic, a.place)]
         self._layouts.clear()
 
     def quantities(self, device: str) -> list[Quantity]:
@@ -186,7 +207,7 @@ class Scorer:
         if marked and not faulty and last >= self._detector.window:
             if stream.alerted_since is not None:
                 now = self._last_check or end
-                self._cleared.append(found.untrusted_alert(now, "cleared", quantity))
+                self._pending.append(found.untrusted_alert(now, "cleared", quantity))
             stream.reset_verdict()
             self._layouts.clear()
             self.due = -inf
@@ -232,15 +253,16 @@ class Scorer:
 
     def _score_untimed(self, sample: Sample) -> None:
         """Score a queued or retained sample whose time is unknown. It joins no window."""
-        device = self._registry.devices.get(sample.device)
+        device = self._device_of(sample)
         # A queued sample shows that its device was alive lately. A retained one can be of any age.
-        if device and sample.earliest:
+        if sample.earliest:
             device.heard = True
+        if self._offline_unheard.pop(device.name, None) is not None and not device.heard:
+            self.note_availability(device.name, False, sample.arrival)
         judgements = []
         for field, value in zip(sample.layout.fields, sample.values, strict=True):
             quantity = Quantity(field.attribute, field.channel, field.unit)
-            stream = device.streams.get(quantity) if device else None
-            stream = stream or new_stream(quantity, self._vocabulary)
+            stream = device.streams.get(quantity) or new_stream(quantity, self._vocabulary)
             if stream and (type(value) is float or type(value) is int):
                 judgements.append(stream.checks.check_untimed(value) or stream.judgement)
             else:
@@ -295,10 +317,14 @@ class Scorer:
                 verdicts[row] = _judgement(trusts[row], REASONS.get(faults[row]))
         return verdicts
 
-    def _look_up_streams(self, sample: Sample) -> _LayoutStreams:
+    def _device_of(self, sample: Sample) -> Device:
         if self._registry.evict_if_full() or len(self._layouts) >= self._settings.max_streams:
             self._layouts.clear()
-        device = self._registry.get_or_add_device(sample)
+        return self._registry.get_or_add_device(sample)
+
+    def _look_up_streams(self, sample: Sample) -> _LayoutStreams:
+        device = self._device_of(sample)
+        self._offline_unheard.pop(device.name, None)
         found: dict[Quantity, tuple[int, Stream]] = {}
         for index, field in enumerate(sample.layout.fields):
             quantity = Quantity(field.attribute, field.channel, field.unit)

@@ -37,6 +37,9 @@ _DEVICE_KEYS = {
     "quiet": "silent_seconds",
     "longest_gap": "longest_gap",
     "silent_since": "silence_alerted_since",
+    "silence_reason": "silence_reason",
+    "online_since": "online_since",
+    "brief_sessions": "brief_sessions",
     "stray_time": "skewed_time",
     "stray_arrival": "skewed_arrival",
 }
@@ -189,5 +192,5 @@ def _add_activity(saved: dict[str, Any]) -> None:
 
 def _fill(target: Device | Stream, saved: dict[str, Any], keys: dict[str, str]) -> None:
     target.activity = Activity(*saved["activity"])
-    for key, attribute in keys.items():
-        setattr(target, attribute, nan if saved[key] is None and key in _MAY_BE_NAN else saved[key])
+    for key in keys.keys() & saved.keys():  # a key that format 1 lacks keeps its default
+        setattr(target, keys[key], nan if saved[key] is None and key in _MAY_BE_NAN else saved[key])
