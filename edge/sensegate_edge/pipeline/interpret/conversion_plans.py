@@ -15,6 +15,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from sensegate_edge.core.readings import Field, Layout, Value, layout_of
+from sensegate_edge.pipeline.interpret.descriptions import (
+    DescribedRecord,
+    Describer,
+    FieldDescription,
+)
 from sensegate_edge.pipeline.interpret.field_names import channel_of, parse_name, split_levels
 from sensegate_edge.pipeline.interpret.meanings import (
     Meaning,
@@ -58,8 +63,8 @@ class ConversionPlan:
     layout: Layout
     get_values: ValueGetter  # gives the fields' values, from the message's
     converters: tuple[tuple[int, Converter], ...]  # for the fields whose values change, by position
-    # The indexes of values that could still settle a meaning, each with its test.
-    unsettled: tuple[tuple[int, Callable[[Value], bool]], ...]
+    # Tests a message's values, at its time. It is None once no value can change the plan.
+    is_outdated: Callable[[list[Value], float], bool] | None
     position: tuple[int, ...]  # the indexes of a latitude and a longitude
     meanings: tuple[Meaning, ...]
     keys: tuple[str, ...]  # of the meanings, in their cache
@@ -84,9 +89,14 @@ class ConversionPlanner:
     """Makes plans, from the fields' meanings and the operator's rules."""
 
     def __init__(
-        self, meanings: MeaningResolver, vocabulary: Vocabulary, rules: Sequence[FieldRule]
+        self,
+        meanings: MeaningResolver,
+        vocabulary: Vocabulary,
+        rules: Sequence[FieldRule],
+        describer: Describer | None,
     ) -> None:
         self._meanings, self._vocabulary, self._rules = meanings, vocabulary, rules
+        self._describer = describer
         self._message_number = 0
         self._compiled: dict[Hashable, _CompiledFields] = {}  # for the present message
 
@@ -109,10 +119,25 @@ class ConversionPlanner:
                 find_rule(self._rules, path, schema.name, topic, device)
                 for schema, path in zip(schemas, paths, strict=True)
             )
-        likeness = (device, schemas, rules, no_fix and tuple(map(indexes.index, no_fix)))
+        sent = [values[at] for at in indexes]
+        shown = DescribedRecord(topic, device, paths, [schema.name for schema in schemas], sent)
+        described = self._describer.describe(shown) if self._describer else None
+        descriptions = tuple(described or (None,) * len(schemas))
+        selectors = [(indexes[at], sent[at]) for at in shown.positions_read]
+        if described and not all(is_kept := list(map(_is_stored, descriptions, rules))):
+            schemas, rules = tuple(compress(schemas, is_kept)), tuple(compress(rules, is_kept))
+            indexes, paths = tuple(compress(indexes, is_kept)), tuple(compress(paths, is_kept))
+            descriptions, sent = tuple(compress(descriptions, is_kept)), [*compress(sent, is_kept)]
+        likeness = (
+            device,
+            schemas,
+            rules,
+            descriptions,
+            no_fix and tuple(map(indexes.index, no_fix)),
+        )
         compiled = self._compiled.get(likeness)
         if compiled is None or (compiled.unsettled and self._is_stale(compiled, indexes, values)):
-            observed = map(ObservedField, schemas, [values[at] for at in indexes], rules, paths)
+            observed = map(ObservedField, schemas, sent, rules, paths, descriptions)
             compiled = self._compile(device, topic, list(observed), likeness[-1])
             if compiled.is_reusable:
                 self._compiled[likeness] = compiled
@@ -122,11 +147,18 @@ class ConversionPlanner:
                 compiled.fields, paths, strict=True
             )
         ]
+        tests = [(indexes[at], one.settles) for at, one in compiled.unsettled if one.settles]
+
+        def is_outdated(values: list[Value], time: float) -> bool:
+            return any(values[at] != value for at, value in selectors) or any(
+                values[at] and settles(values[at]) for at, settles in tests
+            )
+
         return ConversionPlan(
             make_layout(fields, compiled.stable_paths),
             _getter(indexes),
             compiled.converters,
-            tuple([(indexes[at], one.settles) for at, one in compiled.unsettled if one.settles]),
+            is_outdated if tests or selectors else None,
             compiled.coordinates and tuple(indexes[at] for at in compiled.coordinates),
             compiled.meanings,
             compiled.keys,
@@ -180,9 +212,15 @@ class ConversionPlanner:
 
     def _field(self, observed: ObservedField, meaning: Meaning) -> tuple[Field, Converter | None]:
         """A reading's description, and the function that converts its value, if it needs one."""
-        (schema, _, rule, path), measure = observed, meaning.measure
+        (schema, _, rule, path, described), measure = observed, meaning.measure
         attribute = self._vocabulary[measure.attribute]
-        channel = rule.channel if rule and rule.channel else self._channel(schema, attribute)
+        if rule and rule.channel:
+            channel: str | None = rule.channel
+        elif described and described.channel is not None:
+            channel = described.channel or None
+        else:
+            channel = self._channel(schema, attribute)
+        schema = self._meanings.described_schema(observed, attribute)
         scale, offset = measure.factor, 0.0
         if schema.scale and schema.scale.factors:
             scale, offset = scale * schema.scale.factors[measure.choice], schema.scale.offset
@@ -193,6 +231,9 @@ class ConversionPlanner:
             return Field(attribute.name, channel, measure.unit, path), None
         unit, convert = conversion(measure.unit, attribute, scale)
         field = Field(attribute.name, channel, unit, path, measure.guessed)
+        is_described = described and (described.states or described.is_inverted)
+        if described and is_described and attribute.kind == "state":
+            return field, _reading_state(described)
         if schema.kind == TEXT:
             return field, {"state": as_state, "direction": as_bearing}.get(attribute.kind)
         if not is_numeric(schema.kind):
@@ -213,15 +254,33 @@ class ConversionPlanner:
     ) -> list[list[_Quantity]]:
         """The groups of fields that have one attribute and channel, but differ in unit."""
         groups: dict[object, list[_Quantity]] = {}
-        for position, (schema, value, rule, path) in enumerate(observed_fields):
+        for position, (schema, value, rule, path, described) in enumerate(observed_fields):
             name, unit, factor, _, guessed, _ = resolutions[position].meaning.measure
-            if not unit or rule or schema.unit or guessed or (number := as_number(value)) is None:
+            is_stated = rule or described or schema.unit
+            if not unit or is_stated or guessed or (number := as_number(value)) is None:
                 continue
             attribute = self._vocabulary[name]
             key = (name, self._channel(schema, attribute), path.rpartition("/")[0])
             number = conversion(unit, attribute, factor)[1](number)
             groups.setdefault(key, []).append((unit != attribute.unit, position, unit, number))
         return [group for group in groups.values() if len({unit for _, _, unit, _ in group}) > 1]
+
+
+def _is_stored(description: FieldDescription | None, rule: FieldRule | None) -> bool:
+    return description is None or description.is_stored or bool(rule and rule.attribute)
+
+
+def _reading_state(description: FieldDescription) -> Converter:
+    """A converter for a state that has its source's own values, or the opposite polarity."""
+    states = {str(value).lower(): state for value, state in description.states}
+
+    def read(value: Value) -> Value:
+        state = states.get(str(value).lower(), as_state(value))
+        if not isinstance(state, bool) and (number := as_number(value)) in (0, 1):
+            state = bool(number)
+        return state != description.is_inverted if isinstance(state, bool) else value
+
+    return read
 
 
 def _duplicates(groups: list[list[_Quantity]]) -> set[int]:

@@ -24,6 +24,7 @@ from sensegate_edge.pipeline.interpret.conversion_plans import (
     layout_bytes,
     make_layout,
 )
+from sensegate_edge.pipeline.interpret.descriptions import Describer
 from sensegate_edge.pipeline.interpret.device_and_time import (
     MAX_ID_LENGTH,
     FoundTime,
@@ -43,6 +44,7 @@ from sensegate_models.runtimes import Runtime
 _MIB = 1024 * 1024
 _MAX_PLAN_BYTES = 56 * _MIB  # in both caches of plans together
 
+_Key = TypeVar("_Key", bound=Hashable)
 _Item = TypeVar("_Item")
 
 
@@ -69,6 +71,7 @@ class Interpreter:
         zone: The time zone of timestamps that name none.
         vocabulary: The attributes that a field can have.
         rules: The operator's overrides. The first that matches a field wins.
+        describer: Knows what sources and profiles say of fields.
     """
 
     def __init__(
@@ -77,11 +80,12 @@ class Interpreter:
         zone: tzinfo,
         vocabulary: Vocabulary,
         rules: Sequence[FieldRule] = (),
+        describer: Describer | None = None,
     ) -> None:
         self._zone = zone
         self.rules = rules
         self._meanings = MeaningResolver(runtime, vocabulary)
-        self._planner = ConversionPlanner(self._meanings, vocabulary, rules)
+        self._planner = ConversionPlanner(self._meanings, vocabulary, rules, describer)
         # First in, first out, because keeping an order of use would slow every message.
         self._structures: FIFOCache[Hashable, _Structure] = FIFOCache(
             8 * _MIB, lambda one: one.size_bytes
@@ -89,11 +93,11 @@ class Interpreter:
         self._schemas: FIFOCache[Hashable, tuple[tuple[RecordSchema, ...], int]] = FIFOCache(
             16 * _MIB, itemgetter(1)
         )
-        self._plans: FIFOCache[Hashable, ConversionPlan] = FIFOCache(
+        self._plans: FIFOCache[PlanKey, ConversionPlan] = FIFOCache(
             48 * _MIB, lambda one: one.size_bytes
         )
         # Plans that one message has used, with its number. A second message moves them to `_plans`.
-        self._new_plans: FIFOCache[Hashable, tuple[ConversionPlan, int]] = FIFOCache(
+        self._new_plans: FIFOCache[PlanKey, tuple[ConversionPlan, int]] = FIFOCache(
             _MAX_PLAN_BYTES, lambda one: one[0].size_bytes
         )
         self._message_number = 0
@@ -119,6 +123,13 @@ class Interpreter:
     def seen(self) -> list[Meaning]:
         """The fields that are remembered."""
         return [meaning for _, meaning in self._meanings.cache.items()]
+
+    def replan(self, is_changed: Callable[[str], bool]) -> None:
+        """Ask the describer again about the topics whose description has changed."""
+        self._planner.start_message(0)
+        for plans in (self._plans, self._new_plans):
+            for key in [key for key in plans if is_changed(key[1])]:
+                del plans[key]
 
     def forget(self, is_forgotten: Callable[[str], bool]) -> None:
         """Drops all that is remembered of some devices."""
@@ -214,10 +225,8 @@ class Interpreter:
             plan = self._plans[key]
         except KeyError:
             plan = self._recent_plan(key, values)
-        for at, settles in plan.unsettled:
-            if values[at] and settles(values[at]):
-                plan = self._make_plan(key, values)
-                break
+        if plan.is_outdated and plan.is_outdated(values, time):
+            plan = self._make_plan(key, values)
         if plan.position and _are_zero(values, plan.position):
             key = (device, topic, record, used, plan.position)
             plan = self._plans.get(key) or self._recent_plan(key, values)
@@ -288,6 +297,6 @@ def _schema_key(cached: _Structure, values: list[Value], topic: str) -> Hashable
     return cached, cached.key_values and cached.key_values(values), cached.needs_topic and topic
 
 
-def _store(cache: FIFOCache[Hashable, _Item], key: Hashable, item: _Item) -> None:
+def _store(cache: FIFOCache[_Key, _Item], key: _Key, item: _Item) -> None:
     with suppress(ValueError):  # larger than the whole cache, so it is worked out each time
         cache[key] = item

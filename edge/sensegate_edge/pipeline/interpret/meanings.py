@@ -6,6 +6,7 @@ that later fails and reports 122 degrees is not taken to be sending Fahrenheit.
 
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import count
@@ -16,6 +17,8 @@ import orjson
 from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret.attribute_selection import AttributeSelector
 from sensegate_edge.pipeline.interpret.classification_budget import ClassificationBudget
+from sensegate_edge.pipeline.interpret.declared_units import Scale
+from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.meaning_cache import MeaningCache
 from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.record_evidence import RecordEvidence
@@ -79,6 +82,7 @@ class ObservedField(NamedTuple):
     value: Value
     rule: FieldRule | None
     path: str
+    description: FieldDescription | None
 
 
 class Resolution(NamedTuple):
@@ -120,7 +124,9 @@ class MeaningResolver:
             elif key not in new or not is_informative(new[key].value):
                 new[key] = observed
         drafts = {}
-        predictions = self._budget.predict([observed[:2] for observed in new.values()], topic)
+        predictions = self._budget.predict(
+            [(_labelled(one), one.value) for one in new.values()], topic
+        )
         for (key, observed), prediction in zip(new.items(), predictions, strict=True):
             if prediction:
                 drafts[key] = self._draft(observed, prediction)
@@ -141,7 +147,7 @@ class MeaningResolver:
         It may not if the version that stored it read the unit differently.
         """
         attribute = self._vocabulary[known.measure.attribute]
-        is_configured = bool(observed.rule and observed.rule.unit)
+        is_configured = bool(observed.rule and observed.rule.unit) or bool(observed.description)
         return known.is_settled and (
             is_configured
             or not is_contradicted(known.measure, observed.field, attribute, self._vocabulary)
@@ -159,7 +165,7 @@ class MeaningResolver:
         for key, draft in drafts.items():
             prediction, measure, settles = self._finish(draft, record_evidence)
             why = "; ".join(filter(None, (prediction.why, measure.why)))
-            field, _, rule, path = draft.observed
+            field, _, rule, path, _ = draft.observed
             where = (text[:_MAX_TEXT_LENGTH] for text in (device, topic, path, field.name))
             meaning = Meaning(
                 measure,
@@ -198,20 +204,39 @@ class MeaningResolver:
 
         It includes the operator's rule, so that a change to the config decides the field anew.
         """
-        field, _, rule, _ = observed
+        field, _, rule, _, description = observed
         kind = field.kind if field.kind in (TEXT, FLAG) else ""
         defined = self._vocabulary.get(self._selector.defined(field) or "")
         choices = len(field.scale.factors) if field.scale else None
         parts = (device, field.names, field.parents, kind, field.unit, field.hints, choices)
-        said = (field.role, field.in_envelope, rule, defined)
+        said = (field.role, field.in_envelope, rule, defined, *filter(None, [description]))
         return blake2b(ascii((parts, said)).encode(), digest_size=12).hexdigest()
+
+    def described_schema(self, observed: ObservedField, attribute: Attribute) -> FieldSchema:
+        """The field, with the unit and scale of its description as if the message stated them."""
+        field, description = observed.field, observed.description
+        if description is None:
+            return field
+        if description.is_profile:
+            with suppress(UnitMismatchError):
+                if field.scale or declared_unit(field, attribute, self._vocabulary):
+                    return field
+        if (description.scale, description.offset) != (None, None):
+            field = field._replace(
+                scale=Scale((description.scale or 1.0,), description.offset or 0.0)
+            )
+        return field._replace(unit=description.unit or field.unit)
 
     def _draft(self, observed: ObservedField, prediction: Prediction) -> "_Draft":
         """Apply the operator's rule and any declared unit, without looking at other fields."""
-        field, value, rule, _ = observed
+        field, value, rule, _, description = observed
         is_configured = bool(rule and rule.attribute)
         if rule and rule.attribute:
             prediction = Prediction(rule.attribute, 1.0, "the config says so", None)
+        elif description and description.attribute:
+            prediction = Prediction(
+                description.attribute, 1.0, f"{description.origin} says so", None
+            )
         elif (
             _is_nearly_classified(prediction)
             and not field.parents
@@ -222,6 +247,7 @@ class MeaningResolver:
                 field.name.lower(), 1 - prediction.confidence, "it has that very name", None
             )
         attribute = self._vocabulary.get(prediction.attribute, self._vocabulary[OTHER])
+        field = self.described_schema(observed, attribute)
         measure: SourceUnit | None = None
         try:
             if rule and rule.unit:
@@ -234,25 +260,30 @@ class MeaningResolver:
             elif attribute.kind == "label":
                 measure = SourceUnit(attribute.name, None)
             elif field.kind in (TEXT, FLAG):
-                if not is_configured and not _is_possible_value(attribute, value):
+                is_known = is_configured or (
+                    description and (description.attribute or description.states)
+                )
+                if not is_known and not _is_possible_value(attribute, value):
                     raise UnitMismatchError(f"its value is no {attribute.name}")
                 measure = SourceUnit(attribute.name, attribute.unit)
             elif field.scale and not field.scale.factors:
                 raise UnitMismatchError("its scale factor is unusable")
             else:
                 measure = declared_unit(field, attribute, self._vocabulary)
+                if measure and description and description.unit and field is not observed.field:
+                    measure = measure._replace(why=f"{description.origin} gives the unit")
         except UnitMismatchError as error:
             if not is_configured:
                 prediction, measure = _rejected(prediction, error)
         if is_configured and (measure is None or measure.attribute != attribute.name):
             measure = SourceUnit(attribute.name, attribute.unit, guessed=bool(attribute.unit))
-        return _Draft(observed, prediction, measure)
+        return _Draft(observed._replace(field=field), prediction, measure)
 
     def _finish(
         self, draft: "_Draft", record_evidence: RecordEvidence
     ) -> tuple[Prediction, SourceUnit, Callable[[Value], bool] | None]:
         """Guess a missing unit. Also gives the test for a settling value, if one is needed."""
-        (field, value, rule, _), prediction, measure = draft
+        (field, value, rule, _, _), prediction, measure = draft
         if field.kind in (TEXT, FLAG) and measure:
             wanted = self._vocabulary.get(prediction.runner_up or "")
             # A contact that first says "unknown" is still a contact.
@@ -293,6 +324,15 @@ class _Draft(NamedTuple):
     observed: ObservedField
     prediction: Prediction
     measure: SourceUnit | None  # None if the message states no unit
+
+
+def _labelled(observed: ObservedField) -> FieldSchema:
+    """The field as the classifier sees it, with the words and the unit of its description."""
+    field, description = observed.field, observed.description
+    if description is None:
+        return field
+    names = (description.label, *field.names) if description.label else field.names
+    return field._replace(names=names, unit=field.unit or description.unit)
 
 
 def _rejected(prediction: Prediction, error: UnitMismatchError) -> tuple[Prediction, SourceUnit]:
