@@ -8,7 +8,7 @@ A sample keeps its values apart from their descriptions, the `Layout`. Messages 
 layout, so a stage can work out what it needs once for each, and then touch only the values.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -113,6 +113,9 @@ class Sample:
     clock_error: float = 0.0
     # The positions of the values that their source flags as bad. The scorer distrusts them.
     bad_quality: tuple[int, ...] = field(default=(), compare=False)
+    # The positions of the values whose conversion has just changed, as by a correction. Their
+    # streams start afresh, since earlier values are not comparable.
+    restarted: Sequence[int] = field(default=(), compare=False)
     # The interpreter tells pipeline/timing how it got `time`. These two are not journalled.
     has_own_time: bool = field(default=False, compare=False)  # it does not depend on the arrival
     assumed_offset: float | None = field(default=None, compare=False)  # for a time with no zone

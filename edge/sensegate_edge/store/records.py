@@ -25,7 +25,8 @@ from sensegate_edge.core.readings import (
 )
 from sensegate_edge.store.log import Codec
 
-_SPARSE_FIELDS = ("earliest", "repeat", "watermark", "clock_error")  # of `Sample`, in stored order
+# Of `Sample`, in stored order.
+_SPARSE_FIELDS = ("earliest", "repeat", "watermark", "clock_error", "restarted")
 
 
 class Rejected(NamedTuple):
@@ -96,9 +97,12 @@ def _encode_samples(samples: Sequence[Sample]) -> bytes:
         [places[one.place] for one in samples],
         # Most samples have none of these, so the column is sparse. Format 1 lacks it.
         [
-            (at, one.earliest, one.repeat, one.watermark, one.clock_error)
+            (at, one.earliest, one.repeat, one.watermark, one.clock_error, one.restarted)
             for at, one in enumerate(samples)
-            if one.repeat or one.clock_error or not (one.earliest is one.watermark is None)
+            if one.repeat
+            or one.clock_error
+            or one.restarted
+            or not (one.earliest is one.watermark is None)
         ],
     ]
     return _pack(columns, layouts, places, judged)

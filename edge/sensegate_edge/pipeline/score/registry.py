@@ -75,6 +75,14 @@ class StreamRegistry:
                 self._assign_free_row(device, quantity, stream)
         return stream
 
+    def remove_stream(self, device: Device, quantity: Quantity) -> None:
+        """Forget one stream, and free its row."""
+        row = device.streams.pop(quantity).row
+        self._stream_count -= 1
+        if row != NO_ROW:
+            self._detector.remove_streams(np.array([row]))
+            self._free_rows.append(row)
+
     def close_window(self) -> None:
         """Count the window that has ended, and move rows from streams that have gone."""
         for device in self.devices.values():

@@ -93,6 +93,8 @@ class Scorer:
 
     def score(self, sample: Sample) -> None:
         """Set `sample.judgements`, and add its values to their streams' open window."""
+        if sample.restarted:
+            self._restart_streams(sample)
         if sample.earliest is not None and sample.time_unknown:
             self._score_untimed(sample)
             return
@@ -250,6 +252,20 @@ class Scorer:
         self._registry.replace_devices(state.devices.values())
         self._layouts.clear()
         self.due = -inf
+
+    def _restart_streams(self, sample: Sample) -> None:
+        """Forget the streams whose conversion has changed, and clear their alerts."""
+        device = self._registry.devices.get(sample.device)
+        for position in sample.restarted:
+            quantity = Quantity(*sample.layout.fields[position][:3])
+            if device and (stream := device.streams.get(quantity)):
+                if stream.alerted_since is not None:
+                    self._pending.append(
+                        device.untrusted_alert(sample.arrival, "cleared", quantity)
+                    )
+                    self.due = -inf
+                self._registry.remove_stream(device, quantity)
+                self._layouts.clear()
 
     def _score_untimed(self, sample: Sample) -> None:
         """Score a queued or retained sample whose time is unknown. It joins no window."""
