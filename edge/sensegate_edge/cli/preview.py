@@ -18,6 +18,7 @@ import click
 from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import FILE
 from sensegate_edge.cli.recording_options import (
+    date_order_option,
     device_column_option,
     format_option,
     time_column_option,
@@ -25,6 +26,7 @@ from sensegate_edge.cli.recording_options import (
 )
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.config.privacy_review import explain
+from sensegate_edge.core.timestamps import DateOrder
 from sensegate_edge.formats.encoders import FormatName
 from sensegate_edge.formats.recording import Recording
 from sensegate_edge.outputs.file import FileOutputSettings
@@ -46,6 +48,7 @@ from sensegate_edge.store.names import POLICY_STATUS
 @topic_option
 @time_column_option
 @device_column_option
+@date_order_option
 def preview(
     file: Path,
     privacy: str | None,
@@ -57,6 +60,7 @@ def preview(
     topic: str | None,
     time_column: str | None,
     device_column: str | None,
+    date_order: DateOrder | None,
 ) -> None:
     """Print what a policy would release from a recording. Nothing is sent or kept.
 
@@ -84,7 +88,9 @@ def preview(
             if one.privacy != settings.privacy and binding_limits(config.place, [one.policy])
         ]
         config = replace(config, state_dir=Path(folder), input=(), task=(), output=(trial, *others))
-        recording = Recording(config.zone, time.time(), topic, time_column, device_column)
+        recording = Recording(
+            config.zone, time.time(), topic, time_column, device_column, date_order
+        )
         counts, outputs = asyncio.run(replay(config, recording.read(file)))
         if path.exists():
             with path.open("rb") as released:

@@ -4,6 +4,7 @@ from typing import get_args
 
 import click
 
+from sensegate_edge.core.timestamps import DateOrder
 from sensegate_edge.formats.encoders import FormatName
 
 topic_option = click.option(
@@ -14,6 +15,11 @@ time_column_option = click.option(
 )
 device_column_option = click.option(
     "--device", "device_column", metavar="COL", help="A table's device column."
+)
+date_order_option = click.option(
+    "--date-order",
+    type=click.Choice(get_args(DateOrder), case_sensitive=False),
+    help="How to read dates such as 01/02/2024, if the file does not show it.",
 )
 format_option = click.option(
     "--to",

@@ -9,11 +9,13 @@ import click
 from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import config_option
 from sensegate_edge.cli.recording_options import (
+    date_order_option,
     device_column_option,
     time_column_option,
     topic_option,
 )
 from sensegate_edge.config import load_config
+from sensegate_edge.core.timestamps import DateOrder
 from sensegate_edge.formats.recording import Recording
 from sensegate_edge.runtime.replay import replay as replay_recording
 
@@ -24,12 +26,14 @@ from sensegate_edge.runtime.replay import replay as replay_recording
 @topic_option
 @time_column_option
 @device_column_option
+@date_order_option
 def replay(
     file: Path,
     config_path: Path,
     topic: str | None,
     time_column: str | None,
     device_column: str | None,
+    date_order: DateOrder | None,
 ) -> None:
     """Feed a recording through the agent, on recorded time.
 
@@ -37,7 +41,7 @@ def replay(
     With the traffic-trust task, it may also be UNSW-NB15 or an N-BaIoT folder as published.
     """
     config = load_config(config_path)
-    recording = Recording(config.zone, time.time(), topic, time_column, device_column)
+    recording = Recording(config.zone, time.time(), topic, time_column, device_column, date_order)
     lines = recording.read(file)
     if any(task.name == "traffic-trust" for task in config.task):
         from sensegate_edge.tasks.flow_files import flow_messages, is_published_layout

@@ -17,12 +17,13 @@ import orjson
 
 from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import FILE
-from sensegate_edge.cli.recording_options import format_option
+from sensegate_edge.cli.recording_options import date_order_option, format_option
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.core.readings import BadMessageError, Message, Released
-from sensegate_edge.core.timestamps import format_time
+from sensegate_edge.core.timestamps import DateOrder, format_time
 from sensegate_edge.formats.encoders import FormatName, open_format
 from sensegate_edge.formats.recording import Recording, Unreadable
+from sensegate_edge.inputs.file.content import kind_of
 from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.interpret.explanations import describe, in_words, printable
 from sensegate_edge.pipeline.places import Places
@@ -40,7 +41,10 @@ _Result = TypeVar("_Result")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True), default="-")
 @click.option("--topic", help="The topic that the message came on.")
 @format_option
-@click.option("--each-line", is_flag=True, help="FILE is a recording of many messages.")
+@date_order_option
+@click.option(
+    "--each-line", is_flag=True, help="FILE is a recording of many messages, as a table is."
+)
 @click.option(
     "--explain", is_flag=True, help="Show each field's meaning, unit, confidence and why."
 )
@@ -50,6 +54,7 @@ def translate(
     file: str,
     topic: str | None,
     format_name: FormatName,
+    date_order: DateOrder | None,
     each_line: bool,
     explain: bool,
     as_json: bool,
@@ -63,7 +68,8 @@ def translate(
     """
     config = load_config(config_path) if config_path else Config()
     topic = topic and valid_text(topic)
-    recording = Recording(config.zone, time.time(), topic)
+    recording = Recording(config.zone, time.time(), topic, date_order=date_order)
+    each_line = each_line or kind_of(file) == "table"
     lines: Iterable[Message | Unreadable]
     if not each_line:
         with click.open_file(file, "rb") as source:

@@ -6,7 +6,6 @@ A recording is a CSV table, or JSON Lines of {"topic", "payload", "time"}.
 import codecs
 import gzip
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -18,22 +17,20 @@ import orjson
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import Message, Place
-from sensegate_edge.core.timestamps import parse_time
+from sensegate_edge.core.timestamps import DateOrder, parse_time
 from sensegate_edge.formats.repeated_hour import RepeatedHour
 from sensegate_edge.formats.table import Table, open_table
-from sensegate_edge.formats.table_headers import TIME_COLUMN, match_column
+from sensegate_edge.formats.table_columns import ColumnRoles, find_roles
+from sensegate_edge.formats.table_headers import Header
+from sensegate_edge.formats.table_times import time_reader
 
 log = logging.getLogger(__name__)
 _warn_once = lru_cache(maxsize=256)(log.warning)  # a table that grows is read many times
 
 _SOURCE_KEYS = frozenset(("device", *Place._fields))
 RECORDING_KEYS = _SOURCE_KEYS | {"topic", "payload", "time"}
-_DEVICE = r"(device|sensor|mote|node|station|meter)(id|name)?|deveui"
-_DATE = re.compile(
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d))([T ]|$)"
-    r"|\b[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4}\b"
-)
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm]|Z|[+-]\d\d:?\d\d)?")
+
+TimeReader = Callable[[str], float]
 
 
 class Unreadable(NamedTuple):
@@ -41,15 +38,6 @@ class Unreadable(NamedTuple):
 
     message: Message
     reason: str
-
-
-class _ColumnRoles(NamedTuple):
-    """What the columns under one header of a table hold, by index."""
-
-    times: list[int]
-    read_time: Callable[[str], float] | None
-    source: list[int | None]  # the device, the topic and the parts of the place
-    measured: list[tuple[int, str]]
 
 
 @dataclass(frozen=True)
@@ -61,6 +49,7 @@ class Recording:
     topic: str | None = None
     time_column: str | None = None
     device_column: str | None = None
+    date_order: DateOrder | None = None  # of dates such as 01/02/2024
     skips_bad_rows: bool = False  # a malformed row is `Unreadable`, and does not raise UserError
 
     def read(self, path: Path) -> Iterator[Message | Unreadable]:
@@ -93,7 +82,7 @@ class Recording:
         message = Message(
             str(record.get("topic") or self.topic or ""),
             payload.encode() if isinstance(payload, str) else orjson.dumps(payload),
-            last_time if time is None else parse_time(time, self.zone),
+            last_time if time is None else parse_time(time, self.zone, self.date_order),
         )
         if not _SOURCE_KEYS.isdisjoint(record):
             message.device, *place = (
@@ -106,7 +95,7 @@ class Recording:
     def read_table(self, table: Table) -> Iterator[Message | Unreadable | None]:
         """Each row is a message. Columns for its time, device, topic and place are taken out.
 
-        A header that changes the columns gives None, for callers that count rows to resume.
+        A row that changes the header gives None, for callers that count rows to resume.
         """
         for option in filter(None, (self.time_column, self.device_column)):
             table.column(option)
@@ -118,36 +107,49 @@ class Recording:
             place = Place(*parts)
             return topic or self.topic or name, device or place.room, place
 
-        value, time = table.value, self.start
-        repeated_hour = RepeatedHour(self.zone)
-        roles_by_columns: dict[tuple[str, ...], _ColumnRoles] = {}
-        current, is_timed = None, False
+        @lru_cache(maxsize=64)
+        def columns_under(names: Header) -> tuple[ColumnRoles, TimeReader | None, RepeatedHour]:
+            """Worked out from the first row in hand. Headers that differ only in line share it."""
+            first = [*(cells or ()), *[""] * len(names.columns)][: len(names.columns)]
+            roles = find_roles(table, names, first, self.time_column, self.device_column)
+            zone = table.zone_of(names, roles.times, self.zone)
+            reader = self._time_reader(table, names, roles.times, zone)
+            return roles, reader, repeated_hours.setdefault(zone, RepeatedHour(zone))
+
+        repeated_hours: dict[tzinfo, RepeatedHour] = {}
+        time, current, is_timed = self.start, None, False
         for header, number, cells in table.rows_with_headers():
             if cells is None:
-                if current:
+                if current or header.line != number:
                     yield None
                 continue
+            if len(cells) < len(header.columns):
+                reason = (
+                    f"line {number}: {len(cells)} cells under {len(header.columns)} column names, "
+                    "so it is unknown which are missing"
+                )
+                yield Unreadable(Message(self.topic or name, orjson.dumps(cells), time), reason)
+                continue
             if header is not current:
-                current, columns = header, header.columns
-                if columns not in roles_by_columns:
-                    roles_by_columns[columns] = self._find_roles(table, columns, cells)
-                times, read_time, source_columns, measured = roles_by_columns[columns]
-                is_timed = is_timed or bool(times)
+                current = header
+                roles, reader, repeated_hour = columns_under(header._replace(line=0))
+                is_timed = is_timed or reader is not None
                 if not is_timed:
                     _warn_once(
                         "%s has no time column, so its rows take the present time.", table.path
                     )
             topic, device, place = source(
-                *["" if at is None else cells[at] for at in source_columns]
+                "/".join([cells[at] for at in roles.device if cells[at]]),
+                *["" if at is None else cells[at] for at in roles.source],
             )
             try:
                 table.check_row(header, number, cells)
-                if is_timed and not times:
+                if is_timed and not reader:
                     raise UserError(
                         f"{table.path}, line {number}: the header on line {header.line} has no "
                         "time column. Add one, or start a new file with that header."
                     )
-                values = {key: got for at, key in measured if (got := value(cells[at])) is not None}
+                values = roles.read_fields(cells)
             except UserError as error:
                 if not self.skips_bad_rows:
                     raise
@@ -155,9 +157,9 @@ class Recording:
                 continue
             message = Message(topic, orjson.dumps(values), time, device, place)
             try:
-                if read_time:
-                    text = " ".join([cells[at] for at in times])
-                    time = repeated_hour.resolve((topic, device), text, read_time(text))
+                if reader:
+                    text = roles.time_text(cells)
+                    time = repeated_hour.resolve((topic, device), text, reader(text))
                     message.arrival = time
             except ValueError as error:
                 yield Unreadable(message, f"line {number}: {error}")
@@ -165,29 +167,11 @@ class Recording:
                 if values:
                     yield message
 
-    def _find_roles(self, table: Table, columns: tuple[str, ...], first: list[str]) -> _ColumnRoles:
-        """`first` is the first row under these columns."""
-        times = self._find_times(table, columns, first[: len(columns)])
-        device = (
-            table.column(self.device_column, columns)
-            if self.device_column
-            else match_column(columns, _DEVICE)
-        )
-        source = [device, *(match_column(columns, key) for key in ("topic", *Place._fields))]
-        measured = [pair for pair in enumerate(columns) if pair[0] not in (*times, *source)]
-        read_time = table.time_reader(times[0], self.zone, columns) if times else None
-        return _ColumnRoles(times, read_time, source, measured)
-
-    def _find_times(self, table: Table, columns: tuple[str, ...], first: list[str]) -> list[int]:
-        """The column of times, or a column of dates and one of times of day."""
-        if self.time_column:
-            return [table.column(self.time_column, columns)]
-        stamp = match_column(columns, TIME_COLUMN)
-        if stamp is not None and not _TIME_OF_DAY.fullmatch(first[stamp]):
-            return [stamp]
-        dates = [at for at, cell in enumerate(first) if _DATE.search(cell)][:1]
-        if dates and ":" not in first[dates[0]]:
-            return dates + [at for at, cell in enumerate(first) if _TIME_OF_DAY.fullmatch(cell)][:1]
-        if stamp is not None and not dates:
-            raise UserError(f"{table.path} has times of day but no dates. Add a column of dates.")
-        return dates
+    def _time_reader(
+        self, table: Table, header: Header, times: list[int], zone: tzinfo
+    ) -> TimeReader | None:
+        if not times:
+            return None
+        has_own_columns = len(times) > 2  # for the year, the month and the day
+        order = self.date_order or (None if has_own_columns else table.order_of(header, times))
+        return time_reader(zone, order)

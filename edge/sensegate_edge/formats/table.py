@@ -1,42 +1,48 @@
 """Reads CSV tables as people and spreadsheets save them, for every command and input.
 
-It detects the decimal mark and the order of day and month. table_headers.py finds the delimiter
-and the headers.
+It detects the decimal mark. table_headers.py finds the delimiter and the headers, and
+table_times.py the order of day and month.
 """
 
 import csv
 import gzip
 import io
+import logging
 import re
 import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import tzinfo
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from sensegate_common.errors import UserError
-from sensegate_edge.core.timestamps import DateOrder, parse_time, possible_orders
+from sensegate_edge.core.timestamps import DateOrder
 from sensegate_edge.formats.numbers import DecimalMark, possible_numbers
+from sensegate_edge.formats.table_annotations import stated_order, stated_zone, zone_in_titles
 from sensegate_edge.formats.table_headers import (
     MISSING_VALUES,
+    HeadedRow,
     Header,
     Row,
     find_column,
     find_first_header,
     follow_headers,
+    follow_units,
+    has_times,
     name_columns,
     split_sample,
 )
+from sensegate_edge.formats.table_times import find_date_order, time_reader
+
+log = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 200
 _NEGATIVE = re.compile(r"^(?:\((?!0\d)(.+)\)|(.+)-)$")  # a meter's (00325) is no negative
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
-_SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064, counted in days from 1900
-_ISO_ADVICE = "Write times like 2024-01-31 09:00:00."
 
 
 @contextmanager
@@ -66,16 +72,36 @@ class Table:
         self._readers: list[Generator[str, None, None]] = []
         with closing(self._lines()) as lines:
             sample = list(islice(lines, _SAMPLE_LINES))
+        if sample and sample[0].startswith(("{", "[{", "<?xml")):
+            raise UserError(f"{path} is not a table. Give it a name that ends in .json or .xml.")
         header = find_first_header(sample)
         if header is None:
             raise UserError(f"{path} is empty. Give a table with a row of column names.")
         self._header = header
         if not self._header.fit[0]:
             raise UserError(f"{path} has no row of column names. Add one above the data.")
-        self.columns = list(name_columns(self._header.cells))  # of the first header
-        self._mark = self._find_decimal_mark(sample)
+        self.columns = list(name_columns(header.cells))  # of the first header
+        rows = split_sample(sample, header.delimiter)
+        self._titles = [cells for line, cells in rows if line < header.line]
+        rows = rows[len(self._titles) + 1 :]
+        self._mark = _find_decimal_mark(rows)
+        self._has_times = has_times(rows)
+        self._numeric_columns = {
+            column
+            for at, column in enumerate(self.columns)
+            if any(_numbers(cells[at]) for _, cells in rows if at < len(cells))
+        }
+        self._note_columns = set(self.columns) - self._numeric_columns
         # Cells repeat a great deal, and a lookup is far cheaper than reading one.
         self.value = lru_cache(maxsize=8192)(self._value)
+
+    @cached_property
+    def header(self) -> Header:
+        """The header of the first row of data, with its units."""
+        headers = (one for one, _, cells in self.rows_with_headers() if cells is not None)
+        first = next(headers, None)
+        names = tuple(self.columns)
+        return first if first and first.columns == names else Header(self._header.line, names)
 
     def close(self) -> None:
         for reader in self._readers:
@@ -93,19 +119,28 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Each row of data with its line number. It has one trimmed cell for each of `columns`.
 
+        Rows with too few cells are left out, with a warning.
         Raises UserError at a later header, unless it only puts those columns in another order.
         """
-        order = None
+        order, short = None, []
         for header, line, cells in self.rows_with_headers():
             if cells is not None:
                 self.check_row(header, line, cells)
-                yield line, [cells[at] for at in order] if order else cells
+                if len(cells) < len(header.columns):
+                    short.append(line)
+                else:
+                    yield line, [cells[at] for at in order] if order else cells
             elif len(header.columns) > len(self.columns):
                 raise UserError(
                     f"{self.path}, line {line}: a new header adds columns. Split the file there."
                 )
             else:
                 order = [self.column(name, header.columns) for name in self.columns]
+        if short:
+            log.warning(
+                "%s: %d rows have too few cells, and are left out. The first is on line %d.",
+                *(self.path, len(short), short[0]),
+            )
 
     def check_row(self, header: Header, line: int, cells: list[str]) -> None:
         """Raise UserError for a row whose cells cannot be matched with column names."""
@@ -121,26 +156,61 @@ class Table:
                 f"{self._header.delimiter!r}."
             )
 
-    def rows_with_headers(self) -> Iterator[tuple[Header, int, list[str] | None]]:
-        """Each row's header, line number and cells. A header that changes has None as its cells.
+    def rows_with_headers(self) -> Iterator[HeadedRow]:
+        """Each row's header, line number and cells. A row that changes the header has no cells.
 
-        Short rows are padded. A row with too many cells is given as it is.
+        A row that lacks only columns of notes is padded. Another of the wrong width stays as it is.
         """
-        for header, line, cells in follow_headers(self._header, self._trimmed_rows()):
+        rows = follow_headers(self._header, self._trimmed_rows())
+        for header, line, cells in follow_units(rows) if self._has_times else rows:
             width = len(header.columns)
-            if cells is not None and len(cells) != width and not any(cells[width:]):
-                cells = cells[:width] + [""] * (width - len(cells))
-            yield header, line, cells
+            if cells is None or len(cells) == width:
+                yield header, line, cells
+            elif not any(cells[width:]) and self._lacks_only_notes(header, cells):
+                yield header, line, cells[:width] + [""] * (width - len(cells))
+            else:
+                yield header, line, cells
 
-    def time_reader(
-        self, index: int, zone: tzinfo, columns: Sequence[str] | None = None
-    ) -> Callable[[str], float]:
-        """A reader for one column's times. It raises ValueError for a cell that is no time.
+    def varies(self, column: str, among: Sequence[str] = ()) -> bool:
+        """Whether a column differs between two rows that agree in the columns `among`."""
+        first: dict[tuple[str, ...], str] = {}
+        rows = (cells for _, cells in self._cells_of(column, *among))
+        return any(first.setdefault(tuple(key), cell) != cell for cell, *key in rows)
 
-        `index` counts in the first header, or in `columns`.
+    def time_reader(self, index: int, zone: tzinfo) -> Callable[[str], float]:
+        """A reader for one column's times. It raises ValueError for a cell that is no time."""
+        times = [index]
+        return time_reader(
+            self.zone_of(self.header, times, zone), self.order_of(self.header, times)
+        )
+
+    def zone_of(self, header: Header, times: list[int], default: tzinfo) -> tzinfo:
+        """The zone that the table states for the columns that hold a row's time."""
+        try:
+            return stated_zone(header.describe(times)) or zone_in_titles(self._titles) or default
+        except ValueError:
+            raise UserError(
+                f"{self.path} states an impossible zone. Write it like UTC+1."
+            ) from None
+
+    def order_of(self, header: Header, times: list[int]) -> DateOrder | None:
+        """The order of day and month in those columns, as it is stated or as the dates show."""
+        rows = self._cells_of(*(header.columns[at] for at in times))
+        cells = ((f"{self.path}, line {line}", " ".join(parts).strip()) for line, parts in rows)
+        return stated_order(header.describe(times)) or find_date_order(cells)
+
+    def _lacks_only_notes(self, header: Header, cells: list[str]) -> bool:
+        """Writers may leave out empty cells at a row's end. Where numbers belong, it is ambiguous.
+
+        A cell that is missing from the middle moves those after it, and a cut row ends in a part
+        of a number.
         """
-        order = self._find_date_order((columns or self.columns)[index], zone)
-        return lru_cache(maxsize=256)(lambda cell: parse_time(cell, zone, order))
+        lacking = header.columns[len(cells) :]
+        if not lacking:
+            return True
+        last = header.columns[len(cells) - 1]
+        has_moved = last in self._numeric_columns and not _numbers(cells[-1])
+        return set(lacking) <= self._note_columns and bool(cells[-1]) and not has_moved
 
     def _trimmed_rows(self) -> Iterator[Row]:
         """The rows below the first header that hold something."""
@@ -191,50 +261,22 @@ class Table:
             cause = getattr(error, "strerror", None) or error
             raise UserError(f"Cannot read {self.path}: {cause}. Check the file.") from None
 
-    def _find_decimal_mark(self, sample: list[str]) -> DecimalMark | None:
-        """The mark shown by cells that can be read in only one way, such as 21,5."""
-        votes: Counter[DecimalMark] = Counter()
-        for line, cells in split_sample(sample, self._header.delimiter):
-            if line > self._header.line:
-                votes.update(next(iter(n)) for n in map(_numbers, cells) if len(n) == 1)
-        return votes.most_common(1)[0][0] if votes else None
-
-    def _find_date_order(self, column: str, zone: tzinfo) -> DateOrder | None:
-        """Reads down the column until a date such as 13/02/2024 shows which comes first."""
-        problem = None
+    def _cells_of(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
+        """The line number and the cells in these columns, of each sound row that has them."""
+        current, indexes = None, []
         for header, line, cells in self.rows_with_headers():
-            index = find_column(header.columns, column)
-            if (
-                header.is_ambiguous
-                or index is None
-                or not cells
-                or len(cells) > len(header.columns)
-            ):
-                continue
-            cell = cells[index]
-            orders = possible_orders(cell)
-            if len(orders) == 1:
-                return orders[0]
-            if problem or cell.casefold() in MISSING_VALUES:
-                continue
-            where = f"{self.path}, line {line}"
-            try:
-                seconds = parse_time(cell, zone)
-            except ValueError as error:
-                if orders or any(map(str.isdigit, cell)):  # a row of units is harmless
-                    problem = f"{where}: {error}. {_ISO_ADVICE}"
-                    if not orders:
-                        break
-                continue
-            if _SPREADSHEET_DAYS[0] < seconds < _SPREADSHEET_DAYS[1] and possible_numbers(cell):
-                raise UserError(
-                    f"{where}: {cell!r} could be seconds or a spreadsheet's days. {_ISO_ADVICE}"
-                )
-            if not orders:
-                return None
-        if problem:
-            raise UserError(problem)
-        return None
+            if header is not current:
+                current, found = header, [find_column(header.columns, one) for one in columns]
+                indexes = [at for at in found if at is not None and not header.is_ambiguous]
+            if cells and len(cells) == len(header.columns) and len(indexes) == len(columns):
+                yield line, [cells[at] for at in indexes]
+
+
+def _find_decimal_mark(rows: list[Row]) -> DecimalMark | None:
+    """The mark shown by cells that can be read in only one way, such as 21,5."""
+    readings = (_numbers(cell) for _, cells in rows for cell in cells)
+    votes = Counter(next(iter(one)) for one in readings if len(one) == 1)
+    return votes.most_common(1)[0][0] if votes else None
 
 
 def _numbers(cell: str) -> dict[DecimalMark, float | int]:

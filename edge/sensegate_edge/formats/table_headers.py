@@ -13,6 +13,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from sensegate_edge.formats.numbers import possible_numbers
+from sensegate_edge.formats.table_annotations import is_preamble, is_statistics_row, is_units_row
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -37,6 +38,18 @@ class Header(NamedTuple):
     line: int
     columns: tuple[str, ...]
     is_ambiguous: bool = False  # that line may be a bad row, so the columns below are unknown
+    # From rows of their own below the names, if there are such rows.
+    units: tuple[str, ...] = ()
+    statistics: tuple[str, ...] = ()
+
+    def describe(self, indexes: Iterable[int]) -> str:
+        """The names and units of some columns, as one text."""
+        return " ".join(
+            f"{self.columns[at]} ({''.join(self.units[at : at + 1])})" for at in indexes
+        )
+
+
+HeadedRow = tuple[Header, int, list[str] | None]  # with its line number and its cells
 
 
 def find_first_header(sample: Sequence[str]) -> FirstHeader | None:
@@ -45,9 +58,7 @@ def find_first_header(sample: Sequence[str]) -> FirstHeader | None:
     return max(headers, key=lambda header: header.fit, default=None)
 
 
-def follow_headers(
-    first: FirstHeader, rows: Iterable[Row]
-) -> Iterator[tuple[Header, int, list[str] | None]]:
+def follow_headers(first: FirstHeader, rows: Iterable[Row]) -> Iterator[HeadedRow]:
     """Each row below `first`, with the header that applies to it and its line number.
 
     A header that only repeats is left out. One that changes the columns has None for its cells.
@@ -59,6 +70,9 @@ def follow_headers(
     ahead: list[Row] = []
     while row := ahead.pop() if ahead else next(rows, None):
         line, cells = row
+        if not cells[0][:1].isdigit() and is_preamble(cells):  # as in files that were joined
+            above = None
+            continue
         if known.isdisjoint(cells) and any(cell[:1].isdigit() for cell in cells):
             above = cells
             yield header, line, cells
@@ -78,6 +92,27 @@ def follow_headers(
                 yield header, line, None
         else:
             yield header, line, cells
+
+
+def follow_units(rows: Iterable[HeadedRow]) -> Iterator[HeadedRow]:
+    """Moves rows of units and of statistics into the header. They have None for their cells.
+
+    It is for tables whose rows hold a time. In others, a row of words may be data.
+    """
+    names = annotated = Header(0, ())
+    for header, line, cells in rows:
+        if header is not names:
+            names = annotated = header
+        if cells is not None and not cells[0][:1].isdigit() and _is_names(cells):
+            if annotated.units and is_statistics_row(cells):
+                annotated, cells = annotated._replace(statistics=tuple(cells)), None
+            elif is_units_row(cells):
+                annotated, cells = annotated._replace(units=tuple(cells)), None
+        yield annotated, line, cells
+
+
+def has_times(rows: Iterable[Row]) -> bool:
+    return any(_STARTS_LIKE_A_TIME(cell) for _, cells in rows for cell in cells)
 
 
 def split_sample(lines: Iterable[str], delimiter: str) -> list[Row]:
@@ -122,15 +157,16 @@ def match_column(columns: Sequence[str], pattern: str) -> int | None:
 def _find_header(sample: Sequence[str], delimiter: str) -> FirstHeader | None:
     """The first row that is as full as the data. Titles above it are narrower."""
     rows = split_sample(sample, delimiter)
-    rows = [row for row in rows if not row[1][0].lower().startswith("sep=")]
+    rows = [row for row in rows if not is_preamble(row[1])]
     if not rows:
         return None
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
     fullest = max(_filled(cells) for _, cells in rows if len(cells) == width)
     first = next(at for at, (_, cells) in enumerate(rows) if _filled(cells) >= fullest)
-    # A header may leave a column unnamed, as over an index. Then the first full row is data.
-    if first and not _is_names(rows[first][1]) and len(rows[first - 1][1]) == width:
-        first -= 1
+    # A header may leave a column unnamed, as over an index. The first full row is then below it.
+    if first and len(rows[first - 1][1]) == width:
+        is_units = is_units_row(rows[first][1]) and 2 * _filled(rows[first - 1][1]) >= width > 2
+        first -= is_units or not _is_names(rows[first][1])
     agreeing = sum(len(cells) == width for _, cells in rows[first:]) / len(rows[first:])
     line, names = next(
         (

@@ -191,6 +191,13 @@ class Pipeline:
         """Raise the alerts and close the buckets that are due."""
         if not -1.0 < now - self._clock_checked_at < 1.0:  # or else it cannot have been stepped
             self._check_gateway_clock(now)
+        self.raise_due_alerts(now)
+        for runner in self.runners:
+            if now >= runner.stage.due:
+                self._close_due_buckets(runner, now)
+
+    def raise_due_alerts(self, now: float) -> None:
+        """Poll the alert sources that have something to report."""
         for source in self._alert_sources:
             if now >= source.due:
                 try:
@@ -199,9 +206,6 @@ class Pipeline:
                     log.exception("An alert source has failed.")
                 else:
                     self._raise(alerts, now)
-        for runner in self.runners:
-            if now >= runner.stage.due:
-                self._close_due_buckets(runner, now)
 
     def _close_due_buckets(self, runner: OutputRunner, now: float) -> None:
         """Buckets wait for inputs that are behind. The alerts that they hold do not."""

@@ -69,6 +69,7 @@ async def replay(config: Config, lines: Iterable[Message | Unreadable]) -> Repla
                         await agent.wait_for_capacity()
                         await agent.wait_for_outputs()
                 progress.update(count - progress.n)
+        agent.pipeline.raise_due_alerts(clock.now())
         await agent.commit()
         agent.pipeline.close_buckets()
         await agent.drain(MAX_STALL_SECONDS)

@@ -31,7 +31,7 @@ def read(tmp_path, content, name="table.csv"):
         ",time,room,co2\n0,2024-02-01 09:00,a,1234.5\n1,2024-02-13 09:00,b,NaN\n",
         "sep=;\ntime;room;co2\n01.02.2024 09:00;a;1.234,5\n13.02.2024 09:00;b;\n",
         "Report\ntime;room;co2\n01/02/2024 09:00;a;1234,5\n13/02/2024 09:00;b;n/a\n",
-        'time,room,co2\n2/1/2024 9:00 AM,a,"1,234.5"\n2/13/2024 9:00 AM,b\n',
+        'time,room,co2\n2/1/2024 9:00 AM,a,"1,234.5"\n2/13/2024 9:00 AM,b,\n',
         "time,room,co2\n01/02/2024 09:00,a,1234.5\nCO2,time,room\n,13/02/2024 09:00,b\n",
         "Room,Start\na,2024-02-01\nSerial,123\n" + CLEAN,
     ],

@@ -5,9 +5,12 @@ import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
+from math import nan
 from pathlib import Path
 from typing import ClassVar
 
+from sensegate_edge.core.timestamps import DateOrder
+from sensegate_edge.formats.recording import Recording
 from sensegate_edge.inputs.file.progress import Listing, Signature
 from sensegate_edge.inputs.file.watcher import FileWatcher
 from sensegate_edge.inputs.polling import PolledInputSettings
@@ -20,11 +23,16 @@ class FileInputSettings(PolledInputSettings):
     """A folder, a file, or a pattern such as "logs/*.jsonl*"."""
     topic: str | None = None
     """The topic of the messages. By default it is the file's name, up to its first dot."""
+    date_order: DateOrder | None = None
+    """For dates such as 01/02/2024: day-first or month-first, if the file does not say."""
 
     brings_places: ClassVar[bool] = True  # in a table's columns
 
     def open(self, context: AgentContext) -> FileWatcher:
-        return FileWatcher(self.path, self.list_files, self.topic, self.poll_seconds, context)
+        recording = Recording(
+            context.zone, nan, self.topic, date_order=self.date_order, skips_bad_rows=True
+        )
+        return FileWatcher(self.path, self.list_files, recording, self.poll_seconds, context)
 
     def matches(self, path: Path) -> bool:
         """Whether this input would read a file at that path."""

@@ -19,7 +19,7 @@ FileKind = Literal["log", "table", "document"]
 
 # Rotation adds to a name, as in a.jsonl.1, a.log-20240131 and a.log.2.gz.
 _LOG_NAME = re.compile(r".*?\.(jsonl|ndjson|log)(?=$|\.|-\d)", re.IGNORECASE | re.DOTALL)
-_TABLE_NAME = re.compile(r".*?\.(csv|tsv)(?=$|\.|-\d)", re.IGNORECASE | re.DOTALL)
+_TABLE_NAME = re.compile(r".*?\.(csv|tsv|dat)(?=$|\.|-\d)", re.IGNORECASE | re.DOTALL)
 _BLOCK_BYTES = 256 * 1024
 _TAIL_BYTES = 64 * 1024
 

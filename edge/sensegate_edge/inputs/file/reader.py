@@ -9,11 +9,12 @@ import time
 import zlib
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import Message
-from sensegate_edge.formats.recording import Unreadable
+from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.inputs import Intake
 from sensegate_edge.inputs.file.content import Content, Prefix, kind_of, unrotated
 from sensegate_edge.inputs.file.progress import (
@@ -64,10 +65,10 @@ class FileReader:
         self._steps = 0
         self.overhead = 0.0  # CPU seconds spent on records that were read before
 
-    async def read(self, name: str, topic: str | None) -> None:
-        """Hand over what is new in one file. With no `topic`, its name is the topic."""
+    async def read(self, name: str, recording: Recording) -> None:
+        """Hand over what is new in one file. With no topic given, its name is the topic."""
         path = Path(name)
-        topic = topic or valid_text(path.name.partition(".")[0])
+        topic = recording.topic or valid_text(path.name.partition(".")[0])
         progress = self._store.files.get(name) or FileProgress(Checkpoint())
         reason = now = None
         try:
@@ -75,7 +76,9 @@ class FileReader:
                 now = Signature.of(os.fstat(content.descriptor))
                 if kind_of(path) == "document":
                     self._read_document(path, content, now, progress, topic)
-                elif await self._follow(path, content, now, progress, topic):
+                elif await self._follow(
+                    path, content, now, progress, replace(recording, topic=topic)
+                ):
                     now = None
         except OSError as error:
             reason = f"{path} cannot be read: {error.strerror or error}"
@@ -144,7 +147,12 @@ class FileReader:
         return self._ancestors
 
     async def _follow(
-        self, path: Path, content: Content, now: Signature, progress: FileProgress, topic: str
+        self,
+        path: Path,
+        content: Content,
+        now: Signature,
+        progress: FileProgress,
+        recording: Recording,
     ) -> bool:
         """Hand over a log's or a table's new records. Returns whether a last line must wait."""
         ancestors = self._find_ancestors()
@@ -168,12 +176,12 @@ class FileReader:
         self._move_to(path, progress, checkpoint)
         if checkpoint.is_finished or not checkpoint.prefix.length:
             return is_waiting
-        end, zone = checkpoint.prefix.length, self._context.zone
+        end = checkpoint.prefix.length
         if kind_of(path) == "table":
-            records = table_records(content, end, path, topic, zone)
+            records = table_records(content, end, path, recording)
         else:
             start = 0 if progress.may_overlap or legacy else checkpoint.position
-            records = log_records(content, start, end, topic, zone)
+            records = log_records(content, start, end, recording)
         sent_after = self._behind_since
         if sent_after is not None and sent_after > now.modified_ns / 1e9:
             # It grew just before the input stopped, or else it is a copy of some older file.

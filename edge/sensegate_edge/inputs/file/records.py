@@ -7,7 +7,6 @@ import math
 from codecs import BOM_UTF8
 from collections.abc import Generator
 from contextlib import closing
-from datetime import tzinfo
 from hashlib import blake2b
 from pathlib import Path
 
@@ -33,22 +32,21 @@ _IDENTITY_KEYS = frozenset(
 Records = Generator[tuple[int, Message | Unreadable | None], None, None]  # None holds no data
 
 
-def log_records(content: Content, start: int, end: int, topic: str, zone: tzinfo) -> Records:
+def log_records(content: Content, start: int, end: int, recording: Recording) -> Records:
     """A line is a message, or a recording's line that wraps one."""
-    recording, position = Recording(zone, math.nan, topic), start
+    position = start
     with content.section(start, end) as lines:
         while line := lines.readline(MAX_READ_BYTES):
             position += len(rest := line)
             while len(rest) == MAX_READ_BYTES and not rest.endswith(b"\n"):
                 position += len(rest := lines.readline(MAX_READ_BYTES))
-            yield position, None if line.isspace() else _unwrapped(line, topic, recording)
+            yield position, None if line.isspace() else _unwrapped(line, recording)
 
 
-def table_records(content: Content, end: int, path: Path, topic: str, zone: tzinfo) -> Records:
+def table_records(content: Content, end: int, path: Path, recording: Recording) -> Records:
     """Every row from the top. Raises UserError if the file cannot be read as a table."""
     with closing(Table(path, lambda: content.section(0, end))) as table:
-        rows = Recording(zone, math.nan, topic, skips_bad_rows=True).read_table(table)
-        for position, row in enumerate(rows, 1):
+        for position, row in enumerate(recording.read_table(table), 1):
             if isinstance(row, Message) and not math.isnan(row.arrival):
                 stamp = format_time(row.arrival).encode()
                 row.payload = b'{"timestamp":"%s",%s' % (stamp, row.payload[1:])
@@ -88,7 +86,7 @@ def digest(record: Message | Unreadable) -> int:
     return int.from_bytes(blake2b(source + message.payload.strip(), digest_size=8).digest())
 
 
-def _unwrapped(line: bytes, topic: str, recording: Recording) -> Message:
+def _unwrapped(line: bytes, recording: Recording) -> Message:
     if b'"payload"' in line:
         recorded = next(recording.read_lines([line]))
         if (
@@ -97,4 +95,4 @@ def _unwrapped(line: bytes, topic: str, recording: Recording) -> Message:
         ):
             recorded.time = None if math.isnan(recorded.arrival) else recorded.arrival
             return recorded
-    return Message(topic, line, 0)
+    return Message(recording.topic or "", line, 0)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from sensegate_edge.core.readings import BadMessageError
 from sensegate_edge.formats.decoders import decode
+from sensegate_edge.formats.recording import Recording
 from sensegate_edge.inputs import InputStatus, Intake
 from sensegate_edge.inputs.file.content import Content, kind_of
 from sensegate_edge.inputs.file.progress import (
@@ -38,7 +39,7 @@ class FileWatcher:
     Args:
         path: The configured path, which names the input and its stored progress.
         list_files: Lists the files that match it.
-        topic: The messages' topic, or None to take each file's name.
+        recording: How to read logs and tables. With no topic, each file's name is taken.
         poll_seconds: The interval between polls.
     """
 
@@ -46,12 +47,12 @@ class FileWatcher:
         self,
         path: Path,
         list_files: Callable[[], Listing],
-        topic: str | None,
+        recording: Recording,
         poll_seconds: float,
         context: AgentContext,
     ) -> None:
         self.name = valid_text(f"files {path}")
-        self._list_files, self._topic, self._poll_seconds = list_files, topic, poll_seconds
+        self._list_files, self._recording, self._poll_seconds = list_files, recording, poll_seconds
         self._context = context
         snapshot = "files/" + context.unique_name(f"files {path.name}")
         self._store = ProgressStore(context.journal, snapshot)
@@ -84,7 +85,7 @@ class FileWatcher:
         try:
             for name in changed:
                 if kind_of(Path(name)) != "document" or self._is_ready(name, listing[name]):
-                    await reader.read(name, self._topic)
+                    await reader.read(name, self._recording)
             self._forget_missing(listing)
         finally:
             self._store.save()
