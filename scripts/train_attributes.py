@@ -13,11 +13,15 @@ from scripts.attribute_training.fitting import AttributeTrainer
 from scripts.attribute_training.generator import FieldGenerator
 
 from sensegate_cloud.cli.printing import print_rows
-from sensegate_cloud.lab.studies.attributes.dataset import LabelledField, distinct, read_fields
+from sensegate_cloud.lab.studies.attributes.classifiers import sensegate_answers
+from sensegate_cloud.lab.studies.attributes.dataset import (
+    LabelledField,
+    distinct,
+    read_fields,
+    unlabelled_attributes,
+)
 from sensegate_cloud.lab.studies.attributes.metrics import scores
-from sensegate_models.attributes.classifier import Classifier
 from sensegate_models.attributes.model import BUNDLED_WEIGHTS, AttributeModel
-from sensegate_models.runtimes import open_runtime
 
 THRESHOLD = 0.7  # chosen on folds of the training vendors, which --folds reports
 VENDOR_FOLDS = 4
@@ -26,7 +30,8 @@ Trial = tuple[AttributeModel, Sequence[LabelledField]]  # a model, and fields th
 
 
 def fit(trainer: AttributeTrainer, fields: Sequence[LabelledField]) -> AttributeModel:
-    return trainer.model([(field.context, field.label) for field in distinct(fields)], THRESHOLD)
+    examples = [(field.context, field.label) for field in distinct(fields)]
+    return trainer.model(examples, unlabelled_attributes(fields), THRESHOLD)
 
 
 def leave_out(
@@ -44,17 +49,16 @@ def leave_out(
     ]
 
 
-def score(title: str, trials: list[Trial]) -> dict[str, object]:
+def score(title: str, trials: list[Trial], unlabelled: frozenset[str]) -> dict[str, object]:
     """The metrics over all trials, as a row of the printed table."""
-    labels, predictions = [], []
+    labels, answers, confidences = [], [], []
     for model, fields in trials:
         unseen = distinct(fields)
         labels += [field.label for field in unseen]
-        predictions += Classifier(open_runtime(), model).classify(
-            [field.context for field in unseen]
-        )
-    answers = [prediction.attribute for prediction in predictions]
-    figures = scores(labels, answers, [prediction.confidence for prediction in predictions])
+        given = sensegate_answers(unseen, unlabelled, model)
+        answers += given.attributes
+        confidences += given.confidences
+    figures = scores(labels, answers, confidences)
     return {"scored_on": title, "names": len(labels), **figures}
 
 
@@ -84,7 +88,8 @@ def main(table: Path | None, out: Path, invented: int, folds: bool, test: bool) 
     if test:
         trials["test"] = [(model, held_out)]
         trials["test, invented fields only"] = [(fit(trainer, []), held_out)]
-    if rows := [score(title, trial) for title, trial in trials.items()]:
+    unlabelled = unlabelled_attributes(fields)
+    if rows := [score(title, trial, unlabelled) for title, trial in trials.items()]:
         print_rows(rows, list(rows[0]), as_json=False, empty="")
 
 

@@ -1,7 +1,7 @@
 """Trains the attribute model with torch, and quantises its embeddings to 8 bits."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -14,12 +14,12 @@ from tqdm import trange
 
 from sensegate_models.attributes.features import LETTER_BUCKETS, letter_features, named_features
 from sensegate_models.attributes.model import AttributeModel
-from sensegate_models.attributes.vocabulary import STANDARD
+from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 from sensegate_models.network import Network
 
 LABELS = tuple(STANDARD)
 
-_EMBEDDING_SIZE, _HIDDEN_UNITS = 64, 128
+_EMBEDDING_SIZE, _HIDDEN_UNITS = 64, 256
 _MIN_FEATURE_COUNT = 12  # times that a named feature must occur
 _BATCH_SIZE = 512
 _LABEL_SMOOTHING = 0.02  # keeps the probabilities calibrated
@@ -32,7 +32,7 @@ _LETTER_DROPOUT, _SIBLING_DROPOUT, _FEATURE_DROPOUT = 0.5, 0.25, 0.04
 
 class _Encoded(NamedTuple):
     features: list[NDArray[np.int64]]
-    labels: NDArray[np.int64]
+    labels: NDArray[np.bool_]  # for each field, which of LABELS may be right
 
 
 class _Net(nn.Module):
@@ -47,6 +47,13 @@ class _Net(nn.Module):
         sums = nn.functional.dropout(self.vectors(features, starts), 0.1)
         logits: torch.Tensor = self.output(self.hidden(sums).relu())
         return logits
+
+
+def _loss(logits: torch.Tensor, may_be_right: torch.Tensor) -> torch.Tensor:
+    """Cross-entropy with label smoothing, on the summed probability of the possible labels."""
+    log_probabilities = logits.log_softmax(dim=1)
+    right = log_probabilities.masked_fill(~may_be_right, -torch.inf).logsumexp(dim=1)
+    return -(1 - _LABEL_SMOOTHING) * right.mean() - _LABEL_SMOOTHING * log_probabilities.mean()
 
 
 class AttributeTrainer:
@@ -66,11 +73,19 @@ class AttributeTrainer:
         steps = _EPOCHS * len(synthetic) // _BATCH_SIZE
         self._fit(self._net, [(self._synthetic, _BATCH_SIZE)], steps, 0.008)
 
-    def model(self, real: Sequence[Example], threshold: float) -> AttributeModel:
-        """A model fine-tuned on `real` fields, which answers `other` below `threshold`."""
+    def model(
+        self, real: Sequence[Example], unlabelled: Collection[str], threshold: float
+    ) -> AttributeModel:
+        """A model fine-tuned on `real` fields, which answers `other` below `threshold`.
+
+        A real field that is labelled `other` may also have an attribute in `unlabelled`, so none
+        of those answers is penalised.
+        """
         net = deepcopy(self._net)
         if real:
             encoded = self._encode(real, [named_features(context) for context, _ in real])
+            is_other = encoded.labels[:, LABELS.index(OTHER)]
+            encoded.labels[is_other] |= np.isin(LABELS, list(unlabelled))
             size = int(_BATCH_SIZE * _REAL_SHARE)
             torch.manual_seed(0)
             self._fit(
@@ -96,7 +111,8 @@ class AttributeTrainer:
             np.array([rows[name] for name in names if name in rows] + letter_features(context.name))
             for (context, _), names in zip(examples, named, strict=True)
         ]
-        return _Encoded(features, np.array([LABELS.index(label) for _, label in examples]))
+        indices = [LABELS.index(label) for _, label in examples]
+        return _Encoded(features, np.eye(len(LABELS), dtype=bool)[indices])
 
     def _fit(
         self, net: _Net, mix: list[tuple[_Encoded, int]], steps: int, learning_rate: float
@@ -111,10 +127,7 @@ class AttributeTrainer:
             picks = [(part, random.integers(len(part.labels), size=size)) for part, size in mix]
             fields = [part.features[index] for part, indices in picks for index in indices]
             labels = np.concatenate([part.labels[indices] for part, indices in picks])
-            logits = net(*self._drop_features(fields, random))
-            loss = nn.functional.cross_entropy(
-                logits, torch.from_numpy(labels), label_smoothing=_LABEL_SMOOTHING
-            )
+            loss = _loss(net(*self._drop_features(fields, random)), torch.from_numpy(labels))
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()

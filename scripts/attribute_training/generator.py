@@ -11,7 +11,7 @@ from scripts.attribute_training.grammar import Grammar, Pattern
 from scripts.attribute_training.values import random_value
 
 from sensegate_models.attributes.field_context import FieldContext
-from sensegate_models.attributes.vocabulary import OTHER, STANDARD
+from sensegate_models.attributes.vocabulary import OTHER, SETPOINTS, STANDARD
 
 Example = tuple[FieldContext, str]
 
@@ -24,27 +24,33 @@ _THEMES = [
         "temperature humidity pressure co2 voc pm1 pm2_5 pm10 illuminance sound_level dew_point",
         "temperature humidity pressure wind_speed wind_direction rain solar_radiation dew_point",
         "voltage current power energy battery_level battery_voltage device_temperature temperature",
-        "energy volume power temperature pressure",
+        "voltage current power energy frequency power_factor reactive_power apparent_power",
+        "energy volume power temperature pressure flow_rate run_time",
+        "temperature temperature_setpoint humidity position running flow_rate rotation_speed",
+        "co no2 o3 so2 aqi pm2_5 pm10 formaldehyde radon voc co2",
+        "ph conductivity temperature fill_level flow_rate distance weight",
         "occupancy people_count contact leak temperature battery_level battery_voltage illuminance",
         "soil_moisture soil_depth temperature distance battery_voltage latitude longitude",
     )
 ]
 _ANYWHERE = ["timestamp", "device_id", "rssi", "battery_level", OTHER, OTHER, OTHER]
+_SETPOINT = "setpoint"  # the quantity's own setpoint attribute, or `other` if it has none
 # What a measurement's name becomes with more words ({} is the name), and with which values.
 _HARD_NEGATIVES = (
-    *[("{} SETTING HOW?", OTHER, "")] * 4,
-    *[("SETTING {}", OTHER, "")] * 3,
+    *[("{} BOUND HOW?", OTHER, "")] * 4,
+    *[("BOUND {}", OTHER, "")] * 3,
+    ("{} TARGET|COMMAND", _SETPOINT, ""),
+    ("TARGET|COMMAND {}", _SETPOINT, ""),
     *[("{} ABOUT", OTHER, "")] * 2,
     *[("{} ABOUT|STATE|TYPE|EVENT WORD?", OTHER, "$anything")] * 2,
     ("{} HIGH|LOW|EXTREME|MIN ALARM|LIMIT", OTHER, ""),
     ("ALARM|MODE|RATIO|COST|QUALITY|PERIOD {}", OTHER, ""),
-    ("SETTING / {}", OTHER, ""),
+    ("BOUND / {}", OTHER, ""),
     ("CONFIG|FORECAST|LIMIT / WORD|N / {}", OTHER, ""),
     ("{} HIGH|LOW|WORD?", OTHER, "true false $state"),
     ("{}", OTHER, "$state $product"),
     # Among real names, a word that the lexicon lacks mostly marks a setting or a flag.
     *[("{} WORD", OTHER, "0 1 0:10 0:100 0:3600")] * 3,
-    ("WORD {}", OTHER, "0 1 0:10"),
     ("{} / SYSTEM|ABOUT|TYPE|id|COUNT|MEASURED", OTHER, "$anything"),
     ("{} MEASURED|SYSTEM|THING", OTHER, "$anything"),
     ("{} UNIT", "unit", "$unit"),
@@ -59,6 +65,12 @@ _LABEL_HARD_NEGATIVES = (
     ("{} WORD?", OTHER, "true false"),
     ("{} STATE|MODE|COUNT|ABOUT", OTHER, "$anything"),
 )
+
+
+_SETPOINT_OF = {
+    **{quantity: setpoint for setpoint, quantity in SETPOINTS.items()},
+    **{setpoint: setpoint for setpoint in SETPOINTS},
+}
 
 
 def _zero_share(label: str) -> float:
@@ -107,6 +119,8 @@ class FieldGenerator:
             forms = special.get(attribute.kind, _HARD_NEGATIVES)
             form, label, other_values = random.choice(forms)
             slots, values = form.format(slots), other_values or values
+            if label == _SETPOINT:
+                label = _SETPOINT_OF.get(pattern.label, OTHER)
         levels = [self._grammar.expand(level) for level in slots.split(" / ")]
         levels[-1] = levels[-1] or ["value"]
         if len(levels) == 1:
@@ -128,7 +142,7 @@ class FieldGenerator:
         value = random_value(values, random)
         unit = self._unit(pattern) if label in (pattern.label, OTHER) else None
         if measurement and not isinstance(value, str | bool) and self._chance(_zero_share(label)):
-            value = random.choice((0, 0, 0, 0, None, str(value)))
+            value = random.choice((0, 0, 0, 0.0, 0.0, None, str(value)))
         self._names[label].append(name)
         siblings = self._grammar.expand(pattern.siblings) or self._siblings(pattern.label)
         return FieldContext(

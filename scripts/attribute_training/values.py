@@ -9,6 +9,7 @@ from random import Random
 from sensegate_models.attributes.field_context import Value
 
 _RANGE = re.compile(r"(-?\d+(?:\.\d+)?)(\.\.|~|:)(-?\d+(?:\.\d+)?)")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _INSTANTS = (
     *("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%dT%H:%M:%S.%f+01:00", "%Y-%m-%d %H:%M:%S"),
     *("%d.%m.%Y %H:%M", "%a, %d %b %Y %H:%M:%S GMT"),
@@ -35,8 +36,10 @@ def random_value(description: str, random: Random) -> Value:
             return random.randint(int(low), int(high))
         even = span[2] == ".."
         number = random.uniform(low, high) if even else exp(random.uniform(log(low), log(high)))
-        return round(number, random.choice((0, 1, 1, 2, 3)))
-    return int(choice) if choice.isdigit() else {"true": True, "false": False}.get(choice, choice)
+        return round(number, random.choice((None, 1, 1, 2, 3)))
+    if _NUMBER.fullmatch(choice):
+        return float(choice) if "." in choice else int(choice)
+    return {"true": True, "false": False}.get(choice, choice)
 
 
 def unknown_word(random: Random) -> str:

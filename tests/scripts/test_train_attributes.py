@@ -18,6 +18,6 @@ def test_one_command_trains_a_model_without_any_data(tmp_path):
     subprocess.run([*command, "--out", out], cwd=REPOSITORY, check=True)
     classifier = Classifier(open_runtime(), AttributeModel.load(out))
     predictions = classifier.classify(
-        [FieldContext("Raumtemperatur", 21.5), FieldContext("temp_setpoint", 21.5)]
+        [FieldContext("Raumtemperatur", 21.5), FieldContext("temp_threshold", 21.5)]
     )
     assert [prediction.attribute for prediction in predictions] == ["temperature", "other"]

@@ -16,12 +16,13 @@ from sensegate_models.attributes.lexicon import NUMBER, UNKNOWN, terms
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.words import words
 
-LETTER_BUCKETS = 3072
+LETTER_BUCKETS = 6144
 
 _MAX_SIBLINGS = 24
 _MAX_LEVELS = 5  # of parents, and of a topic
 _MAX_TEXT_LENGTH = 60
 _QUANTITIES = ("topic.", "foreign.")
+_SIBLING_CONCEPTS = ("topic.", "letter.", "setting.target", "foreign.water", "foreign.actuator")
 _INDEX = re.compile(r"\d{0,3}")  # a longer number may be an LwM2M object
 _NUMBER_AND_UNIT = re.compile(r"([-+]?\d{1,19}(?:[.,]\d+)?) ?([^\d\s:.,+-]\S{0,11})?")
 _TEXT_FORMS = re.compile(
@@ -59,13 +60,14 @@ def named_features(context: FieldContext) -> list[str]:
     features += _context_features("above", above, ("topic.", "setting.", "about.", "place."))
     features += _context_features("path", levels, ("topic.", "place."))
     siblings = [name for name in context.siblings[:_MAX_SIBLINGS] if name != context.name]
-    return features + _context_features("beside", siblings, ("topic.", "letter."))
+    return features + _context_features("beside", siblings, _SIBLING_CONCEPTS)
 
 
 def letter_features(name: str) -> list[int]:
     """Hash buckets for the name, its words and their 4-grams, which survive misspelling."""
     parts = [word for word in words(name)[-8:] if not word.isdigit()]
-    runs = ["=" + "".join(parts)]
+    # The end of a name has its own buckets, since a building's points begin with where they are.
+    runs = ["=" + "".join(parts), "$" + "".join(parts[-1:]), "$" + " ".join(parts[-2:])]
     for word in parts:
         marked = f"<{word[:24]}>"
         runs += [marked, *(marked[start : start + 4] for start in range(len(marked) - 3))]
@@ -85,6 +87,7 @@ def _name_features(name: str) -> tuple[str, ...]:
         *(f"has {family}" for family in families),
         *(f"first {concept}" for concept in concepts[:1]),
         *(f"last {concept}" for concept in concepts[-1:] + families[-1:]),
+        *(f"penultimate {concept}" for concept in concepts[-2:-1]),
         *(f"head {concept}" for concept in quantities[-1:]),
         *(f"pair {one} {two}" for one, two in pairwise(concepts)),
     ]
@@ -121,7 +124,11 @@ def _value_features(value: Value) -> list[str]:
         return _number_features(value)
     text = value[:_MAX_TEXT_LENGTH].strip()
     if number := _NUMBER_AND_UNIT.fullmatch(text):
-        features = _number_features(float(number[1].replace(",", ".")))
+        features = _number_features(
+            int(number[1])
+            if number[1].lstrip("+-").isdigit()
+            else float(number[1].replace(",", "."))
+        )
         if not number[2]:
             return [*features, "value digits"]
         if parse_unit(number[2]):
@@ -141,11 +148,15 @@ def _number_features(number: float) -> list[str]:
     size = min(abs(number), 1e19)
     if not isfinite(size):
         return []
+    # Flags, codes and counts are seldom sent with a decimal point.
+    form = "value decimal" if isinstance(number, float) else "value integer"
     if not size:
-        return ["value number", "value zero"]
+        return ["value number", "value zero", form]
     digits = max(log10(size), -2)
     return [
         "value number",
+        form,
+        *(["value round"] if size % 5 == 0 else []),  # as limits and ratings are
         "value negative" if number < 0 else "value positive",
         "value fraction" if size % 1 else "value one" if size == 1 else "value whole",
         f"size {digits // 1}",

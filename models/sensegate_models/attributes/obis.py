@@ -9,6 +9,7 @@ _CODE = re.compile(
 _HEX_CODE = re.compile(r"0([01])00([0-9a-f]{2})([0-9a-f]{2})[0-9a-f]{2}ff", re.IGNORECASE)
 
 _ELECTRICITY = 1
+_PHASES = (0, 20, 40, 60)  # added to group C for the total, L1, L2 and L3
 _ACTIVE = (1, 2, 15, 16, 21, 22, 35, 36, 41, 42, 55, 56, 61, 62, 75, 76)
 # By group C, the quantity, and group D: 7 is its present value, 8 its integral over time.
 _REGISTERS = {
@@ -16,6 +17,10 @@ _REGISTERS = {
     **{(c, d): "topic.energy" for c in _ACTIVE for d in (8, 9, 29)},
     **{(c, 7): "topic.amps" for c in (11, 31, 51, 71, 91)},
     **{(c, 7): "topic.voltage" for c in (12, 32, 52, 72)},
+    **{(c + phase, 7): "topic.reactive" for c in range(3, 9) for phase in _PHASES},
+    **{(c + phase, 7): "topic.apparent" for c in (9, 10) for phase in _PHASES},
+    **{(13 + phase, 7): "topic.pf" for phase in _PHASES},
+    **{(14 + phase, 7): "topic.frequency" for phase in _PHASES},
     (24, 2): "topic.volume",  # a gas or water meter behind a P1 port
     (96, 1): "topic.serial",
     (1, 0): "topic.timestamp",

@@ -13,7 +13,7 @@ _MAX_SPELLING_LENGTH = 100
 _NAMESPACE = re.compile(r"^(https?://.*[/#]|\w+:(units?/)?|units?[._](?=\w))", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\d_]+")
 _PUNCTUATION = re.compile(r"[\s_\-.·*^()\[\]{}]")
-_MILLI_OR_MEGA = re.compile(r"m(W[ .·*-]?h|W|Pa|J|V|Ah|A|Hz|l|m|cal)(/.+)?", re.IGNORECASE)
+_MILLI_OR_MEGA = re.compile(r"m(W[ .·*-]?h|W|Pa|J|V|VA|var|Ah|A|Hz|l|m|cal)(/.+)?", re.IGNORECASE)
 _INVERSE = re.compile(r"[ ._·]([a-zA-Z]+)\^?[-−](?:1|([23]))$")  # m s-1, W.m-2
 
 

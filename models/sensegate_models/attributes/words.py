@@ -7,6 +7,7 @@ MAX_NAME_LENGTH = 200  # characters that are read; the end of a name says the mo
 
 _WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]+[a-z]*|[a-z]+|[0-9]+|%")
 _LETTERS = str.maketrans({"ß": "ss", "µ": "u", "μ": "u", "°": " ", "/": " "})
+_LETTERS |= str.maketrans("øØæÆłŁıφ", "oOaAlLif")  # these have no accent to take off
 
 
 def words(name: str) -> list[str]:

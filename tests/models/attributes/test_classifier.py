@@ -11,11 +11,11 @@ from sensegate_models.runtimes import open_runtime
 
 CASES = [
     (FieldContext("Kesseltemperatur", 65.0), "temperature"),
-    (FieldContext("Kesselsolltemperatur", 70), "other"),
+    (FieldContext("Kesselsolltemperatur", 70), "temperature_setpoint"),
     (FieldContext("vitesse_du_vent", 12), "wind_speed"),
     (FieldContext("humedad_suelo", 22), "soil_moisture"),
     (FieldContext("1-0:2.8.1", 1234.5), "energy"),
-    (FieldContext("reactivePowerL1", 120), "other"),
+    (FieldContext("reactivePowerL1", 120), "reactive_power"),
     (FieldContext("current_temperature", 21.5), "temperature"),
     (FieldContext("cpu_temp", 51), "device_temperature"),
     (FieldContext("battery", 92), "battery_level"),
@@ -56,10 +56,10 @@ def test_a_first_value_that_says_nothing_does_not_hide_a_plain_name(classifier, 
 
 def test_a_prediction_says_why(classifier):
     named, setting = classifier.classify(
-        [FieldContext("Raumtemp", 21, unit="°C"), FieldContext("temp_soll", 21)]
+        [FieldContext("Raumtemp", 21, unit="°C"), FieldContext("temp_limit", 21)]
     )
     assert named.why == "its name says 'temp', its unit is '°C'"
-    assert setting.why == "'soll' marks a setting"
+    assert setting.why == "'limit' marks a setting"
 
 
 def test_an_unsure_prediction_is_other_and_names_what_it_suspects(classifier):

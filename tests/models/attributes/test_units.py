@@ -24,6 +24,17 @@ SPELLINGS = {
     "mHz": ["mHz"],
     "mm": ["MM"],
     "dB": ["dB(A)"],
+    "m3/h": ["m³/h", "CMH", "cubic-meters-per-hour", "m3 h-1"],
+    "cfm": ["CFM", "ft³/min", "cubicFeetPerMinute"],
+    "l/s": ["L/s", "liters-per-second"],
+    "gal/min": ["GPM", "us-gallons-per-minute"],
+    "kvar": ["kVAr", "KVAR", "kilovolt-amperes-reactive"],
+    "Mvar": ["MVAr"],
+    "inH2O": ["in. w.c.", "inH₂O", '"WC', "inches-of-water"],
+    "uS/cm": ["µS/cm", "μS/cm", "microsiemens per centimeter"],
+    "pCi/L": ["pCi/l"],
+    "rpm": ["RPM", "U/min", "min-1", "revolutions-per-minute"],
+    "h": ["hrs", "Std.", "Hours"],
 }
 
 
@@ -53,6 +64,13 @@ def test_what_is_no_unit(text):
         (36, "km/h", "m/s", 10),
         (0.3, "ppm", "ppb", 300),
         (-100, "dBW", "dBm", -70),
+        (1000, "cfm", "m3/h", 1699.01079552),
+        (2, "pCi/L", "Bq/m3", 74),
+        (1.2, "mS/cm", "uS/cm", 1200),
+        (100, "lb", "kg", 45.359237),
+        (0.5, "in/h", "mm/h", 12.7),
+        (90, "minutes", "h", 1.5),
+        (1.5, "kVA", "VA", 1500),
     ],
 )
 def test_conversions_have_no_rounding_error(value, source, target, expected):

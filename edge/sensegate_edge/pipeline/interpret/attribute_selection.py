@@ -29,6 +29,11 @@ _BY_DIMENSION = {
     "energy": "energy",
     "irradiance": "solar_radiation",
     "signal": "rssi",
+    "flow": "flow_rate",
+    "reactive power": "reactive_power",
+    "apparent power": "apparent_power",
+    "conductivity": "conductivity",
+    "activity concentration": "radon",
 }
 _DISTINCTIVE_DIMENSIONS = frozenset((*_BY_DIMENSION, "speed"))
 _PLAIN_UNITS = {
@@ -47,7 +52,7 @@ class AttributeSelector:
             "".join(words(name)): attribute.name
             for attribute in vocabulary.values()
             for name in (attribute.name, *attribute.names)
-            if name not in STANDARD and name not in DERIVED
+            if name in attribute.names or (name not in STANDARD and name not in DERIVED)
         }
 
     def defined(self, field: FieldSchema) -> str | None:

@@ -2,8 +2,12 @@ import json
 
 import pytest
 
-from sensegate_cloud.lab.studies.attributes.classifiers import bundled_answers
-from sensegate_cloud.lab.studies.attributes.dataset import distinct, read_fields
+from sensegate_cloud.lab.studies.attributes.classifiers import sensegate_answers
+from sensegate_cloud.lab.studies.attributes.dataset import (
+    distinct,
+    read_fields,
+    unlabelled_attributes,
+)
 from sensegate_cloud.lab.studies.attributes.metrics import scores
 from sensegate_cloud.lab.studies.attributes.paper_features import paper_features
 from sensegate_cloud.lab.studies.attributes.study import run_study
@@ -85,7 +89,9 @@ def test_the_papers_features_count_letters_and_describe_the_value():
 def test_the_bundled_model_keeps_its_documented_figures(shared_data):
     fields = read_fields(shared_data / "messages" / "attributes.csv")
     test = distinct(field for field in fields if field.split == "test")
-    figures = scores([field.label for field in test], *bundled_answers(test))
+    figures = scores(
+        [field.label for field in test], *sensegate_answers(test, unlabelled_attributes(fields))
+    )
     # The weights are fixed, so only a field that lies on the threshold can change its answer.
     documented = {"accuracy": 0.910, "macro_f1": 0.816, "precision": 0.918, "recall": 0.792}
     assert {name: figures[name] for name in documented} == pytest.approx(documented, abs=0.003)

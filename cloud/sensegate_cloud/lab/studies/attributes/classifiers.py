@@ -6,7 +6,7 @@ mixtures and naive Bayes.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from sklearn.preprocessing import StandardScaler
 from sensegate_cloud.lab.studies.attributes.dataset import LabelledField
 from sensegate_cloud.lab.studies.attributes.paper_features import paper_features
 from sensegate_models.attributes.classifier import Classifier
+from sensegate_models.attributes.model import AttributeModel
+from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.network import Floats, softmax
 from sensegate_models.runtimes import open_runtime
 
@@ -36,11 +38,16 @@ class Answers(NamedTuple):
     confidences: list[float]
 
 
-def bundled_answers(test: Sequence[LabelledField]) -> Answers:
-    """The answers of the bundled classifier, which is not trained on the table."""
-    predictions = Classifier(open_runtime()).classify([field.context for field in test])
+def sensegate_answers(
+    test: Sequence[LabelledField], unlabelled: Collection[str], model: AttributeModel | None = None
+) -> Answers:
+    """The answers of our classifier, by default the bundled one.
+
+    An attribute in `unlabelled`, which the table has no label for, counts as `other`.
+    """
+    predictions = Classifier(open_runtime(), model).classify([field.context for field in test])
     return Answers(
-        [prediction.attribute for prediction in predictions],
+        [OTHER if one.attribute in unlabelled else one.attribute for one in predictions],
         [prediction.confidence for prediction in predictions],
     )
 

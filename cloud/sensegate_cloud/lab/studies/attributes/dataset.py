@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sensegate_common.errors import UserError
 from sensegate_edge.formats.table import Table, open_table
 from sensegate_models.attributes.field_context import FieldContext, Value
-from sensegate_models.attributes.vocabulary import STANDARD
+from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 
 _OPTIONAL = ("value", "example_value", "path", "parent", "topic", "unit", "unit_origin")
 _GROUPING = ("vendor", "source", "split")
@@ -60,6 +60,11 @@ def distinct(fields: Iterable[LabelledField]) -> list[LabelledField]:
     for field in fields:
         first.setdefault((field.context.name, field.label), field)
     return list(first.values())
+
+
+def unlabelled_attributes(fields: Iterable[LabelledField]) -> frozenset[str]:
+    """The attributes that a table never uses. Its label `other` includes them."""
+    return frozenset(STANDARD) - {field.label for field in fields} - {OTHER}
 
 
 def _labelled(

@@ -9,8 +9,12 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import confusion_matrix
 
-from sensegate_cloud.lab.studies.attributes.classifiers import bundled_answers, paper_answers
-from sensegate_cloud.lab.studies.attributes.dataset import distinct, read_fields
+from sensegate_cloud.lab.studies.attributes.classifiers import paper_answers, sensegate_answers
+from sensegate_cloud.lab.studies.attributes.dataset import (
+    distinct,
+    read_fields,
+    unlabelled_attributes,
+)
 from sensegate_cloud.lab.studies.attributes.metrics import scores
 from sensegate_cloud.lab.studies.report import Report
 from sensegate_common.errors import UserError
@@ -30,7 +34,8 @@ def run_study(table: Path, out: Path) -> list[dict[str, object]]:
             "needs a test row, and training rows with two labels. Add rows, or a split column."
         )
     labels = [field.label for field in test]
-    answers = {**paper_answers(train, test), OURS: bundled_answers(test)}
+    ours = sensegate_answers(test, unlabelled_attributes(fields))
+    answers = {**paper_answers(train, test), OURS: ours}
     rows: list[dict[str, object]] = [
         {"model": model, "names": len(test), **scores(labels, *given)}
         for model, given in answers.items()
