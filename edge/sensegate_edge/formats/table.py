@@ -189,9 +189,7 @@ class Table:
         try:
             return stated_zone(header.describe(times)) or zone_in_titles(self._titles) or default
         except ValueError:
-            raise UserError(
-                f"{self.path} states an impossible zone. Write it like UTC+1."
-            ) from None
+            raise UserError(f"{self.path} states an unclear zone. Write it like UTC+1.") from None
 
     def order_of(self, header: Header, times: list[int]) -> DateOrder | None:
         """The order of day and month in those columns, as it is stated or as the dates show."""

@@ -17,13 +17,15 @@ _NO_UNIT = frozenset(("ts", "rn", "-", "--", "[]", "[-]", "()", "(-)", "none", "
 _STATISTICS = frozenset(
     ("smp", "avg", "min", "max", "tot", "std", "tmn", "tmx", "wvc", "smm", "med", "mean", "sum")
 )
-_SERIAL_NUMBERS = re.compile(r" ?\(LGR S/N: [^,)]*(?:, SEN S/N: ([^,)]*))?(?:, LBL: ([^)]*))?\)$")
+_SERIAL_NUMBERS = re.compile(
+    r" ?\(LGR S/N: [^,)]*(?:, SEN S/N: ([^,)]*))?(?:, LBL: ([^)]*))?\)$", re.I
+)
 _DAY, _MONTH, _YEAR = "(?:dd?|tt|jj|gg)", "mm?", "(?:yy|jj|aa){1,2}"
 _DATE_PATTERNS: dict[DateOrder, re.Pattern[str]] = {
     "day-first": re.compile(rf"\b{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}", re.IGNORECASE),
     "month-first": re.compile(rf"\b{_MONTH}[-/.]{_DAY}[-/.]{_YEAR}", re.IGNORECASE),
 }
-_OFFSET = re.compile(r"(?<![a-z])(?:GMT|UTC) ?([-+−]) ?(\d\d?)(?:[:.]?([0-5]\d))?(?!\d)", re.I)
+_OFFSET = re.compile(r"(?<![a-z])(?:GMT|UTC)[ _]?([-+−]?) ?(\d\d?)(?:[:.]?([0-5]\d))?(?!\d)", re.I)
 _UTC = re.compile(r"(?<![a-z])(?i:utc|gmt|zulu)(?![a-z])|UTC|GMT|Utc|^(?i:gps|utc)")
 _ZONE_NAME = re.compile(r"\b[A-Z][a-z]+(?:/[A-Z][\w-]+){1,2}")
 _ZONE_ABBREVIATION = re.compile(r"[(\[,] ?([A-Z]{2,3}[TZ])(?: ?/ ?([A-Z]{2,3}[TZ]))?\b")
@@ -69,7 +71,7 @@ def field_names(
         if _cell(statistics, at).casefold() in ("tot", "sum"):  # over the row's interval alone
             name = re.sub(r"(?i)_tot$", "", name) + "_delta"
         unit = _cell(units, at)
-        if unit and unit.casefold() not in _NO_UNIT:
+        if unit and unit.casefold() not in _NO_UNIT and not name.endswith(f" {unit}"):
             name += f" ({unit[1:-1] if unit[0] in '[(' and unit[-1] in '])' else unit})"
         names.append(name)
     return names if len(set(names)) == len(names) else [f"{n} {at}" for at, n in enumerate(names)]
@@ -100,6 +102,8 @@ def stated_zone(text: str) -> tzinfo | None:
                 return None  # such as LST for local standard time, so the config's zone applies
     if offset := _OFFSET.search(text):
         size = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        if size and not offset[1]:
+            raise ValueError("the offset has no sign")
         return timezone(size if offset[1] == "+" else -size)
     return UTC if _UTC.search(text) else None
 
