@@ -80,14 +80,39 @@ def layout_of(fields: tuple[Field, ...]) -> Layout:
 
 
 class Judgement(NamedTuple):
-    """How far one reading is trusted, from 0 to 1, with the verdict and its reason."""
+    """How far one reading is trusted, from 0 to 1, with the verdict and its reason.
+
+    Attributes:
+        provisional: Only a later reading of the stream can tell. Outputs of single readings send
+            this verdict, and aggregates wait a while for a better one.
+        settles: The final verdict on the stream's provisional readings before this one. If a
+            reading that is not provisional gives none, their own verdicts stand.
+    """
 
     trust: float | None
     verdict: Verdict
     reason: str | None = None
+    provisional: bool = False
+    settles: Verdict | None = None
 
 
 UNKNOWN = Judgement(None, "unknown")
+
+
+class MeterTotal(NamedTuple):
+    """A meter's reading, corrected for glitches, resets and rollovers. Aggregates use this.
+
+    Attributes:
+        position: The reading's index in its sample.
+        value: The corrected total, or for a meter of amounts, this reading's amount.
+        mode: Whether the total only rises, can also fall, or is an amount for each interval.
+        origin: When the count began. Only totals of one origin can be subtracted.
+    """
+
+    position: int
+    value: float
+    mode: Literal["rising", "net", "amounts"]
+    origin: float
 
 
 @dataclass(slots=True)
@@ -111,6 +136,7 @@ class Sample:
     watermark: float | None = None
     # Seconds by which the device's clock runs steadily ahead. Aggregates subtract it from `time`.
     clock_error: float = 0.0
+    totals: tuple[MeterTotal, ...] = ()  # of its meters, once scored; a glitch may have none
     # The positions of the values that their source flags as bad. The scorer distrusts them.
     bad_quality: tuple[int, ...] = field(default=(), compare=False)
     # The positions of the values whose conversion has just changed, as by a correction. Their

@@ -18,6 +18,7 @@ from sensegate_edge.core.readings import (
     Field,
     Judgement,
     Layout,
+    MeterTotal,
     Place,
     Released,
     Sample,
@@ -104,6 +105,7 @@ def _encode_samples(samples: Sequence[Sample]) -> bytes:
             or one.restarted
             or not (one.earliest is one.watermark is None)
         ],
+        [(at, one.totals) for at, one in enumerate(samples) if one.totals],
     ]
     return _pack(columns, layouts, places, judged)
 
@@ -125,10 +127,13 @@ def _decode_samples(data: bytes) -> list[Sample]:
         )
         for arrival, time, (device, topic), layout, values, replaced, at, place in rows
     ]
-    for sparse in columns[6:]:
+    for sparse in columns[6:7]:
         for at, *values in sparse:
             for name, value in zip(_SPARSE_FIELDS, values, strict=False):
                 setattr(samples[at], name, value)
+    for sparse in columns[7:8]:
+        for at, totals in sparse:
+            samples[at].totals = tuple(MeterTotal(*total) for total in totals)
     return samples
 
 

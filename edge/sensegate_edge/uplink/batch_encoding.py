@@ -95,8 +95,9 @@ class _BatchBuilder:
         return self._layouts.setdefault(layout, len(self._layouts))
 
     def _add_judgement(self, judgement: Judgement | None) -> int:
-        fields = judgement._asdict() if judgement else {}
-        self.size += self._batch.judgements.add(**fields).ByteSize()
+        trust, verdict, reason = judgement[:3] if judgement else (None, None, None)
+        added = self._batch.judgements.add(trust=trust, verdict=verdict, reason=reason)
+        self.size += added.ByteSize()
         return self._judgements.setdefault(judgement, len(self._judgements))
 
 

@@ -41,7 +41,7 @@ def blank_rows(layout: Layout, place: Place, judgements: tuple[Judgement, ...] |
         if field.unit_guessed:
             row["unit_guessed"] = True
         if judgements is not None:
-            row["trust"], row["verdict"], reason = judgements[index]
+            row["trust"], row["verdict"], reason, *_ = judgements[index]
             if reason is not None:
                 row["reason"] = reason
         if field.path is not None:

@@ -1,0 +1,274 @@
+"""Reads from a stream's names in what sense it measures its attribute, and what it covers.
+
+A room's air and a pipe's water are both `temperature`, and energy that is bought and sold is both
+`energy`. The sense tells them apart. The main sense, which is the room's air or what was consumed,
+has no name. Scoring uses this to pick its checks, and aggregation to combine only like things.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+# What a meter's value covers, from the most reliable to the least. "lifetime" is a running total.
+# The next five are counters that restart. "interval" is an amount since the last reading, and
+# "past" is a finished or rolling period, such as yesterday or the last 24 hours.
+Period = Literal["lifetime", "year", "month", "week", "day", "session", "interval", "past"]
+
+
+class Sense(NamedTuple):
+    """What a stream's names say of it.
+
+    Attributes:
+        name: One of `SENSE_NAMES`, or None for the attribute's main sense.
+        part: The words that say which part of its device it covers, such as "phase1" or "tariff2".
+            A stream includes those whose part has all of its own words and more.
+        period: What a meter's value covers.
+        statistic: Set for a minimum, a maximum or a measure of spread.
+        seconds: The length of an "interval" period if the name gives it, and else 0.
+    """
+
+    name: str | None = None
+    part: frozenset[str] = frozenset()
+    period: Period = "lifetime"
+    statistic: str | None = None
+    seconds: int = 0
+
+
+def _by_word(**words: str) -> dict[str, str]:
+    """Each word's meaning. Where a name has words of two meanings, the one given first wins."""
+    return {word: meaning for meaning, text in words.items() for word in text.split()}
+
+
+_MEDIA = _by_word(
+    device="device chip cpu gpu mcu soc core board pcb die esp32 esp8266 heatsink inverter "
+    "battery batt cell motor winding bearing compressor relay",
+    refrigerated="fridge freezer refrigerator kuehlschrank gefrierschrank",
+    supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt",
+    return_water="return_water ruecklauf ruecklauftemperatur chwr hwr chwrt hwrt rwt ewt",
+    water="water wasser warmwasser eau agua dhw chw hw boiler tank pool aquarium pond pipe",
+    soil="soil ground boden compost",
+    outdoor="outdoor outdoors outside exterior aussen aussentemperatur draussen buiten exterieur "
+    "oa oat out",
+    supply="supply discharge zuluft inlet intake sa sat da dat duct",
+    mixed="mixed ma mat",
+    exhaust="exhaust fortluft flue abgas ea",
+    surface="surface slab screed radiator object coil collector evaporator condenser",
+    gas="gas",
+    **{"return": "return extract abluft ra rat"},
+)
+_PRESSURES = _by_word(sea_level="sea sealevel slp msl qnh", differential="differential diff dp")
+_FLOWS = _by_word(
+    reactive="reactive kvarh varh",
+    apparent="apparent kvah vah",
+    net="net netto saldo balance",
+    discharged="discharge discharged discharging",
+    charged="charged",
+    export="export exported exp returned return ret out reverse sold sell feed feedin einspeisung "
+    "injected injection teruglevering negative neg",
+    generated="generated generation produced production yield yieldtotal yieldday pv solar "
+    "erzeugung ertrag",
+    battery="battery batt bat",
+    dc="dc",
+    cooling="cooling cold",
+    heat="heat thermal waerme",
+    gas="gas",
+)
+_LINES = _by_word(
+    line_to_line="line_to_line ll ab bc ca", neutral="neutral n", generated="pv solar", dc="dc"
+) | _by_word(battery="battery batt bat")
+_FLUIDS = _by_word(gas="gas", water="water wasser eau agua")
+_AIR = (
+    "temperature humidity dew_point co2 co voc pm1 pm2_5 pm10 no2 o3 so2 formaldehyde radon aqi "
+    "illuminance sound_level flow_rate"
+)
+_NAMES_OF: dict[str, Mapping[str, str]] = {
+    **dict.fromkeys(_AIR.split(), _MEDIA),
+    **dict.fromkeys(("energy", "power"), _FLOWS),
+    **dict.fromkeys(("voltage", "current"), _LINES),
+    "pressure": _PRESSURES | _MEDIA,
+    "volume": _FLUIDS,
+}
+# The few words that also count in a device's name. A plug called "boiler" still consumes energy.
+_DEVICE_WORDS = frozenset(
+    [
+        "outdoor",
+        "outdoors",
+        "outside",
+        "aussen",
+        "draussen",
+        "buiten",
+        "exterieur",
+        "fridge",
+        "freezer",
+        "refrigerator",
+        "kuehlschrank",
+        "gefrierschrank",
+        "aquarium",
+        "pond",
+    ]
+)
+_SUPPLIER_WORDS = frozenset(["pv", "solar", "gas", "water", "wasser"])
+
+_STATISTICS = _by_word(
+    minimum="min minimum lowest low",
+    maximum="max maximum highest high peak gust",
+    spread="std stddev stdev sd deviation variance delta trend change",
+)
+_PERIODS = _by_word(
+    past="yesterday gestern previous prev lastmonth lastyear lastweek forecast remaining",
+    interval="interval delta period increment incremental diff minute hour hourly hourlyrain",
+    session="session trip cycle event eventrain storm partial resettable",
+    day="today day daily heute yieldday dailyrain etoday",
+    week="week weekly weeklyrain",
+    month="month monthly monat monthlyrain",
+    year="year yearly annual jahr ytd yearlyrain",
+)
+_FILLERS = frozenset(
+    [
+        "total",
+        "totals",
+        "tot",
+        "sum",
+        "all",
+        "overall",
+        "lifetime",
+        "cumulative",
+        "accumulated",
+        "counter",
+        "meter",
+        "reading",
+        "value",
+        "energy",
+        "aenergy",
+        "power",
+        "apower",
+        "act",
+        "active",
+        "real",
+        "curr",
+        "current",
+        "now",
+        "this",
+        "last",
+        "by",
+        "in",
+        "import",
+        "imported",
+        "imp",
+        "delivered",
+        "consumed",
+        "consumption",
+        "used",
+        "usage",
+        "forward",
+        "positive",
+        "pos",
+        "bezug",
+        "avg",
+        "average",
+        "mean",
+        "kwh",
+        "wh",
+        "kw",
+        "w",
+        "voltage",
+        "volume",
+        "rain",
+        "factor",
+        "pf",
+        "ac",
+        "params",
+    ]
+)
+_INDOOR_WORDS = frozenset(
+    [
+        "room",
+        "indoor",
+        "inside",
+        "ambient",
+        "air",
+        "local",
+        "zone",
+        "space",
+        "external",
+        "ext",
+        "probe",
+        "ds18b20",
+        "raum",
+        "innen",
+    ]
+)
+_SECONDS = {"m": 60, "min": 60, "minutes": 60, "h": 3600, "hr": 3600, "hours": 3600, "d": 86400}
+_LENGTH = re.compile(rf"\b(\d{{1,4}}) ({'|'.join(_SECONDS)})\b")
+_PHRASES = [
+    (re.compile(pattern), words)
+    for pattern, words in (
+        (r"\b(esp|ds) (32|8266|18) ?(b?) ?(20|)\b", r"\1\2\3\4"),
+        (r"\bl [123] l [123]\b|\bline to line\b", "line_to_line"),
+        (r"\b(?:l|phase|ph) ([123])\b", r"phase\1"),
+        (r"\b(?:phase )?a\b", "phase1"),
+        (r"\b(?:phase )?b\b", "phase2"),
+        (r"\b(?:phase )?c\b", "phase3"),
+        (r"\b(?:tariff|tarif|t|rate) (\d)\b", r"tariff\1"),
+        (r"\b(?:(?:high|day|normal) tariff?|tariff? (?:high|day|normal)|ht|hp)\b", "tariff1"),
+        (r"\b(?:(?:low|night) tariff?|tariff? (?:low|night)|off ?peak|nt|hc)\b", "tariff2"),
+        (r"\blast (day|week|month|year)\b", "previous"),
+        (r"\bheat pump\b", "heatpump"),
+        (r"\bto grid\b", "export"),
+        (r"\b(?:battery|batt?) charg(?:e|ing)\b", "charged"),
+        (r"\b(supply|return) water\b|\bwater (supply|return)\b", r"\1\2_water"),
+    )
+]
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "é": "e"})
+_METERS = ("energy", "volume", "rain", "run_time")
+
+SENSE_NAMES = frozenset(name for names in _NAMES_OF.values() for name in names.values())
+
+
+@lru_cache(maxsize=16_384)
+def sense_of(
+    attribute: str, channel: str | None, path: str | None = None, device: str = ""
+) -> Sense:
+    """The sense of a stream. Its channel counts first, then its path, then its device's name."""
+    attribute = attribute.removesuffix("_setpoint")
+    names, text = _NAMES_OF.get(attribute, {}), _normalised(channel)
+    words = set(_LENGTH.sub("", text).split())
+    telling = _DEVICE_WORDS if "outdoor" in names.values() else _SUPPLIER_WORDS
+    name = (
+        _meaning(words, names)
+        or _meaning(set(_normalised(path).split()), names)
+        or _meaning(set(_normalised(device).split()) & telling, names)
+    )
+    if attribute == "temperature" and "flow" in words and name in (None, "water"):
+        name = "supply_water"
+    part = frozenset(words - _FILLERS - {*names, *_PERIODS, *_STATISTICS})
+    if attribute not in _METERS:
+        return Sense(name, part, statistic=_meaning(words, _STATISTICS))
+    if rates := words & {"peak", "high", "low"}:  # of a meter, these are tariffs
+        part |= {f"tariff {rate}" for rate in rates}
+    period: Period = _meaning(words, _PERIODS) or "lifetime"  # type: ignore[assignment]
+    seconds = 3600 if words & {"hour", "hourly", "hourlyrain"} else 60 * ("minute" in words)
+    if length := _LENGTH.search(text):
+        seconds = int(length[1]) * _SECONDS[length[2]]
+        period = "interval" if seconds <= 3600 else "past"
+    statistic = _meaning(words - rates - _PERIODS.keys(), _STATISTICS)
+    return Sense(name, part, period, statistic, seconds)
+
+
+def names_room_air(channel: str | None, path: str | None) -> bool:
+    """Whether a temperature's names say that it is of the air or a probe, and so of no chip."""
+    return not _INDOOR_WORDS.isdisjoint(f"{_normalised(channel)} {_normalised(path)}".split())
+
+
+def _normalised(name: str | None) -> str:
+    """The name as lower-case words, with one spelling for each phase and tariff."""
+    text = " ".join(_WORD.findall((name or "").translate(_UMLAUTS))).lower()
+    for pattern, words in _PHRASES:
+        text = pattern.sub(words, text)
+    return text
+
+
+def _meaning(words: set[str], meanings: Mapping[str, str]) -> str | None:
+    return next((meaning for word, meaning in meanings.items() if word in words), None)
