@@ -17,6 +17,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from sensegate_edge.config import Config
 from sensegate_edge.config.file import PLUGINS
+from sensegate_edge.core.validation import key_of
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "configuration.md"
 
@@ -47,7 +48,12 @@ def _section(kind: type, prefix: str, skipped: Iterable[Field[Any]] = ()) -> Ite
     if plain := [one for one in own if one.name not in nested]:
         yield "| Key | Type | Default | Meaning |\n|---|---|---|---|"
         for one in plain:
-            cells = f"`{one.name}`", _type(hints[one.name]), _default(one), descriptions[one.name]
+            cells = (
+                f"`{key_of(one.name)}`",
+                _type(hints[one.name]),
+                _default(one),
+                descriptions[one.name],
+            )
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
         yield ""
     for name, table in nested.items():

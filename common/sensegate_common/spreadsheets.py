@@ -6,3 +6,8 @@ def spreadsheet_cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
         return "'" + value
     return value
+
+
+def from_spreadsheet_cell(cell: str) -> str:
+    """The text that `spreadsheet_cell` was given."""
+    return cell[1:] if spreadsheet_cell(cell[1:]) == cell else cell

@@ -24,7 +24,7 @@ from sensegate_cloud.cli.printing import (
     print_rows,
 )
 from sensegate_cloud.cli.rollouts import progress_row
-from sensegate_cloud.cli.time_options import parse_duration
+from sensegate_common.durations import parse_duration
 from sensegate_common.errors import UserError
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub

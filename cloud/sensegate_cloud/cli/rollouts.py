@@ -20,7 +20,7 @@ from sensegate_cloud.cli.printing import (
     print_object,
     print_rows,
 )
-from sensegate_cloud.cli.time_options import parse_duration
+from sensegate_common.durations import parse_duration
 from sensegate_common.errors import UserError
 from sensegate_proto.rollout_subjects import MAPPINGS, POLICY
 from sensegate_proto.v1 import operator_pb2 as api

@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 from sensegate_cloud.cli.client import state_dir_option
-from sensegate_cloud.cli.time_options import parse_duration
 from sensegate_cloud.server import OFFLINE_SECONDS
 from sensegate_cloud.server.alert_destinations import AlertDestination
+from sensegate_common.durations import parse_duration
 from sensegate_proto.addresses import Address
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000

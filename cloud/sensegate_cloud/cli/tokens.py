@@ -9,7 +9,7 @@ import grpc
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
 from sensegate_cloud.cli.node_options import read_labels
 from sensegate_cloud.cli.printing import json_option, print_rows
-from sensegate_cloud.cli.time_options import parse_duration
+from sensegate_common.durations import parse_duration
 from sensegate_proto.v1.operator_pb2 import CreateTokenRequest, ListTokensRequest, RevokeRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 

@@ -34,5 +34,7 @@ def alerts(handle: str | None, config_path: Path, last: int, as_json: bool) -> N
         when = f"open since {row['raised']}" if row["open"] else f"cleared {row['cleared']}"
         parts = (*Place._fields, "attribute", "channel")
         about = "".join(f", {part} {row[part]!r}" for part in parts if row[part])
-        click.echo(f"{row['handle']} {row['kind']}, {when}: {row['device']!r}{about}")
+        click.echo(
+            f"{row['handle']} {row['rule'] or row['kind']}, {when}: {row['device']!r}{about}"
+        )
         click.echo(f"    {row['reason']}")

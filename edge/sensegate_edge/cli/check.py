@@ -10,6 +10,7 @@ from sensegate_edge.cli.options import config_option
 from sensegate_edge.config import load_config
 from sensegate_edge.config.privacy_review import review
 from sensegate_edge.runtime.diagnostics import Finding, check_machine, check_peers
+from sensegate_edge.runtime.place_review import review_places
 
 
 @click.command()
@@ -28,7 +29,9 @@ def check(config_path: Path, offline: bool) -> None:
             )
     for task in config.task:
         _print_section(f"Task {task.name}", [task.sends])
-    findings = [Finding("warning", warning) for warning in found.warnings]
+    findings = [
+        Finding("warning", warning) for warning in (*found.warnings, *review_places(config))
+    ]
     findings += [*check_machine(config), *(() if offline else asyncio.run(check_peers(config)))]
     for level, text in findings:
         if level == "fault":

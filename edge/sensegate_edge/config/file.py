@@ -1,6 +1,7 @@
 """Reads and validates the agent's configuration file."""
 
 import dataclasses
+import re
 from collections import Counter
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -9,10 +10,12 @@ from zoneinfo import ZoneInfo
 
 from sensegate_common.errors import UserError
 from sensegate_common.files import read_toml
+from sensegate_edge.config.places_file import read_places
 from sensegate_edge.config.web import WebSettings
 from sensegate_edge.core.validation import read_settings
 from sensegate_edge.inputs import INPUTS, InputSettings
 from sensegate_edge.outputs import OUTPUTS, OutputSettings
+from sensegate_edge.pipeline.alerts.value_rules import rules_in_effect
 from sensegate_edge.pipeline.interpret.overrides import build_vocabulary
 from sensegate_edge.pipeline.places import binding_limits
 from sensegate_edge.pipeline.settings import PipelineSettings
@@ -33,6 +36,8 @@ class Config(PipelineSettings):
     timezone: str = "UTC"
     """The zone of times that name none, and of the borders of buckets, such as `"Europe/Berlin"`.
     """
+    places_file: Path | None = None
+    """A CSV list of devices and their places. Its rows come before the `[[place]]` tables."""
     runtime: str = "auto"
     """What runs the models: `onnx`, `tflite`, `numpy`, or `auto` for the first of these that is
     installed.
@@ -49,7 +54,7 @@ class Config(PipelineSettings):
     """The gateway's own pages and metrics. Without this table, none are served."""
 
     def __post_init__(self) -> None:
-        _ = self.zone, self.vocabulary
+        _ = self.zone, rules_in_effect(self.alert, self.vocabulary)
         for name, count in Counter(output.name for output in self.output).items():
             if name and count > 1:
                 raise ValueError(f"two outputs are named {name!r}. Give each its own name.")
@@ -115,7 +120,7 @@ def load_config(path: Path) -> Config:
     """Raises UserError, with a line for each fault that names the key and the fix."""
     table = read_toml(path)
     try:
-        return read_settings(
+        config = read_settings(
             {"state_dir": str(Config.state_dir), **table},
             Config,
             path.absolute().parent,
@@ -123,4 +128,20 @@ def load_config(path: Path) -> Config:
         )
     except ValueError as error:
         faults = str(error).splitlines()
-        raise UserError("\n".join(f"{path}: {fault}" for fault in faults)) from None
+        text = path.read_text("utf-8-sig")
+        raise UserError("\n".join(_with_line(path, text, fault) for fault in faults)) from None
+    if config.places_file is None:
+        return config
+    rows = read_places(config.places_file).values()
+    return dataclasses.replace(config, place=(*rows, *config.place))
+
+
+def _with_line(path: Path, text: str, fault: str) -> str:
+    """A fault that starts like "alert[2].above" gets the line of that key, or of its table."""
+    if key := re.match(r"(\w+)\[(\d+)\](?:\.(\w+))?", fault):
+        tables = list(re.finditer(rf"(?m)^[ \t]*\[\[ *{key[1]} *\]\]", text))
+        if table := next(iter(tables[int(key[2]) :]), None):
+            own = re.search(rf"(?m)^[ \t]*{key[3]} *=", text[table.start() :].partition("\n[")[0])
+            line = text.count("\n", 0, table.start() + (own.start() if own else 0)) + 1
+            return f"{path}: {fault} (line {line})"
+    return f"{path}: {fault}"

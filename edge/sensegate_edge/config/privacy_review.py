@@ -18,7 +18,7 @@ from sensegate_edge.config.file import Config
 from sensegate_edge.core.readings import Place
 from sensegate_edge.outputs import OutputSettings
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS, address_of
-from sensegate_edge.pipeline.places import PlaceRule, binding_limits
+from sensegate_edge.pipeline.places import PlaceRule, Places, binding_limits
 from sensegate_edge.pipeline.release.k_anonymity import count_rooms
 from sensegate_edge.pipeline.release.redactor import check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings
@@ -29,6 +29,7 @@ from sensegate_edge.store.names import POLICY_STATUS
 from sensegate_edge.store.report import open_read_only
 from sensegate_models.privacy.levels import Policy
 
+_MAX_LIMITS_LISTED = 50
 _PERIODS = ("month", "month", "day", "hour", "5 minutes")
 _PLACES = ("the whole site", "each building", "each floor", "each room", "each room and zone")
 _VALUES = (
@@ -74,7 +75,9 @@ def review(config: Config, with_journal: bool = True) -> Review:
     outputs = []
     for output in config.output:
         check_names(output, config.vocabulary)
-        learns = [*explain(output), *map(_explain_limit, limits)]
+        learns = [*explain(output), *map(_explain_limit, limits[:_MAX_LIMITS_LISTED])]
+        if (more := len(limits) - _MAX_LIMITS_LISTED) > 0:
+            learns.append(f"{more} more places have a limit.")
         outputs.append(OutputReview(output, learns, _releases_nothing(config, output, limits)))
     warnings = [
         f"Whoever receives both {one.destination} ({one.privacy}) and {other.destination} "
@@ -146,18 +149,23 @@ def _releases_nothing(
     config: Config, output: OutputSettings, limits: tuple[PlaceRule, ...]
 ) -> str | None:
     """Why the config's places leave this output nothing to release, if they do."""
+    captured = {part for rule in config.place for part in rule.captured}
     everywhere = [r for r in limits if not (r.topic or r.device or r.floor or r.room or r.zone)]
+    if len({rule.building for rule in config.place if rule.building}) > 1 or captured:
+        everywhere = [rule for rule in everywhere if not rule.building]
     if any(rule.opt_out for rule in everywhere):
         return "A [[place]] with opt_out matches every device. Give it a topic, device or room."
     if not config.input or any(source.brings_places for source in config.input):
         return None  # a recording or a table can bring its own places
-    if not output.policy.groups_rooms:
-        return None
-    apart = [r for r in limits if r not in everywhere and r.sets_apart_from(output.policy)]
+    if not output.policy.groups_rooms or captured - {"zone"}:
+        return None  # only the devices show how many rooms a pattern gives
+    apart = {r for r in limits if r not in everywhere and r.sets_apart_from(output.policy)}
+    places_apart = Places([r for r in apart if r.selects])
     cohorts: dict[str | None, list[Place]] = {None: []}
     for rule in config.place:
         if not rule.selects:
-            own = [r for r in apart if r == rule or (r.selects and r.covers(rule.place))]
+            own = [r for r in places_apart.limits_of_room(rule.place) if r.covers(rule.place)]
+            own += [rule] if rule in apart else []
             if not any(r.opt_out for r in own):
                 cohorts.setdefault(own[0].privacy if own else None, []).append(rule.place)
     # One rule can give the room and another the floor, so each floor may have each such room.

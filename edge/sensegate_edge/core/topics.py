@@ -7,9 +7,8 @@ from functools import cache
 _SHARED_PREFIX = re.compile(r"\$share/[^/]+/|\$queue/")
 
 
-@cache
-def compile_filter(topic_filter: str) -> re.Pattern[str]:
-    """A pattern whose `fullmatch` follows MQTT 5, section 4.7. Raises ValueError if invalid."""
+def check_filter(topic_filter: str) -> None:
+    """Raises ValueError if it is no topic filter."""
     *levels, last = topic_filter.split("/")
     if not topic_filter or any(
         level != "+" and ("+" in level or "#" in level)
@@ -19,6 +18,13 @@ def compile_filter(topic_filter: str) -> re.Pattern[str]:
             f"{topic_filter!r} is not a topic filter. "
             "Use + for a whole level, and # only as the whole last level"
         )
+
+
+@cache
+def compile_filter(topic_filter: str) -> re.Pattern[str]:
+    """A pattern whose `fullmatch` follows MQTT 5, section 4.7. Raises ValueError if invalid."""
+    check_filter(topic_filter)
+    *levels, last = topic_filter.split("/")
     pattern = "/".join("[^/]*" if level == "+" else re.escape(level) for level in levels)
     if last == "#":
         pattern += "(/.*)?" if levels else ".*"

@@ -1,12 +1,14 @@
 """Turns TOML tables into settings dataclasses, with errors that name the key and the fix."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from cattrs import BaseValidationError, Converter, ForbiddenExtraKeysError, transform_error
+from cattrs.gen import make_dict_structure_fn, override
 
 Settings = TypeVar("Settings")
 
@@ -27,6 +29,18 @@ def read_settings(
     converter.register_structure_hook(bool, _exactly((bool,), "true or false, without quotes"))
     converter.register_structure_hook(int, _exactly((int,), "a whole number, without quotes"))
     converter.register_structure_hook(float, _exactly((int, float), "a number, without quotes"))
+    converter.register_structure_hook(
+        bool | float | None, _exactly((bool, int, float), "a number, true or false, without quotes")
+    )
+    # A key that Python reserves, such as `for`, is a field whose name ends in an underscore.
+    converter.register_structure_hook_factory(
+        is_dataclass,
+        lambda hint: make_dict_structure_fn(
+            hint,
+            converter,
+            **{one.name: override(rename=key_of(one.name)) for one in fields(hint) if one.init},  # type: ignore[arg-type]
+        ),
+    )
     converter.register_structure_hook(
         Path, lambda value, _: folder / Path(_text(value, str)).expanduser()
     )
@@ -56,6 +70,11 @@ def read_settings(
     except BaseValidationError as error:
         faults = transform_error(error, format_exception=_explain)
         raise ValueError("\n".join(map(_key_first, faults))) from None
+
+
+def key_of(field_name: str) -> str:
+    """The key in the config for a field of a settings dataclass."""
+    return field_name.removesuffix("_")
 
 
 def choose(value: object, choices: Iterable[str], what: str = "") -> str:
@@ -93,7 +112,7 @@ def _explain(error: BaseException, _: type | None) -> str:
     if isinstance(error, KeyError):
         return f'is missing. Add a line: {error.args[0]} = "..."'
     if isinstance(error, ForbiddenExtraKeysError):
-        known = [field.name for field in fields(error.cl) if field.init]
+        known = [key_of(field.name) for field in fields(error.cl) if field.init]
         return " ".join(
             f"has no key {key!r}. {_suggest(key, known)}" for key in sorted(error.extra_fields)
         )
@@ -104,7 +123,9 @@ def _explain(error: BaseException, _: type | None) -> str:
 
 def _key_first(fault: str) -> str:
     text, _, key = fault.rpartition(" @ $")
-    return f"{key.lstrip('.') or 'the top level'}: {text}"
+    if not key and re.match(r"\w+\[\d+\]: ", text):  # it names its own table
+        return text
+    return f"{key_of(key.lstrip('.')) or 'the top level'}: {text}"
 
 
 def _origin(hint: object) -> object:

@@ -116,16 +116,19 @@ class Table:
             )
         return index
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, pads_short_rows: bool = False) -> Iterator[Row]:
         """Each row of data with its line number. It has one trimmed cell for each of `columns`.
 
-        Rows with too few cells are left out, with a warning.
+        Rows with too few cells are left out, with a warning. A list that people type may
+        leave out its last cells, and is read with `pads_short_rows`.
         Raises UserError at a later header, unless it only puts those columns in another order.
         """
         order, short = None, []
         for header, line, cells in self.rows_with_headers():
             if cells is not None:
                 self.check_row(header, line, cells)
+                if pads_short_rows:
+                    cells += [""] * (len(header.columns) - len(cells))
                 if len(cells) < len(header.columns):
                     short.append(line)
                 else:

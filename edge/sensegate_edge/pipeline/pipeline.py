@@ -20,7 +20,8 @@ from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
 from sensegate_edge.pipeline.alerts import ALERT_SOURCES
 from sensegate_edge.pipeline.alerts.registry import AlertRegistry
-from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource
+from sensegate_edge.pipeline.alerts.sensor_health import SENSOR_KINDS
+from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource, Stateful
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS, address_of
 from sensegate_edge.pipeline.delivery.output import DeliverySettings
@@ -90,6 +91,7 @@ class Pipeline:
         self._alert_sources: list[AlertSource] = [
             resolve_name(source)(given) for source in ALERT_SOURCES.values()
         ]
+        self._stateful_sources = [one for one in self._alert_sources if isinstance(one, Stateful)]
         self.runners = self._open_runners(settings, outputs)
 
     @property
@@ -240,9 +242,13 @@ class Pipeline:
         if everything:
             self._journal.save("interpreter", self.interpreter.snapshot())
             self._journal.copy_counters()
+        for source in self._stateful_sources:
+            source.save()
         # An older scorer would raise the same alerts again after a crash, or never clear them.
+        saves_scorer = everything or not self.alerts.unsaved.isdisjoint(SENSOR_KINDS)
         if everything or self.alerts.unsaved:
             self.alerts.save()
+        if saves_scorer:
             self.retention.save()
             self._journal.save("scorer", self.scorer.snapshot(), self.readings.head)
             if history := self.scorer.changed_history():
@@ -290,6 +296,8 @@ class Pipeline:
     def _forget(self, matches: Matches) -> None:
         """Take devices out of the scorer, and empty the buckets of outputs that were removed."""
         self.scorer.erase(matches)
+        for source in self._stateful_sources:
+            source.forget(matches)
         in_use = {BUCKETS + runner.name for runner in self.runners}
         for name in self._journal.snapshot_names(BUCKETS) - in_use:
             if saved := self._journal.load(name):  # of an output that the config no longer has

@@ -1,13 +1,23 @@
 """The config's `[[place]]` rules: where each device is, and which places have a stricter policy."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from sensegate_edge.core.readings import Place
-from sensegate_edge.core.topics import compile_filter
+from sensegate_edge.core.readings import NOWHERE, Place
+from sensegate_edge.core.topics import check_filter
+from sensegate_edge.pipeline.place_patterns import (
+    literal_start,
+    match_device,
+    match_topic,
+    placeholders,
+)
 from sensegate_models.privacy.levels import EVERYTHING, Policy
+
+_MIN_CACHED_DEVICES = 16_384
+_LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
 
 
 @dataclass(frozen=True)
@@ -18,9 +28,11 @@ class PlaceRule:
     """
 
     topic: str | None = None
-    """An MQTT topic filter, such as "sensors/413/#". The rule applies to messages that match it."""
+    """An MQTT topic filter, such as "sensors/413/#". The rule applies to messages that match it.
+    `{building}`, `{floor}`, `{room}` and `{zone}` take that part of the place from the topic."""
     device: str | None = None
-    """A pattern for device names, such as "lab-*". The rule applies to devices that match it."""
+    """A pattern for device names, such as "lab-*". The rule applies to devices that match it. It
+    can take parts of the place as `topic` does."""
     building: str | None = None
     """The building that the devices are in."""
     floor: str | None = None
@@ -33,12 +45,17 @@ class PlaceRule:
     """A policy of four digits. No output shows more of these devices than it allows."""
     opt_out: bool = False
     """If true, nothing of these devices leaves the gateway, not even in a group or an alert."""
+    ignore_case: bool = False
+    """If true, `topic` and `device` match in any letter case, as in the `places_file`."""
 
     def __post_init__(self) -> None:
         if self.privacy is not None:
             Policy.parse(self.privacy)
         if self.topic is not None:
-            compile_filter(self.topic)
+            check_filter(self.topic)
+        for part in (captured := self.captured):
+            if captured.count(part) > 1 or getattr(self, part) is not None:
+                raise ValueError(f"the {part} is given twice. Remove one of them.")
 
     @property
     def place(self) -> Place:
@@ -46,15 +63,23 @@ class PlaceRule:
         return Place(self.building, self.floor, self.room, self.zone)
 
     @property
+    def captured(self) -> list[str]:
+        """The parts of the place that it takes from the topic or the device's name."""
+        return placeholders(f"{self.topic or ''} {self.device or ''}")
+
+    @property
+    def has_limit(self) -> bool:
+        return self.opt_out or self.privacy is not None
+
+    @property
     def selects(self) -> bool:
-        """Whether it only limits the place that it names, and puts no device there."""
-        limits = self.opt_out or self.privacy is not None
-        return limits and self.topic is None and self.device is None and any(self.place[1:])
+        """Whether it only limits the place that it names, and puts no device in a room there."""
+        return self.has_limit and self.topic is None and self.device is None and any(self.place)
 
     def covers(self, place: Place) -> bool:
         """Whether a place may lie in the one that it names. An unknown building or floor may."""
         return all(
-            not named or (part or "").casefold() == named.casefold() or (not part and level < 2)
+            not named or _folded(part) == _folded(named) or (not part and level < 2)
             for level, (named, part) in enumerate(zip(self.place, place, strict=True))
         )
 
@@ -63,11 +88,28 @@ class PlaceRule:
         limit = Policy.parse(self.privacy or str(EVERYTHING))
         return self.opt_out or sets_apart(limit, policy)
 
-    def matches(self, topic: str, device: str) -> bool:
-        """Whether a message fits its `topic` and `device`."""
-        return (self.device is None or fnmatchcase(device, self.device)) and (
-            self.topic is None or compile_filter(self.topic).fullmatch(topic) is not None
-        )
+    def place_for(self, topic: str, device: str) -> Place | None:
+        """Where it puts a message, or None if that does not fit its `topic` and `device`."""
+        captured: dict[str, str] = {}
+        for pattern, match, text in (
+            (self.device, match_device, device),
+            (self.topic, match_topic, topic),
+        ):
+            if pattern is not None:
+                if (parts := match(pattern, text, self.ignore_case)) is None:
+                    return None
+                captured |= parts
+        return self.place._replace(**captured)
+
+    def limits(self, topic: str, device: str, place: Place) -> bool:
+        """Whether its `privacy` and `opt_out` hold for a device that is in that place."""
+        if self.selects:
+            return self.covers(place)
+        # A whole branch of topics stands for its room, which other rules may also put devices in.
+        is_of_a_room = self.room and self.device is None and (self.topic or "").endswith("#")
+        if is_of_a_room and self.covers(place):
+            return True
+        return self.place_for(topic, device) is not None
 
 
 def sets_apart(limit: Policy, policy: Policy) -> bool:
@@ -92,26 +134,73 @@ def binding_limits(rules: Sequence[PlaceRule], outputs: Sequence[Policy]) -> tup
     )
 
 
-def limit_of(rules: Sequence[PlaceRule], device: str, topic: str, place: Place) -> Policy | None:
-    """The most that every rule lets out of a device. None if it has opted out."""
-    limit = EVERYTHING
-    for rule in rules:
-        if rule.covers(place) if rule.selects else rule.matches(topic, device):
-            if rule.opt_out:
-                return None
-            limit = limit.intersect(Policy.parse(rule.privacy or str(EVERYTHING)))
-    return limit
-
-
 class Places:
-    """Finds a device's place: `locate(topic, device, recorded place)`, which is cached."""
+    """Finds a device's place and its limit. The rules are indexed, since there can be thousands.
+
+    `locate(topic, device, recorded place)` is cached.
+    """
 
     def __init__(self, rules: Sequence[PlaceRule]) -> None:
-        self._rules = [rule for rule in rules if not rule.selects]
-        self.locate = lru_cache(maxsize=16_384)(self._locate)
+        self._rules = rules
+        # The numbers of the rules, by the start that a device's name or a topic must have.
+        self._by_device: dict[str, list[int]] = defaultdict(list)
+        self._by_topic: dict[str, list[int]] = defaultdict(list)
+        self._limits_by_room: dict[str, list[PlaceRule]] = defaultdict(list)
+        for number, rule in enumerate(rules):
+            device, topic = (
+                literal_start(one or "").casefold() for one in (rule.device, rule.topic)
+            )
+            if not rule.selects:
+                index = self._by_device if len(device) > len(topic) else self._by_topic
+                index[max(topic, device, key=len)].append(number)
+            if rule.has_limit and (rule.room or rule.selects):
+                self._limits_by_room[_folded(rule.room)].append(rule)
+        self._lengths = sorted({*map(len, self._by_device), *map(len, self._by_topic)})
+        # A limit on a building also puts there the devices that have no other building.
+        buildings = (rule.place for rule in rules if rule.selects and not any(rule.place[1:]))
+        self._fallback = next(buildings, NOWHERE)
+        self.locate = lru_cache(_MIN_CACHED_DEVICES + 4 * len(rules))(self._locate)
+
+    def matching(self, topic: str, device: str) -> Iterator[tuple[PlaceRule, Place]]:
+        """The rules that a message matches, in order, each with the place that it gives."""
+        numbers = {
+            number
+            for index, text in ((self._by_device, device), (self._by_topic, topic))
+            for length in self._lengths
+            for number in index.get(text.casefold()[:length], ())
+        }
+        for rule in map(self._rules.__getitem__, sorted(numbers)):
+            if (place := rule.place_for(topic, device)) is not None:
+                yield rule, place
+
+    def limits_of_room(self, place: Place) -> list[PlaceRule]:
+        """The rules with a limit that name the place's room, or name a place without a room."""
+        rooms = {"", _folded(place.room)}
+        return [rule for room in rooms for rule in self._limits_by_room.get(room, ())]
+
+    def limit(self, device: str, topic: str, place: Place) -> Policy | None:
+        """The most that every rule lets out of a device in that place. None if it has opted out."""
+        rules = [rule for rule, _ in self.matching(topic, device)] + self.limits_of_room(place)
+        limit = EVERYTHING
+        for rule in rules:
+            if rule.has_limit and rule.limits(topic, device, place):
+                if rule.opt_out:
+                    return None
+                limit = limit.intersect(Policy.parse(rule.privacy or str(EVERYTHING)))
+        return limit
 
     def _locate(self, topic: str, device: str, recorded: Place) -> Place:
         """Each part comes from the first matching rule that gives it, or else the recording."""
-        places = [rule.place for rule in self._rules if rule.matches(topic, device)]
-        parts = zip(*places, recorded, strict=True)
+        places = [place for _, place in self.matching(topic, device)]
+        parts = zip(*places, recorded, self._fallback, strict=True)
         return Place(*(next(filter(None, candidates), None) for candidates in parts))
+
+
+def limit_of(rules: Sequence[PlaceRule], device: str, topic: str, place: Place) -> Policy | None:
+    """The most that every rule lets out of a device. None if it has opted out."""
+    return Places(rules).limit(device, topic, place)
+
+
+def _folded(name: str | None) -> str:
+    """One spelling for "Room 04" and "room_4", as a list, a topic and a config may write it."""
+    return re.sub(r"(?<=[^\W\d])[\s_-]+|[\s_]+", "", _LEADING_ZEROS.sub("", name or "")).casefold()

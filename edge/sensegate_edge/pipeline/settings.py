@@ -1,8 +1,9 @@
-"""The tables of the config that the pipeline reads: places, field rules, attributes and trust."""
+"""The tables of the config that the pipeline reads: places, alerts, fields, attributes, trust."""
 
 import dataclasses
 from dataclasses import dataclass
 
+from sensegate_edge.pipeline.alerts.value_rules import AlertRule
 from sensegate_edge.pipeline.interpret.overrides import AttributeRule, FieldRule
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.score import ScoreSettings
@@ -14,6 +15,8 @@ class PipelineSettings:
 
     place: tuple[PlaceRule, ...] = ()
     """Where devices are, and which places have a stricter policy."""
+    alert: tuple[AlertRule, ...] = ()
+    """Rules that raise alerts on values. Those named leak, smoke and low_battery are built in."""
     field: tuple[FieldRule, ...] = ()
     """Corrections of what a field means. The first rule that matches applies."""
     attribute: tuple[AttributeRule, ...] = ()

@@ -24,6 +24,7 @@ SOCKET_NAME = "control.socket"
 # Each takes the agent and keyword arguments, may be async, and returns something like JSON.
 ACTIONS = {
     "fields": "sensegate_edge.runtime.actions.list_fields:list_fields",
+    "devices": "sensegate_edge.runtime.actions.list_devices:list_devices",
     "mark": "sensegate_edge.runtime.actions.mark:mark",
     "alerts": "sensegate_edge.runtime.actions.list_alerts:list_alerts",
     "reload": "sensegate_edge.runtime.reloading:reload_config",

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from sensegate_edge.core.readings import Matches, Place
 from sensegate_edge.pipeline.context import AgentContext
-from sensegate_edge.pipeline.places import PlaceRule, Places, limit_of
+from sensegate_edge.pipeline.places import PlaceRule, Places
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.task import Task
 from sensegate_models.federation.aggregation import MIN_ROWS
@@ -61,10 +61,10 @@ class TaskSettings:
 
 def opt_out_filter(places: Sequence[PlaceRule]) -> Matches:
     """A test of (device, topic, recorded place) that is true where no task may learn from data."""
-    locate = Places(places).locate
+    rules = Places(places)
 
     @lru_cache(maxsize=1024)
     def is_opted_out(device: str, topic: str, place: Place) -> bool:
-        return limit_of(places, device, topic, locate(topic, device, place)) is None
+        return rules.limit(device, topic, rules.locate(topic, device, place)) is None
 
     return is_opted_out if any(rule.opt_out for rule in places) else lambda *_: False

@@ -6,4 +6,5 @@ the gateway until `release/alert_redaction.py` lists their kind.
 
 ALERT_SOURCES = {
     "sensor health": "sensegate_edge.pipeline.alerts.sensor_health:SensorHealth",
+    "values": "sensegate_edge.pipeline.alerts.value_alerts:ValueAlerts",
 }

@@ -6,7 +6,7 @@ recipient can refer to it. An alert together with its handle is an `Incident`.
 
 from collections.abc import Callable, Iterable
 
-from sensegate_edge.core.alerts import Alert, Incident
+from sensegate_edge.core.alerts import Alert, AlertKind, Incident
 from sensegate_edge.core.readings import Matches
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.records import INCIDENTS
@@ -28,7 +28,7 @@ class AlertRegistry:
 
     def __init__(self, journal: Journal) -> None:
         self.log = journal.log(_NAME, INCIDENTS)
-        self.unsaved = False
+        self.unsaved: set[AlertKind] = set()  # the kinds that have changed
         self._journal = journal
         saved = journal.load(_NAME)
         incidents = INCIDENTS.decode(saved.data) if saved else []
@@ -64,7 +64,7 @@ class AlertRegistry:
                     del self.open[next(iter(self.open))]
         if changes:
             self.log.append(changes)
-            self.unsaved = True
+            self.unsaved |= {one.alert.kind for one in changes}
         return changes
 
     def erase(self, matches: Matches) -> None:
@@ -74,4 +74,4 @@ class AlertRegistry:
     def save(self) -> None:
         """Add the open alerts to the journal's next commit."""
         self._journal.save(_NAME, INCIDENTS.encode(list(self.open.values())))
-        self.unsaved = False
+        self.unsaved = set()

@@ -5,7 +5,7 @@ from sensegate_edge.core.readings import Sample
 from sensegate_edge.pipeline.alerts.registry import key_of
 from sensegate_edge.pipeline.alerts.source import AlertContext
 
-_KINDS = ("untrusted", "silent")
+SENSOR_KINDS = ("untrusted", "silent")
 _FORGOTTEN = "the gateway no longer tracks this sensor"
 
 
@@ -30,7 +30,7 @@ class SensorHealth:
 
     def _of_forgotten_sensors(self, now: float) -> list[Alert]:
         """Clear the alerts that the scorer has forgotten, since nothing else ever would."""
-        raised = [alert for alert in self._open_alerts() if alert.kind in _KINDS]
+        raised = [alert for alert in self._open_alerts() if alert.kind in SENSOR_KINDS]
         tracked = set(map(key_of, self._scorer.open_alerts())) if raised else set()
         return [
             alert._replace(time=now, state="cleared", reason=_FORGOTTEN)

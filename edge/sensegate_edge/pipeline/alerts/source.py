@@ -1,10 +1,10 @@
 """The protocol of an alert source, which watches scored readings and raises or clears alerts."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from sensegate_edge.core.alerts import Alert
-from sensegate_edge.core.readings import Sample
+from sensegate_edge.core.readings import Matches, Sample
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.settings import PipelineSettings
@@ -34,3 +34,14 @@ class AlertSource(Protocol):
 
     def poll(self, now: float) -> list[Alert]:
         """The alerts to raise or clear. Raising one that is open already has no effect."""
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """An alert source that keeps something of devices, beyond the alerts that are open."""
+
+    def save(self) -> None:
+        """Add its state to the journal's next commit, if that has changed."""
+
+    def forget(self, matches: Matches) -> None:
+        """Drop what it knows of the matching devices."""

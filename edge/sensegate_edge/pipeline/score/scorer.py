@@ -15,7 +15,7 @@ from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from sensegate_edge.core.alerts import Alert
-from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, Matches, Sample
+from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, Matches, Place, Sample
 from sensegate_edge.pipeline.score import snapshots
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.registry import StreamRegistry
@@ -176,6 +176,10 @@ class Scorer:
         return [
             alert for device in self._registry.devices.values() for alert in device.open_alerts()
         ]
+
+    def origins(self) -> list[tuple[str, str, Place]]:
+        """Each tracked device's name, last topic and place."""
+        return [(one.name, one.topic, one.place) for one in self._registry.devices.values()]
 
     def unmodelled_streams(self) -> int:
         """How many reporting streams suit the window model, but have no room in it."""

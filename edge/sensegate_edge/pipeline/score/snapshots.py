@@ -110,6 +110,12 @@ def load(
     return ScorerState(window, last_check, devices)
 
 
+def saved_origins(snapshot: bytes) -> list[tuple[str, str, Place]]:
+    """Each device's name, last topic and place, without loading the rest."""
+    devices = orjson.loads(zlib.decompress(snapshot).partition(b"\n")[0])[3]
+    return [(one["name"], one["topic"], Place(*one["place"])) for one in devices]
+
+
 def _stamp(detector: Detector) -> list[int]:
     """Stored in both parts, to show that they belong together."""
     return [detector.window, len(detector.streams)]

@@ -39,6 +39,7 @@ def _row(incident: Incident) -> dict[str, Any]:
     return {
         "handle": incident.handle,
         "kind": alert.kind,
+        "rule": alert.rule,
         "raised": None,
         "cleared": None,
         "device": alert.device,

@@ -1,0 +1,63 @@
+"""Topic filters and device patterns that take parts of a place from what they match.
+
+In "site/{building}/floor-{floor}/#", each name in braces stands for some text within one level.
+"""
+
+import fnmatch
+import re
+from collections.abc import Callable
+from functools import cache
+
+from sensegate_edge.core.readings import Place
+from sensegate_edge.core.topics import compile_filter
+from sensegate_edge.core.validation import choose
+
+_PLACEHOLDER = re.compile(r"\{([A-Za-z_]+)\}")
+_FIRST_WILDCARD = re.compile(r"[*?\[{]|/?[+#]")
+# Private-use characters hold the placeholders' positions while the rest is translated.
+_STAND_INS = {part: chr(0xE000 + number) for number, part in enumerate(Place._fields)}
+_MAX_PART_LENGTH = 100
+
+Captured = dict[str, str]
+_Translate = Callable[[str], str]
+
+
+def placeholders(pattern: str) -> list[str]:
+    """The parts of a place that a pattern takes. Raises ValueError for another name."""
+    return [choose(name, Place._fields, "in braces, ") for name in _PLACEHOLDER.findall(pattern)]
+
+
+def literal_start(pattern: str) -> str:
+    """The text with which everything that a pattern matches begins."""
+    wildcard = _FIRST_WILDCARD.search(pattern)
+    return pattern[: wildcard.start()] if wildcard else pattern
+
+
+def match_topic(pattern: str, topic: str, ignore_case: bool) -> Captured | None:
+    """The parts of a place that a topic gives, or None if it does not match the filter."""
+    return _match(pattern, topic, _translate_filter, ignore_case)
+
+
+def match_device(pattern: str, device: str, ignore_case: bool) -> Captured | None:
+    """The parts of a place that a device's name gives, or None if it does not match."""
+    return _match(pattern, device, fnmatch.translate, ignore_case)
+
+
+def _match(pattern: str, text: str, translate: _Translate, ignore_case: bool) -> Captured | None:
+    if not _FIRST_WILDCARD.search(pattern):  # a long list of names is not worth compiling
+        is_equal = pattern.casefold() == text.casefold() if ignore_case else pattern == text
+        return {} if is_equal else None
+    match = _compile(pattern, translate, ignore_case).fullmatch(text)
+    return match.groupdict() if match else None
+
+
+def _translate_filter(topic_filter: str) -> str:
+    return compile_filter(topic_filter).pattern
+
+
+@cache
+def _compile(pattern: str, translate: _Translate, ignore_case: bool) -> re.Pattern[str]:
+    regex = translate(_PLACEHOLDER.sub(lambda name: _STAND_INS[name[1].lower()], pattern))
+    for part, stand_in in _STAND_INS.items():
+        regex = regex.replace(stand_in, f"(?P<{part}>[^/]{{1,{_MAX_PART_LENGTH}}}?)")
+    return re.compile(regex, re.DOTALL | (re.IGNORECASE if ignore_case else 0))

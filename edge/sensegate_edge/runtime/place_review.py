@@ -1,0 +1,67 @@
+"""Holds the config's places against the devices that the gateway has heard, for `check`."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+from sensegate_edge.config.file import Config
+from sensegate_edge.config.places_file import read_places
+from sensegate_edge.core.readings import NOWHERE, Place
+from sensegate_edge.pipeline.places import Places
+from sensegate_edge.pipeline.score.snapshots import saved_origins
+from sensegate_edge.runtime.control import NotRunningError, call_running
+from sensegate_edge.store.database import FILE_NAME, read_snapshot
+from sensegate_edge.store.report import open_read_only
+
+_MAX_NAMED = 20
+
+
+def review_places(config: Config) -> Iterator[str]:
+    """Warnings that name devices with no place, and rows and rules that match no device."""
+    needs_places = config.place or any(output.policy.groups_rooms for output in config.output)
+    if not (heard := _heard(config) if needs_places else []):
+        return
+    places = Places(config.place)
+    brings_places = not config.input or any(source.brings_places for source in config.input)
+    matched, unplaced = set(), []
+    for device, topic, last_place in heard:
+        matched |= {rule for rule, _ in places.matching(topic, device)}
+        place = places.locate(topic, device, last_place if brings_places else NOWHERE)
+        matched |= {rule for rule in places.limits_of_room(place) if rule.covers(place)}
+        if not place.room:
+            unplaced.append(device)
+    if unplaced:
+        yield (
+            f"{len(unplaced)} of the {len(heard)} devices that were heard have no room, so they "
+            f"join no group of rooms: {_some([repr(one) for one in sorted(unplaced)])}. Add them "
+            "to the places_file, or to a [[place]]."
+        )
+    rows = read_places(config.places_file) if config.places_file else {}
+    labels = [f"{config.places_file}, line {line}" for line in rows]
+    labels += [f"place[{number}]" for number in range(len(config.place) - len(rows))]
+    unused = [pair for pair in zip(labels, config.place, strict=True) if pair[1] not in matched]
+    for label, rule in unused[:_MAX_NAMED]:
+        named = rule.device or rule.topic or " ".join(filter(None, rule.place))
+        similar = [one for one in unplaced if named.casefold() in one.casefold()]
+        similar = similar or get_close_matches(named, unplaced[:1000], 1, 0.8)
+        hint = f" Did you mean {similar[0]!r}?" if similar else ""
+        yield f"{label}: {named!r} matches no device that was heard.{hint}"
+    if len(unused) > _MAX_NAMED:
+        yield f"{len(unused) - _MAX_NAMED} more places match no device that was heard."
+
+
+def _heard(config: Config) -> list[tuple[str, str, Place]]:
+    """The running agent's devices, or else the stored ones. Nothing is changed."""
+    if not (config.state_dir / FILE_NAME).exists():
+        return []
+    try:
+        rows = call_running(config, "devices")
+    except (NotRunningError, PermissionError):
+        with open_read_only(config.state_dir) as database:
+            saved = read_snapshot(database, "scorer")
+        return saved_origins(saved.data) if saved else []
+    return [(name, topic, Place(*place)) for name, topic, place in rows]
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
