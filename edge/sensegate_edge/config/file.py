@@ -15,7 +15,7 @@ from sensegate_edge.config.web import WebSettings
 from sensegate_edge.core.validation import read_settings
 from sensegate_edge.inputs import INPUTS, InputSettings
 from sensegate_edge.outputs import OUTPUTS, OutputSettings
-from sensegate_edge.pipeline.alerts.value_rules import rules_in_effect
+from sensegate_edge.pipeline.alert_rules import rules_in_effect
 from sensegate_edge.pipeline.interpret.overrides import build_vocabulary
 from sensegate_edge.pipeline.places import binding_limits
 from sensegate_edge.pipeline.settings import PipelineSettings

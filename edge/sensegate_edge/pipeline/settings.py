@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from sensegate_edge.pipeline.alerts.value_rules import AlertRule
+from sensegate_edge.pipeline.alert_rules import AlertRule
 from sensegate_edge.pipeline.interpret.overrides import AttributeRule, FieldRule
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.score import ScoreSettings

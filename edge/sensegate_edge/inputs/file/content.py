@@ -18,7 +18,11 @@ from sensegate_edge.formats.document import MAX_BYTES
 FileKind = Literal["log", "table", "document"]
 
 # Rotation adds to a name, as in a.jsonl.1, a.log-20240131 and a.log.2.gz.
-_LOG_NAME = re.compile(r".*?\.(jsonl|ndjson|log)(?=$|\.|-\d)", re.IGNORECASE | re.DOTALL)
+# Suricata's eve.json and Zeek's conn.json are logs too.
+_LOG_NAME = re.compile(
+    r"(.*?\.(jsonl|ndjson|log)|(eve|conn)([._-]\d[\d.:_T-]*)?\.json)(?=$|\.|-\d)",
+    re.IGNORECASE | re.DOTALL,
+)
 _TABLE_NAME = re.compile(r".*?\.(csv|tsv|dat)(?=$|\.|-\d)", re.IGNORECASE | re.DOTALL)
 _BLOCK_BYTES = 256 * 1024
 _TAIL_BYTES = 64 * 1024

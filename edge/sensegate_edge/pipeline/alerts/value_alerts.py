@@ -15,9 +15,9 @@ from cachetools import FIFOCache
 
 from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.readings import Field, Layout, Matches, Place, Sample, Value
+from sensegate_edge.pipeline.alert_rules import BUILT_IN, AlertRule, rules_in_effect
 from sensegate_edge.pipeline.alerts.registry import AlertKey, key_of
 from sensegate_edge.pipeline.alerts.source import AlertContext
-from sensegate_edge.pipeline.alerts.value_rules import BUILT_IN, AlertRule, rules_in_effect
 from sensegate_models.privacy.aggregates import is_active
 
 KIND = "rule"
