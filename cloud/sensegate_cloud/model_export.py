@@ -16,6 +16,8 @@ from sensegate_models.network import Network
 from sensegate_models.runtimes.onnx_writer import mixture_graph, q_network_graph
 from sensegate_models.sensor_trust.feature_names import WINDOW_FEATURES
 from sensegate_models.sensor_trust.networks import RECURRENT_FILE, WINDOW_FILE
+from sensegate_models.traffic.features import FEATURE_NAMES as TRAFFIC_FEATURES
+from sensegate_models.traffic.network import NETWORK_FILE as TRAFFIC_FILE
 from sensegate_proto.v1.training_pb2 import AdoptStep
 
 _FEDERATED_DESCRIPTION = (
@@ -40,11 +42,12 @@ def _export_selector() -> bytes:
     return bytes(graph.model("selector", description, metadata).SerializeToString())
 
 
-# The first three are the very files that the agent runs.
+# All but the last are the very files that the agent runs.
 BUNDLED_MODELS: dict[str, Callable[[], bytes]] = {
     "attributes": ATTRIBUTES_FILE.read_bytes,
     "sensor-trust": RECURRENT_FILE.read_bytes,
     "sensor-trust-window": WINDOW_FILE.read_bytes,
+    "traffic-trust-minute": TRAFFIC_FILE.read_bytes,
     "selector": _export_selector,
 }
 
@@ -61,6 +64,8 @@ def export_federated(task: str, stored: AdoptStep) -> bytes:
         metadata["text_columns"] = spec.encoder.text
     elif spec.shape.inputs == len(WINDOW_FEATURES):
         metadata["feature_names"] = WINDOW_FEATURES
+    elif spec.shape.inputs == len(TRAFFIC_FEATURES):
+        metadata["feature_names"] = TRAFFIC_FEATURES
     else:
         raise ValueError("it was trained on the features of another version of SenseGate")
     graph = mixture_graph(spec.mixture(stored.weights.quantized).fused())

@@ -133,7 +133,7 @@ def export(channel: grpc.Channel, name: str, version: str | None, output: Path |
     """Write a model as one self-contained ONNX file.
 
     Without VERSION, NAME is a bundled model, and no cloud is needed: attributes, sensor-trust,
-    sensor-trust-window or selector.
+    sensor-trust-window, traffic-trust-minute or selector.
 
     With VERSION, NAME is a task that the fleet has trained: sensor-trust or traffic-trust. VERSION
     is a number from `sensegate models list`, or `current` for the one in use.

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -14,9 +15,10 @@ from sensegate_edge.cli.recording_options import (
     time_column_option,
     topic_option,
 )
-from sensegate_edge.config import load_config
+from sensegate_edge.config import Config, load_config
+from sensegate_edge.core.readings import Message
 from sensegate_edge.core.timestamps import DateOrder
-from sensegate_edge.formats.recording import Recording
+from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.runtime.replay import replay as replay_recording
 
 
@@ -38,16 +40,14 @@ def replay(
     """Feed a recording through the agent, on recorded time.
 
     FILE is a CSV table, or JSON Lines of {"topic", "payload", "time"}. It may be gzipped.
-    With the traffic-trust task, it may also be UNSW-NB15 or an N-BaIoT folder as published.
+    With the traffic-trust task, it may also be Zeek's conn.log, Suricata's eve.json, a folder of
+    those, or UNSW-NB15 or an N-BaIoT folder as published.
     """
     config = load_config(config_path)
     recording = Recording(config.zone, time.time(), topic, time_column, device_column, date_order)
     lines = recording.read(file)
     if any(task.name == "traffic-trust" for task in config.task):
-        from sensegate_edge.tasks.flow_files import flow_messages, is_published_layout
-
-        if is_published_layout(file):
-            lines = flow_messages(file, topic or "flows/published", recording.start)
+        lines = _flows(file, topic, config, recording.start) or lines
     counts, outputs = asyncio.run(replay_recording(config, lines))
     messages, rejected = counts["messages"], counts["rejected"]
     click.echo(
@@ -60,3 +60,16 @@ def replay(
         click.echo(f"output {name}: {outcomes}", err=True)
     if messages == rejected - counts["refused"]:
         raise UserError(f"Nothing in {file} could be read. `sensegate-edge rejected` says why.")
+
+
+def _flows(
+    file: Path, topic: str | None, config: Config, now: float
+) -> Iterator[Message | Unreadable] | None:
+    """The messages of a file that only the traffic-trust task can read, if it is one."""
+    from sensegate_edge.tasks import flow_files  # slow to load
+
+    if logs := flow_files.flow_logs(file):
+        return flow_files.log_messages(logs, topic or "flows/log", config.zone, now)
+    if flow_files.is_published_layout(file):
+        return flow_files.flow_messages(file, topic or "flows/published", now)
+    return None

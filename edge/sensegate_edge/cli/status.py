@@ -1,5 +1,6 @@
 """`sensegate-edge status`: shows the agent's counts, failures and alerts."""
 
+import time
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -11,6 +12,7 @@ import orjson
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.runtime.control import NotRunningError, call_running
+from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.store.report import read_status
 from sensegate_models.privacy.levels import Policy
 
@@ -37,6 +39,10 @@ def status(config_path: Path, as_json: bool) -> None:
         report |= {"running": True, **call_running(config, "status")}
     except NotRunningError:
         report["running"] = False
+    if any(task.name == "traffic-trust" for task in config.task):
+        warning = FlowCounts(**report["flows"]).warning(time.time() if report["running"] else None)
+        if warning:
+            report.setdefault("warnings", []).append(f"task traffic-trust: {warning}")
     click.echo(orjson.dumps(report) if as_json else "\n".join(_in_words(report, config)))
 
 
@@ -74,6 +80,8 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
             "The cloud was restored from a backup. Of the releases that it lacked, {resent:,} were "
             "sent again, {withheld:,} were withheld, and {lost:,} were no longer in the journal."
         ).format(**report["cloud_restore"])
+    if report["flows"]["connections"]:
+        yield "flows: {connections:,} read, {local:,} from local devices".format(**report["flows"])
     yield from (f"task {task}: model {version}" for task, version in report["models"].items())
 
     if alerts := report.get("alerts"):

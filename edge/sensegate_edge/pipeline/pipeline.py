@@ -35,7 +35,7 @@ from sensegate_edge.pipeline.release.snapshots import without_open_buckets
 from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.settings import PipelineSettings
-from sensegate_edge.pipeline.task import TaskFactory
+from sensegate_edge.pipeline.task import Task, TaskFactory
 from sensegate_edge.pipeline.timing.repeats import Repeats
 from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
 from sensegate_edge.store.counters import Totals
@@ -87,7 +87,9 @@ class Pipeline:
         # A task gives the scorer the fleet's model, which must judge what is scored again.
         self.tasks = {task.name: task.open(context, self.scorer, settings.place) for task in tasks}
         self._score_again(scored_through)
-        given = AlertContext(context, settings, self.scorer, self.alerts.open_alerts)
+        given = AlertContext(
+            context, settings, self.scorer, self.alerts.open_alerts, tuple(self.tasks.values())
+        )
         self._alert_sources: list[AlertSource] = [
             resolve_name(source)(given) for source in ALERT_SOURCES.values()
         ]
@@ -128,14 +130,22 @@ class Pipeline:
         return reason
 
     def collect(self, now: float) -> None:
-        """Take in the readings that tasks have made, which are judged already."""
+        """Take in the readings that tasks have made, which are judged already, and their alerts."""
         for task in self.tasks.values():
-            try:
-                self._locate_and_score(samples := task.collect(now), lambda _: None)
-            except Exception:
-                log.exception("A task could not make its readings.")
-            else:
-                self._admit(samples)
+            self._collect_from(task, now)
+
+    def _collect_from(self, task: Task, now: float) -> None:
+        try:
+            self._locate_and_score(samples := task.collect(now), lambda _: None)
+            alerts = [
+                one._replace(place=self._locate(one.topic, one.device, one.place))
+                for one in task.new_alerts()
+            ]
+        except Exception:
+            log.exception("A task could not make its readings.")
+        else:
+            self._admit(samples)
+            self._raise(alerts, now)
 
     def _locate_and_score(self, samples: list[Sample], score: Callable[[Sample], None]) -> None:
         """Locate and score samples, and show them to the alert sources."""
@@ -199,7 +209,10 @@ class Pipeline:
                 self._close_due_buckets(runner, now)
 
     def raise_due_alerts(self, now: float) -> None:
-        """Poll the alert sources that have something to report."""
+        """Poll the tasks and the alert sources that have something to report."""
+        for task in self.tasks.values():
+            if now >= task.due:
+                self._collect_from(task, now)
         for source in self._alert_sources:
             if now >= source.due:
                 try:
@@ -250,6 +263,8 @@ class Pipeline:
             self.alerts.save()
         if saves_scorer:
             self.retention.save()
+            for task in self.tasks.values():
+                task.save()
             self._journal.save("scorer", self.scorer.snapshot(), self.readings.head)
             if history := self.scorer.changed_history():
                 self._journal.save("trust history", history)
@@ -294,8 +309,10 @@ class Pipeline:
         self._forget(is_silent)
 
     def _forget(self, matches: Matches) -> None:
-        """Take devices out of the scorer, and empty the buckets of outputs that were removed."""
+        """Take devices out of the scorer and tasks, and empty the buckets of removed outputs."""
         self.scorer.erase(matches)
+        for task in self.tasks.values():
+            task.erase(matches)
         for source in self._stateful_sources:
             source.forget(matches)
         in_use = {BUCKETS + runner.name for runner in self.runners}

@@ -16,6 +16,7 @@ from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.store.counters import Counters, ModelInUse, Totals
 from sensegate_edge.store.cursors import Cursors
 from sensegate_edge.store.database import FILE_NAME, check_version, read_counters, read_snapshot
+from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.store.log import Log, LogEnd
 from sensegate_edge.store.names import (
     CLOCK_OFFSETS_SNAPSHOT,
@@ -72,6 +73,7 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         **{name: getattr(totals, name) for name in ("messages", "readings", "rejected")},
         "outputs": outputs,
         "cloud_restore": asdict(counters.get(ResendCounts)),
+        "flows": asdict(counters.get(FlowCounts)),
         "device_clocks": clocks,  # by device, the seconds that its clock is ahead
         "inputs_behind": {
             name: format_time(since) for name, (since, _) in watermarks.items() if name and since

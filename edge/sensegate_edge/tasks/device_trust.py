@@ -1,21 +1,53 @@
-"""Turns the scores of network flows into a `traffic_trust` reading for each device.
+"""Turns the scores of a table's flows into a `traffic_trust` reading for each device.
 
 A device's trust is an exponential moving average, over about 20 flows, of the probability that a
-flow is benign. It is held in memory only.
+flow is benign. It is held in memory only. The traffic monitor publishes by the same rules.
 """
 
 from collections import OrderedDict
 from dataclasses import dataclass
 from math import inf
 
-from sensegate_edge.core.readings import UNKNOWN, Field, Judgement, Message, Sample, layout_of
+from sensegate_edge.core.readings import (
+    UNKNOWN,
+    Field,
+    Judgement,
+    Message,
+    Place,
+    Sample,
+    layout_of,
+)
 
+ATTRIBUTE = "traffic_trust"
 MAX_DEVICES = 10_000
 _AVERAGED_FLOWS = 20
 _MIN_FLOWS = 3  # with fewer, the verdict is unknown
-_PUBLISH_SECONDS = 60
+PUBLISH_SECONDS = 60
 _MIN_URGENT_CHANGE = 0.1  # a change in trust that is published at once
-_LAYOUT = layout_of((Field("traffic_trust", None, None, None),))
+_LAYOUT = layout_of((Field(ATTRIBUTE, None, None, None),))
+
+
+def judge(trust: float, flows: int) -> Judgement:
+    """The verdict on a device of which this many flows have been scored."""
+    if flows < _MIN_FLOWS:
+        return UNKNOWN
+    if trust < 0.5:
+        return Judgement(trust, "untrusted", "its traffic looks like an attack")
+    return Judgement(trust, "trusted")
+
+
+def has_changed(judgement: Judgement, published: Judgement) -> bool:
+    """Whether a judgement is so unlike the last that was published that it must not wait."""
+    change = abs((judgement.trust or 0) - (published.trust or 0))
+    return judgement.verdict != published.verdict or change >= _MIN_URGENT_CHANGE
+
+
+def trust_sample(
+    origin: tuple[str, str, Place], time: float, now: float, trust: float, judgement: Judgement
+) -> Sample:
+    """One `traffic_trust` reading. `origin` is the device's name, topic and place."""
+    device, topic, place = origin
+    return Sample(device, time, now, topic, _LAYOUT, [trust], judgements=(judgement,), place=place)
 
 
 @dataclass(slots=True)
@@ -52,20 +84,13 @@ class DeviceTrust:
         for name, last in list(self._unpublished.items()):
             device = self._devices[name]
             trust = round(device.trust, 3)
-            if device.flows < _MIN_FLOWS:
-                judgement = UNKNOWN
-            elif trust < 0.5:
-                judgement = Judgement(trust, "untrusted", "its traffic looks like an attack")
-            else:
-                judgement = Judgement(trust, "trusted")
+            judgement = judge(trust, device.flows)
             if (
-                judgement.verdict != device.published.verdict
-                or abs((judgement.trust or 0) - (device.published.trust or 0)) >= _MIN_URGENT_CHANGE
-                or now - device.published_at >= _PUBLISH_SECONDS
+                has_changed(judgement, device.published)
+                or now - device.published_at >= PUBLISH_SECONDS
             ):
                 device.published, device.published_at = judgement, now
                 del self._unpublished[name]
-                sample = Sample(name, now, now, last.topic, _LAYOUT, [trust], place=last.place)
-                sample.judgements = (judgement,)
-                samples.append(sample)
+                origin = name, last.topic, last.place
+                samples.append(trust_sample(origin, now, now, trust, judgement))
         return samples

@@ -1,24 +1,37 @@
-"""Reads tables of network flows from disk, for `replay` and for emulations.
+"""Reads tables and logs of network flows from disk, for `replay` and for emulations.
 
 Any CSV table will do. Two public data sets are also read as they are published: UNSW-NB15, whose
-files have no header, and N-BaIoT, whose device and label are in each file's path.
+files have no header, and N-BaIoT, whose device and label are in each file's path. The logs are
+Zeek's conn.log and Suricata's EVE.
 """
 
+import codecs
 import csv
 import gzip
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import tzinfo
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
 from sensegate_common.errors import UserError
-from sensegate_edge.core.readings import Message
+from sensegate_edge.core.readings import BadMessageError, Message
+from sensegate_edge.formats.recording import Unreadable
 from sensegate_edge.formats.table import open_table
-from sensegate_edge.tasks.flow_records import UNSW_COLUMNS, is_raw_unsw
+from sensegate_edge.tasks.flow_logs import STANDARD_COLUMNS, ZeekTsvReader, is_connection, time_span
+from sensegate_edge.tasks.flow_records import (
+    MAX_MESSAGE_BYTES,
+    UNSW_COLUMNS,
+    Flow,
+    ParsedFlows,
+    is_raw_unsw,
+    parse_flows,
+)
 from sensegate_models.federation.frames import Cell
 
 # Danmini_Doorbell/benign_traffic.csv and .../mirai_attacks/ack.csv, or 1.mirai.ack.csv
@@ -73,6 +86,59 @@ def flow_messages(path: Path, topic: str, arrival: float) -> Iterator[Message]:
         for cells in file.rows:
             record = dict(zip(file.columns, map(file.read, cells), strict=True))
             yield Message(topic, orjson.dumps(record), arrival)
+
+
+def flow_logs(path: Path) -> list[Path]:
+    """The file if it is a log of Zeek or Suricata, or every such log under a folder."""
+    paths = sorted(one for one in path.rglob("*") if one.is_file()) if path.is_dir() else [path]
+    return [one for one in paths if _starts_as_log(one)]
+
+
+def log_messages(
+    paths: Sequence[Path], topic: str, zone: tzinfo, now: float
+) -> Iterator[Message | Unreadable]:
+    """Each flow as a message that arrives when the flow ends, which is when it can be logged."""
+    for path in paths:
+        tsv, time = ZeekTsvReader({}), now
+        for number, line in enumerate(_lines(path), 1):
+            try:
+                parsed = parse_flows(line, topic, tsv) if line.strip() else ParsedFlows()
+                for record in filter(is_connection, parsed.flows):
+                    time = sum(time_span(record, time, zone))
+                    yield Message(topic, _without_header(line, record, parsed), time)
+            except (BadMessageError, ValueError) as error:
+                yield Unreadable(Message(topic, line, time), f"{path.name}, line {number}: {error}")
+
+
+def _without_header(line: bytes, record: Flow, parsed: ParsedFlows) -> bytes:
+    """A line that needs no header, since a replay sorts the lines of many files together."""
+    if not parsed.zeek_lines:
+        return line
+    return "\t".join([str(record.get(name, "-")) for name in STANDARD_COLUMNS]).encode()
+
+
+def _starts_as_log(path: Path) -> bool:
+    try:
+        with closing(_lines(path)) as lines:
+            first = next((line for line in islice(lines, 100) if line.strip()), b"")
+    except UserError:
+        return path.name.startswith(("conn.", "eve."))  # reading it will say what is wrong
+    first = first.removeprefix(codecs.BOM_UTF8).lstrip()
+    try:
+        keys = orjson.loads(first).keys()
+    except (ValueError, AttributeError):
+        return ZeekTsvReader({}).reads("", first)
+    return "conn_state" in keys or keys >= {"event_type", "timestamp"}
+
+
+def _lines(path: Path) -> Generator[bytes, None, None]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rb") as file:
+            while line := file.readline(MAX_MESSAGE_BYTES + 1):
+                yield line
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"Cannot read {path}: {error}. Check the file.") from None
 
 
 def is_published_layout(path: Path) -> bool:

@@ -1,10 +1,11 @@
-"""Parses the network flow records in a message: JSON (an object, an array or lines), or CSV.
+"""Parses the flow records in a message: JSON (an object, an array or lines), CSV, or Zeek's TSV.
 
 Each record is parsed and checked alone, so that a bad one does not cost the others.
 """
 
 import codecs
 import csv
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ import orjson
 from sensegate_edge.core.readings import BadMessageError
 from sensegate_edge.formats.numbers import read_number
 from sensegate_edge.formats.table import guess_delimiter
+from sensegate_edge.tasks.flow_logs import ZeekTsvReader, flatten_log_record
 from sensegate_models.federation.feature_encoding import MAX_COLUMNS
 from sensegate_models.federation.frames import Cell
 
@@ -40,7 +42,7 @@ _DEVICE_COLUMNS = (
     r"(src|source)(ip|addr|address|ipaddress)|idorigh|ipv4srcaddr|saddr|ipsrc(host)?",
     r"(src|source)mac|ethsrc",
 )
-_NOT_FLOWS = "flows must be JSON or CSV with a header"
+_NOT_FLOWS = "flows must be JSON, CSV with a header, or lines of Zeek's conn.log"
 
 
 @dataclass
@@ -51,17 +53,37 @@ class ParsedFlows:
     :param bad_lines: The text of the others.
     :param problem: What is wrong with the first of those.
     :param header: The header line of a CSV message, or nothing.
+    :param zeek_lines: Of a message in Zeek's TSV, the line of each flow.
     """
 
     flows: list[Flow] = field(default_factory=list)
     bad_lines: list[bytes] = field(default_factory=list)
     problem: str = ""
     header: list[bytes] = field(default_factory=list)
+    zeek_lines: list[bytes] = field(default_factory=list)
 
     @property
     def bad_payload(self) -> bytes:
         """The bad records, as a message of their own."""
         return b"\n".join(self.header + self.bad_lines)
+
+    def add(self, record: object) -> None:
+        """Add a parsed record, unless it is a log's event of another kind. May raise ValueError."""
+        if not isinstance(record, dict) or {dict, list}.isdisjoint(map(type, record.values())):
+            self.flows.append(_checked(record))
+        elif flat := flatten_log_record(record):
+            self.flows.append(_checked(flat))
+
+    def refuse(self, index: int, error: Exception) -> None:
+        """Note that one of the `flows` has turned out to be of no use."""
+        flow = self.flows[index]
+        if self.header:
+            row = io.StringIO()
+            delimiter = guess_delimiter([self.header[0].decode()])
+            csv.writer(row, delimiter=delimiter, lineterminator="").writerow(flow.values())
+            self.add_bad(row.getvalue().encode(), error)
+        else:
+            self.add_bad(self.zeek_lines[index] if self.zeek_lines else orjson.dumps(flow), error)
 
     def add_bad(self, line: bytes, error: Exception) -> None:
         """Note a record that cannot be read."""
@@ -69,12 +91,21 @@ class ParsedFlows:
         self.problem = self.problem or str(error)
 
 
-def parse_flows(payload: bytes) -> ParsedFlows:
-    """Raises BadMessageError if the message is too large, or if all of its records are bad."""
+def parse_flows(payload: bytes, topic: str = "", tsv: ZeekTsvReader | None = None) -> ParsedFlows:
+    """Raises BadMessageError if the message is too large, or if all of its records are bad.
+
+    :param tsv: Remembers Zeek's header from one message on the topic to the next.
+    """
     if len(payload) > MAX_MESSAGE_BYTES:
         raise BadMessageError(f"a message of flows may have at most {MAX_MESSAGE_BYTES} bytes")
     payload = payload.removeprefix(codecs.BOM_UTF8).lstrip()
-    parsed = _parse_json(payload) if payload.startswith((b"{", b"[")) else _parse_csv(payload)
+    tsv = tsv or ZeekTsvReader({})
+    if payload.startswith((b"{", b"[")):
+        parsed = _parse_json(payload)
+    elif tsv.reads(topic, payload):
+        parsed = _parse_zeek_tsv(payload, topic, tsv)
+    else:
+        parsed = _parse_csv(payload)
     if parsed.bad_lines and not parsed.flows:
         raise BadMessageError(f"{_NOT_FLOWS}: {parsed.problem}")
     return parsed
@@ -104,7 +135,7 @@ def is_raw_unsw(cells: Sequence[str]) -> bool:
 
 def _checked(record: object) -> Flow:
     """The record with its column names normalised. Raises ValueError if it is no flow record."""
-    if not isinstance(record, dict) or not {dict, list}.isdisjoint(map(type, record.values())):
+    if not isinstance(record, dict):
         raise ValueError("a flow record must be one flat JSON object")
     if len(record) > MAX_COLUMNS:
         raise ValueError(f"a flow record may have at most {MAX_COLUMNS} columns")
@@ -124,11 +155,13 @@ def _parse_json(payload: bytes) -> ParsedFlows:
     parsed = ParsedFlows()
     try:
         document = orjson.loads(payload)
-        parsed.flows = list(map(_checked, document if isinstance(document, list) else [document]))
+        for record in document if isinstance(document, list) else [document]:
+            parsed.add(record)
     except ValueError:  # it is JSON lines, or some of its records are bad
+        parsed.flows.clear()
         for text in _split_json(payload):
             try:
-                parsed.flows.append(_checked(orjson.loads(text)))
+                parsed.add(orjson.loads(text))
             except ValueError as error:
                 parsed.add_bad(text, error)
     return parsed
@@ -151,6 +184,18 @@ def _split_json(payload: bytes) -> list[bytes]:
 def _int_or_float(digits: str) -> int | float:
     """As orjson reads integers. Python would refuse one that has thousands of digits."""
     return int(digits) if len(digits) <= 20 else float(digits)
+
+
+def _parse_zeek_tsv(payload: bytes, topic: str, tsv: ZeekTsvReader) -> ParsedFlows:
+    parsed = ParsedFlows()
+    for line in payload.splitlines():
+        try:
+            if record := tsv.read(topic, line):
+                parsed.flows.append(record)
+                parsed.zeek_lines.append(line)
+        except ValueError as error:
+            parsed.add_bad(line, error)
+    return parsed
 
 
 def _parse_csv(payload: bytes) -> ParsedFlows:

@@ -65,9 +65,13 @@ class FlowStore:
         """How many records were ever stored, with those that the journal has since dropped."""
         return self._log.head
 
+    def has_label(self, record: Flow) -> bool:
+        """Whether a record says that it is benign, or that it is an attack."""
+        return self._is_attack(record.get(self._label)) is not None
+
     def add_if_labelled(self, record: Flow, device: str, topic: str, place: Place) -> bool:
         """Store a record if it has a label, and return whether it has."""
-        if self._is_attack(record.get(self._label)) is None:
+        if not self.has_label(record):
             return False
         self._log.append([trimmed(orjson.dumps({**record, _ORIGIN: (device, topic, *place)}))])
         return True

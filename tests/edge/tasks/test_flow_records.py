@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from sensegate_edge.core.readings import BadMessageError, Message
 from sensegate_edge.pipeline.rejects import Rejects
+from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.tasks.flow_records import parse_flows
-from sensegate_edge.tasks.traffic_trust import FlowCounts
 from sensegate_proto.v1 import training_pb2 as wire
 from support.federation import federate, flow, made_up_flows, traffic_gateway
 

@@ -6,8 +6,9 @@ from sensegate_common.errors import UserError
 from sensegate_edge.config import load_config
 from sensegate_edge.core.readings import BadMessageError, Message
 from sensegate_edge.store.counters import ModelInUse
+from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.tasks.flow_labels import LabelParser
-from sensegate_edge.tasks.traffic_trust import FlowCounts, TrafficTrustSettings
+from sensegate_edge.tasks.traffic_trust import TrafficTrustSettings
 from sensegate_models.federation.feature_encoding import FeatureEncoder, NumericColumn
 from sensegate_proto.v1 import training_pb2 as wire
 from support.cloud import until

@@ -13,7 +13,7 @@ class SensorHealth:
     """Passes on the scorer's alerts. It is an `AlertSource`."""
 
     def __init__(self, context: AlertContext) -> None:
-        self._scorer = context.scorer
+        self._scorer, self._tasks = context.scorer, context.tasks
         self._open_alerts = context.open_alerts
 
     @property
@@ -29,9 +29,10 @@ class SensorHealth:
         return self._of_forgotten_sensors(now) + self._scorer.tick(now)
 
     def _of_forgotten_sensors(self, now: float) -> list[Alert]:
-        """Clear the alerts that the scorer has forgotten, since nothing else ever would."""
+        """Clear the alerts that the scorer or a task has forgotten, since nothing else would."""
         raised = [alert for alert in self._open_alerts() if alert.kind in SENSOR_KINDS]
-        tracked = set(map(key_of, self._scorer.open_alerts())) if raised else set()
+        owners = (self._scorer, *self._tasks) if raised else ()
+        tracked = {key_of(alert) for owner in owners for alert in owner.open_alerts()}
         return [
             alert._replace(time=now, state="cleared", reason=_FORGOTTEN)
             for alert in raised

@@ -1,6 +1,6 @@
 """The protocol of an alert source, which watches scored readings and raises or clears alerts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from sensegate_edge.core.alerts import Alert
@@ -8,6 +8,7 @@ from sensegate_edge.core.readings import Matches, Sample
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.settings import PipelineSettings
+from sensegate_edge.pipeline.task import Task
 
 
 class AlertContext(NamedTuple):
@@ -17,6 +18,7 @@ class AlertContext(NamedTuple):
     settings: PipelineSettings
     scorer: Scorer
     open_alerts: Callable[[], Iterable[Alert]]  # of every source; they outlast a restart
+    tasks: Sequence[Task] = ()
 
 
 class AlertSource(Protocol):

@@ -1,0 +1,210 @@
+"""Learns what is usual for one device, and finds what is new: beacons, peers and bulk uploads.
+
+A beacon is a small connection that repeats on a schedule, as malware makes to its command server.
+Two signs of such a server need no baseline, so they also show a device that was infected before
+it was first seen: endless retries to an unusual port, and reconnecting to IRC.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from sensegate_models.traffic.connections import (
+    COMMON_PORTS,
+    IRC_PORTS,
+    NTP_PORT,
+    WEB_PORTS,
+    Connection,
+    Finding,
+    describe_port,
+    remember,
+)
+from sensegate_models.traffic.endpoints import Endpoint, endpoint_key
+
+HOUR, DAY = 3600, 86400
+MAX_ENDPOINTS = 256
+MAX_UNCONFIRMED_ENDPOINTS = 64
+MIN_AGE_SECONDS = 900  # what a device does in its first minutes is its baseline
+_MIN_AGE_FOR_PEERS_SECONDS = 2 * HOUR
+_MIN_BROWSER_ENDPOINTS = 100  # on web ports. A phone, computer or router has this many.
+_MIN_PAGE_BYTES = 3000  # a TLS handshake alone brings this much
+_MIN_NEW_PEERS = 12  # in an hour
+_MIN_UPLOAD_BYTES = 10e6  # in an hour
+_MAX_BEACON_BYTES = 20_000
+_MIN_RETRIES, _MIN_RETRY_SECONDS = 15, 600
+_MIN_IRC_CONTACTS = 6
+
+
+@dataclass(slots=True)
+class HourCounts:
+    """What a device did in one hour of the clock."""
+
+    number: int = 0
+    new_endpoints: int = 0
+    unexplained_endpoints: int = 0  # the new ones that do not look like browsing
+    uploaded: float = 0
+    uploaded_to_new: float = 0
+    is_sound: bool = True
+
+
+@dataclass(slots=True)
+class Baseline:
+    """One device's usual behaviour. Nothing is added to it while the device is untrusted.
+
+    :param age: The seconds for which the device has been watched while it was trusted.
+    :param known: The endpoints that have answered, or that it has tried more than once.
+    :param unconfirmed: The latest others. A scan fills only this table.
+    :param peak_new_endpoints: The most in any sound hour but the first.
+    :param peak_uploaded: The most bytes in any sound hour.
+    """
+
+    age: float = 0
+    known: dict[int, Endpoint] = field(default_factory=dict)
+    unconfirmed: dict[int, Endpoint] = field(default_factory=dict)
+    hour: HourCounts = field(default_factory=HourCounts)
+    peak_new_endpoints: int = 0
+    peak_uploaded: float = 0
+
+    def advance(self, time: float, seconds: float, is_learning: bool) -> None:
+        """Move on by some seconds to a time, and learn from the hour that has ended, if any."""
+        hour = self.hour
+        if is_learning:
+            self.age += min(seconds, HOUR)
+        if hour.number != int(time // HOUR):
+            if hour.is_sound:
+                self.peak_uploaded = max(self.peak_uploaded, hour.uploaded)
+                if self.age > _MIN_AGE_FOR_PEERS_SECONDS:
+                    self.peak_new_endpoints = max(self.peak_new_endpoints, hour.new_endpoints)
+            self.hour = HourCounts(int(time // HOUR), is_sound=is_learning)
+
+    def unlearn_since(self, time: float) -> None:
+        """Take back what was learned as an attack began, before it was evident."""
+        self.hour.is_sound = False
+        for key, endpoint in list(self.known.items()):
+            if endpoint.first_time >= time and endpoint.first_age > MIN_AGE_SECONDS:
+                remember(self.unconfirmed, key, self.known.pop(key), MAX_UNCONFIRMED_ENDPOINTS)
+
+    def observe(self, connection: Connection, is_learning: bool) -> Finding | None:
+        """Compare a connection with the baseline, and then add it."""
+        if connection.port == NTP_PORT and connection.bytes_sent <= 150 * connection.packets_sent:
+            return None  # time servers come from a pool, and are polled on a schedule
+        key, finding = endpoint_key(connection), None
+        endpoint = self.known.get(key) or self.unconfirmed.pop(key, None)
+        if endpoint is None:
+            # A long flow is logged when it ends, and was there from its start.
+            endpoint = Endpoint(self.age - connection.duration, connection.start)
+            finding = self._check_new_peer(connection)
+        is_contact = endpoint.add(connection)
+        if key in self.known or (is_learning and (endpoint.has_answered or endpoint.count > 1)):
+            remember(self.known, key, endpoint, MAX_ENDPOINTS)
+        else:
+            remember(self.unconfirmed, key, endpoint, MAX_UNCONFIRMED_ENDPOINTS)
+        if is_contact and endpoint.period and not connection.is_peer_local:
+            finding = self._check_command_server(connection, endpoint) or self._check_beacon(
+                connection, endpoint
+            )
+        return self._check_upload(connection, endpoint) or finding
+
+    def _is_browser(self) -> bool:
+        """Whether it visits so many web servers that one more says nothing."""
+        return (
+            len(self.known) >= _MIN_BROWSER_ENDPOINTS
+            and sum(key & 65535 in WEB_PORTS for key in self.known) >= _MIN_BROWSER_ENDPOINTS
+        )
+
+    def _on_port(self, port: int) -> list[Endpoint]:
+        return [endpoint for key, endpoint in self.known.items() if key & 65535 == port]
+
+    def _check_new_peer(self, connection: Connection) -> Finding | None:
+        hour = self.hour
+        hour.new_endpoints += 1
+        # Until a whole day has been seen, a device that fetches pages may be a phone that was idle.
+        is_page = connection.port in WEB_PORTS and connection.bytes_received >= _MIN_PAGE_BYTES
+        if is_page and self.age < DAY:
+            return None
+        hour.unexplained_endpoints += 1
+        limit = max(_MIN_NEW_PEERS, 3 * self.peak_new_endpoints)
+        if (
+            self.age < _MIN_AGE_FOR_PEERS_SECONDS
+            or hour.unexplained_endpoints < limit
+            or len(self.known) >= _MIN_BROWSER_ENDPOINTS
+        ):
+            return None
+        return Finding(
+            "it contacts many new peers",
+            f"{hour.unexplained_endpoints} in an hour, where it had at most "
+            f"{self.peak_new_endpoints} before",
+            hold_seconds=2 * HOUR,  # the count starts again with each hour
+        )
+
+    def _check_upload(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
+        sent = connection.bytes_sent * HOUR / max(connection.duration, HOUR)
+        if not connection.is_answered or connection.bytes_sent < 3 * connection.bytes_received:
+            return None
+        hour = self.hour
+        hour.uploaded += sent
+        if endpoint.first_age > MIN_AGE_SECONDS and connection.start - endpoint.first_time < DAY:
+            hour.uploaded_to_new += sent
+        # A device may well upload to its usual server only once a day.
+        uploaded = hour.uploaded if self.age - connection.duration >= DAY else hour.uploaded_to_new
+        if uploaded < max(_MIN_UPLOAD_BYTES, 5 * self.peak_uploaded) or self._is_browser():
+            return None
+        if sent < uploaded / 1000:  # it is one of the device's usual flows, after the upload
+            return None
+        return Finding(
+            "it uploads far more than usual",
+            f"{uploaded / 1e6:,.0f} MB in an hour, lately to {describe_peer(connection)}, where it "
+            f"sent at most {self.peak_uploaded / 1e6:,.1f} MB before",
+            hold_seconds=2 * HOUR,
+        )
+
+    def _check_command_server(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
+        port, span = connection.port, connection.start - endpoint.first_time
+        if connection.protocol != "tcp" or port in COMMON_PORTS:
+            return None
+        hold = max(HOUR, 4 * endpoint.period)
+        if port in IRC_PORTS and endpoint.count >= _MIN_IRC_CONTACTS and endpoint.period < HOUR:
+            detail = f"{endpoint.count} times to {describe_peer(connection)}"
+            return Finding("it keeps connecting to IRC, as bots do", detail, hold_seconds=hold)
+        if (
+            endpoint.failures >= _MIN_RETRIES
+            and span >= _MIN_RETRY_SECONDS
+            and not endpoint.has_answered
+            and not any(other.has_answered for other in self._on_port(port))
+        ):
+            detail = f"{endpoint.failures} tries to {describe_peer(connection)}"
+            summary = "it keeps calling a server that never answers, on an unusual port"
+            return Finding(summary, detail, hold_seconds=hold)
+        return None
+
+    def _check_beacon(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
+        # A schedule that the device always had would have shown within about one period.
+        if endpoint.first_age <= max(MIN_AGE_SECONDS, 1.5 * endpoint.period):
+            return None
+        is_common = connection.port in COMMON_PORTS
+        if (
+            endpoint.regular_seconds < (2 * HOUR if is_common else HOUR / 2)
+            or max(endpoint.log_sent, endpoint.log_received) > math.log(_MAX_BEACON_BYTES)
+            or (is_common and self._is_browser())
+            or any(
+                endpoint.takes_over_from(other)
+                for other in self._on_port(connection.port)
+                if other.first_age + MIN_AGE_SECONDS < endpoint.first_age and not other.is_flagged
+            )
+        ):
+            return None
+        endpoint.is_flagged = True
+        return Finding(
+            "it calls a new server at regular intervals (a beacon)",
+            f"{describe_peer(connection)}, about every {_describe_seconds(endpoint.period)}",
+            hold_seconds=max(HOUR, 4 * endpoint.period),
+        )
+
+
+def describe_peer(connection: Connection) -> str:
+    """A connection's peer and port in words. A local peer's address is left out."""
+    peer = "a local device" if connection.is_peer_local else connection.peer
+    return f"{peer} on {describe_port(connection.protocol, connection.port)}"
+
+
+def _describe_seconds(seconds: float) -> str:
+    return f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.0f} minutes"

@@ -1,0 +1,88 @@
+"""A connection as every flow log describes it, and the groups of ports that the detectors use."""
+
+import zlib
+from typing import Literal, NamedTuple, TypeVar
+
+Protocol = Literal["tcp", "udp", "icmp", "other"]
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
+
+DNS_PORT, NTP_PORT = 53, 123
+WEB_PORTS = frozenset((80, 443, 8080, 8443))
+# Those on which sound devices reach their vendors: web, DNS, MQTT, AMQP, XMPP, push, CoAP, STUN
+# and mail. ICMP has port 0.
+COMMON_PORTS = WEB_PORTS | {
+    *(0, DNS_PORT, NTP_PORT, 853, 1883, 8883, 5671, 5222, 5223, 5228, 5683, 5684, 3478),
+    *(465, 587, 993),
+}
+# Remote login and management, which worms look for: SSH, Telnet, SMB, RDP, ADB, VNC, TR-069, UPnP.
+ADMIN_PORTS = frozenset((22, 2222, 23, 2323, 445, 3389, 5555, 5900, 7547, 8291, 37215, 52869))
+IRC_PORTS = frozenset((*range(6660, 6670), 6697))
+
+
+class Connection(NamedTuple):
+    """One flow that a local device began, to a single peer.
+
+    :param start: Unix seconds.
+    :param peer: The address that it was sent to.
+    :param is_peer_local: Whether that is on the site's own network.
+    :param port: The peer's port, or 0 for a protocol that has none.
+    :param is_answered: The peer replied with something other than a refusal.
+    :param bytes_sent: With IP headers, as is `bytes_received`.
+    """
+
+    start: float
+    duration: float
+    peer: str
+    is_peer_local: bool
+    protocol: Protocol
+    port: int
+    is_answered: bool
+    packets_sent: int
+    bytes_sent: int
+    packets_received: int
+    bytes_received: int
+
+    @property
+    def end(self) -> float:
+        return self.start + self.duration
+
+
+class Finding(NamedTuple):
+    """Evidence that a device misbehaves.
+
+    :param summary: What it does, in a few words and with no address or port.
+    :param detail: The figures. They may name an address on the internet, but never a local one,
+        whose place may have a stricter privacy policy.
+    :param hold_seconds: For how long after the evidence the device stays untrusted.
+    """
+
+    summary: str
+    detail: str
+    trust: float = 0.2
+    hold_seconds: float = 1800.0
+
+
+def address_key(address: str) -> int:
+    """The number under which an address or a network is remembered. It is small, and is no text."""
+    return zlib.crc32(address.encode())
+
+
+def target_key(peer: int, port: int) -> int:
+    """One number for an `address_key` and a port. `divmod(key, 65536)` gives them back."""
+    return peer << 16 | port
+
+
+def remember(table: dict[KeyT, ValueT], key: KeyT, value: ValueT, limit: int) -> None:
+    """Put an entry last in a table, and drop the least recently used if it is over the limit."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > limit:
+        del table[next(iter(table))]
+
+
+def describe_port(protocol: Protocol, port: int) -> str:
+    """A port in words, such as "TCP port 23"."""
+    if protocol in ("tcp", "udp"):
+        return f"{protocol.upper()} port {port}"
+    return "ICMP" if protocol == "icmp" else "another IP protocol"

@@ -1,0 +1,104 @@
+"""What a device has exchanged with one endpoint, and whether it does so at regular intervals.
+
+An endpoint is a port on a local peer, or on an outside network (a /24, or a /48 in IPv6). Cloud
+services move between the addresses of a network, so single outside addresses would all seem new.
+"""
+
+import math
+from bisect import bisect
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import median
+
+from sensegate_models.traffic.connections import Connection, address_key, target_key
+
+_MIN_CONTACT_GAP_SECONDS = 10  # connections closer together than this are one contact
+_MIN_CONTACTS = 8  # before regularity is judged
+_MAX_CONTACTS = 13
+_MAX_SIZE_RATIO = 1.25  # between exchanges that count as alike
+
+
+def endpoint_key(connection: Connection) -> int:
+    """The number under which a connection's endpoint is remembered."""
+    peer = connection.peer
+    if not connection.is_peer_local:
+        peer = ":".join(peer.split(":")[:3]) if ":" in peer else peer.rpartition(".")[0]
+    return target_key(address_key(peer), connection.port)
+
+
+@dataclass(slots=True)
+class Endpoint:
+    """A device's history with one endpoint.
+
+    :param first_age: For how many seconds the device had been watched when it first went there.
+    :param first_time: When that was.
+    :param contacts: The start times of the latest contacts, in order.
+    :param failures: The unanswered contacts since the last answer.
+    :param log_sent: A running mean of the log of a connection's bytes, as is `log_received`.
+    :param period: The median seconds between contacts, or 0 before there are three.
+    :param regular_since: When the present run of regular contacts began, if there is one.
+    :param is_flagged: It was found to be a beacon, so it is no precedent for others.
+    """
+
+    first_age: float
+    first_time: float
+    contacts: list[float] = field(default_factory=list)
+    count: int = 0
+    failures: int = 0
+    has_answered: bool = False
+    log_sent: float = 0
+    log_received: float = 0
+    period: float = 0
+    regular_since: float | None = None
+    is_flagged: bool = False
+
+    def add(self, connection: Connection) -> bool:
+        """Note a connection, and return whether it is a new contact."""
+        start, contacts = connection.start, self.contacts
+        if connection.is_answered:
+            self.has_answered, self.failures = True, 0
+        at = bisect(contacts, start)
+        if any(
+            abs(start - t) < _MIN_CONTACT_GAP_SECONDS for t in contacts[max(at - 1, 0) : at + 1]
+        ):
+            return False
+        if at == 0 and len(contacts) == _MAX_CONTACTS:  # the log has gone back in time
+            contacts.clear()
+        contacts.insert(at, start)
+        del contacts[:-_MAX_CONTACTS]
+        self.count += 1
+        self.failures += not connection.is_answered
+        weight = 1 / min(self.count, _MAX_CONTACTS)
+        self.log_sent += (math.log1p(connection.bytes_sent) - self.log_sent) * weight
+        self.log_received += (math.log1p(connection.bytes_received) - self.log_received) * weight
+        if len(contacts) >= 3:
+            self._update_regularity()
+        return True
+
+    @property
+    def regular_seconds(self) -> float:
+        """For how long its contacts have been regular."""
+        return 0 if self.regular_since is None else self.contacts[-1] - self.regular_since
+
+    def takes_over_from(self, older: "Endpoint") -> bool:
+        """Whether this looks like an older service at a new address.
+
+        It does if it exchanges the same amounts, or began on the same schedule as that stopped.
+        """
+        if not older.period:
+            return False
+        sizes = abs(self.log_sent - older.log_sent), abs(self.log_received - older.log_received)
+        handover = self.first_time - older.contacts[-1]
+        return max(sizes) < math.log(_MAX_SIZE_RATIO) or (
+            -self.period < handover < 3 * self.period and 2 / 3 < self.period / older.period < 1.5
+        )
+
+    def _update_regularity(self) -> None:
+        gaps = [later - earlier for earlier, later in pairwise(self.contacts)]
+        self.period = period = median(gaps)
+        # The band allows for a jitter of 50%. Random times have 40% of their gaps in it.
+        share = sum(0.45 * period <= gap <= 1.7 * period for gap in gaps) / len(gaps)
+        if len(self.contacts) < _MIN_CONTACTS or share < 0.5 or max(gaps) > 10 * period:
+            self.regular_since = None
+        elif share >= 0.8 and self.regular_since is None:
+            self.regular_since = self.contacts[0]
