@@ -93,7 +93,7 @@ def update_context(
         # The shift features read the last window's residuals, which the next group replaces.
         **_update_level_shift(context, profiles, window, scale),
         **_update_residual_shape(context, profiles, window, scale),
-        **_update_replay(context, profiles, stats, *_closest_past_windows(site, history, rows)),
+        **_update_replay(context, profiles, stats, *closest_past_windows(site, history, rows)),
     }
     site.streams["context"][rows] = context
     return stack_columns(columns, feature_names.CONTEXT_FEATURES)
@@ -244,7 +244,7 @@ def _update_residual_shape(
     }
 
 
-def _closest_past_windows(site: SiteWindow, history: Records, rows: Rows) -> tuple[Floats, Rows]:
+def closest_past_windows(site: SiteWindow, history: Records, rows: Rows) -> tuple[Floats, Rows]:
     """The mean distances to the three closest windows of the last week, and the closest's lag."""
     differences = np.abs(history["block_means"][rows] - site.summary.block_means[rows, None])
     shared = nanstats.total((~np.isnan(differences)).astype(np.float32))

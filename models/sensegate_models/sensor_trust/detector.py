@@ -22,11 +22,19 @@ import numpy as np
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import nanstats
 from sensegate_models.sensor_trust.anomaly_scores import batches, score_streams
-from sensegate_models.sensor_trust.cold_start import MIN_OWN_WINDOWS, borrow_profiles
+from sensegate_models.sensor_trust.cold_start import (
+    MIN_EARLY_WINDOWS,
+    MIN_OWN_WINDOWS,
+    borrow_profiles,
+    early_trust,
+)
+from sensegate_models.sensor_trust.context_features import closest_past_windows
 from sensegate_models.sensor_trust.fault_injection import synthetic_examples
 from sensegate_models.sensor_trust.fault_rules import (
     find_certain_faults,
+    is_minor,
     is_smooth,
+    is_unsupported,
     update_slow_drift,
 )
 from sensegate_models.sensor_trust.fault_types import Fault
@@ -50,7 +58,8 @@ from sensegate_models.sensor_trust.window_stats import Stat, Tail, WindowSummary
 from sensegate_models.sensor_trust.windows import DAY_WINDOWS, HISTORY_WINDOWS, WINDOW_SLOTS
 
 MIN_WINDOWS_TO_SCORE = 4  # normal windows in its profile before the networks run on a stream
-MIN_WINDOWS_FOR_VERDICT = 10  # and before their result is used
+MIN_WINDOWS_FOR_VERDICT = 10  # and before they may call it faulty
+_EARLY_FITS = np.array([MIN_EARLY_WINDOWS, MIN_WINDOWS_TO_SCORE, MIN_WINDOWS_FOR_VERDICT])
 MAX_FAULTY_WINDOWS = 30 * DAY_WINDOWS  # then it is learned anew, in case the sensor was moved
 MAX_GROUP_SIZE = 64  # neighbours are sought within a group of streams, which keeps the work linear
 _REFIT_INTERVAL = 6  # windows; half of that in a stream's first two days
@@ -68,6 +77,7 @@ class Verdicts(NamedTuple):
 
     trust: Floats  # under 0.5 if the window is faulty, and NaN if too little is known
     faults: Rows  # the likeliest `Fault`, which matters only if the window is faulty
+    minor: Mask  # it is faulty, but by less than sound sensors may be off
 
 
 class _ScoredWindow(NamedTuple):
@@ -205,18 +215,32 @@ class Detector:
         )
         # The margin is above 0 for a fault. A stream with no score counts as clearly normal.
         margin = nanstats.fill_nan(scores - thresholds, -_CLEAR_MARGIN)
+        alarms = np.flatnonzero(margin[rows] > 0)
+        if len(alarms):
+            unsupported = is_unsupported(
+                streams["profile"][rows[alarms]],
+                features.stats[alarms],
+                likeliest_faults[alarms],
+                closest_past_windows(site, self.history, rows[alarms])[0][:, 0],
+            )
+            margin[rows[alarms[unsupported]]] = scores[rows[alarms[unsupported]]] = np.nan
         faulty = certainly_faulty | (ready & (margin > 0) & (not calibrating))
         normal = has_readings & ~faulty
 
         drifting = update_slow_drift(streams, site.levels, normal) & normal
         faults = np.where(drifting, Fault.DRIFT, certain_faults)
         faults[rows] = np.where(faults[rows] == Fault.NONE, likeliest_faults, faults[rows])
-        trust = np.where(certainly_faulty | drifting, 0, np.where(ready, sigmoid(-margin), np.nan))
+        minor = np.zeros(len(streams), bool)
+        minor[rows] = is_minor(streams["tolerance"][rows], features.stats, likeliest_faults)
+        minor &= faulty & ~certainly_faulty
+        trust = np.where(certainly_faulty | drifting, 0, sigmoid(-margin))
+        early = ~ready & ~certainly_faulty
+        trust[early] = early_trust(streams, summary, trust)[early]
         # Leaving false alarms out of the calibration would lower the threshold without end.
         presumed_normal = normal | (~certainly_faulty & ~was_faulty & (margin < _CLEAR_MARGIN))
         return _ScoredWindow(
             site=site,
-            verdicts=Verdicts(trust.astype(np.float32), faults),
+            verdicts=Verdicts(trust.astype(np.float32), faults, minor),
             rows=rows,
             features=features,
             neighbours=neighbours,
@@ -284,10 +308,9 @@ class Detector:
         turns = np.zeros(len(normal), int)
         for turn, group in enumerate(self._groups()):
             turns[group] = self.window + turn
-        # A new stream's first two profiles are fitted as soon as it has the windows for them.
+        # A new stream's first profiles are fitted as soon as it has the windows for them.
         new = fitted_windows < MIN_WINDOWS_FOR_VERDICT
-        unscored = fitted_windows < MIN_WINDOWS_TO_SCORE
-        needed = np.where(unscored, MIN_WINDOWS_TO_SCORE, MIN_WINDOWS_FOR_VERDICT)
+        needed = _EARLY_FITS[np.searchsorted(_EARLY_FITS[:-1], fitted_windows, side="right")]
         has_enough = self.history["normal"].sum(axis=1) >= needed
         return np.flatnonzero(normal & np.where(new, has_enough, turns % interval == 0))
 

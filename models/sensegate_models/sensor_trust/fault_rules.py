@@ -1,11 +1,12 @@
 """Fixed rules that find sensor faults without a neural network.
 
-`find_certain_faults` finds what is plainly wrong in any quantity: a frozen value, extreme noise or
-spikes, or a meter that runs backwards. `update_slow_drift` finds a drift over weeks or months,
-which is too slow for the networks to see. The detector applies both to every two-hour window.
+`find_certain_faults` finds what is plainly wrong in any quantity: a frozen value or extreme noise.
+`is_unsupported` finds the networks' alarms that the readings do not bear out. `update_slow_drift`
+finds a drift over weeks or months, which is too slow for the networks to see. The detector applies
+them to every two-hour window.
 
 `streams` has one record for each *stream* (one quantity of one device), and each result has one
-entry for each. Both rules compare a stream with its *profile*, which is fitted to its normal
+entry for each. The rules compare a stream with its *profile*, which is fitted to its normal
 windows of the last week. That holds the `median` and the 90th percentile (`p90`) of each window
 statistic, the `spread` (the width of the usual range), the `noise_floor` (below which differences
 mean nothing), and the rows of its `neighbours` (the best correlated streams).
@@ -16,13 +17,16 @@ import numpy as np
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import nanstats
 from sensegate_models.sensor_trust.fault_types import Fault
-from sensegate_models.sensor_trust.state import Mask, Records, Rows, StreamKind, take_rows
+from sensegate_models.sensor_trust.state import NO_ROW, Mask, Records, Rows, StreamKind, take_rows
 from sensegate_models.sensor_trust.window_stats import Stat, Tail, WindowSummary
 from sensegate_models.sensor_trust.windows import DAY_WINDOWS, HISTORY_WINDOWS
 
 # A profile fitted to a quiet weekend would make a normal weekday look noisy.
 _MIN_WINDOWS_FOR_NOISE_RULES = 4 * DAY_WINDOWS
 _BASELINE_TIME_CONSTANT = 180 * DAY_WINDOWS  # in windows
+_RESTING_STEPS = 8  # of its resolution; a sound stream may hide so much change between two values
+_MAX_RESTING_WINDOWS = 3 * DAY_WINDOWS
+_MAX_SPREAD_RATIO = 2.5  # between two streams whose seasons can be compared
 
 
 def is_smooth(streams: Records) -> Mask:
@@ -35,31 +39,68 @@ def find_certain_faults(streams: Records, summary: WindowSummary) -> Rows:
     profiles = streams["profile"]
     now, median, p90 = summary.stats.T, profiles["median"].T, profiles["p90"].T
     noise_floor, spread = profiles["noise_floor"], profiles["spread"]
-    is_meter = streams["kind"] == StreamKind.METER
+    kinds = streams["kind"]
+    has_inertia = np.isin(kinds, (StreamKind.SMOOTH, StreamKind.BURSTY))
+    may_rest = np.isin(kinds, (StreamKind.METER, StreamKind.RESTING))
     usually_varies = p90[Stat.FLAT_RUN] < np.maximum(median[Stat.COUNT] / 4, 1)
 
     # Light at night, or the power of a machine that is off, rests at the bottom of its range.
     level = summary.tail[:, Tail.LAST_READING]
     at_rest = (np.abs(level) < spread / 10) | (np.abs(level - profiles["low_level"]) <= noise_floor)
     frozen = (now[Stat.RANGE] == 0) & (now[Stat.FLAT_RUN] >= 8 * (p90[Stat.FLAT_RUN] + 1))
-    stuck = frozen & ~is_meter & (is_smooth(streams) | (usually_varies & ~at_rest))
+    stuck = frozen & _has_rested_too_long(profiles, summary.stats) & ~may_rest
+    stuck &= is_smooth(streams) | (usually_varies & ~at_rest)
 
     well_known = profiles["fitted_windows"] >= _MIN_WINDOWS_FOR_NOISE_RULES
-    comparable = well_known & usually_varies & ~is_meter
+    comparable = well_known & usually_varies & has_inertia
     # Noise makes consecutive steps alternate in sign, which a real change does not.
     zigzags = (now[Stat.STEP_AUTOCORRELATION] < -0.3) & (now[Stat.COUNT] >= 12)
     max_noise = np.maximum(10 * (p90[Stat.MEDIAN_SECOND_DIFF] + noise_floor), spread / 4)
     noisy = comparable & zigzags & (now[Stat.MEDIAN_SECOND_DIFF] > max_noise)
-    max_spike = np.maximum(30 * (p90[Stat.MAX_STEP] + noise_floor), 10 * spread)
-    spiking = comparable & (now[Stat.SPIKE_HEIGHT] > max_spike)
+    return np.select([stuck, noisy], [Fault.STUCK, Fault.NOISE], Fault.NONE)
 
-    # A single decrease is a meter's reset.
-    decreasing = is_meter & (now[Stat.DECREASES] >= 2) & (p90[Stat.DECREASES] == 0)
-    return np.select(
-        [decreasing, stuck, noisy, spiking],
-        [Fault.METER_DECREASE, Fault.STUCK, Fault.NOISE, Fault.SPIKES],
-        Fault.NONE,
+
+def is_unsupported(
+    profiles: Records, stats: Floats, faults: Rows, replay_distances: Floats
+) -> Mask:
+    """Which windows would be called stuck or replayed only because they repeat values.
+
+    A coarse sensor repeats values, and so does one that used to report only on change. So a window
+    at its expected level is stuck only after a rest that is too long. A window is a replay only if
+    it matches an earlier one more closely than chance would. `replay_distances` are to the closest.
+    """
+    scale = nanstats.fill_nan(profiles["residual_scale"], profiles["spread"] / 4)
+    as_expected = np.abs(stats[:, Stat.RESIDUAL]) < np.maximum(3 * scale, profiles["spread"] / 4)
+    repeats = stats[:, Stat.FLAT_RUN] > 0
+    is_copy = replay_distances < (stats[:, Stat.RANGE] - 2 * profiles["noise_floor"]) / 20
+    stuck = _has_rested_too_long(profiles, stats)
+    named = (faults == Fault.REPLAY) | ((faults == Fault.STUCK) & as_expected)
+    return np.asarray(named & repeats & ~stuck & ~is_copy)
+
+
+def is_minor(tolerances: Floats, stats: Floats, faults: Rows) -> Mask:
+    """Which windows, if faulty, are still within the tolerance of an everyday sensor.
+
+    A door that is left open moves a room by as much, so such a fault is worth no alert.
+    """
+    is_near = np.abs(stats[:, Stat.RESIDUAL]) < tolerances
+    is_calm = (stats[:, Stat.MEAN_STEP] < tolerances / 15) & (
+        stats[:, Stat.SPIKE_HEIGHT] < tolerances / 2
     )
+    is_level = np.isin(faults, (Fault.DRIFT, Fault.UNUSUAL_LEVEL))
+    is_rough = np.isin(faults, (Fault.NOISE, Fault.SPIKES))
+    return np.asarray(is_near & (is_level | (is_rough & is_calm)))
+
+
+def _has_rested_too_long(profiles: Records, stats: Floats) -> Mask:
+    """Whether a value has lasted for longer than the stream needs to move by a few steps.
+
+    This counts time and not readings, so it holds if the stream's way of reporting changes. As for
+    a random walk, the time grows with the square of the distance.
+    """
+    resolution, usual_range = 2 * profiles["noise_floor"], profiles["median"][:, Stat.RANGE]
+    needed = np.minimum((_RESTING_STEPS * resolution / usual_range) ** 2, _MAX_RESTING_WINDOWS)
+    return np.asarray(stats[:, Stat.FLAT_RUN] / stats[:, Stat.COUNT] >= needed)
 
 
 def update_slow_drift(streams: Records, levels: Floats, normal: Mask) -> Mask:
@@ -71,6 +112,9 @@ def update_slow_drift(streams: Records, levels: Floats, normal: Mask) -> Mask:
     from theirs, so the seasons cancel out while a drift adds up.
     """
     profiles, neighbours = streams["profile"], streams["profile"]["neighbours"]
+    # A stream with a far wider or narrower range, such as one outdoors, has other seasons too.
+    ratios = take_rows(profiles["spread"], neighbours) / profiles["spread"][:, None]
+    neighbours = np.where(np.abs(np.log(ratios)) < np.log(_MAX_SPREAD_RATIO), neighbours, NO_ROW)
     streams["baseline_level"] = nanstats.fill_nan(streams["baseline_level"], levels)
     change = np.where(normal, levels - streams["baseline_level"], np.nan)
     relative_change = change - nanstats.median(take_rows(change, neighbours))
@@ -92,4 +136,7 @@ def update_slow_drift(streams: Records, levels: Floats, normal: Mask) -> Mask:
     own_limit = np.maximum(0.6 * profiles["spread"], 4 * profiles["error_scale"])
     limit = np.maximum(own_limit, 5 * nanstats.median(neighbour_sizes))
     enough_neighbours = (~np.isnan(neighbour_sizes)).sum(axis=1) >= 2
-    return np.asarray(is_smooth(streams) & (size > limit) & enough_neighbours)
+    # A room that was kept apart by its heating joins the others in summer. A drift leads away.
+    offset = levels - nanstats.median(take_rows(levels, neighbours))
+    leads_away = offset * np.sign(streams["slow_drift"]) > size / 2
+    return np.asarray(is_smooth(streams) & (size > limit) & enough_neighbours & leads_away)

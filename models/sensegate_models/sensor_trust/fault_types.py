@@ -15,8 +15,6 @@ class Fault(IntEnum):
     REPLAY = auto()  # the readings are a copy of earlier ones
     # Reported in place of DRIFT when there is no correlated sensor to compare with.
     UNUSUAL_LEVEL = auto()
-    # A cumulative meter counts downwards. A fixed rule finds this, and the network does not.
-    METER_DECREASE = auto()
 
 
 NETWORK_CLASSES = (Fault.STUCK, Fault.SPIKES, Fault.NOISE, Fault.DRIFT, Fault.REPLAY)
@@ -28,5 +26,4 @@ REASONS = {
     Fault.DRIFT: "drifting from its neighbours",
     Fault.REPLAY: "repeating its past",
     Fault.UNUSUAL_LEVEL: "out of its usual range",
-    Fault.METER_DECREASE: "running backwards",
 }

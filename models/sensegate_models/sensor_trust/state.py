@@ -41,6 +41,8 @@ class StreamKind(IntEnum):
     SMOOTH = 1  # changes gradually and follows its surroundings, as temperature does
     BURSTY = 2  # may really jump, rest or differ from its neighbours, as light does
     METER = 3  # counts upwards
+    SWITCHED = 4  # as BURSTY, and may also go up and down at every reading, as power does
+    RESTING = 5  # may keep any value for weeks and then jump, as a setpoint does
 
 
 # What is normal for a stream, fitted to its normal windows. It is not refitted during a fault.

@@ -1,21 +1,38 @@
-"""The checks that act on a single reading: error codes, physical range, and impossible steps."""
+"""The checks that act on each reading as it arrives.
+
+In order, they find error codes and power-on values, values that are physically impossible, steps
+that no quantity of that kind can make, and spikes and noise (see `spike_check`).
+"""
 
 from math import inf, nan
 from typing import NamedTuple
 
 from sensegate_edge.core.readings import UNKNOWN, Judgement
+from sensegate_edge.pipeline.score.jump_limits import jump_limits
+from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE, SpikeCheck
 from sensegate_models.attributes.sentinels import (
     COUNTER_SENTINELS,
     SENTINELS,
     TEMPERATURE_SENTINELS,
 )
-from sensegate_models.attributes.vocabulary import Attribute
+from sensegate_models.attributes.vocabulary import SETPOINTS, Attribute
 
 ERROR_CODE = Judgement(0.0, "untrusted", "error code")
 OUT_OF_RANGE = Judgement(0.0, "untrusted", "out of range")
 IMPOSSIBLE_STEP = Judgement(0.0, "untrusted", "impossible step")
+POWER_ON = Judgement(0.0, "untrusted", "power-on value")
+BELOW_OUTDOOR_AIR = Judgement(0.0, "untrusted", "below outdoor air")
+BAD_QUALITY = Judgement(0.0, "untrusted", "flagged by its source")
+_CONFIRMS = UNKNOWN._replace(settles="trusted")
 
 MAX_MAGNITUDE = 1e15  # beyond any real measurement
+MIN_CO2 = 250  # ppm; outdoor air has about 420, and a sound sensor may be off by 100
+POWER_ON_CELSIUS = 85.0  # what a DS18B20 holds until its first conversion
+MIN_POWER_ON_STEP = 2.0  # degrees; a stream that was nearer than this has really reached it
+_MIN_FLOAT_LIMIT = 9e36  # the largest float32 is 3.4e38, and NetCDF's fill value is 9.97e36
+_MAX_WRAPPED_COUNTS = 500  # how far under zero a wrapped value is taken to reach
+# For each width of integer, the numbers of counts to a unit in which it is commonly sent.
+_SCALES = {16: (1, 10, 100), 32: (1, 10, 100, 1000)}
 
 
 class StepLimit(NamedTuple):
@@ -36,6 +53,7 @@ MIN_CONFIRMATIONS = 3  # different readings at a new level, which show that a ju
 JUMP_RATE_READINGS = 16  # the span of the moving average of how many steps are impossible
 MAX_JUMP_RATE = 0.4  # above this, none of the stream's readings is trusted
 ALLOWED_STEP_DECAY = 0.99  # the share of a widened step limit that is left after each window
+_THERMOMETER_CODES = TEMPERATURE_SENTINELS | {POWER_ON_CELSIUS}
 
 
 class InstantChecks:
@@ -44,9 +62,9 @@ class InstantChecks:
     # The attributes that a snapshot keeps, in the order in which it stores them.
     STATE = (
         *("accepted", "accepted_time", "previous", "previous_time"),
-        *("allowed_step", "confirmations", "jump_rate"),
+        *("allowed_step", "confirmations", "jump_rate", "power_on_readings"),
     )
-    __slots__ = ("error_codes", "high", "limit", "low", *STATE)
+    __slots__ = ("error_codes", "high", "is_co2", "limit", "low", "spikes", *STATE)
 
     def __init__(self, attribute: Attribute, unit: str | None) -> None:
         in_standard_unit = unit == attribute.unit
@@ -55,26 +73,45 @@ class InstantChecks:
         self.error_codes = TEMPERATURE_SENTINELS if unit == "degC" else SENTINELS
         if attribute.kind in ("meter", "state"):
             self.error_codes = COUNTER_SENTINELS
+        elif unit == "degC" and attribute.name not in SETPOINTS:
+            self.error_codes = _THERMOMETER_CODES
+        self.is_co2 = attribute.name == "co2" and in_standard_unit
+        if self.is_co2:
+            self.low = MIN_CO2
+        self.spikes = SpikeCheck(jump_limits(attribute, unit))
         self.limit = STEP_LIMITS.get((attribute.name, unit or ""), NO_LIMIT)
         self.accepted, self.accepted_time = nan, nan  # the last reading whose step was possible
         self.previous, self.previous_time = nan, nan  # the last reading that was in range
         self.allowed_step = self.limit.size  # it widens once a jump has proved real
         self.confirmations = 0
         self.jump_rate = 0.0
+        self.power_on_readings = 0  # in a row
 
     def check(self, value: float, time: float) -> Judgement | None:
-        """Check a reading and remember it. Returns its verdict if it fails, and else None."""
+        """Check a reading and remember it. Returns None if there is nothing to say of it.
+
+        The result may be UNKNOWN with `settles`: the reading passed, and decides earlier ones.
+        """
         suspicious = value in self.error_codes or not self.low <= value <= self.high
         if suspicious and (failure := self._check_value(value)):
-            return failure
+            return self._fail(failure)
+        if self.power_on_readings and self._confirms_power_on(value):
+            return self._accept_jump(value, time)
         step = abs(value - self.previous)
         if self.jump_rate or step > self.limit.size:
             self._update_jump_rate(step, time)
         self.previous, self.previous_time = value, time
-        if abs(value - self.accepted) > self.allowed_step and not self._is_real(value, time, step):
-            return IMPOSSIBLE_STEP
+        if (distance := abs(value - self.accepted)) > self.allowed_step:
+            if distance > self.limit.per_second * abs(time - self.accepted_time):
+                return self._check_impossible_step(value, time, step)
+        elif self.accepted != self.accepted and _is_wrapped(value, 32):  # NaN: it has no past
+            return ERROR_CODE
+        finding = self.spikes.check(value, time, self.accepted_time)
+        if finding and self._is_wrapped_jump(finding, value):
+            self.spikes.accept(self.spikes.level, 0)
+            return ERROR_CODE._replace(settles=finding.settles)
         self.accepted, self.accepted_time, self.confirmations = value, time, 0
-        return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else None
+        return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else finding
 
     def check_untimed(self, value: float) -> Judgement | None:
         """Check a reading whose time is unknown, and remember nothing of it.
@@ -85,15 +122,69 @@ class InstantChecks:
             return failure
         return UNKNOWN if abs(value - self.accepted) > self.allowed_step else None
 
-    def decay_allowed_step(self) -> None:
-        """Shrink a widened step limit a little. This is called once for each window."""
+    def expected(self, failure: Judgement) -> tuple[float, float]:
+        """The lowest and highest value that would have passed, for a reading that just failed."""
+        spikes = self.spikes
+        is_jump = failure.reason in (SPIKE.reason, NOISE.reason)
+        level = spikes.level if is_jump else self.accepted
+        if level != level or failure.reason in (OUT_OF_RANGE.reason, BELOW_OUTDOOR_AIR.reason):
+            return self.low, self.high
+        reach = min(spikes.min_jump(level), self.allowed_step)
+        return max(level - reach, self.low), min(level + reach, self.high)
+
+    def forget_readings(self) -> None:
+        self.accepted = self.previous = self.spikes.previous = self.spikes.level = nan
+        self.spikes.held, self.spikes.in_burst = 0, False
+
+    def close_window(self) -> None:
+        """Shrink the limits that real jumps have widened."""
         self.allowed_step = max(self.allowed_step * ALLOWED_STEP_DECAY, self.limit.size)
+        self.spikes.close_window()
 
     def _check_value(self, value: float) -> Judgement | None:
+        if not abs(value) <= MAX_MAGNITUDE:
+            return ERROR_CODE if _MIN_FLOAT_LIMIT < abs(value) < inf else OUT_OF_RANGE
+        distance = abs(value - self.accepted)
+        if value == POWER_ON_CELSIUS and value in self.error_codes:
+            if not distance <= self._reach():
+                return POWER_ON
         # A stream that climbs smoothly through an error code, such as 65535, is not reporting one.
-        if value in self.error_codes and not abs(value - self.accepted) < 0.01 * abs(value):
+        elif value in self.error_codes and not distance < 0.01 * abs(value):
             return ERROR_CODE
-        return None if self.low <= value <= self.high else OUT_OF_RANGE
+        if self.low <= value <= self.high:
+            return None
+        if self.is_co2 and 0 <= value < MIN_CO2:
+            return BELOW_OUTDOOR_AIR if value else ERROR_CODE
+        return ERROR_CODE if _is_wrapped(value, 16, 32) else OUT_OF_RANGE
+
+    def _reach(self) -> float:
+        """How far a thermometer's next reading may well be from its last."""
+        spikes = self.spikes
+        return max(MIN_POWER_ON_STEP, 3 * spikes.usual_step, 2 * abs(spikes.last_step))
+
+    def _fail(self, failure: Judgement) -> Judgement:
+        """The first power-on value is provisional, since a boiler may have jumped to it."""
+        self.power_on_readings = self.power_on_readings + 1 if failure is POWER_ON else 0
+        return failure._replace(provisional=True) if self.power_on_readings == 1 else failure
+
+    def _confirms_power_on(self, value: float) -> bool:
+        """Whether the reading after a single 85.0 is so near to it that it was real."""
+        was_single, self.power_on_readings = self.power_on_readings == 1, 0
+        jump = abs(POWER_ON_CELSIUS - self.accepted)
+        limit = jump / 2 if jump == jump else MIN_POWER_ON_STEP
+        return was_single and abs(value - POWER_ON_CELSIUS) < limit
+
+    def _accept_jump(self, value: float, time: float) -> Judgement:
+        distance = abs(value - self.accepted)
+        self.spikes.accept(value, distance if distance == distance else 0)
+        self.allowed_step = max(self.allowed_step, 1.5 * distance)
+        self.previous, self.previous_time = value, time
+        self.accepted, self.accepted_time, self.confirmations = value, time, 0
+        return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else _CONFIRMS
+
+    def _is_wrapped_jump(self, finding: Judgement, value: float) -> bool:
+        """A wrapped integer may last, so it must not be accepted as a new level."""
+        return finding.provisional and self.spikes.is_extreme and _is_wrapped(value, 16, 32)
 
     def _update_jump_rate(self, step: float, time: float) -> None:
         size, per_second = self.limit
@@ -104,18 +195,30 @@ class InstantChecks:
         elif self.jump_rate < 0.01:
             self.jump_rate = 0.0
 
-    def _is_real(self, value: float, time: float, step: float) -> bool:
-        """Whether a value far from the last accepted one had time to get there, or is confirmed."""
-        distance = abs(value - self.accepted)
-        if distance <= self.limit.per_second * abs(time - self.accepted_time):
-            return True
+    def _check_impossible_step(self, value: float, time: float, step: float) -> Judgement:
+        """The verdict on a value that had no time to get so far from the last accepted one."""
+        if _is_wrapped(value, 16, 32):
+            return ERROR_CODE
         # After a real jump the readings go on varying a little. A faulty sensor returns to the
         # old level, jumps again or freezes.
-        if step > distance / 2:
+        if step > abs(value - self.accepted) / 2:
             self.confirmations = 1
         elif step:
             self.confirmations += 1
         if self.confirmations < MIN_CONFIRMATIONS:
-            return False
-        self.allowed_step = 1.5 * distance
-        return True
+            return IMPOSSIBLE_STEP._replace(provisional=step > 0)
+        return self._accept_jump(value, time)
+
+
+def _is_wrapped(value: float, *bits: int) -> bool:
+    """Whether a value is an integer of this many bits that has overflowed or hit its limit.
+
+    That is a small negative number read as unsigned, such as 6553.1 for -0.5, or the end of the
+    signed range, such as -327.68.
+    """
+    return any(
+        0 < 2**width - count <= _MAX_WRAPPED_COUNTS or abs(abs(count) - 2 ** (width - 1)) < 1.5
+        for width in bits
+        for count in (value * scale for scale in _SCALES[width])
+        if abs(count - round(count)) < 0.01
+    )

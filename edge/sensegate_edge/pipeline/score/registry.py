@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sensegate_edge.core.readings import Sample
+from sensegate_edge.core.senses import sense_of
 from sensegate_edge.pipeline.score.activity import Activity
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.settings import ScoreSettings
@@ -136,6 +137,12 @@ class StreamRegistry:
     def replace_devices(self, devices: Iterable[Device]) -> None:
         """Track these devices, and forget all others."""
         self.devices = {device.name: device for device in devices}
+        # Stored rows may date from a release or a config that described their streams otherwise.
+        rows = self._detector.streams
+        for device, quantity, stream in self.streams():
+            if stream.row != NO_ROW and stream.kind != StreamKind.UNUSED:
+                rows["kind"][stream.row] = stream.kind
+                rows["quantity"][stream.row] = _quantity_id(device, quantity)
         self._free_unused_rows()
 
     def _entries(self) -> Iterator[_Entry]:
@@ -167,8 +174,14 @@ class StreamRegistry:
             for other in device.streams.values()
             if other.row != NO_ROW and other.kind == stream.kind == StreamKind.SMOOTH
         )
-        quantity_id = zlib.crc32(str(tuple(quantity)).encode()) >> 1  # to fit an int32
+        quantity_id = _quantity_id(device, quantity)
         tolerance = _TOLERANCES.get((quantity.attribute, quantity.unit or ""), 0)
         row = self._free_rows.pop()
         detector.add_stream(row, stream.kind, quantity_id, next(siblings, NO_ROW), tolerance)
         stream.assign_row(row)
+
+
+def _quantity_id(device: Device, quantity: Quantity) -> int:
+    """Only streams with one id can be neighbours, so a room is not held against the outdoors."""
+    sense = sense_of(quantity.attribute, quantity.channel, None, device.name).name
+    return zlib.crc32(f"{tuple(quantity)}{sense or ''}".encode()) >> 1  # to fit an int32

@@ -8,7 +8,7 @@ when its time is up, has the detector score it, and returns the alerts that foll
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from math import inf, isnan
+from math import inf
 
 import numpy as np
 from cachetools import FIFOCache
@@ -18,6 +18,8 @@ from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, Matches, Place, Sample
 from sensegate_edge.pipeline.score import snapshots
 from sensegate_edge.pipeline.score.devices import Device
+from sensegate_edge.pipeline.score.evidence import Findings, only_neighbours
+from sensegate_edge.pipeline.score.instant_checks import BAD_QUALITY
 from sensegate_edge.pipeline.score.registry import StreamRegistry
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.silence import (
@@ -26,24 +28,20 @@ from sensegate_edge.pipeline.score.silence import (
     note_availability,
 )
 from sensegate_edge.pipeline.score.streams import Quantity, Stream, new_stream
+from sensegate_edge.pipeline.score.window_verdicts import link_neighbours, score_window
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.network import Floats
 from sensegate_models.runtimes import Runtime
 from sensegate_models.sensor_trust.detector import Detector
-from sensegate_models.sensor_trust.fault_types import REASONS
 from sensegate_models.sensor_trust.operator_labels import label_span
 from sensegate_models.sensor_trust.site_model import PredictProba, SiteModel
-from sensegate_models.sensor_trust.state import NO_ROW
 from sensegate_models.sensor_trust.windows import (
     HISTORY_WINDOWS,
     SLOT_SECONDS,
     WINDOW_SECONDS,
-    WINDOW_SLOTS,
 )
 
 HELD_OUT_EVERY = 5  # windows; it does not divide a day, so every time of day is held out in turn
-# If more of a window's readings than this fail an instant check, the whole window is faulty.
-_MAX_FAILED_SHARE = 0.1
 _MAX_TIME = 1e12  # Unix seconds, in either direction; window numbers are stored in 32 bits
 
 
@@ -106,7 +104,7 @@ class Scorer:
         if not 0 <= offset < WINDOW_SECONDS:
             offset = self._offset_by_arrival(sample, device)
         slot = int(offset // SLOT_SECONDS)
-        changes = []
+        changes, flagged = [], sample.bad_quality
         for index, stream in layout.streams:
             value = values[index]
             stream.activity.active = True
@@ -114,16 +112,19 @@ class Scorer:
                 changes.append((index, UNKNOWN))
                 continue
             previous = stream.checks.accepted
-            if failure := stream.checks.check(value, time):
-                changes.append((index, failure))
-                stream.failures, stream.failure_reason = stream.failures + 1, failure.reason
-            elif (slots := stream.slots) and slot >= 0:
+            if result := BAD_QUALITY if index in flagged else stream.checks.check(value, time):
+                changes.append((index, stream.note_check(result, value, time, slot)))
+                if result.verdict == "untrusted":
+                    continue
+            if (slots := stream.slots) and slot >= 0:
                 held = slots[slot]
                 if held != held:  # NaN: the slot is empty
                     slots[slot], stream.before_slot = value, previous
                 # Of a fast sensor's readings, the one that moved most is kept, so no spike is lost.
                 elif abs(value - stream.before_slot) > abs(held - stream.before_slot):
                     slots[slot] = value
+        if flagged:  # states and unrecognised fields too
+            changes += [(i, BAD_QUALITY) for i in flagged if values[i] is not None]
         if changes:
             sample.judgements = layout.last_failed = layout.with_changes(
                 changes, layout.last_failed
@@ -181,6 +182,11 @@ class Scorer:
         """Each tracked device's name, last topic and place."""
         return [(one.name, one.topic, one.place) for one in self._registry.devices.values()]
 
+    def evidence(self, device: str) -> dict[Quantity, Findings]:
+        """Why each of the device's streams was distrusted lately, oldest finding first."""
+        found = self._registry.devices.get(device)
+        return {key: s.findings for key, s in found.streams.items() if s.findings} if found else {}
+
     def unmodelled_streams(self) -> int:
         """How many reporting streams suit the window model, but have no room in it."""
         return sum(s.lacks_row and not s.activity.is_stale for _, _, s in self._registry.streams())
@@ -191,6 +197,9 @@ class Scorer:
         self._registry.replace_devices(
             [d for d in devices if not matches(d.name, d.topic, d.place)]
         )
+        link_neighbours(self._detector, self._registry.streams())
+        for _, _, stream in self._registry.streams():
+            stream.findings = only_neighbours(stream.findings, self._registry.devices)
         self._pending = [a for a in self._pending if not matches(a.device, a.topic, a.place)]
         self._layouts.clear()
 
@@ -215,6 +224,7 @@ class Scorer:
                 now = self._last_check or end
                 self._pending.append(found.untrusted_alert(now, "cleared", quantity))
             stream.reset_verdict()
+            stream.checks.spikes.accept_spikes()
             self._layouts.clear()
             self.due = -inf
         return marked, reached
@@ -254,6 +264,7 @@ class Scorer:
         self._window, self._last_check = state.window, state.last_check
         self._window_start = -inf if state.window is None else float(state.window * WINDOW_SECONDS)
         self._registry.replace_devices(state.devices.values())
+        link_neighbours(self._detector, self._registry.streams())
         self._layouts.clear()
         self.due = -inf
 
@@ -280,10 +291,13 @@ class Scorer:
         if self._offline_unheard.pop(device.name, None) is not None and not device.heard:
             self.note_availability(device.name, False, sample.arrival)
         judgements = []
-        for field, value in zip(sample.layout.fields, sample.values, strict=True):
+        for index, field in enumerate(sample.layout.fields):
+            value = sample.values[index]
             quantity = Quantity(field.attribute, field.channel, field.unit)
             stream = device.streams.get(quantity) or new_stream(quantity, self._vocabulary)
-            if stream and (type(value) is float or type(value) is int):
+            if index in sample.bad_quality:
+                judgements.append(BAD_QUALITY)
+            elif stream and (type(value) is float or type(value) is int):
                 judgements.append(stream.checks.check_untimed(value) or stream.judgement)
             else:
                 judgements.append(UNKNOWN)
@@ -298,8 +312,11 @@ class Scorer:
         return offset if live and 0 <= offset < WINDOW_SECONDS else -1
 
     def _close_window(self, window: int, now: float) -> list[Alert]:
-        verdicts, alerts = self._score_window(window), []
+        calibrating, alerts = (window + 1) * WINDOW_SECONDS <= self.calibrate_until, []
+        verdicts = score_window(self._detector, self._registry.streams(), window, calibrating)
         for device, quantity, stream in self._registry.streams():
+            if stream.findings:
+                stream.forget_old_findings(now)
             verdict = verdicts.get(stream.row, UNKNOWN if stream.failures else None)
             if verdict is None:
                 stream.skip_window()
@@ -311,31 +328,10 @@ class Scorer:
             if self._window != window + 1 and stream.judgement.verdict == "trusted":
                 stream.judgement = UNKNOWN  # the gateway was off, so the verdict is out of date
         self._registry.close_window()
+        link_neighbours(self._detector, self._registry.streams())
         for layout in self._layouts.values():
             layout.refresh()
         return alerts
-
-    def _score_window(self, window: int) -> dict[int, Judgement]:
-        """Run the detector. Returns a verdict for each of its rows that had readings."""
-        streams = [stream for _, _, stream in self._registry.streams() if stream.row != NO_ROW]
-        slots = np.full((len(self._detector.streams), WINDOW_SLOTS), np.nan, np.float32)
-        if not len(slots):
-            return {}
-        failures = np.zeros(len(slots))
-        for stream in streams:
-            slots[stream.row], failures[stream.row] = stream.slots, stream.failures
-        counts = (~np.isnan(slots)).sum(axis=1)
-        failed = failures > _MAX_FAILED_SHARE * (counts + failures)
-        calibrating = (window + 1) * WINDOW_SECONDS <= self.calibrate_until
-        result = self._detector.score_and_learn(window, slots, failed, calibrating)
-        trusts, faults = result.trust.tolist(), result.faults.tolist()
-        verdicts = {}
-        for stream in streams:
-            if failed[row := stream.row]:
-                verdicts[row] = Judgement(0.0, "untrusted", stream.failure_reason)
-            elif counts[row]:
-                verdicts[row] = _judgement(trusts[row], REASONS.get(faults[row]))
-        return verdicts
 
     def _device_of(self, sample: Sample) -> Device:
         if self._registry.evict_if_full() or len(self._layouts) >= self._settings.max_streams:
@@ -362,11 +358,3 @@ class Scorer:
 def _shared(judgements: tuple[Judgement, ...]) -> tuple[Judgement, ...]:
     """One copy of equal tuples, since later stages cache on the tuple."""
     return judgements
-
-
-def _judgement(trust: float, reason: str | None) -> Judgement:
-    if isnan(trust):
-        return UNKNOWN
-    if trust < 0.5:
-        return Judgement(min(round(trust, 2), 0.49), "untrusted", reason)
-    return Judgement(round(trust, 2), "trusted")

@@ -18,9 +18,11 @@ import orjson
 from sensegate_edge.core.readings import Judgement, Place
 from sensegate_edge.pipeline.score.activity import Activity
 from sensegate_edge.pipeline.score.devices import Device
+from sensegate_edge.pipeline.score.evidence import load_findings
 from sensegate_edge.pipeline.score.instant_checks import InstantChecks
 from sensegate_edge.pipeline.score.packed_arrays import pack, unpack
 from sensegate_edge.pipeline.score.silence import CHECK_INTERVAL_SECONDS
+from sensegate_edge.pipeline.score.spike_check import SpikeCheck
 from sensegate_edge.pipeline.score.streams import EMPTY_WINDOW, Quantity, Stream, new_stream
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.sensor_trust.detector import Detector
@@ -52,6 +54,8 @@ _STREAM_KEYS = {
     "sound_windows": "normal_windows",
     "alerted_since": "alerted_since",
     "alert_reason": "alert_reason",
+    "held_failures": "held_failures",
+    "held_slots": "held_slots",
 }
 _MAY_BE_NAN = ("stray_time", "stray_arrival", "before")  # which JSON writes as null
 _DAMAGE_ERRORS = (
@@ -154,7 +158,9 @@ def _dump_stream(quantity: Quantity, stream: Stream) -> dict[str, Any]:
         "window": stream.window_verdict,
         "judgement": stream.judgement,
         # As text, because JSON has neither NaN nor infinity.
-        "checks": [str(getattr(stream.checks, name)) for name in InstantChecks.STATE],
+        "checks": [str(float(getattr(stream.checks, name))) for name in InstantChecks.STATE],
+        "spikes": [str(float(getattr(stream.checks.spikes, name))) for name in SpikeCheck.STATE],
+        "findings": stream.findings,
     }
 
 
@@ -177,8 +183,12 @@ def _load_device(saved: dict[str, Any], slots: io.BytesIO, vocabulary: Vocabular
             stream.window_verdict = Judgement(*one["window"])
             stream.judgement = Judgement(*one["judgement"])
             stream.slots.frombytes(window)
-            for name, number in zip(InstantChecks.STATE, one["checks"], strict=True):
+            # Format 1 has fewer of these numbers, and no findings.
+            for name, number in zip(InstantChecks.STATE, one["checks"], strict=False):
                 setattr(stream.checks, name, float(number))
+            for name, number in zip(SpikeCheck.STATE, one.get("spikes", ()), strict=False):
+                setattr(stream.checks.spikes, name, float(number))
+            stream.findings = load_findings(one.get("findings", ()))
             device.streams[quantity] = stream
     return device
 

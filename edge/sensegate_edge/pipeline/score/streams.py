@@ -5,6 +5,7 @@ decides what verdict the stream's next readings carry, and whether an alert is r
 """
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import nan
 from typing import NamedTuple
@@ -12,16 +13,45 @@ from typing import NamedTuple
 from sensegate_edge.core.alerts import AlertState
 from sensegate_edge.core.readings import UNKNOWN, Judgement
 from sensegate_edge.pipeline.score.activity import Activity
-from sensegate_edge.pipeline.score.instant_checks import InstantChecks
-from sensegate_models.attributes.vocabulary import DERIVED, STANDARD, Attribute, Vocabulary
+from sensegate_edge.pipeline.score.evidence import (
+    MAX_FINDING_AGE,
+    Finding,
+    Findings,
+    figure,
+    with_finding,
+)
+from sensegate_edge.pipeline.score.instant_checks import (
+    BELOW_OUTDOOR_AIR,
+    MAX_MAGNITUDE,
+    InstantChecks,
+)
+from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE
+from sensegate_models.attributes.vocabulary import (
+    DERIVED,
+    SETPOINTS,
+    STANDARD,
+    Attribute,
+    Vocabulary,
+)
 from sensegate_models.sensor_trust.state import NO_ROW, StreamKind
-from sensegate_models.sensor_trust.windows import WINDOW_SLOTS
+from sensegate_models.sensor_trust.windows import DAY_WINDOWS, WINDOW_SLOTS
 
 EMPTY_WINDOW = array("f", [nan]) * WINDOW_SLOTS
 _SMOOTH = ("temperature", "dew_point", "humidity", "pressure")
+_SWITCHED = ("power", "reactive_power", "apparent_power", "current", "flow_rate")
+_RESTING = (
+    *SETPOINTS,
+    *("position", "fill_level", "weight", "speed", "rotation_speed", "frequency"),
+    *("power_factor", "rain_rate", "aqi", "radon"),
+)
 _NEVER_MODELLED = ("latitude", "longitude", "people_count", "rssi", "snr", *DERIVED)
 _WINDOWS_TO_DISTRUST = 2  # a single suspect window says little about the readings after it
 _WINDOWS_TO_CLEAR = 2
+# If more of a window's readings than this fail an instant check, the whole window is faulty.
+_MAX_FAILED_SHARE = 0.1
+# A CO2 sensor shows that its baseline is off only while its room is empty, which is not every day.
+_NEEDS_CALIBRATION = Judgement(0.0, "untrusted", "needs calibration")
+_WINDOWS_TO_TRUST_BASELINE, _WINDOWS_TO_CLEAR_BASELINE = DAY_WINDOWS, 3 * DAY_WINDOWS
 
 
 class Quantity(NamedTuple):
@@ -43,12 +73,17 @@ class Stream:
     before_slot: float = nan  # the reading before the newest slot
     failures: int = 0  # of the instant checks, in the open window
     failure_reason: str | None = None
+    has_minor_fault: bool = False  # set while a window closes: it is suspect, but within tolerance
     window_verdict: Judgement = UNKNOWN  # on the window that closed last
     judgement: Judgement = UNKNOWN  # what its readings carry now
     suspect_windows: int = 0  # in a row
     normal_windows: int = 0  # in a row
     alerted_since: float | None = None
     alert_reason: str = ""
+    findings: Findings = ()  # the evidence against it
+    # Of the open window's provisional readings: how many count as failures, and the others' slots.
+    held_failures: int = 0
+    held_slots: Sequence[int] = ()
 
     @property
     def lacks_row(self) -> bool:
@@ -62,32 +97,66 @@ class Stream:
 
     def reset_verdict(self) -> None:
         self.judgement, self.suspect_windows, self.alerted_since = UNKNOWN, 0, None
+        self.checks.spikes.neighbours = ()
+
+    def note_check(self, result: Judgement, value: float, time: float, slot: int) -> Judgement:
+        """Take an instant check's result on a reading, and return the reading's verdict."""
+        if result.settles == "trusted" and self.held_failures:
+            self.failures -= self.held_failures
+            if not self.failures and self.findings and self.findings[-1].measure == "reading":
+                self.findings = self.findings[:-1]
+        elif result.settles == "untrusted" and self.held_slots:
+            spikes = self.checks.spikes
+            self._note_failure(SPIKE, spikes.level + spikes.jump, spikes.jump_time)
+            self.failures += len(self.held_slots) - 1
+            for held in self.held_slots:
+                if 0 <= held < len(self.slots):
+                    self.slots[held] = nan
+        if result.settles or not result.provisional:
+            self.held_failures, self.held_slots = 0, ()
+        if result.verdict == "untrusted":
+            self._note_failure(result, value, time)
+            self.held_failures += result.provisional
+            return result
+        if result.provisional:
+            self.held_slots = (*self.held_slots, slot)
+            if self.judgement.verdict != "untrusted":
+                return result
+        if self.judgement.verdict == "untrusted":  # a real jump does not outweigh that
+            return self.judgement
+        return self.judgement._replace(settles=result.settles)
+
+    def add_finding(self, finding: Finding) -> None:
+        """Keep a piece of evidence against the stream."""
+        self.findings = with_finding(self.findings, finding, self.alerted_since is not None)
+
+    def has_failed(self, passed: int) -> bool:
+        """Whether so many of the open window's readings failed that all of it is faulty."""
+        return self.failures > _MAX_FAILED_SHARE * (passed + self.failures)
+
+    def failure(self) -> Judgement:
+        """The verdict on a window in which instant checks failed."""
+        return Judgement(0.0, "untrusted", self.failure_reason)
 
     def close_window(self, verdict: Judgement, now: float, sustained: int) -> AlertState | None:
         """Take the verdict on the window that has closed. Returns the change in its alert, if any.
 
         `sustained` suspect windows in a row raise an alert.
         """
-        failed = Judgement(0.0, "untrusted", self.failure_reason)
-        self.window_verdict = failed if self.failures else verdict
-        self.failures, self.failure_reason = 0, None
-        self.slots[:] = EMPTY_WINDOW[: len(self.slots)]
-        self.checks.decay_allowed_step()
-        if verdict.verdict == "untrusted":
-            self.suspect_windows, self.normal_windows = self.suspect_windows + 1, 0
-            surely_stuck = verdict.reason == "stuck" and verdict.trust == 0
-            enough = surely_stuck or self.suspect_windows >= min(_WINDOWS_TO_DISTRUST, sustained)
-            self.judgement = verdict if enough else UNKNOWN
-            if self.suspect_windows >= sustained and self.alerted_since is None:
-                self.alerted_since, self.alert_reason = now, verdict.reason or ""
-                return "raised"
-            return None
-        self.judgement, self.suspect_windows = verdict, 0
-        self.normal_windows += 1
-        if self.normal_windows >= _WINDOWS_TO_CLEAR and self.alerted_since is not None:
-            self.alerted_since = None
-            return "cleared"
-        return None
+        self.window_verdict = self.failure() if self.failures else verdict
+        if self.has_minor_fault:  # it neither extends nor ends a run of suspect windows
+            verdict, change, self.has_minor_fault = UNKNOWN, None, False
+        elif verdict.verdict == "untrusted":
+            change = self._count_suspect_window(verdict, now, sustained)
+        elif self.failures and self.failure_reason == SPIKE.reason:
+            change = self._count_suspect_window(SPIKE, now, sustained)
+        else:
+            change = self._count_normal_window()
+        self.judgement = self._next_judgement(verdict, sustained)
+        self.failures, self.failure_reason, self.held_failures = 0, None, 0
+        self.slots[:], self.held_slots = EMPTY_WINDOW[: len(self.slots)], ()
+        self.checks.close_window()
+        return change
 
     def skip_window(self) -> None:
         """Close a window that has no verdict. It neither extends nor ends a run of suspect ones."""
@@ -96,7 +165,56 @@ class Stream:
             self.judgement = UNKNOWN
 
     def forget_readings(self) -> None:
-        self.before_slot = self.checks.accepted = self.checks.previous = nan
+        self.before_slot = nan
+        self.checks.forget_readings()
+
+    def forget_old_findings(self, now: float) -> None:
+        if self.alerted_since is None and now - self.findings[-1].time > MAX_FINDING_AGE:
+            self.findings = ()
+
+    def _note_failure(self, failure: Judgement, value: float, time: float) -> None:
+        """Count a failed reading. The first of a window is kept as evidence."""
+        if not self.failures:
+            low, high = (figure(end, MAX_MAGNITUDE) for end in self.checks.expected(failure))
+            self.add_finding(
+                Finding(time, failure.reason or "", "reading", figure(value), low, high)
+            )
+        self.failures, self.failure_reason = self.failures + 1, failure.reason
+
+    def _count_suspect_window(
+        self, verdict: Judgement, now: float, sustained: int
+    ) -> AlertState | None:
+        self.suspect_windows, self.normal_windows = self.suspect_windows + 1, 0
+        if self.suspect_windows < sustained or self.alerted_since is not None:
+            return None
+        is_low = verdict.reason == BELOW_OUTDOOR_AIR.reason
+        reason = _NEEDS_CALIBRATION.reason if is_low else verdict.reason
+        self.alerted_since, self.alert_reason = now, reason or ""
+        return "raised"
+
+    def _count_normal_window(self) -> AlertState | None:
+        self.suspect_windows, self.normal_windows = 0, self.normal_windows + 1
+        needed = _WINDOWS_TO_CLEAR_BASELINE if self._needs_calibration() else _WINDOWS_TO_CLEAR
+        if self.normal_windows < needed or self.alerted_since is None:
+            return None
+        self.alerted_since = None
+        return "cleared"
+
+    def _needs_calibration(self) -> bool:
+        return self.alerted_since is not None and self.alert_reason == _NEEDS_CALIBRATION.reason
+
+    def _next_judgement(self, verdict: Judgement, sustained: int) -> Judgement:
+        """What the readings after a window with this verdict carry, if they pass their checks."""
+        if self._needs_calibration() and self.normal_windows < _WINDOWS_TO_TRUST_BASELINE:
+            return _NEEDS_CALIBRATION
+        if verdict.verdict != "untrusted":
+            return verdict
+        # The instant checks mark each bad reading, so the ones that pass them are not blamed.
+        if self.failures and verdict == self.failure() and verdict.reason != NOISE.reason:
+            return UNKNOWN
+        surely_stuck = verdict.reason == "stuck" and verdict.trust == 0
+        enough = surely_stuck or self.suspect_windows >= min(_WINDOWS_TO_DISTRUST, sustained)
+        return verdict if enough else UNKNOWN
 
 
 def new_stream(quantity: Quantity, vocabulary: Vocabulary) -> Stream | None:
@@ -112,5 +230,9 @@ def _kind_of(attribute: Attribute) -> StreamKind:
         return StreamKind.METER
     if attribute.kind != "level" or attribute.name in _NEVER_MODELLED:
         return StreamKind.UNUSED
+    if attribute.name in _SWITCHED:
+        return StreamKind.SWITCHED
+    if attribute.name in _RESTING:
+        return StreamKind.RESTING
     user_defined = attribute.name not in STANDARD
     return StreamKind.SMOOTH if attribute.name in _SMOOTH or user_defined else StreamKind.BURSTY

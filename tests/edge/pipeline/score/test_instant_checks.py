@@ -24,8 +24,8 @@ def reasons(attribute, values, period=60):
     [
         ("humidity", [50, 140, -3, nan, inf, 51], [None, *["out of range"] * 4, None]),
         ("temperature", [21, -127, -9999.0, 21], [None, "error code", "error code", None]),
-        ("temperature", [21, 85, 21.1], [None, "impossible step", None]),
-        ("temperature", [21, 85, 85, 85, 85], [None, *["impossible step"] * 4]),
+        ("temperature", [21, 70, 21.1], [None, "impossible step", None]),
+        ("temperature", [21, 70, 70, 70, 70], [None, *["impossible step"] * 4]),
         ("energy", [10, 65535, 65536], [None] * 3),
         ("power", [100, -(2**31)], [None, "error code"]),
         ("power", [32760, 32767, 100, 32767], [None, None, None, "error code"]),

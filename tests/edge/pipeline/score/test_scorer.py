@@ -40,8 +40,8 @@ def test_the_tuple_is_reused_while_nothing_changes():
 )
 def test_a_sustained_fault_raises_one_alert_and_recovery_clears_it(fault, reason, period, rooms):
     scorer, context = new_scorer(), {"period": period, "rooms": rooms}
-    assert set(play(scorer, START, 12, **context)) == {UNKNOWN}
-    assert {j.verdict for j in play(scorer, START + 12 * HOUR, 60, **context)} == {"trusted"}
+    assert set(play(scorer, START, 6, **context)) == {UNKNOWN}
+    assert {j.verdict for j in play(scorer, START + 6 * HOUR, 66, **context)} == {"trusted"}
     faulty, *others = play(scorer, START + 3 * DAY, 48, fault, **context)
     assert (faulty.verdict, faulty.reason) == ("untrusted", reason)
     assert all(other.verdict == "trusted" for other in others)
@@ -78,19 +78,20 @@ def test_a_day_that_is_sent_again_is_caught():
 def test_frequent_spikes_are_not_called_noise():
     scorer = new_scorer()
     play(scorer, START, 48)
-    assert play(scorer, START + 2 * DAY, 13, spiking)[0].reason == "spiking"
+    play(scorer, START + 2 * DAY, 13, spiking)
+    assert [(a.device, a.reason) for a in scorer.open_alerts()] == [("0", "spiking")]
 
 
 @pytest.mark.parametrize(("offset", "verdict"), [(0, "untrusted"), (-40, "unknown")])
 def test_a_new_sensor_borrows_from_its_peers_only_if_it_is_like_them(offset, verdict):
     scorer, rng = new_scorer(), np.random.default_rng(0)
-    for time in range(START, START + 108 * HOUR, 300):
+    for time in range(START, START + 105 * HOUR, 300):
         hour = (time - START) / HOUR
         for room in range(4 + (hour >= 100)):
             value = 21 + 2 * sin(tau * time / DAY) + rng.normal(0, 0.05)
             value += (room == 4) * (offset + rng.normal(0, 1) * (hour >= 102))
-            [last] = feed(scorer, time, str(room), temperature=round(value, 2))
-    assert last.verdict == verdict
+            feed(scorer, time, str(room), temperature=round(value, 2))
+    assert list(scorer.last_window())[-1][2].verdict == verdict
 
 
 def test_a_fast_sensor_loses_no_spike():

@@ -52,7 +52,7 @@ def test_the_first_releases_state_loads_whole_and_carries_on_as_it_did():
     for hour, verdicts in zip(range(33, 47, 2), expected["verdicts"], strict=True):
         fault = (lambda value, rng: value + rng.normal(0, 0.12)) if hour < 41 else None
         found = play(scorer, START + hour * HOUR, 2, fault, rooms=3)
-        assert [list(one) for one in found] == [pytest.approx(v, abs=0.011) for v in verdicts]
+        assert [list(one[:3]) for one in found] == [pytest.approx(v, abs=0.011) for v in verdicts]
 
 
 def test_the_first_releases_sensors_count_as_installed():

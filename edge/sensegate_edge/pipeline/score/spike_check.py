@@ -1,0 +1,204 @@
+"""Finds lone spikes and bursts of noise in one stream, as its readings arrive.
+
+A *jump* is a step far larger than the stream and its neighbours usually make. Only the next reading
+tells a spike from a real change, so a jump gets a provisional verdict: `unknown`, or `untrusted` if
+it is *extreme*, which is larger than any everyday event or any real jump that the stream has made.
+If the next reading is back at the old level, the jump was a spike. If steps near the size of a jump
+keep changing direction, the stream is in a *burst* of noise.
+"""
+
+from collections.abc import Sequence
+from math import inf, nan, sqrt
+from statistics import median
+
+from sensegate_edge.core.readings import UNKNOWN, Judgement
+from sensegate_edge.pipeline.score.jump_limits import JumpLimits
+
+SPIKE = Judgement(0.0, "untrusted", "spiking")
+NOISE = Judgement(0.0, "untrusted", "noisy")
+_JUMP = UNKNOWN._replace(provisional=True)
+_EXTREME_JUMP = SPIKE._replace(provisional=True)
+
+MIN_STEPS = 8  # before a stream's usual step is known; also the span of its moving average
+MIN_JUMP_STEPS = 6  # a jump is this many usual steps, or twice that if the unit is not known
+MIN_EXTREME_JUMPS = 20  # with no size of an everyday event, this many jumps make an extreme one
+MAX_HELD = 7  # provisional readings in a row
+MAX_SPIKE_SECONDS = 1200  # a real event can be over in a longer time
+MIN_BURST_REVERSALS = 2.5  # as a decaying count, which three in a row exceed
+_REVERSAL_DECAY = 0.85  # for each reading
+_BURST_LEARNING_RATE = 1 / 64  # of the usual step, so that lasting roughness becomes usual
+# The share of the largest real jump that is left after each window.
+_GRADUAL_DECAY, _SWITCHED_DECAY = 0.98, 0.999
+
+
+class SpikeCheck:
+    """The spike and noise check of one stream."""
+
+    # The attributes that a snapshot keeps.
+    STATE = (
+        *("previous", "last_step", "usual_step", "steps", "real_jump", "largest_spike"),
+        *("level", "jump", "jump_time", "held", "is_extreme", "reversals", "in_burst"),
+        "calm_step",
+    )
+    __slots__ = ("limits", "neighbours", *STATE)
+
+    def __init__(self, limits: JumpLimits) -> None:
+        self.limits = limits
+        self.neighbours: Sequence[SpikeCheck] = ()
+        self.calm_step = -1.0  # a step up to this needs no check; negative while every one does
+        self.previous, self.last_step = nan, 0.0
+        self.usual_step, self.steps = 0.0, 0  # the mean of those that are not zero, and its count
+        self.real_jump = 0.0  # the largest that has proved real; it decays
+        self.largest_spike = 0.0
+        self.level = nan  # before the last jump or burst
+        self.jump, self.jump_time = 0.0, nan  # the last one, with its sign
+        self.held, self.is_extreme = 0, False  # how many readings since it are provisional
+        self.reversals, self.in_burst = 0.0, False
+
+    def check(self, value: float, time: float, previous_time: float) -> Judgement | None:
+        """Check a reading and remember it. Returns None if there is nothing to say of it.
+
+        The result may be UNKNOWN with `settles`: the reading passed, and decides earlier ones.
+        """
+        step = value - self.previous
+        self.previous = value
+        if (size := abs(step)) <= self.calm_step:
+            if size:
+                self.usual_step += (size - self.usual_step) / MIN_STEPS
+                self.last_step = step
+            return None
+        if step != step:  # NaN: this is the first reading
+            return None
+        result = self._check_step(value, step, time, abs(time - previous_time))
+        self.last_step = step or self.last_step
+        self._update_calm_step()
+        return result
+
+    def min_jump(self, level: float) -> float:
+        """The smallest step from this level that is a jump."""
+        gradual, spike, event, share = self.limits
+        if self.steps < MIN_STEPS and (gradual or not spike):
+            return max(event, share * abs(level)) if event else inf
+        usual = self.usual_step
+        if self.neighbours:
+            usual = max(usual, median(other.usual_step for other in self.neighbours) / 2)
+        own = usual * MIN_JUMP_STEPS * (1 if spike else 2)
+        return max(spike, share * abs(level), own, 0 if gradual else 3 * self.real_jump)
+
+    def accept(self, value: float, jump: float) -> None:
+        """Go on from a value that another check has found to be real, after a jump of this size."""
+        self.previous, self.real_jump, self.held = value, max(self.real_jump, jump), 0
+
+    def accept_spikes(self) -> None:
+        """Take the spikes so far to have been real, as an operator says."""
+        self.real_jump = max(self.real_jump, self.largest_spike)
+
+    def close_window(self) -> None:
+        decay = _GRADUAL_DECAY if self.limits.gradual else _SWITCHED_DECAY
+        self.real_jump *= decay
+        self.largest_spike *= decay
+        self._update_calm_step()
+
+    def _update_calm_step(self) -> None:
+        """A reversal counts from half of a jump, so every step over that takes the full check."""
+        gradual, spike, _, share = self.limits
+        if self.held or self.reversals or self.steps < MIN_STEPS:
+            self.calm_step = -1.0
+        else:
+            self.calm_step = (spike or share * abs(self.previous) / (1 if gradual else 5)) / 2
+
+    def _check_step(self, value: float, step: float, time: float, gap: float) -> Judgement | None:
+        before = value - step
+        limit = self.min_jump(self.level if self.held or self.in_burst else before)
+        self._update_burst(step, before, limit)
+        if self.in_burst:
+            return self._check_in_burst(value, step, limit)
+        if not self.held:
+            return self._check_for_jump(before, step, time, gap, limit)
+        if self._is_spike(value, time):
+            self.held, self.largest_spike = 0, max(self.largest_spike, abs(self.jump))
+            return UNKNOWN._replace(settles="untrusted")
+        has_returned = abs(value - self.level) < abs(self.jump) / 2
+        if not has_returned and (verdict := self._hold_longer(step)):
+            self.held += 1
+            return verdict
+        self.held, self.real_jump = 0, max(self.real_jump, abs(self.jump))
+        self._learn(min(abs(self.jump), limit))
+        # The rest of a real event, such as its decay, is no new jump.
+        limit = max(self.min_jump(before), 1.5 * abs(self.jump))
+        return (self._check_for_jump(before, step, time, gap, limit) or UNKNOWN)._replace(
+            settles="trusted"
+        )
+
+    def _check_for_jump(
+        self, before: float, step: float, time: float, gap: float, limit: float
+    ) -> Judgement | None:
+        size = abs(step)
+        continues_trend = self.last_step * step >= step * step / 2
+        if size <= limit or (continues_trend and not self.reversals):
+            if size:
+                self._learn(size)
+            return None
+        self.level, self.jump, self.jump_time, self.held = before, step, time, 1
+        event = self.limits.event or MIN_EXTREME_JUMPS * limit
+        if self.limits.gradual and gap > MAX_SPIKE_SECONDS:  # it had time to go further
+            event *= sqrt(gap / MAX_SPIKE_SECONDS)
+        self.is_extreme = size > max(event, 1.5 * self.real_jump, limit)
+        return _EXTREME_JUMP if self.is_extreme else _JUMP
+
+    def _learn(self, size: float) -> None:
+        self.steps = min(self.steps + 1, MIN_STEPS)
+        self.usual_step += (size - self.usual_step) / self.steps
+
+    def _is_spike(self, value: float, time: float) -> bool:
+        """Whether this reading shows the provisional ones before it to have been false."""
+        height, seconds = abs(self.jump), abs(time - self.jump_time)
+        remainder = (value - self.level) / self.jump  # 1 if it stayed, and 0 if it is back
+        if self.is_extreme:
+            return abs(remainder) < 0.5
+        if self._neighbours_jumped(seconds):
+            return False
+        if not self.limits.gradual:
+            return abs(remainder) < 0.5
+        # A real event leaves a trace: the room is still cooler after the window is shut.
+        noise = min(2.5 * self.usual_step / height, 0.3)
+        is_back = -max(noise, 0.3) <= remainder <= max(noise, 0.05)
+        # Only air is sure to recover slowly. A pump or a battery may do this every day.
+        has_precedent = height <= self.real_jump and (self.limits.share or not self.limits.event)
+        return is_back and seconds <= MAX_SPIKE_SECONDS and not has_precedent
+
+    def _neighbours_jumped(self, seconds: float) -> bool:
+        """Whether most neighbours jumped the same way at the same time, as in a voltage dip."""
+        together = sum(
+            abs(other.jump_time - self.jump_time) <= seconds and other.jump * self.jump > 0
+            for other in self.neighbours
+        )
+        return together > len(self.neighbours) / 2
+
+    def _hold_longer(self, step: float) -> Judgement | None:
+        """The verdict on a reading that stays at the new level, if it does not yet confirm it."""
+        if not step and self.limits.gradual and self.held < MAX_HELD:  # it may only be sent again
+            return _EXTREME_JUMP if self.is_extreme else _JUMP
+        return _JUMP if self.is_extreme and self.held == 1 else None
+
+    def _update_burst(self, step: float, before: float, limit: float) -> None:
+        """Count large steps that change direction, which start and end a burst of noise."""
+        reverses = step * self.last_step < 0 and min(abs(step), abs(self.last_step)) > limit / 2
+        if reverses and not (self.reversals or self.held):
+            self.level = before - self.last_step
+        self.reversals = self.reversals * _REVERSAL_DECAY + reverses
+        if self.reversals < 0.5:
+            self.reversals = 0.0
+        if self.reversals > MIN_BURST_REVERSALS:
+            self.in_burst = self.limits.gradual
+        elif self.reversals < 1 or max(abs(step), abs(self.last_step)) < limit / 6:
+            self.in_burst = False
+
+    def _check_in_burst(self, value: float, step: float, limit: float) -> Judgement | None:
+        """In a burst, only the readings near the level from before it pass."""
+        was_held, self.held = self.held, 0
+        self.usual_step += (min(abs(step), limit) - self.usual_step) * _BURST_LEARNING_RATE
+        distance = value - self.level
+        self.level += max(-limit, min(distance, limit)) / MIN_STEPS
+        verdict = NOISE if abs(distance) > limit / 2 else UNKNOWN
+        return verdict._replace(settles="untrusted") if was_held else verdict
