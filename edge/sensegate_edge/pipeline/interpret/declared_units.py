@@ -8,19 +8,23 @@ import re
 from itertools import islice
 from typing import NamedTuple
 
-from sensegate_edge.pipeline.interpret import keywords
+from sensegate_edge.core.readings import Value
+from sensegate_edge.pipeline.interpret import key_patterns, keywords
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
 from sensegate_edge.pipeline.interpret.unit_codes import BACNET_UNITS, DLMS_UNITS
-from sensegate_edge.pipeline.interpret.value_types import TEXT, as_number
+from sensegate_edge.pipeline.interpret.value_types import TEXT, as_number, repair_text
 from sensegate_models.attributes.units import parse_unit
 
 _MAX_QUALIFIERS = 64
-_UNIT_WORDS = "units?|uom|unitcode|einheit|unite|unidad"
+_UNIT_WORDS = "units?|uom|unitcode|einheit|unite|unidad|unita|eenheid|enhet|jednotka|jednostka"
 _UNIT_KEY = re.compile(rf"(.+?)(?:{_UNIT_WORDS})|(?:{_UNIT_WORDS})(.+)")
+# These hold a unit only if their text spells one, perhaps after a format such as "%.1f".
+_MAYBE_UNIT_KEY = re.compile(r"(.*?)(?:symbol|suffix|postfix|dimension|dim|measure|pattern|str)")
+_NUMBER_FORMAT = re.compile(r"%[\d.,]*[dfFs] ?")
 _SCALE_KEY = re.compile(
     r"(.*?)[ _.-]?(scale_?factor|scaling_?factor|(?<![a-z])sf|scaler|scale|scaling|"
     r"power_?of_?ten_?multiplier|multiplier|exponent|(?<![a-z])exp|decimals|decimal_?places|"
-    r"divisor|divider|^factor|^faktor|^facteur)",
+    r"divisor|divider|^div|^mult|^factor|^faktor|^facteur)",
     re.IGNORECASE,
 )
 _NO_UNIT = frozenset(("", "none", "null", "na", "nounits", "unknown", "unitless", "1", "c62"))
@@ -31,6 +35,7 @@ _SCALED = re.compile(
 _FRACTIONS = (0.1, 0.01, 0.001)
 _NEVER_SCALED = re.compile("bat|soc|rssi|snr|signal|count", re.IGNORECASE)
 _PREFIXES = {"m ": 1e-3, "my ": 1e-6, "k ": 1e3}
+_SI_PREFIXES = {"m": 1e-3, "k": 1e3, "M": 1e6, "milli": 1e-3, "kilo": 1e3, "mega": 1e6}
 
 
 class Scale(NamedTuple):
@@ -41,6 +46,11 @@ class Scale(NamedTuple):
     factors: tuple[float, ...] = (1.0,)
     offset: float = 0.0
     is_shared: bool = False  # it stood beside several numbers, and did not say which it is for
+
+    @property
+    def is_decimals(self) -> bool:
+        """Whether it is a number of decimals, which may only say how many to show."""
+        return self.factors[1:] == (1,) and not self.is_shared
 
     def may_not_apply(self, value: float) -> bool:
         """Whether the factor may not be meant, and the value has its decimals already."""
@@ -76,6 +86,8 @@ class DeclaredUnits:
         for tag, child in singles.items():
             if tag in keywords.UNITS or _UNIT_KEY.fullmatch(tag):
                 self._read_unit(child)
+            elif child.kind == TEXT and (match := _MAYBE_UNIT_KEY.fullmatch(tag)):
+                self._read_possible_unit(child, match[1])
             elif child.is_leaf and (match := _SCALE_KEY.fullmatch(child.key[-80:])):
                 self._read_scale(child, match[1], normalise_key(match[2]))
             elif not child.is_leaf and (match := _SCALE_KEY.fullmatch(tag.removesuffix("s"))):
@@ -112,7 +124,9 @@ class DeclaredUnits:
     def _read_unit(self, node: Node) -> None:
         match = None if node.tag in keywords.UNITS else _UNIT_KEY.fullmatch(node.tag)
         stem = (match[1] or match[2]) if match else ""
-        if leaf := node.inner(keywords.SPELLINGS):
+        if leaf := node.inner(("unit", *keywords.SPELLINGS)):
+            if (power := node.singles().get("multiplier")) and power.is_numeric:
+                self._read_scale(power, "", "exponent")  # as OCPP and CIM have it
             text = self._reader.text(leaf) or self._coded(leaf)
             is_doubtful = (stem or node.tag == "u") and stem not in self._singles
             if is_doubtful and not parse_unit_text(text) and text.lower() != "imperial":
@@ -120,10 +134,7 @@ class DeclaredUnits:
             self.unit_fields.add(node)
             if normalise_key(text) in _NO_UNIT and not parse_unit(text):
                 return
-            if stem in ("", "value", "measurement"):
-                self.unit = self.unit or text
-            else:
-                self.units[stem] = text
+            self._declare(stem, text)
         elif any(child.kind == TEXT for child in node.children()):
             texts = {tag: self._reader.text(child) for tag, child in node.singles().items()}
             if any(
@@ -131,6 +142,18 @@ class DeclaredUnits:
             ):  # else it is a unit of plant, with readings
                 self.unit_fields.add(node)
                 self.units |= {tag: text for tag, text in texts.items() if text}
+
+    def _read_possible_unit(self, leaf: Node, stem: str) -> None:
+        if self._reader.holds(leaf, _spells_unit) and (not stem or stem in self._singles):
+            self.unit_fields.add(leaf)
+            self._declare(stem, _without_format(self._reader.text(leaf)))
+
+    def _declare(self, stem: str, text: str) -> None:
+        """Of two units for the object's value, such as "Custom" and "°C", a known one counts."""
+        if not key_patterns.is_unit_stem(stem):
+            self.units[stem] = text
+        elif not self.unit or (parse_unit_text(text) and not parse_unit_text(self.unit)):
+            self.unit = text
 
     def _read_legend(self, node: Node) -> None:
         """Units that are listed apart from the values: {"temp": {"unit": "F"}, ...}."""
@@ -167,13 +190,17 @@ class DeclaredUnits:
 
     def _read_scale(self, leaf: Node, stem: str, word: str) -> None:
         if leaf.kind == TEXT:
-            if parse_unit(text := self._reader.text(leaf)):  # "scale": "fahrenheit"
+            text = self._reader.text(leaf)
+            if word.endswith("multiplier") and text in _SI_PREFIXES:
+                self.scales[stem] = Scale((_SI_PREFIXES[text],))
+                self.scale_fields.add(leaf)
+            elif parse_unit(text):  # "scale": "fahrenheit"
                 self.units[normalise_key(stem)] = text
                 self.unit = self.unit if stem else text
                 self.unit_fields.add(leaf)
             return
         # With no value to scale, "sf" is a radio's spreading factor and "factor" a power factor.
-        is_vague = word in ("sf", "exp", "factor", "faktor", "facteur") and not stem
+        is_vague = word in ("sf", "exp", "div", "mult", "factor", "faktor", "facteur") and not stem
         is_stray = is_vague and self._singles.keys().isdisjoint(keywords.VALUES)
         if not leaf.is_numeric or is_stray or len(self.scales) >= _MAX_QUALIFIERS:
             return
@@ -188,6 +215,14 @@ class DeclaredUnits:
         self.scale_fields.add(leaf)
 
 
+def _without_format(text: str) -> str:
+    return _NUMBER_FORMAT.sub("", text).replace("%%", "%")
+
+
+def _spells_unit(value: Value) -> bool:
+    return bool(parse_unit(_without_format(repair_text(str(value)[:80]))))
+
+
 def _factors(word: str, number: float) -> tuple[float, ...]:
     """What a number may multiply by, given the word in its key, such as "divisor" or "exponent"."""
     is_exponent = number == int(number) and abs(number) <= 12
@@ -199,7 +234,7 @@ def _factors(word: str, number: float) -> tuple[float, ...]:
         return (10.0**number,) if is_exponent else ()
     if not 1e-12 <= number <= 1e12:
         return ()
-    if word.startswith("divi"):
+    if word.startswith("div"):
         return (1 / number,)
     if word.startswith("scal") and number > 1:
         return (number, 1 / number) if number >= 10 else (10.0**number, 10.0**-number, number)

@@ -16,6 +16,7 @@ from sensegate_edge.core.readings import BadMessageError, Message, Value
 from sensegate_edge.core.timestamps import DateOrder, parse_timestamp
 from sensegate_edge.formats.decoders import decode
 from sensegate_edge.pipeline.interpret import keywords
+from sensegate_edge.pipeline.interpret.split_times import TimeForm, find_parts, join_parts
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
 from sensegate_edge.pipeline.interpret.value_types import FLAG, NULL, NUMBER, TEXT, as_number
 
@@ -32,7 +33,15 @@ _DEVICE_RANKS = {
     for rank, tag in enumerate(keywords.DEVICES + keywords.NEAR_DEVICES + keywords.VAGUE_DEVICES)
 }
 _ELSEWHERE = keywords.ENVELOPES | keywords.SETTINGS
-_EVENT = re.compile("last|prev|next|boot|reset|alarm|error|firmware|sun|max|min|peak")
+_EVENT = re.compile(
+    "last|prev|next|boot|reset|alarm|error|firmware|sun|max|min|peak|start|install|build|calib"
+)
+_is_about_an_event = re.compile("start|reset|boot|install|build|calib|expir").search
+_STARTS, _ENDS = ("starttime", "start"), ("endtime", "end", "stop", "duration")
+_ARRIVALS = ("resulttime", "receivedat", "servertimestamp")  # later than the measurement
+# Beside one of these, `id` numbers the message, and the first of `_SENDERS` names the device.
+_MESSAGE_KEYS = keywords.unordered("sender src specversion jsonrpc")
+_SENDERS = keywords.ordered("from src sender source")
 _is_time_of_something = re.compile(
     r"(meas|obs|read|sampl|record|report|captur|acqui|collect|log|local|sensor|device|data|mess)"
     r"\w*(time|timestamp|date|zeit|zeitpunkt|at)|(date|time|fecha)\w*(mesure|releve|lectura|local)"
@@ -54,23 +63,31 @@ class DeviceSource(NamedTuple):
     at: int | None = None  # the index of the value that holds it
     name: str = ""  # or the name itself
     is_local: bool = False  # such as "id": 0, which only tells apart the things on one topic
+    may_count_messages: bool = False  # a plain `id` at the top of the message
 
 
 class TimeSource(NamedTuple):
     """Where a record's time may be, and how to read it."""
 
-    indexes: tuple[int, ...]  # one field, a date and a time of day, or numbers to add up
+    indexes: tuple[int, ...]  # one field, a date and a time of day, or the parts of its form
     is_utc: bool = False
     is_sure: bool = True  # if not, the field may well hold something other than a time
-    is_sum: bool = False  # SenML's base time plus its time
+    form: TimeForm = "plain"
     delay: float = 0.0  # seconds to add, for a later sample of a series
     text: str = ""  # a time that stood in a key
     order: DateOrder | None = None
 
     def delayed(self, delay: float) -> "TimeSource":
         """The source of a later sample of the same series."""
-        indexes, is_utc, is_sure, is_sum, _, text, order = self
-        return TimeSource(indexes, is_utc, is_sure, is_sum, delay, text, order)
+        indexes, is_utc, is_sure, form, _, text, order = self
+        return TimeSource(indexes, is_utc, is_sure, form, delay, text, order)
+
+
+class _TimeCandidate(NamedTuple):
+    source: TimeSource
+    depth: int
+    by_key: int  # its rank
+    leaf: Node | None = None  # that shows whether it has a zone
 
 
 ConfiguredAttribute = Callable[[str, str], str | None]
@@ -84,21 +101,26 @@ class DeviceAndTimeFinder:
         self._reader, self._configured = reader, configured
 
     def find(
-        self, node: Node, deep: bool, taken: set[int]
+        self, node: Node, deep: bool, taken: set[int], is_root: bool, is_series: bool
     ) -> tuple[tuple[str, DeviceSource] | None, tuple[TimeSource, ...]]:
         """The best device field with its tag, and the time fields, best first.
 
         With `deep`, objects such as headers are searched too. `taken` values name a reading.
+        With `is_series`, the object's samples are timed from its start.
         """
         devices: list[tuple[float, str, Node]] = []
-        times: list[tuple[tuple[bool, int, int], TimeSource]] = []
-        parts: dict[str, int] = {}
+        times: list[_TimeCandidate] = []
+        parts: dict[str, Node] = {}
+        has_start = is_series or _is_interval(node)
         for depth, tag, leaf in self._entries(node, 0, deep):
+            if not leaf.is_leaf:
+                times += _split_time(leaf, tag in keywords.TIMES, depth, _TIME_RANKS[tag])
+                continue
             configured = self._configured_attribute(leaf)
             if configured == "device_id":
                 devices.append((-1, keywords.DEVICES[0], leaf))
             elif configured == "timestamp":
-                times.append(((False, -1, 0), TimeSource((leaf.index,))))
+                times.append(_TimeCandidate(TimeSource((leaf.index,)), -1, 0))
             if configured or leaf.kind in (FLAG, NULL):
                 continue
             if tag in _DEVICE_RANKS and leaf.index not in taken and _is_device(tag, leaf, depth):
@@ -109,31 +131,59 @@ class DeviceAndTimeFinder:
                 )
             if tag in _TIME_RANKS and (tag in keywords.TIMES or not depth):
                 source = TimeSource((leaf.index,), tag in keywords.UTC_TIMES, tag in keywords.TIMES)
-                times.append(((not source.is_sure, depth, _TIME_RANKS[tag]), source))
-            elif not depth and leaf.kind == TEXT and _is_time_of_something(tag):
-                times.append(((True, 1, 0), TimeSource((leaf.index,), is_sure=False)))
-            parts.setdefault(tag, leaf.index)
+                if has_start or tag not in _STARTS:
+                    times.append(_TimeCandidate(source, depth, _TIME_RANKS[tag], leaf))
+            elif not depth and leaf.kind == TEXT and _is_time_of_reading(tag):
+                times.append(_TimeCandidate(TimeSource((leaf.index,), is_sure=False), 1, 0, leaf))
+            parts.setdefault(tag, leaf)
         date = next((parts[tag] for tag in keywords.DATES if tag in parts), None)
         clock = next((parts[tag] for tag in keywords.CLOCKS if tag in parts), None)
-        if date is not None and clock is not None:
-            times.append(((False, 0, _TIME_RANKS["datetime"]), TimeSource((date, clock))))
+        if date and clock:
+            source = TimeSource((date.index, clock.index))
+            times.append(_TimeCandidate(source, 0, _TIME_RANKS["datetime"], date))
+        if "minute" in parts:
+            times += _split_time(node, False, 1, 0)
+        sources = self._best_first(times)
         if not parts.keys().isdisjoint(_DAY_FIRST):
-            times = [(rank, source._replace(order="day-first")) for rank, source in times]
-        sources = tuple(
-            source for _, source in sorted(times, key=itemgetter(0))[:_MAX_TIME_SOURCES]
-        )
+            sources = tuple(source._replace(order="day-first") for source in sources)
+        return self._device(node, devices, is_root), sources
+
+    def _best_first(self, times: list[_TimeCandidate]) -> tuple[TimeSource, ...]:
+        """Sure times come first, then near ones, and then those that need no zone assumed."""
+
+        def rank(one: _TimeCandidate) -> tuple[bool, int, bool, bool, int]:
+            source, depth, by_key, leaf = one
+            is_arrival = leaf is not None and leaf.tag in _ARRIVALS
+            is_local = (
+                leaf is not None and not source.is_utc and self._reader.holds(leaf, _is_local)
+            )
+            return not source.is_sure, depth, is_arrival, is_local, by_key
+
+        ranked = sorted(times, key=rank) if len(times) > 1 else times
+        return tuple(one.source for one in ranked[:_MAX_TIME_SOURCES])
+
+    def _device(
+        self, node: Node, devices: list[tuple[float, str, Node]], is_root: bool
+    ) -> tuple[str, DeviceSource] | None:
         if not devices:
-            return None, sources
-        _, tag, leaf = min(devices, key=lambda found: found[0])
-        is_local = tag == "id" and leaf.kind != TEXT and self._reader.holds(leaf, _is_short)
-        return (tag, DeviceSource(leaf.index, is_local=is_local)), sources
+            return None
+        _, tag, leaf = min(devices, key=itemgetter(0))
+        if tag != "id":
+            return tag, DeviceSource(leaf.index)
+        singles = node.singles()
+        if not _MESSAGE_KEYS.isdisjoint(singles):
+            senders = (singles[tag].inner() for tag in _SENDERS if tag in singles)
+            sender = next(senders, None)
+            return ("device", DeviceSource(sender.index)) if sender else None
+        is_local = leaf.kind != TEXT and self._reader.holds(leaf, _is_short)
+        return tag, DeviceSource(leaf.index, "", is_local, is_root)
 
     def _configured_attribute(self, leaf: Node) -> Hashable:
         configured, key = self._configured, leaf.key
         return configured and self._reader.ask(leaf, lambda one: configured(one.path, key))
 
     def _entries(self, node: Node, depth: int, deep: bool) -> Iterator[tuple[int, str, Node]]:
-        """The depth, normalised key and leaf of each value that could be a device or a time."""
+        """The depth, normalised key and node of each value that could be a device or a time."""
         for group in node.members.values():
             for child in group:
                 if len(group) > 1 and "name" not in child.members:
@@ -145,7 +195,9 @@ class DeviceAndTimeFinder:
                     yield depth, normalise_key(self._reader.text(name[0])), leaf
                 if len(group) > 1 or child.tag in _ELSEWHERE:
                     continue
-                if leaf:
+                if child.tag in _TIME_RANKS and find_parts(child):
+                    yield depth, child.tag, child
+                elif leaf:
                     is_own_id = child.tag == "id" and node.tag in keywords.DEVICE_OBJECTS and depth
                     yield depth, "deviceid" if is_own_id else child.tag, leaf
                 elif deep and child.position is None and not _EVENT.match(child.tag):
@@ -156,6 +208,33 @@ def _is_device(tag: str, leaf: Node, depth: int) -> bool:
     if tag in keywords.VAGUE_DEVICES:  # "sensor": 21.5 may well be a reading
         return not depth and (tag == "id" or leaf.kind == TEXT)
     return tag in keywords.DEVICES or not depth or (depth == 1 and tag.startswith("serial"))
+
+
+def _split_time(node: Node, is_sure: bool, depth: int, rank: int) -> list[_TimeCandidate]:
+    found = find_parts(node)
+    if not found:
+        return []
+    form, indexes = found
+    return [_TimeCandidate(TimeSource(indexes, is_sure=is_sure, form=form), depth, rank)]
+
+
+def _is_interval(node: Node) -> bool:
+    """Whether an object's start is that of what it measured, and not of the device's uptime."""
+    singles = node.singles()
+    if not singles.keys().isdisjoint(_ENDS) or node.inner():
+        return True
+    texts = (one for tag, one in singles.items() if one.kind == TEXT and tag not in _STARTS)
+    return node.position is not None and not any(texts)
+
+
+def _is_time_of_reading(tag: str) -> bool:
+    return bool(_is_time_of_something(tag)) and not _is_about_an_event(tag)
+
+
+def _is_local(value: Value) -> bool:
+    """Whether a value is no time that is exact without knowing the zone."""
+    parsed = _parse(value, UTC, None)
+    return parsed is None or parsed[1] is not None
 
 
 def _is_short(value: Value) -> bool:
@@ -191,17 +270,17 @@ def find_time(
 ) -> FoundTime | None:
     """The first time that is readable, not from an unset clock, and not far in the future."""
     arrival = message.arrival
-    for used, is_utc, _, is_sum, delay, text, order in sources:
+    for used, is_utc, _, form, delay, text, order in sources:
         stated: Value
         is_absolute = True
-        if is_sum:
+        if form == "plain":
+            stated = values[used[0]] if len(used) == 1 else text or _joined(values, used)
+        elif form == "sum":
             stated = sum(as_number(values[index]) or 0 for index in used)
             is_absolute = stated >= _MIN_ABSOLUTE_TIME
             stated += 0 if is_absolute else arrival
-        elif len(used) == 1:
-            stated = values[used[0]]
         else:
-            stated = text or f"{values[used[0]]} {values[used[1]]}"
+            stated = join_parts(form, [values[index] for index in used])
         is_short_text = type(stated) is str and len(stated) <= MAX_ID_LENGTH
         parsed = (_parse_cached if is_short_text else _parse)(
             stated, UTC if is_utc else zone, order
@@ -213,6 +292,10 @@ def find_time(
         if is_believable(time, message):
             return FoundTime(time, used, is_absolute, None if is_utc else assumed_offset)
     return None
+
+
+def _joined(values: list[Value], used: tuple[int, ...]) -> str:
+    return f"{values[used[0]]} {values[used[1]]}"
 
 
 def is_believable(time: float, message: Message) -> bool:

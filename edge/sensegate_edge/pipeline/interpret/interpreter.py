@@ -31,11 +31,13 @@ from sensegate_edge.pipeline.interpret.device_and_time import (
     find_time,
     is_believable,
 )
+from sensegate_edge.pipeline.interpret.forecasts import with_forecasts_marked
 from sensegate_edge.pipeline.interpret.limits import MAX_FIELDS, MAX_TOPIC_LENGTH, over_limit
 from sensegate_edge.pipeline.interpret.meanings import Meaning, MeaningResolver
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.schema_inference import infer_schema
+from sensegate_edge.pipeline.interpret.topic_conventions import TopicConventions
 from sensegate_edge.pipeline.interpret.tree import ValueReader, build_tree
 from sensegate_edge.pipeline.interpret.value_types import as_number, kinds_of
 from sensegate_models.attributes.vocabulary import Vocabulary
@@ -100,24 +102,31 @@ class Interpreter:
         self._new_plans: FIFOCache[PlanKey, tuple[ConversionPlan, int]] = FIFOCache(
             _MAX_PLAN_BYTES, lambda one: one[0].size_bytes
         )
+        self._conventions = TopicConventions()
         self._message_number = 0
         self._uncached_message = 0  # the last one whose schema was too large to cache
         self._joined: FIFOCache[Hashable, Layout] = FIFOCache(4 * _MIB, layout_bytes)
 
     def interpret(self, message: Message) -> list[Sample]:
         """One sample for each device and instant. Raises BadMessageError if it is unreadable."""
-        document = decode(message.payload)
-        records = self._records(document, message.topic)
+        records, values, originals = self._read(message)
         if len(records) == 1:
-            sample, _ = self._sample(message, records[0], document[2])
-            return [sample] if sample.values else []
-        return self._join(message, records, document[2])
+            sample, _ = self._sample(message, records[0], values)
+            samples = [sample] if sample.values else []
+        else:
+            samples = self._join(message, records, values)
+        if originals is not None:
+            for sample in samples:
+                self._restore_texts(sample, originals)
+        return samples
 
     def explain(self, message: Message) -> Iterator[tuple[Sample, tuple[Meaning, ...]]]:
         """Samples, with the meaning of each of their fields."""
-        document = decode(message.payload)
-        for record in self._records(document, message.topic):
-            sample, plan = self._sample(message, record, document[2])
+        records, values, originals = self._read(message)
+        for record in records:
+            sample, plan = self._sample(message, record, values)
+            if originals is not None:
+                self._restore_texts(sample, originals)
             yield sample, plan.meanings
 
     def seen(self) -> list[Meaning]:
@@ -134,19 +143,38 @@ class Interpreter:
     def forget(self, is_forgotten: Callable[[str], bool]) -> None:
         """Drops all that is remembered of some devices."""
         self._meanings.cache.remove_if(lambda meaning: is_forgotten(meaning.device))
+        self._conventions.forget(is_forgotten)
         self._planner.start_message(0)
         self._plans.clear()
         self._new_plans.clear()
 
     def snapshot(self) -> bytes:
-        """The meanings settled so far. Plans follow from them, so they need no saving."""
-        return self._meanings.snapshot()
+        """The conventions and meanings so far. Plans follow from them, so they need no saving."""
+        return self._conventions.snapshot() + self._meanings.snapshot()
 
     def restore(self, snapshot: bytes) -> None:
-        """Take the meanings from a `snapshot`."""
-        self._meanings.restore(snapshot)
+        """Take the conventions and the meanings from a `snapshot`."""
+        self._meanings.restore(self._conventions.restore(snapshot))
         self._plans.clear()
         self._new_plans.clear()
+
+    def _read(
+        self, message: Message
+    ) -> tuple[tuple[RecordSchema, ...], list[Value], dict[int, Value] | None]:
+        """A message's records and values, and the texts that were respelled, by their new ids."""
+        document = decode(message.payload)
+        values, originals = document[2], None
+        if self._conventions.needs_respelling(message):
+            originals = self._conventions.respell(values, message.topic)
+        records = self._records(document, message.topic)
+        if len(records) > 2:
+            records = with_forecasts_marked(records, values, message, self._zone)
+        return records, values, originals
+
+    def _restore_texts(self, sample: Sample, originals: dict[int, Value]) -> None:
+        """A value that was not converted is kept as it was sent."""
+        sample.values = [originals.get(id(value), value) for value in sample.values]
+        self._conventions.note_device(sample.topic, sample.device)
 
     def _records(self, document: Document, topic: str) -> tuple[RecordSchema, ...]:
         """The document's schema, from the cache if it is there."""
@@ -202,17 +230,10 @@ class Interpreter:
         """Find one record's device and time, and convert its values."""
         topic, time = message.topic, message.arrival
         used: tuple[int, ...] = ()  # the values that give the device and the time
-        at, device, is_local = record.device
-        if message.device:
-            device = message.device
-        elif at is not None and 0 < len(stated := str(values[at]).strip()) <= MAX_ID_LENGTH:
-            device, used = f"{topic}/{stated}" if is_local and topic else stated, (at,)
-        elif not device:
-            device = topic or "unknown"
         replaced, found = False, None
         if record.times:
             if found := find_time(record.times, values, message, self._zone):
-                time, used = found.time, used + found.indexes
+                time, used = found.time, found.indexes
             else:
                 replaced = record.claims_time
         if message.time is not None and not found:
@@ -220,6 +241,19 @@ class Interpreter:
                 found, time = FoundTime(message.time, (), True, None), message.time
             else:
                 replaced = True
+        at, device, is_local, may_count_messages = record.device
+        if message.device:
+            device = message.device
+        elif at is not None and 0 < len(stated := str(values[at]).strip()) <= MAX_ID_LENGTH:
+            device, used = f"{topic}/{stated}" if is_local and topic else stated, (at, *used)
+            if (
+                may_count_messages
+                and topic
+                and self._conventions.is_no_device(topic, stated, device, time, values)
+            ):
+                device = topic
+        elif not device:
+            device = topic or "unknown"
         key: PlanKey = (device, topic, record, used, ())
         try:
             plan = self._plans[key]
@@ -230,12 +264,16 @@ class Interpreter:
         if plan.position and _are_zero(values, plan.position):
             key = (device, topic, record, used, plan.position)
             plan = self._plans.get(key) or self._recent_plan(key, values)
+        bad = record.quality_flags and self._conventions.bad_values(record, values, topic, device)
         values = plan.get_values(values)
         for position, read in plan.converters:
             values[position] = read(values[position])
         sample = Sample(
             device, time, message.arrival, topic, plan.layout, values, replaced, (), message.place
         )
+        if bad:
+            kept = (index for index in record.indexes if index not in used)
+            sample.bad_quality = tuple(place for place, index in enumerate(kept) if index in bad)
         if found:
             sample.has_own_time, sample.assumed_offset = found.is_absolute, found.assumed_offset
         return sample, plan
@@ -283,8 +321,12 @@ class Interpreter:
                 if layout is None:
                     layout = make_layout([field for one in layouts for field in one.fields])
                     _store(self._joined, layouts, layout)
-                first.layout = layout
-                first.values += [value for other in others for value in other.values]
+                first.layout, bad = layout, [*first.bad_quality]
+                for other in others:
+                    if other.bad_quality:
+                        bad += [len(first.values) + place for place in other.bad_quality]
+                    first.values += other.values
+                first.bad_quality = tuple(bad)
                 first.time_replaced |= any(other.time_replaced for other in others)
         return [group[0] for group in instants.values()]
 

@@ -88,10 +88,9 @@ CONTAINERS = DESCRIPTIONS | DATA_TYPES | unordered(
 )  # fmt: skip
 # What is under these is not measured, whatever it is called.
 SETTINGS = unordered(
-    "config configuration cfg settings setting thresholds threshold limits limit setpoint "
-    "setpoints calibration desired offsets alarms targets forecast forecasts einstellungen "
-    "sollwerte sollwert grenzwerte consignes consigne consignas seuils umbrales eurange range "
-    "indices scores flags errors"
+    "config configuration cfg settings setting thresholds threshold limits limit calibration "
+    "desired offsets alarms forecast forecasts einstellungen grenzwerte seuils umbrales eurange "
+    "range indices scores flags errors"
 )
 # What is under these describes the network that carried the message.
 ENVELOPES = unordered(
@@ -117,11 +116,13 @@ TIMES = UTC_TIMES + ordered(
     "observationtime observationtimerfc822 observationdatetime measurementtime sampletime "
     "readingtime eventtime timeinstant epoch unixtime timestampms timems tsms zeitstempel "
     "zeitpunkt zeit messzeit horodatage horodate dateheure fechahora marcatiempo timestamps times "
-    "timeposition resulttime receivedat servertimestamp"
+    "timeposition unix epochtime timeepoch unixtimestamp timestampunix epochms stamp "
+    "localobservationdatetime resulttime receivedat servertimestamp"
 )
 # These often hold something else, so they count only when they hold a believable time.
 MAYBE_TIMES = ordered(
-    "t t0 starttime start basetime dt tst tm lastupdated lastupdate updatedat updated lastseen "
+    "t t0 starttime start basetime dt tst tm lastupdatedepoch lastupdated "
+    "lastupdate updatedat updated lastseen "
     "lastupdatetime createdat recordedat reportedat publishedat date datum fecha at when"
 )
 # What may hold the time within a time field.

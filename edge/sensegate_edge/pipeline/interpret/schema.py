@@ -3,13 +3,14 @@
 `schema_inference` makes it, and it is reused for every message of that structure.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret.declared_units import Scale
 from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource, TimeSource
+from sensegate_edge.pipeline.interpret.quality_flags import QualityFlag
 from sensegate_edge.pipeline.interpret.tree import Node
 
 _BYTES_PER_FIELD = 500
@@ -53,9 +54,14 @@ class RecordSchema:
     paths: tuple[str, ...]  # of each field
     claims_time: bool  # it has a field that can only be a time
     size_bytes: int  # an estimate, for the caches
+    # Each of the source's own flags, with the indexes of the values here that it covers.
+    quality_flags: tuple[tuple[QualityFlag, list[int]], ...] = ()
+    as_forecast: "RecordSchema | None" = None  # a copy whose fields are all `other`
 
 
-def group_records(groups: Iterable[FieldGroup]) -> tuple[RecordSchema, ...]:
+def group_records(
+    groups: Iterable[FieldGroup], flags: Mapping[int, tuple[QualityFlag, ...]]
+) -> tuple[RecordSchema, ...]:
     """One record for each device and time, with its fields in the order of the message."""
     found: dict[tuple[DeviceSource, tuple[TimeSource, ...]], list[tuple[int, str, FieldSchema]]]
     found = {}
@@ -71,5 +77,11 @@ def group_records(groups: Iterable[FieldGroup]) -> tuple[RecordSchema, ...]:
             size_bytes += _BYTES_PER_FIELD + 2 * len(path) + len(field.stable_path)
         indexes, paths, fields = zip(*entries, strict=True)
         claims_time = any(map(_is_sure, times))
-        records.append(RecordSchema(device, times, fields, indexes, paths, claims_time, size_bytes))
+        covered: dict[QualityFlag, list[int]] = {}
+        for index in indexes if flags else ():
+            for flag in flags.get(index, ()):
+                covered.setdefault(flag, []).append(index)
+        record = RecordSchema(device, times, fields, indexes, paths, claims_time, size_bytes)
+        record.quality_flags = tuple(covered.items())
+        records.append(record)
     return tuple(records)

@@ -4,7 +4,10 @@ Names, units, scale factors, devices and times can stand anywhere above or besid
 carries them down in a `Scope`, and groups the values by device and time into records.
 """
 
-from sensegate_edge.pipeline.interpret import keywords, senml
+from functools import cached_property
+
+from sensegate_edge.pipeline.interpret import key_patterns, keywords, regrouping, senml
+from sensegate_edge.pipeline.interpret.companions import DESCRIPTION_ROLE, mark_by_key
 from sensegate_edge.pipeline.interpret.declared_units import DeclaredUnits, Scale
 from sensegate_edge.pipeline.interpret.device_and_time import (
     MAX_ID_LENGTH,
@@ -16,12 +19,12 @@ from sensegate_edge.pipeline.interpret.device_and_time import (
     looks_like_time,
 )
 from sensegate_edge.pipeline.interpret.named_values import (
+    TARGETS,
     NamedValue,
     find_named_value,
-    is_quantity,
     label_of,
-    topic_name,
 )
+from sensegate_edge.pipeline.interpret.quality_flags import find_quality_flags
 from sensegate_edge.pipeline.interpret.repeated_items import (
     MAX_TIME_SOURCES,
     Item,
@@ -41,12 +44,11 @@ from sensegate_edge.pipeline.interpret.scope import (
     with_declarations,
 )
 from sensegate_edge.pipeline.interpret.tabular import ROWS, expand_tables
+from sensegate_edge.pipeline.interpret.topic_names import is_quantity, topic_name
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
-from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.attributes.words import MAX_NAME_LENGTH
 
 _UNIT_ROLE = ("unit", "it gives a unit")
-_DESCRIPTION_ROLE = (OTHER, "it describes another field")
 
 
 def infer_schema(
@@ -59,27 +61,32 @@ def infer_schema(
         reader: Gives the values and the topic, and notes which ones were used.
         configured: Looks up the operator's rules, if there are any.
     """
-    walker = _SchemaWalker(reader, DeviceAndTimeFinder(reader, configured))
+    walker = _SchemaWalker(root, reader, DeviceAndTimeFinder(reader, configured))
     if root.is_leaf and not root.key:
-        device, name = topic_name(reader.topic())
-        scope = Scope(DeviceSource(name=device or "unknown"), names=(name,), stable_path=(name,))
-        walker.leaf(root, scope, True)
+        device, name, parents = topic_name(reader.topic())
+        scope = Scope(DeviceSource(name=device or "unknown"), names=(name,), parents=parents)
+        walker.leaf(root, scope._replace(stable_path=(*parents, name)), True)
     elif root.is_leaf:
         walker.leaf(root, Scope(), root.tag in keywords.VALUES)
     else:
         role = SETTING_ROLE if root.tag in keywords.SETTINGS else None
         names = (root.key,) if root.key and root.tag not in keywords.CONTAINERS else ()
         walker.object(root, Scope(names=names, role=role), is_root=True)
-    return group_records(walker.found)
+    return group_records(walker.found, find_quality_flags(root))
 
 
 class _SchemaWalker:
     """Visits the nodes, and collects the fields in `found` with their devices and times."""
 
-    def __init__(self, reader: ValueReader, finder: DeviceAndTimeFinder) -> None:
-        self._reader, self._finder = reader, finder
+    def __init__(self, root: Node, reader: ValueReader, finder: DeviceAndTimeFinder) -> None:
+        self._root, self._reader, self._finder = root, reader, finder
         self.found: list[FieldGroup] = []
         self._numbered: set[Node] = set()  # items that only their position tells apart
+
+    @cached_property
+    def _tags_with_fractions(self) -> set[str]:
+        """The keys whose values have decimals somewhere, and so are no scaled integers."""
+        return {leaf.tag for leaf in self._root.leaves() if self._reader.has_fraction(leaf)}
 
     def object(self, node: Node, scope: Scope, is_root: bool = False, list_length: int = 1) -> None:
         """Visit an object. `list_length` is the length of the list that it is in."""
@@ -88,17 +95,24 @@ class _SchemaWalker:
         for group in node.members.values():
             senml.check_usable(node, group, self._reader)
         table = expand_tables(node, self._reader, scope.table)
+        regrouping.group_numbered_keys(node)
+        regrouping.name_lwm2m_resources(node, self._reader)
+        if legend := regrouping.read_legend(node, self._reader):
+            scope = scope._replace(legend=legend)
+        mark_by_key(node, self._reader)
         declared = DeclaredUnits(node, self._reader)
         is_top = is_root or not scope.stable_path
         named_value = find_named_value(node, declared, self._reader, is_top)
+        is_decimals = declared.scales.get("", Scale()).is_decimals
+        if is_decimals and named_value.value in self._tags_with_fractions:
+            declared.scales[""] = Scale()  # it only says how many to show
         before = scope
         if not scope.in_envelope and not scope.role:
-            scope = self._locate(
-                node, scope, named_value, is_root or node.position is not None, list_length
-            )
+            is_series = bool(table.step) or any(one.delay is not None for one in node.children())
+            scope = self._locate(node, scope, named_value, is_root, is_series, list_length)
         is_distinct = scope.device != before.device or bool(named_value.names)
         labels = label_of(
-            node, named_value, self._reader, list_length, is_distinct, scope.in_envelope
+            node, named_value, self._reader, list_length, is_distinct, scope.in_envelope, is_root
         )
         is_sample = scope.times != before.times or node.delay is not None
         if list_length > 1 and not (labels or is_distinct or is_sample):
@@ -106,10 +120,12 @@ class _SchemaWalker:
             self._numbered.add(node)
         scope = with_declarations(scope, node, named_value, declared, labels)._replace(table=table)
         if named_value.is_alone and (is_top or not scope.names):
-            device, name = topic_name(self._reader.topic())
+            device, name, parents = topic_name(self._reader.topic())
             if device and not scope.names and scope.device == DeviceSource() and is_quantity(name):
                 scope = scope._replace(
-                    device=DeviceSource(name=device), stable_path=(name, *scope.stable_path)
+                    device=DeviceSource(name=device),
+                    parents=(*parents, *scope.parents),
+                    stable_path=(*parents, name, *scope.stable_path),
                 )
             scope = scope._replace(names=(*scope.names, name))
         if is_root and "bn" in node.members and senml.is_pack(node, [node]):
@@ -136,13 +152,14 @@ class _SchemaWalker:
         names, parents, unit, scale = scope.names, scope.parents, scope.unit, scope.scale
         if is_value:
             parents = tuple(parent for parent in parents if parent not in names[:1])
-        elif node.tag in keywords.STATISTICS and names:
+        elif names and _continues_name(node, scope):
             parents = tuple(parent for parent in parents if parent != names[0])
             names = tuple(f"{name} {key}" for name in names)
         else:
             if node.is_numeric and scope.named_value in parents:
                 parents = tuple(parent for parent in parents if parent != scope.named_value)
-            names, unit, scale = (key,), None, None
+            listed = scope.legend.get(node.tag) if node.is_numeric else None
+            names, unit, scale = (listed, key) if listed else (key,), None, None
             if scope.declared:
                 scale = scope.declared.scale_of(key)
         own = None
@@ -178,7 +195,7 @@ class _SchemaWalker:
             child.key[-MAX_NAME_LENGTH:],
             child.tag == named_value.value or not child.key,
         )
-        role = scope.role or _role(child, named_value, declared)
+        role = scope.role or _role(node, child, named_value, declared)
         if looks_like_time(key):
             scope, is_value = scope._replace(times=(TimeSource((), text=key),)), True
         elif not child.is_leaf and not scope.in_envelope and _is_device_key(node, child):
@@ -197,7 +214,7 @@ class _SchemaWalker:
             scope = scope._replace(
                 parents=(*scope.parents, place), stable_path=(*scope.stable_path, place)
             )
-            is_value = is_value or child.tag in keywords.CONTAINERS
+            is_value = is_value or (child.tag in keywords.CONTAINERS and child.tag != "current")
         # A unit or scale for no member in particular is for the only number, if there is one.
         if child is named_value.only_number and not is_value:
             child.unit = child.unit or declared.unit
@@ -211,10 +228,17 @@ class _SchemaWalker:
         self.leaf(child, scope, is_value)
 
     def _locate(
-        self, node: Node, scope: Scope, named_value: NamedValue, deep: bool, list_length: int
+        self,
+        node: Node,
+        scope: Scope,
+        named_value: NamedValue,
+        is_root: bool,
+        is_series: bool,
+        list_length: int,
     ) -> Scope:
         """The scope with the object's own device and time, where they outrank inherited ones."""
-        device, times = self._finder.find(node, deep, named_value.taken)
+        deep = is_root or node.position is not None
+        device, times = self._finder.find(node, deep, named_value.taken, is_root, is_series)
         if node.timed_by is not None or node.delay is not None:
             scope, times = scope._replace(times=_series_times(node, scope, list_length)), ()
         elif times and scope.times and not deep and not named_value.value:
@@ -264,8 +288,14 @@ class _SchemaWalker:
                     )
                     self.leaf(child, own, True)
                 else:
-                    role = _UNIT_ROLE if child.key in ("u", "bu") else _DESCRIPTION_ROLE
+                    role = _UNIT_ROLE if child.key in ("u", "bu") else DESCRIPTION_ROLE
                     self.leaf(child, own._replace(role=role), False)
+
+
+def _continues_name(leaf: Node, scope: Scope) -> bool:
+    """Whether a key such as `max` or `L1` only says which value of its object's quantity it is."""
+    is_phase = bool(scope.named_value and key_patterns.is_phase(leaf.tag))
+    return is_phase or leaf.tag in keywords.STATISTICS or leaf.tag in TARGETS
 
 
 def _as_item(
@@ -280,7 +310,7 @@ def _as_item(
     if not child.members:
         return None
     device, times, key = scope.device, scope.times, child.key[-MAX_NAME_LENGTH:]
-    role = scope.role or _role(child, named_value, declared)
+    role = scope.role or _role(node, child, named_value, declared)
     name: tuple[object, ...]
     if child.timed_by is not None or child.delay is not None:
         is_located = not (role or scope.in_envelope or child.tag in keywords.ENVELOPES)
@@ -311,22 +341,18 @@ def _series_times(row: Node, scope: Scope, list_length: int) -> tuple[TimeSource
     return tuple([source.delayed(row.delay or 0.0) for source in scope.times])
 
 
-def _role(child: Node, named_value: NamedValue, declared: DeclaredUnits) -> tuple[str, str] | None:
+def _role(
+    node: Node, child: Node, named_value: NamedValue, declared: DeclaredUnits
+) -> tuple[str, str] | None:
     """The attribute and the reason, for a member that is a unit, a description or a setting."""
     if child in declared.unit_fields:
         return _UNIT_ROLE
     if child in declared.scale_fields or child.index in named_value.taken:
-        return _DESCRIPTION_ROLE
-    if named_value.value and child.tag != named_value.value:
-        # As XML attributes, these are the limits of the sensor's range.
-        is_limit = child.tag in ("min", "max") and named_value.value in (
-            "val",
-            "presentvalue",
-            "text",
-        )
-        if child.is_leaf and (child.tag in keywords.REMARKS or is_limit):
-            return _DESCRIPTION_ROLE
-    return SETTING_ROLE if child.tag in keywords.SETTINGS and not child.is_leaf else None
+        return DESCRIPTION_ROLE
+    if child.role or child.is_leaf:
+        return child.role
+    is_forecast = key_patterns.is_forecast_beside(child.tag, node.members)
+    return SETTING_ROLE if is_forecast or key_patterns.is_settings(child.key) else None
 
 
 def _is_device_key(node: Node, child: Node) -> bool:

@@ -1,6 +1,9 @@
 """What a value inherits from the objects around it, while `schema_inference` walks a message."""
 
+import re
+from collections.abc import Mapping
 from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import keywords
@@ -9,6 +12,7 @@ from sensegate_edge.pipeline.interpret.device_and_time import (
     DeviceSource,
     TimeSource,
 )
+from sensegate_edge.pipeline.interpret.key_patterns import names_quantity
 from sensegate_edge.pipeline.interpret.named_values import (
     NamedValue,
 )
@@ -19,6 +23,7 @@ from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.attributes.words import MAX_NAME_LENGTH
 
 _MAX_SIBLINGS, _MAX_HINTS, _MAX_PARENTS = 24, 16, 6
+_is_of_amperes = re.compile("phase|line|neutral|total|av|m[aie]|unit|ch|in|out|string").match
 SETTING_ROLE = (OTHER, "it is among settings, not measurements")
 
 
@@ -41,6 +46,7 @@ class Scope(NamedTuple):
     units: tuple[dict[str, str], ...] = ()
     hints: Hints = ()
     declared: DeclaredUnits | None = None
+    legend: Mapping[str, str] = MappingProxyType({})  # names for numbered keys, by their tags
     role: tuple[str, str] | None = None
     in_envelope: bool = False
 
@@ -54,7 +60,7 @@ def enter_object(scope: Scope, child: Node, is_value: bool) -> Scope:
     )
     # "current" is a quantity if it wraps a value, and otherwise means "now".
     is_amperes = child.tag == "current" and (
-        child.inner() or not any(tag.startswith("temp") for tag in child.singles())
+        child.inner() or all(len(tag) < 4 or _is_of_amperes(tag) for tag in child.singles())
     )
     if is_value or (child.tag in keywords.CONTAINERS and not is_amperes):
         return scope
@@ -79,14 +85,16 @@ def with_declarations(
     hints += islice(declared.units.items(), _MAX_HINTS)
     added = (*labels, *named_value.names[:1])
     keys = (group[0].key[-MAX_NAME_LENGTH:] for group in node.members.values())
+    # The key above a named value is a second name for it only if it says what is measured.
+    outer_names = filter(names_quantity, scope.names) if named_value.names else scope.names
     return scope._replace(
         parents=(*scope.parents, *added)[-_MAX_PARENTS:],
         stable_path=(*scope.stable_path, *added),
         siblings=scope.siblings if named_value.value else tuple(islice(keys, _MAX_SIBLINGS)),
-        names=(*named_value.names, *scope.names)[:_MAX_PARENTS],
+        names=(*named_value.names, *outer_names)[:_MAX_PARENTS],
         named_value=named_value.names[0] if named_value.names else None,
         unit=named_value.unit or scope.unit,
-        scale=declared.scales.get("") or scope.scale,
+        scale=named_value.scale or declared.scales.get("") or scope.scale,
         units=(declared.units, *scope.units) if declared.units else scope.units,
         hints=(*hints, *scope.hints)[:_MAX_HINTS] if hints else scope.hints,
         declared=declared if declared.scales else scope.declared,

@@ -91,7 +91,9 @@ def resolve(holder: Node, records: list[Node], reader: ValueReader) -> Iterator[
             record,
             *_split(str(said.get("bn", "")), str(said.get("n", ""))),
             str(said.get("u") or said.get("bu") or "") or None,
-            TimeSource(times if is_sum else times[-1:], is_sum=is_sum) if times else None,
+            TimeSource(times if is_sum else times[-1:], form="sum" if is_sum else "plain")
+            if times
+            else None,
             {key: as_number(said.get("b" + key)) or 0 for key in "vs"},
         )
 

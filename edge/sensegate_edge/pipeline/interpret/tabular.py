@@ -11,11 +11,18 @@ from typing import NamedTuple
 from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
-from sensegate_edge.pipeline.interpret.value_types import TEXT, as_number
+from sensegate_edge.pipeline.interpret.value_types import (
+    NUMBER,
+    NUMERAL,
+    TEXT,
+    as_number,
+    repair_text,
+)
 from sensegate_models.attributes.units import Unit, parse_unit
 from sensegate_models.attributes.words import words
 
 ROWS = "#rows"
+_MAX_TUPLE_LENGTH = 6
 _OFFSETS = {"offset": 1, "offsets": 1, "timeoffset": 1, "dt": 1, "offsetms": 1e-3, "dtms": 1e-3}
 _ISO_DURATION = re.compile(r"PT(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,6})S)?")
 _SERIES_TIMES = frozenset((*keywords.TIMES, "t", "date", "dates"))
@@ -56,9 +63,9 @@ def expand_tables(node: Node, reader: ValueReader, above: TableContext) -> Table
     elif step:
         _zip(node, {key: items for key, items in series.items() if items[0].kind != TEXT}, step)
     for key, group in node.members.items():
-        if len(group) == 2 and key and _is_measure(group, reader):
+        if len(group) > 1 and key and (parts := _tuple_columns(group, reader, needs_unit=True)):
             node.members[key] = [Node(key)]
-            _name_cells(node.members[key][0], group, [("value", None), ("unit", None)])
+            _name_cells(node.members[key][0], group, parts)
         elif len(group) > 1:
             _note_offsets(group, reader)
     for row in node.children():
@@ -79,24 +86,48 @@ def _has_list(node: Node, times: list[Node]) -> bool:
     )
 
 
-def _is_measure(cells: list[Node], reader: ValueReader) -> bool:
-    """As in [21.5, "°C"]."""
-    return cells[0].is_numeric and cells[1].kind == TEXT and bool(parse_unit(reader.text(cells[1])))
-
-
 def _name_tuple(row: Node, reader: ValueReader) -> None:
     """A row with no header can still be [time, value] or [name, value, unit]."""
     cells = row.members.get("", [])
-    if len(cells) not in (2, 3) or not all(cell.is_leaf for cell in cells):
+    if not 2 <= len(cells) <= _MAX_TUPLE_LENGTH or not all(cell.is_leaf for cell in cells):
         return
-    if reader.holds(cells[0], _could_be_time):
-        names = ["timestamp", "value"]
-    elif cells[0].kind == TEXT and cells[1].is_numeric:
-        names = ["name", "value", *(["unit"] if cells[-1].kind == TEXT else [])]
-    else:
-        return
-    if len(names) == len(cells):
-        _name_cells(row, cells, [(name, None) for name in names])
+    if len(cells) == 2 and reader.holds(cells[0], _could_be_time):
+        _name_cells(row, cells, [("timestamp", None), ("value", None)])
+    elif columns := _tuple_columns(cells, reader, needs_unit=len(cells) > 3):
+        _name_cells(row, cells, columns)
+
+
+def _tuple_columns(cells: list[Node], reader: ValueReader, needs_unit: bool) -> list[Column]:
+    """The parts of a list of one number and some texts, such as ["Outside", 3.2, "°C"]."""
+    if len(cells) > _MAX_TUPLE_LENGTH or not all(cell.is_leaf for cell in cells):
+        return []
+    is_pair = len(cells) == 2 and cells[0].kind in (NUMBER, TEXT) and cells[1].kind == NUMERAL
+    if is_pair and reader.holds(cells[0], _could_be_time):  # as Prometheus has it
+        return [("timestamp", None), ("value", None)]
+    if all(cell.kind != TEXT for cell in cells):
+        return []
+    names = []
+    for cell in cells:
+        if not cell.is_numeric and cell.kind != TEXT:
+            name = "status"
+        elif "timestamp" not in names and cell.kind == TEXT and reader.holds(cell, _could_be_time):
+            name = "timestamp"
+        elif cell.is_numeric:
+            name = "value"
+        elif "value" in names:
+            is_unit = "unit" not in names and (
+                reader.holds(cell, _is_unit) or (names == ["name", "value"] and not needs_unit)
+            )
+            name = "unit" if is_unit else "status"
+        else:
+            name = "description" if "name" in names else "name"
+        names.append(name)
+    is_sure = "unit" in names or (names[0] == "name" and not needs_unit)
+    return [(name, None) for name in names] if is_sure and names.count("value") == 1 else []
+
+
+def _is_unit(value: Value) -> bool:
+    return str(value).lower() != "ok" and bool(parse_unit(repair_text(str(value)[:80])))
 
 
 def _note_offsets(rows: list[Node], reader: ValueReader) -> None:

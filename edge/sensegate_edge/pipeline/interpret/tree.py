@@ -12,7 +12,7 @@ from sensegate_edge.core.readings import Value
 from sensegate_edge.formats.document import Leaf
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.limits import MAX_OBJECTS, MAX_PATH_BYTES, over_limit
-from sensegate_edge.pipeline.interpret.value_types import TEXT, is_numeric
+from sensegate_edge.pipeline.interpret.value_types import TEXT, as_number, is_numeric, repair_text
 from sensegate_models.attributes.words import MAX_NAME_LENGTH
 
 _BYTES_PER_STEP = 8
@@ -42,6 +42,7 @@ class Node:
     unit: str | None = None  # from its column's header
     delay: float | None = None  # seconds after the first sample of its series
     timed_by: int | None = None  # the index of its time, in a list of times further up
+    role: tuple[str, str] | None = None  # an attribute that the fields beside it decide, and why
     tag: str = field(init=False)  # the normalised key
 
     def __post_init__(self) -> None:
@@ -61,6 +62,13 @@ class Node:
 
     def children(self) -> Iterator["Node"]:
         return (child for group in self.members.values() for child in group)
+
+    def leaves(self) -> Iterator["Node"]:
+        """This value, or all those below this object."""
+        if self.is_leaf:
+            yield self
+        for child in self.children():
+            yield from child.leaves()
 
     def singles(self) -> dict[str, "Node"]:
         """The members that are not lists of several, by tag."""
@@ -89,7 +97,7 @@ class ValueReader:
         self.indexes: set[int] = set()
         self.read_topic = False
         self.asked: list[tuple[int, Query]] = []  # in order, each with the index of its leaf
-        self._queries: dict[Callable[[Value], bool], Query] = {}  # one for each test
+        self._queries: dict[Hashable, Query] = {}  # one for each test
 
     def ask(self, leaf: Node, query: Query) -> Hashable:
         """Answer a query, and note it, so that it can be put to the like items of a list."""
@@ -105,16 +113,28 @@ class ValueReader:
         leaf = node.inner(tags)
         if leaf is None or leaf.kind != TEXT:
             return ""
-        return str(self.value(leaf)).strip().removeprefix("s:")[-MAX_NAME_LENGTH:]
+        return repair_text(str(self.value(leaf)).strip().removeprefix("s:")[-MAX_NAME_LENGTH:])
 
     def topic(self) -> str:
         self.read_topic = True
         return self._topic
 
+    def has_fraction(self, leaf: Node) -> bool:
+        """Whether a number has decimals in this message. Nothing is noted."""
+        return leaf.is_numeric and bool((as_number(self._values[leaf.index]) or 0) % 1)
+
     def holds(self, leaf: Node, test: Callable[[Value], bool]) -> bool:
         """Tests a trait that a device's messages all share, such as counting in milliseconds."""
         query = self._queries.setdefault(test, lambda one: test(self._values[one.index]))
         return bool(self.ask(leaf, query))
+
+    def compare(self, leaf: Node, other: Node, test: Callable[[Value, Value], Hashable]) -> object:
+        """Like `holds`, for a relation between two values of one object."""
+        values, offset = self._values, other.index - leaf.index
+        query = self._queries.setdefault(
+            (test, offset), lambda one: test(values[one.index], values[one.index + offset])
+        )
+        return self.ask(leaf, query)
 
     def _use(self, leaf: Node) -> Value:
         self.indexes.add(leaf.index)

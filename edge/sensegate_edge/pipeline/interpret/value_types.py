@@ -3,10 +3,12 @@
 The types are part of a message's cache key, so `kinds_of` runs for every message.
 """
 
+import html
 import re
+from typing import NamedTuple
 
 from sensegate_edge.core.readings import Value
-from sensegate_edge.formats.numbers import possible_numbers
+from sensegate_edge.formats.numbers import DecimalMark, possible_numbers
 from sensegate_models.attributes.sentinels import (
     COUNTER_SENTINELS,
     SENTINELS,
@@ -19,10 +21,17 @@ from sensegate_models.attributes.vocabulary import Attribute
 NUMBER, NUMERAL, TEXT, FLAG, NULL = "n", "d", "t", "f", "-"
 
 _is_plain = re.compile(r"[-+]?\d{1,18}(\.\d{1,20})?([eE][-+]?\d\d?)?", re.ASCII).fullmatch
-# Also "1.234,5 kWh", "3.1V(low)", a meter's "(0012.3*kWh)" and Haystack's "n:72 °F".
+# Also "1.234,5 kWh", "1 234 W", "3.1V(low)", a meter's "(0012.3*kWh)" and Haystack's "n:72 °F".
 _split_quantity = re.compile(
-    r"(?:n:|\(| +)?([-+−]?\.?\d[\d.,]{0,24}+)[\s*]*+([^\d\s:+(),-][^()]{0,23})?(?:\(.{0,20})?\)?"
+    r"(?:n:|\(|\s+)?(?P<sign>[-+−–] ?)?"
+    r"(?P<digits>\d{1,3}(?:[ '’\u00a0\u202f]\d{3})+(?!\d)[\d.,]{0,12}+|\.?\d[\d.,]{0,24}+)"
+    r"(?P<exponent>[eE][-+]?\d\d?(?=\s))?[\s*]*+"
+    r"(?P<unit>[^\d\s:+(),-][^()]{0,23})?(?:\((?P<remark>.{0,20}))?\)?"
 ).fullmatch
+# What becomes of a degree sign in the wrong encoding.
+_BROKEN_DEGREE = re.compile(r"(?:Â°|(?<![^\d\s])(?:[?\ufffd]{1,2}|ï¿½))(?=[CF]$)")
+_KELVINS = range(200, 400)  # "293 k" may be a temperature, and not 293,000
+_MAX_QUANTITY_LENGTH = 96
 
 _ERROR_CODES = TEMPERATURE_SENTINELS | {-(2**31)}
 _ON = (
@@ -64,13 +73,54 @@ def as_number(value: Value) -> float | None:
         return None if isinstance(value, bool) else value
     if _is_plain(value):
         return int(value) if value.lstrip("+-").isdigit() else float(value)
-    match = _split_quantity(value)
+    quantity = split_quantity(value)
+    return quantity and quantity.number()
+
+
+class Quantity(NamedTuple):
+    """A number and its unit, as a text spells them."""
+
+    numbers: dict[DecimalMark, float]  # under each decimal mark that fits
+    unit: str
+    has_comma: bool
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether it is like 1,234 and 1.234, whose mark may also separate thousands."""
+        return len(set(self.numbers.values())) > 1
+
+    def number(self) -> float | None:
+        """An ambiguous point is a decimal point. With an ambiguous comma there is no number."""
+        if self.is_ambiguous:
+            return None if self.has_comma else self.numbers["."]
+        return next(iter(self.numbers.values()))
+
+
+def split_quantity(text: str) -> Quantity | None:
+    """None unless the text is a number, with a known unit or none."""
+    match = _split_quantity(repair_text(text)) if len(text) <= _MAX_QUANTITY_LENGTH else None
     if not match:
         return None
-    numbers = possible_numbers(match[1])
-    if "," not in match[1] and "." in numbers:
-        return numbers["."]
-    return next(iter(numbers.values())) if len(numbers) == 1 else None  # 1,234 is ambiguous
+    digits, unit = match["digits"], (match["unit"] or "").rstrip(" ~")
+    sign = "-" if (match["sign"] or "+")[0] != "+" else ""
+    numbers = possible_numbers(sign + digits + (match["exponent"] or ""))
+    if unit == "k":
+        if any(int(number) in _KELVINS for number in numbers.values()):
+            return None
+        numbers, unit = {mark: round(1000 * one, 6) for mark, one in numbers.items()}, ""
+    elif not unit and " " in digits and digits[-4] == " ":
+        return None  # "120 240" may be two numbers
+    elif not unit and parse_unit(remark := (match["remark"] or "").rstrip(")")):
+        unit = remark
+    is_known = numbers and (not unit or parse_unit(unit))
+    return Quantity(numbers, unit, "," in digits) if is_known else None
+
+
+def repair_text(text: str) -> str:
+    """Text without HTML entities, and with a damaged degree sign restored."""
+    if "&" in text:
+        text = html.unescape(text)
+    return _BROKEN_DEGREE.sub("°", text) if "?" in text or not text.isascii() else text
 
 
 def is_informative(value: Value) -> bool:
@@ -98,12 +148,9 @@ def as_bearing(value: Value) -> Value:
 
 
 def _kind_of_text(text: str) -> str:
-    if text[:2].isalpha() or text[4:5] == "-":  # most text is an identifier or a time
+    if text[:2].isalpha():  # most text is an identifier or a time
         return TEXT
-    match = _split_quantity(text)
-    if not match:
-        return NUMERAL if _is_plain(text) else TEXT
     if _is_plain(text):
         return NUMERAL
-    unit = (match[2] or "").strip()
-    return TEXT if (unit and not parse_unit(unit)) or as_number(text) is None else NUMERAL + unit
+    quantity = split_quantity(text) if text[4:5] != "-" else None
+    return TEXT if quantity is None or quantity.number() is None else NUMERAL + quantity.unit

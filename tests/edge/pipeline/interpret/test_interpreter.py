@@ -85,7 +85,7 @@ def test_the_device_comes_from_the_table_then_the_payload_then_the_topic():
     [sample] = interpret({"device_id": "a", "co2": 1}, device="row", place=place)
     assert (sample.device, sample.place, sample.values) == ("row", place, ["a", 1])
     assert interpret({"device": {"id": "a"}, "co2": 1})[0].device == "a"
-    assert interpret({"id": 0, "co2": 1})[0].device == "site/lab/0"
+    assert interpret({"id": 0, "co2": 1})[0].device == "site/lab"
     assert interpret({"co2": 1})[0].device == "site/lab"
 
 

@@ -1,0 +1,67 @@
+"""Splits the topic of a bare value, such as home/kitchen/temp, into a device and a name."""
+
+import re
+from typing import NamedTuple
+
+from sensegate_edge.pipeline.interpret import keywords
+from sensegate_edge.pipeline.interpret.key_patterns import QUANTITY_CONCEPTS, is_phase
+from sensegate_edge.pipeline.interpret.unit_codes import is_lwm2m_path
+from sensegate_models.attributes import lexicon
+from sensegate_models.attributes.units import parse_unit
+from sensegate_models.attributes.words import MAX_NAME_LENGTH
+
+_PART = "relay|emeter|channel|ch|phase|input|output|outlet|port|string|mppt|roller"
+_is_part_word = re.compile(_PART, re.IGNORECASE).fullmatch
+_is_numbered_part = re.compile(rf"(?:{_PART})[_:-]?\d\d?", re.IGNORECASE).fullmatch
+# These are no devices, but the first word of a name, as in wind/speed.
+_is_subject = re.compile("wind|rain|temperature|humidity|pressure|voltage|current").fullmatch
+_QUALIFIERS = keywords.STATISTICS | {"set", "today", "yesterday", "actual", "target", "setpoint"}
+
+
+class TopicName(NamedTuple):
+    """The parts of a topic."""
+
+    device: str
+    name: str
+    parents: tuple[str, ...] = ()  # the levels that name a part of the device
+
+
+def is_quantity(level: str) -> bool:
+    """Whether a topic's level says what is measured, as Voltage does and temp-probe-7 does not."""
+    return any(term.concept.startswith(QUANTITY_CONCEPTS) for term in lexicon.terms(level)[-1:])
+
+
+def topic_name(topic: str) -> TopicName:
+    """A device's topics all give the same device, whichever phase or channel they are for."""
+    levels = topic.strip("/").split("/") if topic.endswith("/") else topic.split("/")
+    if is_lwm2m_path(topic) and len(levels) >= 3:
+        return TopicName("/".join(levels[:-3]), "/".join(levels[-3:]))
+    while len(levels) > 1 and levels[-1].lower() in keywords.SILENT_LEVELS:
+        levels.pop()
+    name = levels.pop()
+    if len(levels) > 1 and _continues(levels[-1], name):
+        name = f"{levels.pop()} {name}"
+    end = len(levels)
+    while end > 1 and (length := _part_length(levels, end)):
+        end -= length
+    parents = tuple(level[-MAX_NAME_LENGTH:] for level in levels[end:][-4:])
+    return TopicName("/".join(levels[:end]), name[-MAX_NAME_LENGTH:], parents)
+
+
+def _continues(level: str, name: str) -> bool:
+    """Whether the last level only qualifies the one before it, as in power/L1."""
+    if name.isdigit():
+        return True
+    if parse_unit(name) and level.lower() in keywords.QUANTITIES:
+        return True
+    is_qualifier = name.lower() in _QUALIFIERS or is_phase(name)
+    return bool((is_qualifier and is_quantity(level)) or _is_subject(level.lower()))
+
+
+def _part_length(levels: list[str], end: int) -> int:
+    """How many of the levels before `end` name one part of a device, as L1 and relay/0 do."""
+    last = levels[end - 1]
+    if is_phase(last) or _is_numbered_part(last):
+        return 1
+    is_index = last.isdigit() and len(last) < 3
+    return 2 if is_index and end > 2 and _is_part_word(levels[end - 2]) else 0
