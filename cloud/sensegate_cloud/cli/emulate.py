@@ -31,6 +31,14 @@ _TABLE_OPTIONS = (
     click.option(
         "--fleet", type=click.Choice(["ideal", "uneven"]), default="ideal", show_default=True
     ),
+    click.option(
+        "--updates",
+        type=click.Choice(["masked", "plain"]),
+        default="masked",
+        show_default=True,
+        help="Train in cohorts whose sums alone the cloud sees, or send each node's own update.",
+    ),
+    click.option("--keep-duplicates", is_flag=True, help="Let test rows have twins in training."),
     click.option("--target", type=click.FloatRange(0, 1), default=0.97, show_default=True),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
 )
@@ -44,14 +52,16 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_table(
-    file: Path, label: str, drop: tuple[str, ...], benign: tuple[str, ...]
+    file: Path, label: str, drop: tuple[str, ...], benign: tuple[str, ...], keep_duplicates: bool
 ) -> "LabelledTable":
     """Load a labelled table, and print how it was read and any label leakage."""
-    from sensegate_cloud.lab.simulation.table_loading import load_table
+    from sensegate_cloud.lab.simulation.table_loading import load_table, without_duplicates
     from sensegate_models.federation.label_leakage import find_leaking_columns, leakage_warning
 
     dropped = [name for names in drop for name in names.split(",") if name.strip()]
     loaded = load_table(file, label, dropped, benign)
+    if not keep_duplicates:
+        loaded = without_duplicates(loaded)
     for note in loaded.notes:
         click.echo(note, err=True)
     if leaking := find_leaking_columns(loaded.frame, loaded.labels):
@@ -79,6 +89,7 @@ def table(
     label: str,
     drop: tuple[str, ...],
     benign: tuple[str, ...],
+    keep_duplicates: bool,
     selector: str,
     cluster: int | str | None,
     as_json: bool,
@@ -91,7 +102,7 @@ def table(
     from sensegate_cloud.selection.registry import create_selector
 
     chosen = create_selector(selector, config["target"])
-    loaded = read_table(file, label, drop, benign)
+    loaded = read_table(file, label, drop, benign, keep_duplicates)
     with (
         dask_client(cluster) as dask,
         tqdm(desc="training", total=config["rounds"], unit=" rounds", disable=None) as bar,
@@ -101,7 +112,10 @@ def table(
         )
     if result.left_out:
         names = ", ".join(map(repr, result.left_out))
-        click.echo(f"Left out, as addresses, times or names that never recur: {names}.", err=True)
+        why = "addresses, times, names that never recur, or columns that no cohort shares"
+        click.echo(f"Left out, as {why}: {names}.", err=True)
+    if not result.promoted:
+        click.echo("A cloud would not put this model to use: most nodes do better alone.", err=True)
     row = result.figures()
     if as_json:
         click.echo(orjson.dumps(row))

@@ -49,6 +49,10 @@ def list_nodes(channel: grpc.Channel, chosen: api.Nodes, with_retired: bool, as_
     first_step = "No nodes yet. Begin with: sensegate tokens create"
     empty = "No node matches." if chosen.selector else first_step
     print_rows(map(_row, reply.nodes), _COLUMNS, as_json, empty)
+    for node in () if as_json else reply.nodes:
+        for task, status in sorted(node.training.items()):
+            if not node.revoked and ("does not train" in status or "no cohort" in status):
+                click.echo(f"{node.name}, {task!r}: {status!r}", err=True)
 
 
 @nodes.command()
@@ -177,5 +181,6 @@ def _row(node: api.NodeStatus) -> Row:
         "held_policy": node.held_policy or None,
         "problem": shut_out or node.problem or None,
         "tasks": list(node.tasks),
+        "training": dict(sorted(node.training.items())),
         "readings_stored": node.readings_stored,
     }

@@ -30,6 +30,7 @@ def federation(
     label: str,
     drop: tuple[str, ...],
     benign: tuple[str, ...],
+    keep_duplicates: bool,
     repeats: int,
     methods: tuple[str, ...],
     jobs: int,
@@ -50,7 +51,7 @@ def federation(
         raise click.UsageError("Give --jobs or --dask, and not both.")
     chosen = study.resolve_methods(methods)
     report = Report(out) if out else None
-    table = read_table(file, label, drop, benign)
+    table = read_table(file, label, drop, benign, keep_duplicates)
     with dask_client(cluster) as dask, ExitStack() as stack:
         if dask:  # workers get the table once, and each trial gets only a reference to it
             (table,), executor = dask.scatter([table], hash=False), dask.get_executor()

@@ -33,7 +33,13 @@ def train() -> None:
 @train.command()
 @click.argument("task")
 @click.option("--rounds", type=_COUNT, default=20, show_default=True)
-@click.option("--per-round", type=_COUNT, default=10, show_default=True, help="Nodes that train.")
+@click.option(
+    "--per-round",
+    type=_COUNT,
+    default=10,
+    show_default=True,
+    help="Nodes that train, in whole cohorts.",
+)
 @click.option("--selector", default="dqn", show_default=True, help=SELECTOR_HELP)
 @click.option("--seed", type=_UINT32, default=0, show_default=True)
 @click.option("--watch", is_flag=True, help="Show progress until the run ends.")
@@ -166,7 +172,10 @@ def _follow(channel: grpc.Channel, run_id: int) -> None:
     if run.state != "finished":
         raise UserError(f"Run {run.id} has {run.state}. {run.error}".strip())
     if not run.promoted:
-        outcome = "It is not put to use, as the model in use does better on the held-out rows."
+        outcome = (
+            "It is not put to use, as the gateways do better on their held-out rows with the "
+            "model in use, or with what each can learn alone."
+        )
     elif run.plan.HasField("trial"):
         outcome = "It is on trial. For the rest: sensegate rollouts promote"
     else:

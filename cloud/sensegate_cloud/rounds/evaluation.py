@@ -1,7 +1,8 @@
 """Combines the nodes' evaluations of a round's model, and compares the rounds of a run.
 
 In federated training, each node (gateway) tests the round's model on its own held-out examples, and
-reports a confusion matrix. The best round's model becomes the run's result.
+reports a confusion matrix, alone or in its cohort's sum. The best round's model becomes the run's
+result.
 """
 
 import math
@@ -28,24 +29,37 @@ def confusion_of(report: Evaluation) -> ConfusionMatrix:
 
 
 def score_candidate(
-    result: Round, quantized: bytes, reports: Collection[Evaluation]
+    result: Round, quantized: bytes, reports: Collection[tuple[Evaluation, int]]
 ) -> Checkpoint.Candidate:
-    """Pool the nodes' reports on one round's model. The pooled rates are also written to `result`.
+    """Pool the reports on one round's model. The pooled rates are also written to `result`.
 
-    Nodes whose loss suggests wrong labels are left out. In the error rate, no node counts for more
-    than `MAX_ROWS_RATIO` median nodes, whatever it claims.
+    Reports that suggest wrong labels are left out of the rates. In the error rate, no report counts
+    for more than `MAX_ROWS_RATIO` median ones, whatever it claims. In the vote on the model, every
+    gateway counts once.
+
+    :param reports: Each with the number of gateways that it covers.
     """
-    counted = [(report, counts) for report in reports if sum(counts := confusion_of(report))]
-    max_loss = max_plausible_loss(
-        [report.loss for report, _ in counted if math.isfinite(report.loss)]
-    )
-    counted = [(report, counts) for report, counts in counted if report.loss <= max_loss]
-    if not counted:
+    tested = [(report, size) for report, size in reports if sum(confusion_of(report))]
+    voters = sum(size for _, size in tested)
+    objections = sum(min(report.objections, size) for report, size in tested)
+    misfits = sum(min(report.misfits, size) for report, size in tested)
+    max_loss = max_plausible_loss([one.loss for one, _ in tested if math.isfinite(one.loss)])
+    tested = [(report, size) for report, size in tested if report.loss <= max_loss]
+    if not tested:
         return Checkpoint.Candidate(round=result, quantized=quantized, error_rate=1)
+    outvoted = 2 * objections >= voters
+    # A cohort's counts cannot be parted from those of a member with wrong labels.
+    sound = [report for report, size in tested if size == 1 or not report.misfits]
+    counted = [(one, confusion_of(one)) for one in sound or (report for report, _ in tested)]
     total = sum_matrices(counts for _, counts in counted)
     result.MergeFrom(
         Round(accuracy=total.accuracy, tpr=total.tpr, fpr=total.fpr, held_out_rows=sum(total))
     )
+    if not sound:  # the counts would favour the wrong labels, so only the vote can rank the model
+        share = max(objections, misfits) / voters
+        return Checkpoint.Candidate(
+            round=result, quantized=quantized, error_rate=share, outvoted=share >= 0.5
+        )
     rows = np.array([sum(counts) for _, counts in counted])
     row_weights = cap_by_median(rows, MAX_ROWS_RATIO) / rows
     extra = [
@@ -58,7 +72,13 @@ def score_candidate(
         quantized=quantized,
         error_rate=row_weights @ [counts.errors for _, counts in counted] / (row_weights @ rows),
         extra_errors=sum(extra) if extra else None,
+        outvoted=outvoted,
     )
+
+
+def is_promotable(candidate: Checkpoint.Candidate) -> bool:
+    """Whether a run's best model is to be put to use."""
+    return candidate.extra_errors <= 0 and not candidate.outvoted
 
 
 def is_better(new: Checkpoint.Candidate, best: Checkpoint.Candidate) -> bool:
@@ -68,5 +88,7 @@ def is_better(new: Checkpoint.Candidate, best: Checkpoint.Candidate) -> bool:
     """
     if not best.quantized:
         return True
+    if new.outvoted != best.outvoted:
+        return best.outvoted
     standard_error = math.sqrt(best.error_rate / max(best.round.held_out_rows, 1))
     return new.error_rate <= best.error_rate + standard_error / 2

@@ -2,7 +2,8 @@
 
 In each round, a selector picks nodes, they train from the global weights, and their updates are
 aggregated and applied with server momentum. The fleet then evaluates the result on held-out rows,
-and the best round's model is the run's outcome.
+and the best round's model is the run's outcome. Nodes that mask their updates are selected, and
+aggregated, as whole cohorts. A cohort's round is void if any member is missing.
 """
 
 import math
@@ -14,8 +15,9 @@ import numpy as np
 from sensegate_cloud.rounds import evaluation
 from sensegate_cloud.rounds.initial_model import Hyperparameters, initial_model
 from sensegate_cloud.rounds.model_delivery import with_digest
-from sensegate_cloud.rounds.node_manager import NodeManager
-from sensegate_cloud.rounds.transport import TimedReply, Transport
+from sensegate_cloud.rounds.node_manager import TOO_FEW_ROWS, CohortReply, NodeManager
+from sensegate_cloud.rounds.replies import read_evaluation, read_update
+from sensegate_cloud.rounds.transport import Transport
 from sensegate_cloud.selection.fairness import select_fairly
 from sensegate_cloud.selection.selector import NodeStats, RoundContext, RoundFeedback, Selector
 from sensegate_common.errors import UserError
@@ -24,7 +26,7 @@ from sensegate_models.federation.label_leakage import leakage_warning
 from sensegate_models.federation.metrics import sum_matrices
 from sensegate_models.federation.mixture import Mixture
 from sensegate_models.federation.model_spec import ModelSpec
-from sensegate_models.federation.quantization import MODEL_BITS, UPDATE_BITS, dequantize, quantize
+from sensegate_models.federation.quantization import MODEL_BITS, quantize
 from sensegate_models.network import Floats
 from sensegate_models.tasks import require_task
 from sensegate_proto.v1 import training_pb2 as wire
@@ -37,6 +39,7 @@ _MAX_EMPTY_ROUNDS = 5  # in a row, before the run fails
 _MAX_SMALL_FLEET_RATIO = 3
 _EVALUATE_EVERY = 10
 _MAX_PIPELINED_SECONDS = 2  # a slower round is stored and reported before the next one starts
+_MAX_NOTES = 20
 _CHECKPOINT_DTYPE = np.dtype("<f4")
 
 
@@ -45,12 +48,13 @@ class RunConfig(NamedTuple):
 
     :param task: The name of the task.
     :param rounds: The number of rounds.
-    :param per_round: The number of updates that each round needs.
+    :param per_round: The number of nodes whose updates each round needs, rounded up to cohorts.
     :param seed: Seeds the initial weights, the selection and the nodes' minibatches.
     :param deadline_seconds: How long a round waits for nodes. None adapts it to the fleet.
     :param pipelined: Take a quick round's evaluation from the replies to the next round's training
         requests, which saves an exchange. The models are the same, but the transport's time and
         bytes then cannot be read between two rounds.
+    :param run: The run's number, to which masks are bound.
     """
 
     task: str
@@ -60,14 +64,17 @@ class RunConfig(NamedTuple):
     deadline_seconds: float | None = None
     hyperparameters: Hyperparameters = Hyperparameters()
     pipelined: bool = False
+    run: int = 0
 
 
 class _TrainingPhase(NamedTuple):
     """The result of asking one round's nodes to train."""
 
-    selected: list[str]
+    selected: list[str]  # cohorts
     quorum: int  # the number of updates that ends the round
-    replies: dict[str, TimedReply]
+    deltas: dict[str, Floats]
+    reports: dict[str, wire.Evaluation | None]  # on the weights that the round began with
+    replies: dict[str, CohortReply]
     waited: float  # seconds, for those replies
     fleet_is_small: bool
     seconds: float  # in all, with the preparing of new nodes
@@ -97,7 +104,7 @@ class FederatedRun:
         self.round = 0  # how many are complete
         self.best = Checkpoint.Candidate()
         self.notes: list[str] = []  # warnings for the operator
-        self.nodes = NodeManager(config.task, transport, config.deadline_seconds)
+        self.nodes = NodeManager(config.task, transport, config.deadline_seconds, config.run)
         self._config, self._task = config, require_task(config.task)
         self._transport = transport
         self._selector = selector
@@ -107,7 +114,10 @@ class FederatedRun:
     async def start(self) -> None:
         """Ask the fleet what data it has, and build the initial model."""
         task = self._config.task
-        summaries = await self.nodes.describe(require_members(self._transport, task))
+        require_members(self._transport, task)
+        summaries = await self.nodes.enlist(0)
+        if not summaries and set(self.nodes.standby.values()) - {TOO_FEW_ROWS}:
+            raise UserError(" ".join([f"No node can train {task}.", *self.nodes.standby_notes()]))
         if not summaries:
             raise UserError(
                 f"No node that joined {task} has the {MIN_ROWS} labelled rows that training needs. "
@@ -117,9 +127,14 @@ class FederatedRun:
         if leaking := sorted({name[:100] for each in summaries for name in each.leaking_columns}):
             self.notes.append(leakage_warning(leaking))
         mixture, self.spec = initial_model(
-            self._task, summaries, self._config.hyperparameters, self._rng(0)
+            self._task, self.nodes.has_tables, summaries, self._config.hyperparameters, self._rng(0)
         )
+        if self.spec.text_columns and any(one.cohort for one in self.nodes.stats.values()):
+            self.spec.categories.CopyFrom(
+                wire.ModelSpec.Categories(hashes=sorted(self.nodes.categories))
+            )
         self._set_model(mixture, np.zeros_like(mixture.weights))
+        self._note_standby()
 
     def resume(self, saved: Checkpoint) -> None:
         """Go on from a checkpoint, in place of `start`."""
@@ -134,7 +149,7 @@ class FederatedRun:
         self._set_model(Mixture(shape, weights), velocity)
         for node in saved.nodes:
             fields = {field.name: value for field, value in node.ListFields()}
-            self.nodes.stats[node.name] = NodeStats(**fields)
+            self.nodes.stats[node.name] = NodeStats(**fields | {"cohort": tuple(node.cohort)})
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(
@@ -155,40 +170,43 @@ class FederatedRun:
     def selection_context(self) -> RoundContext:
         """What a selector gets to see for the next round."""
         nodes = [self.nodes.stats[node] for node in self.nodes.ready()]
-        return RoundContext(nodes, self._config.per_round, self.round, self._mixture.weights)
+        members = sum(len(one.members) for one in nodes)
+        per_round = math.ceil(self._config.per_round * len(nodes) / members) if nodes else 1
+        return RoundContext(nodes, per_round, self.round, self._mixture.weights)
 
     async def run_round(self) -> Round:
         """Select, train, aggregate and, when it is due, evaluate."""
         config = self._config
         phase, self._next_phase = self._next_phase or await self._train(), None
-        deltas = self._decode_deltas(phase.replies)
+        deltas = phase.deltas
+        self._count_empty_round(is_empty=not deltas)
         for node, stats in self.nodes.stats.items():
             stats.idle_rounds += 1
             if node in deltas:
                 stats.record_reply(phase.replies[node].seconds)
             elif node in phase.selected:
                 stats.record_no_reply(phase.waited, had_quorum=len(deltas) >= phase.quorum)
-        reports = [each.reply.evaluation for each in phase.replies.values()]
+        reports = filter(None, phase.reports.values())
         accuracy = sum_matrices(map(evaluation.confusion_of, reports)).accuracy
         self._selector.learn(RoundFeedback(deltas, accuracy))
-        used = self._aggregate(deltas, phase.replies)
+        used = self._aggregate(deltas, phase.reports)
         self.round += 1
         result = Round(
             number=self.round,
-            selected=sorted(phase.selected),
-            answered=used,
+            selected=self.nodes.nodes_of(phase.selected),
+            answered=self.nodes.nodes_of(used),
             seconds=phase.seconds,
             traffic_bytes=phase.traffic_bytes,
         )
         if phase.fleet_is_small or self.round % _EVALUATE_EVERY == 0 or self.round == config.rounds:
-            replies = {}
+            known = {}
             is_quick = phase.waited < _MAX_PIPELINED_SECONDS
             if config.pipelined and is_quick and self.round < config.rounds:
                 following = await self._train()
                 # If every link has broken, the next round must ask again.
-                if (replies := following.replies) or self.nodes.ready():
+                if (known := following.reports) or self.nodes.ready():
                     self._next_phase = following
-            await self._evaluate(result, replies)
+            await self._evaluate(result, known)
         return result
 
     async def _train(self) -> _TrainingPhase:
@@ -196,25 +214,34 @@ class FederatedRun:
         config, nodes = self._config, self.nodes
         started, bytes_before = self._transport.now(), nodes.traffic_bytes
         await nodes.prepare_new(self.spec, self.round)
+        self._note_standby()
         context, rng = self.selection_context(), self._rng(self.round + 1)
         selected, quorum = select_fairly(self._selector, context, rng)
         scale = _cosine_schedule(self.round, config.rounds) * self._task.learning_rate_scale
+        leave_out_misfits = self._most_nodes_fit()
         requests = {
             node: wire.TrainingRequest(
                 train=wire.TrainStep(
                     start=nodes.weights_for(node, self.weights),
                     seed=int(rng.integers(2**32)),
                     learning_rate_scale=scale,
+                    leave_out_misfits=leave_out_misfits,
                 )
             )
             for node in selected
         }
         asked = self._transport.now()
         replies = await nodes.ask(requests, nodes.deadline(selected), quorum)
-        ended, round_size = self._transport.now(), max(config.per_round, len(selected))
+        ended, round_size = self._transport.now(), max(context.per_round, len(selected))
+        size = self._mixture.shape.size
+        updates = nodes.read(
+            replies, lambda name, all_: read_update(all_, requests[name].train, size)
+        )
         return _TrainingPhase(
             selected,
             quorum,
+            {name: delta for name, (delta, _) in updates.items()},
+            {name: report for name, (_, report) in updates.items()},
             replies,
             waited=ended - asked,
             fleet_is_small=len(context.nodes) <= _MAX_SMALL_FLEET_RATIO * round_size,
@@ -222,33 +249,36 @@ class FederatedRun:
             traffic_bytes=nodes.traffic_bytes - bytes_before,
         )
 
-    def _decode_deltas(self, replies: Mapping[str, TimedReply]) -> dict[str, Floats]:
-        """The valid updates. Raises UserError after too many rounds in a row without any."""
-        deltas = {}
-        for node, (reply, _) in replies.items():
-            try:
-                deltas[node] = dequantize(reply.delta, UPDATE_BITS, self._mixture.shape.size)
-            except ValueError as error:
-                self.nodes.report_problem(node, f"its update was refused: {error}")
-        self._empty_rounds = 0 if deltas else self._empty_rounds + 1
+    def _most_nodes_fit(self) -> bool:
+        """Whether the model has lately beaten a random guess on most of the nodes that tried it."""
+        tried = [one for one in self.nodes.stats.values() if one.loss is not None]
+        return 2 * sum(one.misfits for one in tried) < sum(len(one.members) for one in tried)
+
+    def _note_standby(self) -> None:
+        """Tell the operator, once, why any nodes do not train."""
+        new = [note for note in self.nodes.standby_notes() if note not in self.notes]
+        self.notes += new[: max(_MAX_NOTES - len(self.notes), 0)]
+
+    def _count_empty_round(self, is_empty: bool) -> None:
+        """Raises UserError after too many rounds in a row without an update."""
+        self._empty_rounds = self._empty_rounds + 1 if is_empty else 0
         if self._empty_rounds >= min(_MAX_EMPTY_ROUNDS, self._config.rounds):
             raise UserError(
                 f"No node sent an update in {self._empty_rounds} rounds. Check that the gateways "
                 f"are connected with `sensegate nodes list`. {self.nodes.last_problem}".strip()
             )
-        return deltas
 
     def _aggregate(
-        self, deltas: Mapping[str, Floats], replies: Mapping[str, TimedReply]
+        self, deltas: Mapping[str, Floats], reports: Mapping[str, wire.Evaluation | None]
     ) -> list[str]:
-        """Update the global weights, and return the nodes whose updates were used."""
+        """Update the global weights, and return the cohorts whose updates were used."""
         stats, hyperparameters = self.nodes.stats, self._config.hyperparameters
         updates = {}
         for node, delta in deltas.items():
-            reply, own = replies[node].reply, stats[node]
-            if reply.HasField("evaluation") and 0 <= reply.evaluation.loss < math.inf:
-                own.loss = reply.evaluation.loss
-            updates[node] = Update(delta, own.rows, own.positives, own.loss)
+            report, own = reports[node], stats[node]
+            if report and 0 <= report.loss < math.inf:
+                own.loss, own.misfits = report.loss, min(report.misfits, len(own.members))
+            updates[node] = Update(delta, own.rows, own.positives, own.loss, len(own.members))
         losses = [each.loss for each in stats.values() if each.loss is not None]
         outliers = hyperparameters.aggregator.find_outliers(list(updates.values()), losses)
         for node, is_outlier in zip(updates, outliers, strict=True):
@@ -260,10 +290,10 @@ class FederatedRun:
             self._set_model(self._mixture.plus(velocity), velocity)
         return list(used)
 
-    async def _evaluate(self, result: Round, known: Mapping[str, TimedReply]) -> None:
+    async def _evaluate(self, result: Round, known: Mapping[str, wire.Evaluation | None]) -> None:
         """Have the whole fleet evaluate the global weights, and keep them if they are the best.
 
-        The nodes in `known` have evaluated them already, before training from them.
+        The cohorts in `known` have evaluated them already, before training from them.
         """
         nodes, started, bytes_before = self.nodes, self._transport.now(), self.nodes.traffic_bytes
         requests = {
@@ -271,10 +301,15 @@ class FederatedRun:
             for node in nodes.ready()
             if node not in known
         }
-        replies = {**known, **await nodes.ask(requests, nodes.deadline(()))}
+        replies = await nodes.ask(requests, nodes.deadline(()))
+        tests = {**known, **nodes.read(replies, lambda _, all_: read_evaluation(all_))}
         result.seconds += self._transport.now() - started
         result.traffic_bytes += nodes.traffic_bytes - bytes_before
-        reports = [replies[node].reply.evaluation for node in sorted(replies)]
+        reports = [
+            (report, len(nodes.stats[name].members))
+            for name in sorted(tests)
+            if (report := tests[name])
+        ]
         candidate = evaluation.score_candidate(result, self.weights.quantized, reports)
         if evaluation.is_better(candidate, self.best):
             self.best = candidate

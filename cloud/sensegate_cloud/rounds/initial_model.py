@@ -12,7 +12,7 @@ from sensegate_models.federation.aggregation import (
     RobustMean,
     cap_by_median,
 )
-from sensegate_models.federation.feature_encoding import ColumnStats, fit_encoder
+from sensegate_models.federation.feature_encoding import SENT_FIELDS, ColumnStats, fit_encoder
 from sensegate_models.federation.mixture import (
     COMPONENTS,
     HIDDEN_UNITS,
@@ -47,21 +47,26 @@ class Hyperparameters(NamedTuple):
 
 def initial_model(
     task: TaskSpec,
+    has_tables: bool,
     summaries: Sequence[DataSummary],
     hyperparameters: Hyperparameters,
     rng: np.random.Generator,
 ) -> tuple[Mixture, ModelSpec]:
-    """Copies of the task's pretrained network, or else random weights for the nodes' columns."""
-    if task.pretrained:
+    """Copies of the task's pretrained network, or random weights for the columns of its tables."""
+    if task.pretrained and not has_tables:
         mixture = mixture_from_network(task.pretrained(), rng)
         return mixture, ModelSpec(**mixture.shape._asdict())
     encoder = fit_encoder(
-        ColumnStats._make(getattr(column, key) for key in ColumnStats._fields)
+        ColumnStats(*(getattr(column, key) for key in SENT_FIELDS))
         for summary in summaries
         for column in summary.columns
     )
     if not encoder.width:
-        raise UserError("The flow records have no columns to learn from. Check what is dropped.")
+        raise UserError(
+            "The flow records have no columns to learn from. Check what is dropped. A cohort names "
+            "only columns that vary on all its members, and a gateway that has `epsilon` and hides "
+            "anything names only its `public_columns`."
+        )
     rate = _positive_rate(summaries)
     try:
         shape = checked_shape(

@@ -28,14 +28,16 @@ async def deliver_models(
             node: wire.TrainingRequest(task=task, adopt=step, mid_run=mid_run)
             for node, step in steps.items()
         }
-        answers = await transport.exchange(requests, len(requests), MAX_WAIT_SECONDS)
+        answers = await transport.exchange(requests, None, MAX_WAIT_SECONDS)
         no_reply = wire.TrainingReply(error="it did not answer")
         return {node: answers[node].reply if node in answers else no_reply for node in steps}
 
     replies = await offer(
         {
             node: wire.AdoptStep(
-                version=step.version, weights=wire.Weights(digest=step.weights.digest)
+                version=step.version,
+                weights=wire.Weights(digest=step.weights.digest),
+                unless_worse=step.unless_worse,
             )
             for node, step in wanted.items()
         }

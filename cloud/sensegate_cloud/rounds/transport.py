@@ -4,7 +4,7 @@ The round loop uses only `Transport`, so a simulation can supply its own, with s
 """
 
 import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
@@ -19,6 +19,21 @@ class TimedReply(NamedTuple):
     seconds: float
 
 
+class Quorum:
+    """Counts one round's replies, until `needed` of the cohorts have all their members' updates."""
+
+    def __init__(self, cohorts: Collection[Sequence[str]], needed: int) -> None:
+        self._waiting = {node: left for left in map(set, cohorts) for node in left}
+        self._needed = needed
+
+    def is_met_by(self, node: str, reply: TrainingReply) -> bool:
+        """Count a reply, and say whether the round now has enough."""
+        if reply.delta or reply.masked:
+            self._waiting[node].discard(node)
+            self._needed -= not self._waiting[node]
+        return self._needed <= 0
+
+
 class Transport(Protocol):
     """Carries training requests to many nodes at once, and keeps the time."""
 
@@ -29,11 +44,11 @@ class Transport(Protocol):
         """The nodes that can be reached now and have joined the task."""
 
     async def exchange(
-        self, requests: Mapping[str, TrainingRequest], quorum: int, seconds: float
+        self, requests: Mapping[str, TrainingRequest], quorum: Quorum | None, seconds: float
     ) -> dict[str, TimedReply]:
         """Send each node its request, and return the replies that came in time.
 
-        It returns when all have replied, `quorum` replies hold an update, or `seconds` have passed.
+        It returns when all have replied, the `quorum` is met, or `seconds` have passed.
         """
 
 
@@ -58,7 +73,7 @@ class LiveTransport:
         return self._connections.members(task)
 
     async def exchange(
-        self, requests: Mapping[str, TrainingRequest], quorum: int, seconds: float
+        self, requests: Mapping[str, TrainingRequest], quorum: Quorum | None, seconds: float
     ) -> dict[str, TimedReply]:
         pending = [asyncio.create_task(self._ask(*each)) for each in requests.items()]
         answers: dict[str, TimedReply] = {}
@@ -66,8 +81,7 @@ class LiveTransport:
             for next_answer in asyncio.as_completed(pending, timeout=seconds):
                 node, answer = await next_answer
                 answers[node] = answer
-                quorum -= bool(answer.reply.delta)
-                if quorum <= 0:
+                if quorum and quorum.is_met_by(node, answer.reply):
                     break
         except TimeoutError:
             pass  # the round goes on without the stragglers

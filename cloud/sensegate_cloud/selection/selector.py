@@ -1,7 +1,8 @@
 """The protocol of node selectors, and the statistics that they choose by.
 
 A selector chooses which nodes (gateways) train in each round of federated learning. This is also
-known as client selection.
+known as client selection. Nodes that mask their updates train only as a whole cohort, so a selector
+sees each cohort as one node.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,8 @@ class NodeStats:
     :param missed_rounds: A decaying count of rounds in which it should have replied and did not.
     :param idle_rounds: Rounds since it last replied, or was given the whole deadline to.
     :param suspect: Whether its latest update was left out as an outlier.
+    :param cohort: The members, if this is a cohort. Its rows are theirs, and its time the longest.
+    :param misfits: On how many members the latest loss was above that of a random guess.
     """
 
     name: str
@@ -39,6 +42,13 @@ class NodeStats:
     missed_rounds: float = 0
     idle_rounds: int = 0
     suspect: bool = False
+    cohort: Sequence[str] = ()
+    misfits: int = 0
+
+    @property
+    def members(self) -> Sequence[str]:
+        """The gateways that it stands for."""
+        return self.cohort or (self.name,)
 
     def record_reply(self, seconds: float) -> None:
         """Record that it sent an update after this many seconds."""

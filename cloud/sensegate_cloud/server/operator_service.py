@@ -34,6 +34,7 @@ _NODE_FIELDS = (
     "held_policy",
     "problem",
     "tasks",
+    "training",
     "readings_stored",
 )
 

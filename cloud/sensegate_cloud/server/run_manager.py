@@ -14,8 +14,10 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
+from sensegate_cloud.rounds.evaluation import is_promotable
 from sensegate_cloud.rounds.federated_run import FederatedRun, RunConfig
 from sensegate_cloud.rounds.model_delivery import deliver_models
+from sensegate_cloud.rounds.node_manager import NodeManager
 from sensegate_cloud.rounds.transport import LiveTransport
 from sensegate_cloud.selection.dqn import CUSTOM_WEIGHTS_NAME
 from sensegate_cloud.selection.registry import create_selector
@@ -25,6 +27,7 @@ from sensegate_cloud.store import models, node_selection, runs
 from sensegate_cloud.store.database import Database
 from sensegate_common.errors import UserError
 from sensegate_common.retry import Retry
+from sensegate_models.federation.cohort_sums import MIN_IDLE_SECONDS
 from sensegate_models.tasks import TASK_SPECS
 from sensegate_proto.v1.gateway_pb2 import Hello
 from sensegate_proto.v1.runs_pb2 import Run, StartRunRequest
@@ -197,14 +200,19 @@ class RunManager:
     async def _train(self, run: int, request: StartRunRequest, resuming: bool) -> None:
         """Run the remaining rounds, and publish the best model as a new version."""
         config = RunConfig(
-            request.task, request.rounds, request.per_round, request.seed, pipelined=True
+            request.task, request.rounds, request.per_round, request.seed, pipelined=True, run=run
         )
         transport = await self.transport_for(request)
         federation = FederatedRun(config, transport, await self.selector(request.selector))
+        nodes, since = federation.nodes, time.time() - MIN_IDLE_SECONDS
+        lately = await self._database.read(runs.nodes_seen_since, config.task, since)
+        nodes.may_return = lambda node: (
+            node in lately or self._connections.has_joined(node, config.task)
+        )
         if saved := await self._database.read(runs.checkpoint, run):
             federation.resume(saved)
             log.info("Run %d goes on after round %d", run, saved.round)
-            await self._wait_for_nodes(config.task, set(federation.nodes.stats), everyone=True)
+            await self._wait_for_nodes(run, nodes, everyone=True)
         else:
             if resuming:
                 await asyncio.sleep(_MAX_RECONNECT_SECONDS)  # no checkpoint names the nodes
@@ -212,33 +220,43 @@ class RunManager:
             saved = federation.checkpoint()
             await self._database.write(runs.save, run, saved, None)
         while federation.round < config.rounds:
-            await self._wait_for_nodes(config.task, set(federation.nodes.stats))
+            await self._wait_for_nodes(run, nodes)
             result = await federation.run_round()
-            if not (result.answered or transport.members(config.task)):
-                federation.resume(saved)  # every link broke, as when the cloud is stopping
+            if not (result.answered or nodes.connected()):
+                federation.resume(saved)  # no cohort is whole, as when the cloud is stopping
                 continue
             saved = federation.checkpoint()
             await self._database.write(runs.save, run, saved, result)
             self._notify_watchers()
         model, best = federation.best_model(0), federation.best
-        promote, connected = best.extra_errors <= 0, set(self.transport.members(config.task))
+        promote, connected = is_promotable(best), set(self.transport.members(config.task))
         await self._database.write(
             runs.publish, run, model, best.round, promote, connected, time.time()
         )
 
-    async def _wait_for_nodes(self, task: str, known: set[str], everyone: bool = False) -> None:
-        """Wait up to an hour for any known node, and with `everyone`, briefly for the rest."""
-        try:
-            async with asyncio.timeout(_MAX_NO_NODE_SECONDS):
-                while known.isdisjoint(self.transport.members(task)):
-                    await self._connections.node_arrived.wait()
-        except TimeoutError:
+    async def _wait_for_nodes(self, run: int, nodes: NodeManager, everyone: bool = False) -> None:
+        """Wait up to an hour for any whole cohort, and with `everyone`, briefly for the rest."""
+        if everyone or not nodes.connected():
+            wanted = len(nodes.stats) if everyone else 1
+            await self._wait_for_cohorts(nodes, wanted, _MAX_RECONNECT_SECONDS)
+        if nodes.connected():
+            return
+        away = ", ".join(
+            [n for n in nodes.nodes_of(nodes.stats) if n not in self._connections][:10]
+        )
+        note = f"Waiting up to an hour, as no node or whole cohort is connected. Away: {away}."
+        await self._database.write(runs.add_note, run, note)
+        await self._wait_for_cohorts(nodes, 1, _MAX_NO_NODE_SECONDS)
+        if not nodes.connected():
             raise UserError(
-                "None of the run's nodes has been connected for an hour. See: sensegate nodes list"
-            ) from None
+                "None of the run's nodes, or no whole cohort of them, has been connected for an "
+                "hour. See: sensegate nodes list"
+            )
+
+    async def _wait_for_cohorts(self, nodes: NodeManager, count: int, seconds: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_MAX_RECONNECT_SECONDS):
-                while everyone and not known.issubset(self.transport.members(task)):
+            async with asyncio.timeout(seconds):
+                while len(nodes.connected()) < count:
                     await self._connections.node_arrived.wait()
 
     async def _end(self, run: int, state: str, error: str | None = None) -> None:

@@ -29,7 +29,17 @@ def wanted_models(connection: Connection, task: str, nodes: list[str]) -> dict[s
         models.c.task == task, models.c.version.in_(set(versions.values()))
     )
     found = {row.version: AdoptStep.FromString(row.model) for row in connection.execute(query)}
-    return {node: found.get(versions.get(node), AdoptStep()) for node in nodes}
+    # A version's first rollout may be its run's. Any later one is an operator's choice.
+    first = {one.value: one.id for one in rollouts.newest_first(connection, task)}
+    ordered = {
+        version: AdoptStep(version=version, weights=step.weights, spec=step.spec)
+        for version, step in found.items()
+    }
+    wanted = dict.fromkeys(nodes, AdoptStep())
+    for node, rollout in deciding.items():
+        steps = found if first[rollout.value] == rollout.id else ordered
+        wanted[node] = steps.get(versions[node], AdoptStep())
+    return wanted
 
 
 def note_delivery(

@@ -14,6 +14,9 @@ from sensegate_proto.rollout_subjects import POLICY
 from sensegate_proto.v1.gateway_pb2 import Hello, Report
 from sensegate_proto.v1.operator_pb2 import LabelNodesRequest, Nodes
 
+# Only an agent of a release before masking joins a task and reports nothing of its training.
+_CANNOT_MASK = "does not train: its version of SenseGate cannot mask what it sends. Upgrade it"
+
 
 def exists(connection: Connection, name: str) -> bool:
     """Whether a node of this name has enrolled, even if it is revoked."""
@@ -74,9 +77,10 @@ def store_hello(connection: Connection, name: str, hello: Hello, now: float) -> 
 
 
 def store_report(connection: Connection, name: str, report: Report) -> None:
-    """Store a node's status: the policy in force, its own policy, and any problem."""
+    """Store a node's status: the policy in force, its own policy, any problem, how it trains."""
     reported = {"policy": report.policy, "own_policy": report.own_policy, "problem": report.problem}
-    connection.execute(nodes.update().where(nodes.c.name == name).values(reported))
+    change = nodes.update().where(nodes.c.name == name)
+    connection.execute(change.values(**reported, training=dict(report.training)))
 
 
 def add_stored(connection: Connection, counts: Mapping[str, int]) -> None:
@@ -109,6 +113,8 @@ def list_all(
     holds = rollouts.held_policies(connection)
     for name, row in rows.items():
         row["asked_policy"] = asked[name].value if name in asked else ""
+        statuses = row["training"] or {}
+        row["training"] = {task: statuses.get(task, _CANNOT_MASK) for task in row["tasks"] or ()}
         row["held_policy"] = held = holds.get(name, "")
         hold = held and (
             f"it keeps the tighter policy {held}, of which this cloud has no record. "

@@ -92,6 +92,7 @@ def publish(
     found = connection.execute(_RUNS.where(runs.c.id == run)).one()
     if found.state != "running" or found.version is not None:
         return
+    model.unless_worse = promote
     models.add(connection, found.task, run, model, best)
     try:
         if promote:
@@ -99,8 +100,23 @@ def publish(
                 connection, _rollout_request(_request_of(found), str(model.version)), connected, now
             )
     except UserError as error:  # its first nodes have gone since the run began
-        notes = f"{found.notes}\nThe model is not rolled out. {error}".strip()
-        connection.execute(runs.update().where(runs.c.id == run).values(notes=notes))
+        add_note(connection, run, f"The model is not rolled out. {error}")
+
+
+def add_note(connection: Connection, run: int, note: str) -> None:
+    """Add a note for the operator. The next checkpoint replaces it."""
+    notes = connection.scalar(sa.select(runs.c.notes).where(runs.c.id == run))
+    change = runs.update().where(runs.c.id == run)
+    connection.execute(change.values(notes=f"{notes}\n{note}".strip()))
+
+
+def nodes_seen_since(connection: Connection, task: str, since: float) -> set[str]:
+    """The nodes that have joined a task, are not revoked, and were connected after this time."""
+    nodes = schema.nodes.c
+    query = sa.select(nodes.name, nodes.tasks).where(
+        nodes.revoked.is_(None), nodes.last_seen > since
+    )
+    return {name for name, tasks in connection.execute(query) if task in (tasks or ())}
 
 
 def end(connection: Connection, run: int, state: str, error: str | None = None) -> None:

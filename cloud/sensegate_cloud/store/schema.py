@@ -76,6 +76,7 @@ nodes = Table(
     # A tightening that the gateway had before a restore, and the newest rollout's id at the time.
     Column("held_policy", Text),
     Column("held_after", BigInteger),
+    Column("training", JSON),  # by task, how the gateway trains or why it does not
 )
 
 # Which numbered releases of each stream are stored: all below `next_number`, except the gaps.

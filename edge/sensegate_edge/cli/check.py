@@ -11,6 +11,7 @@ from sensegate_edge.config import load_config
 from sensegate_edge.config.privacy_review import review
 from sensegate_edge.runtime.diagnostics import Finding, check_machine, check_peers
 from sensegate_edge.runtime.place_review import review_places
+from sensegate_edge.store.report import read_training
 
 
 @click.command()
@@ -27,8 +28,17 @@ def check(config_path: Path, offline: bool) -> None:
             faults.append(
                 f"The output to {destination} can release nothing. {output.releases_nothing}"
             )
-    for task in config.task:
-        _print_section(f"Task {task.name}", [task.sends])
+    statuses = read_training(config.state_dir)
+    for task in config.tasks:
+        if not config.has_cloud:
+            lines = [
+                "There is no cloud output, so it sends nothing for training."
+            ]
+        elif (status := statuses.get(task.name, "")).startswith(f"{task.updates} updates;"):
+            lines = [task.sends, f"Now: {status}."]
+        else:
+            lines = [task.sends]
+        _print_section(f"Task {task.name}", lines)
     findings = [
         Finding("warning", warning) for warning in (*found.warnings, *review_places(config))
     ]

@@ -13,7 +13,7 @@ from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.runtime.control import NotRunningError, call_running
 from sensegate_edge.store.flow_counts import FlowCounts
-from sensegate_edge.store.report import read_status
+from sensegate_edge.store.report import read_status, read_training
 from sensegate_models.privacy.levels import Policy
 
 _MAX_LISTED = 10
@@ -32,6 +32,8 @@ def status(config_path: Path, as_json: bool) -> None:
     """Show the flow, each output's backlog, what policy withholds, and distrusted sensors."""
     config = load_config(config_path)
     report = read_status(config.state_dir)
+    statuses = read_training(config.state_dir) if config.has_cloud else {}
+    report["training"] = {t.name: statuses[t.name] for t in config.task if t.name in statuses}
     journal, cap = report["journal"], config.journal
     fit = cap.max_megabytes * 1e6 / (journal["bytes_an_hour"] or 1)
     journal["hours_that_fit"] = journal["bytes_an_hour"] and round(min(fit, cap.max_days * 24), 1)
@@ -83,6 +85,7 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
     if report["flows"]["connections"]:
         yield "flows: {connections:,} read, {local:,} from local devices".format(**report["flows"])
     yield from (f"task {task}: model {version}" for task, version in report["models"].items())
+    yield from (f"task {task}: {status}" for task, status in report["training"].items())
 
     if alerts := report.get("alerts"):
         yield f"\nOpen alerts: {len(alerts):,}. See: sensegate-edge alerts"

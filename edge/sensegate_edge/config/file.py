@@ -101,6 +101,15 @@ class Config(PipelineSettings):
         return all(policy.hides_nothing for policy in policies) and not hides_places
 
     @property
+    def tasks(self) -> tuple[TaskSettings, ...]:
+        """The tasks as they run: masked, unless this file hides nothing from the cloud."""
+        clouds = [output for output in self.output if output.kind == "cloud"]
+        policies = [output.policy for output in clouds]
+        if clouds and policies[0].hides_nothing and not binding_limits(self.place, policies):
+            return self.task
+        return tuple(dataclasses.replace(task, masked=True) for task in self.task)
+
+    @property
     def zone(self) -> tzinfo:
         """The parsed `timezone`. Raises ValueError if it is unknown."""
         try:

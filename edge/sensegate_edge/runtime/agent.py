@@ -38,7 +38,7 @@ def _open_pipeline(
     config: Config, context: AgentContext, previous: Pipeline | None = None
 ) -> Pipeline:
     check_destinations(config)
-    return Pipeline(context, config, config.output, config.task, previous)
+    return Pipeline(context, config, config.output, config.tasks, previous)
 
 
 class Agent:

@@ -12,3 +12,5 @@ WATERMARKS_SNAPSHOT = "watermarks"  # JSON: by input, since when it is behind, a
 # Followed by an output's name. JSON: "privacy" is the policy in force, "tightened" the limit that
 # the recipient has asked for, and "starved" the reason why the last time bucket sent nothing.
 POLICY_STATUS = "standing/"
+
+TRAINING_SNAPSHOT = "training"  # JSON: by task, how the gateway trains, or why it does not

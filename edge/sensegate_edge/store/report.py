@@ -23,6 +23,7 @@ from sensegate_edge.store.names import (
     OUTPUTS_SNAPSHOT,
     POLICY_STATUS,
     REJECTS_LOG,
+    TRAINING_SNAPSHOT,
     WATERMARKS_SNAPSHOT,
 )
 from sensegate_edge.store.output_counts import OutputCounts
@@ -81,6 +82,13 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         "journal": journal | {"salvages": totals.salvages},
         "models": {task: model.version for task, model in counters.all(ModelInUse).items()},
     }
+
+
+def read_training(state_dir: Path) -> dict[str, str]:
+    """By task, how the gateway trains or why it does not. Empty if the journal cannot be read."""
+    with suppress(UserError), open_read_only(state_dir) as database:
+        return _json_snapshot(database, TRAINING_SNAPSHOT)
+    return {}
 
 
 def _output_status(database: Database, counters: Counters, name: str) -> dict[str, Any]:

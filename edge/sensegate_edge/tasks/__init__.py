@@ -7,7 +7,7 @@ line in `sensegate_models.tasks`. The module is imported only when a config name
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from sensegate_edge.core.readings import Matches, Place
 from sensegate_edge.pipeline.context import AgentContext
@@ -15,6 +15,7 @@ from sensegate_edge.pipeline.places import PlaceRule, Places
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.task import Task
 from sensegate_models.federation.aggregation import MIN_ROWS
+from sensegate_models.federation.cohort_sums import MIN_COHORT
 from sensegate_models.federation.differential_privacy import DELTA
 from sensegate_models.tasks import TASK_SPECS
 
@@ -32,27 +33,56 @@ class TaskSettings:
     have noise added, and they stop when the budget is spent. Without it, they have no noise."""
     max_updates: int = 20
     """The number of updates that share `epsilon` equally."""
+    masked: bool = False
+    """Mask what is sent even if this file hides nothing from the cloud, for instance to make up a
+    cohort of three. A gateway that hides anything masks whatever this says, or uses `epsilon`."""
+    public_columns: tuple[str, ...] = ()
+    """For a gateway that has `epsilon` and hides anything: the columns of a labelled table, in
+    lower case, whose names may be sent and whose text may be learned from."""
 
     def __post_init__(self) -> None:
         if self.epsilon is not None and not 0 < self.epsilon < float("inf"):
             raise ValueError("epsilon: use a number above 0, such as 4, or leave it out")
         if self.max_updates < 1:
             raise ValueError("max_updates: use 1 or more")
+        if self.public_columns and self.epsilon is None:
+            raise ValueError("public_columns: it has no effect without epsilon. Remove it")
+
+    @property
+    def updates(self) -> Literal["plain", "masked", "noised"]:
+        """The kind of updates that the gateway sends."""
+        return "noised" if self.epsilon is not None else "masked" if self.masked else "plain"
 
     @property
     def sends(self) -> str:
         """What the gateway sends to the cloud for this task, in sentences for `check` to print."""
-        if self.epsilon is None:
+        if self.updates == "plain":
             what = (
-                "It sends clipped changes to the shared model, without noise, and counts of its "
-                "rows and of the model's errors."
+                "This file hides nothing from the cloud, so it sends plain updates, without noise: "
+                "changes to the shared model, counts of its rows and errors, and the name and "
+                "totals of each column of a labelled table. The cloud can work out constant "
+                "columns and single rows from them. To prevent that, set masked = true."
+            )
+        elif self.updates == "masked":
+            what = (
+                "It sends masked updates and counts, of which the cloud can read only the sum over "
+                f"a fixed cohort of {MIN_COHORT} or more gateways. Of a labelled table, the cloud "
+                "learns the columns and text values that the whole cohort has, and their rough "
+                "size. This holds while the cloud follows the protocol and runs no member itself. "
+                "Without a cohort the gateway takes models, and does not train."
             )
         else:
+            names = "only the names in public_columns" if self.masked else "each column's name"
             what = (
                 f"It sends at most {self.max_updates} changes to the shared model, with noise: in "
-                f"all, ε = {self.epsilon:g} at δ = {DELTA:g} for each training row."
+                f"all, ε = {self.epsilon:g} at δ = {DELTA:g} for each training row. That does not "
+                "hide a number that many rows share. It sends no counts, and of a labelled table "
+                f"{names}."
             )
-        return f"{what} No row leaves, and with under {MIN_ROWS} rows nothing does."
+        return (
+            f"{what} The cloud also learns whether it has {MIN_ROWS} rows to train on, and whether "
+            "it takes each model."
+        )
 
     def open(self, context: AgentContext, scorer: Scorer, places: Sequence[PlaceRule]) -> Task:
         """Start the task, with the model that the gateway has stored for it, if any."""

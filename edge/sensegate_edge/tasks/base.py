@@ -8,26 +8,32 @@ import asyncio
 import logging
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from sensegate_edge.core.readings import Message, Sample
 from sensegate_edge.pipeline.task import Task
-from sensegate_edge.tasks.state import TaskState
+from sensegate_edge.tasks.state import ResultT, TaskState
 from sensegate_edge.tasks.training_session import DataSplit, TrainingSession
 from sensegate_models.federation import feature_encoding
 from sensegate_models.federation.aggregation import MIN_ROWS
-from sensegate_models.federation.feature_encoding import ColumnStats, FeatureEncoder
+from sensegate_models.federation.cohort_sums import Summand
+from sensegate_models.federation.feature_encoding import SENT_FIELDS, ColumnStats, FeatureEncoder
 from sensegate_models.federation.fedem import Dataset, Personalisation
 from sensegate_models.federation.model_spec import ModelSpec
+from sensegate_models.federation.summaries import SharedColumns, rounded_summary
 from sensegate_models.network import Floats
 from sensegate_proto.v1 import training_pb2 as wire
+
+if TYPE_CHECKING:
+    from sensegate_edge.tasks.cohort import Membership
 
 log = logging.getLogger(__name__)
 
 _MAX_INLINE_SECONDS = 0.002  # work this short delays readings no more than a thread would
+_MAX_REASON_LENGTH = 400
 _NOMINAL_ROWS = 200  # what a gateway reports when its true counts are private
 
 
@@ -60,10 +66,14 @@ class FederatedTask(Task):
     `__init__` calls `use_model` with the stored model, so a subclass calls `__init__` last.
     """
 
+    session_class = TrainingSession
+
     def __init__(self, state: TaskState) -> None:
         self.state = state
         self.model: PersonalisedModel | None = None
         self._session: TrainingSession | None = None
+        self._stats: DataStats | None = None  # from `introduce` until `describe`
+        self._membership: Membership | None = None  # only if the gateway masks its updates
         self._lock = asyncio.Lock()
         try:
             if stored := state.load_model():
@@ -110,36 +120,96 @@ class FederatedTask(Task):
 
     async def _dispatch(self, request: wire.TrainingRequest) -> wire.TrainingReply:
         match request.WhichOneof("step"):
+            case "introduce":
+                return wire.TrainingReply(introduction=await self._introduce())
+            case "join" if self._masks_updates:
+                if not (self._membership and self._stats):
+                    return wire.TrainingReply(lacks_model=True)
+                return await self._membership.join(request.join, _offered(self._stats).items())
+            case "standby":
+                reason = "".join(filter(str.isprintable, request.standby[:_MAX_REASON_LENGTH]))
+                self.state.set_status(f"does not train: {reason}")
+                return wire.TrainingReply()
+            case "describe" | "prepare" | "train" | "evaluate" if self._masks_updates and not (
+                self._membership and self._membership.size
+            ):
+                if request.HasField("mask"):  # it has restarted since it joined its cohort
+                    return wire.TrainingReply(lacks_model=True)
+                raise ValueError("the gateway sends only masked sums, and has no cohort")
             case "describe":
-                return wire.TrainingReply(summary=self._summary(await self.describe()))
+                return await self._describe(request)
             case "prepare":
-                self._session = None  # so that two sets of rows are never in memory together
-                self._session = await self._open_session(request.prepare)
+                await self._prepare(request.prepare)
                 return wire.TrainingReply()
             case "train":
                 if not 0 < request.train.learning_rate_scale <= 1:
                     raise ValueError("the learning rate's scale must be above 0 and at most 1")
-                return await self._evaluate_and_train(request.train.start, request.train)
+                return await self._evaluate_and_train(request, request.train)
             case "evaluate":
-                return await self._evaluate_and_train(request.evaluate, None)
+                return await self._evaluate_and_train(request, None)
             case "adopt":
                 return await self._adopt(request.adopt, request.mid_run)
         raise ValueError("the gateway does not know this training step; upgrade it")
 
-    def _summary(self, stats: DataStats) -> wire.DataSummary | None:
-        """As much of the statistics as may leave the site."""
+    @property
+    def _masks_updates(self) -> bool:
+        return self.state.is_masked and not self.state.is_private
+
+    async def _introduce(self) -> wire.Introduction:
+        """Say how the gateway trains, or nothing if it has too few rows."""
+        stats, self._stats, self._session = await self.describe(), None, None
         if stats.rows < MIN_ROWS:
-            return None
+            self.state.set_status(f"does not train: it had under {MIN_ROWS} rows at the last run")
+            return wire.Introduction()
+        self._stats, has_table = stats, bool(stats.columns)
+        if not self._masks_updates:
+            self.state.set_status("")
+            kind = wire.Introduction.NOISED if self.state.is_private else wire.Introduction.PLAIN
+            return wire.Introduction(updates=kind, has_table=has_table)
+        # Imported only now, because `cryptography` takes much memory.
+        from sensegate_edge.tasks.cohort import Membership
+
+        self._membership = self._membership or Membership(self.state)
+        return await self._membership.introduce(has_table)
+
+    async def _describe(self, request: wire.TrainingRequest) -> wire.TrainingReply:
+        """As much of the rows' statistics as may leave the site."""
+        stats, self._stats = self._stats or await self.describe(), None
+        if stats.rows < MIN_ROWS:
+            return wire.TrainingReply()
+        if self._membership:
+            names = list(request.describe.columns)
+            if not set(names).issubset(_offered(stats).numeric):
+                raise ValueError("the cloud asked about a column that the gateway has not offered")
+            by_name = {column.name: column for column in stats.columns}
+            secret = self._membership.secret
+            figures = rounded_summary(stats.rows, stats.positives, by_name, names, secret)
+            return await self._membership.masked(Summand.of(figures), request)
         columns = feature_encoding.suppress_small_counts(stats.columns)
         if self.state.is_private:
             stats = DataStats(_NOMINAL_ROWS, _NOMINAL_ROWS // 2)
             columns = feature_encoding.names_and_types_only(columns)
-        return wire.DataSummary(
+        if self.state.is_masked:
+            columns = [column for column in columns if column.name in self.state.public_columns]
+        summary = wire.DataSummary(
             rows=stats.rows,
             positives=stats.positives,
-            columns=[wire.DataSummary.Column(**column._asdict()) for column in columns],
+            columns=[dict(zip(SENT_FIELDS, column, strict=False)) for column in columns],
             leaking_columns=stats.leaking_columns,
         )
+        return wire.TrainingReply(summary=summary)
+
+    async def _prepare(self, message: wire.ModelSpec) -> None:
+        """Load the rows to train on. Only a session that is made here ever answers the cloud."""
+        self._session = None  # so that two sets of rows are never in memory together
+        session = await self._open_session(message)
+        if len(session.data.training.labels) < MIN_ROWS:
+            raise ValueError(f"it has under {MIN_ROWS} rows of the kind that this model takes")
+        if membership := self._membership:
+            await self.state.compute(lambda: session.hide_rows(membership.secret))
+        elif self.state.is_masked:
+            session.hide_text(self.state.public_columns)
+        self._session = session
 
     async def _open_session(self, message: wire.ModelSpec) -> TrainingSession:
         spec = ModelSpec.from_message(message)
@@ -149,25 +219,29 @@ class FederatedTask(Task):
                 f"the model takes {spec.shape.inputs} features and this gateway makes {width}. "
                 "Run the same version of SenseGate on the cloud and the gateway"
             )
-        return TrainingSession(message, spec, data)
+        return self.session_class(message, spec, data)
 
     async def _evaluate_and_train(
-        self, weights: wire.Weights, step: wire.TrainStep | None
+        self, request: wire.TrainingRequest, step: wire.TrainStep | None
     ) -> wire.TrainingReply:
         """Without a step, only evaluate. A private gateway never sends an evaluation."""
         session = self._session
-        if session is None or not session.set_weights(weights):
+        if session is None or not session.set_weights(step.start if step else request.evaluate):
             return wire.TrainingReply(lacks_model=True)
-        if len(session.data.training.labels) < MIN_ROWS:
-            return wire.TrainingReply()
-        if not self.state.is_private:
-            if session.last_training_seconds < _MAX_INLINE_SECONDS:
-                return session.evaluate_and_train(step)
-            return await self.state.compute(lambda: session.evaluate_and_train(step))
-        if step is None:
-            return wire.TrainingReply()
-        rho = await self.state.spend_privacy_budget()
-        return await self.state.compute(lambda: session.train_privately(step, rho))
+        if self.state.is_private:
+            if step is None:
+                return wire.TrainingReply()
+            rho = await self.state.spend_privacy_budget()
+            return await self.state.compute(lambda: session.noised_reply(step, rho))
+
+        async def run(work: Callable[[], ResultT]) -> ResultT:
+            is_quick = session.last_training_seconds < _MAX_INLINE_SECONDS
+            return work() if is_quick else await self.state.compute(work)
+
+        if membership := self._membership:
+            summand = await run(lambda: session.summand(step, membership.size))
+            return await membership.masked(summand, request)
+        return await run(lambda: session.plain_reply(step))
 
     async def _adopt(self, step: wire.AdoptStep, mid_run: bool) -> wire.TrainingReply:
         """Switch to the model that the cloud names, or ask for it if it is not here."""
@@ -178,14 +252,16 @@ class FederatedTask(Task):
         elif not step.version:
             self._activate(wire.PersonalModel())
             await self.state.save_model()
-        elif step.HasField("spec"):
-            if session is None or session.spec_message != step.spec:
-                session = await self._open_session(step.spec)
-            await self._install(step, session)
-        elif session and session.set_weights(step.weights):
-            await self._install(step, session)
         else:
-            return wire.TrainingReply(lacks_model=True)
+            if not mid_run:
+                self._session = None
+            if step.HasField("spec"):
+                if session is None or session.spec_message != step.spec or mid_run:
+                    session = await self._open_session(step.spec)
+            elif mid_run or not (session and session.set_weights(step.weights)):
+                self._session = session
+                return wire.TrainingReply(lacks_model=True)
+            await self._install(step, session)
         self._session = None
         return wire.TrainingReply()
 
@@ -193,6 +269,12 @@ class FederatedTask(Task):
         """Personalise a model on the session's rows, use it, and store it."""
         if not session.set_weights(step.weights):
             raise ValueError("the model came without its weights")
+        is_optional = step.unless_worse and step.version > self.state.current.model.version
+        if is_optional and await self.state.compute(session.is_worse_than_current):
+            raise ValueError(
+                "it makes more errors on the gateway's own rows than the model in use. "
+                "`sensegate models use` overrides this"
+            )
         self._activate(await self.state.compute(lambda: session.personal_model(step.version)))
         self.on_personalised()
         await self.state.save_model()
@@ -212,3 +294,7 @@ class FederatedTask(Task):
         self.use_model(model)
         self.model = model
         self.state.set_current(personal)
+
+
+def _offered(stats: DataStats) -> SharedColumns:
+    return SharedColumns.offered(stats.columns, stats.leaking_columns)

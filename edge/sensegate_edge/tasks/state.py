@@ -1,4 +1,4 @@
-"""What a federated task needs of its host: storage for its model, a privacy account, and CPU."""
+"""What a federated task needs of its host: storage, a privacy account, a clock and CPU."""
 
 import asyncio
 import logging
@@ -7,17 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import orjson
+
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.store.counters import ModelInUse, stored_as
+from sensegate_edge.store.names import TRAINING_SNAPSHOT
 from sensegate_edge.tasks import TaskSettings
+from sensegate_models.federation.cohort_sums import MIN_COHORT
 from sensegate_models.federation.differential_privacy import PrivacyBudget, epsilon_from_rho
 from sensegate_models.network import Floats, Network
-from sensegate_proto.v1.training_pb2 import PersonalModel
+from sensegate_proto.v1.training_pb2 import PersonalModel, StoredCohort
 
 log = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 
+_NO_COHORT_YET = f"has no cohort yet, and trains only in one of {MIN_COHORT} or more gateways"
 _RHO_UNITS = 1e12  # counters hold integers, so rho is stored in these fractions
 
 
@@ -29,12 +34,18 @@ class PrivacySpent:
 
 
 class TaskState:
-    """The state of an emulated node, which is only in memory. `GatewayTaskState` extends it."""
+    """The state of an emulated node, which is only in memory. `GatewayTaskState` extends it.
+
+    :param secret: Random bytes that only this node knows, from which its key is derived.
+    :param is_masked: Whether it hides anything. It then sends only masked or noised numbers.
+    """
 
     name = "emulated"
     is_private = False  # if true, noisy updates are all that is sent about the rows
+    public_columns: tuple[str, ...] = ()  # those that a private node may name, though it hides
 
-    def __init__(self) -> None:
+    def __init__(self, secret: bytes = b"", is_masked: bool = False) -> None:
+        self.secret, self.is_masked = secret, is_masked
         self.current = PersonalModel()  # the model in use; version 0 means none
 
     def load_model(self) -> PersonalModel | None:
@@ -47,6 +58,20 @@ class TaskState:
 
     async def save_model(self) -> None:
         """Make the current model survive a restart."""
+
+    def load_cohort(self) -> StoredCohort:
+        """The cohort that was saved before the last restart. It has no members if none was."""
+        return StoredCohort()
+
+    async def save_cohort(self, cohort: StoredCohort) -> None:
+        """Make the node's cohort survive a restart."""
+
+    def set_status(self, status: str) -> None:
+        """Note how the node trains, or why it does not, for the operators of both sides."""
+
+    def now(self) -> float:
+        """The time, in Unix seconds."""
+        return 0
 
     async def spend_privacy_budget(self) -> float:
         """Debit one update's rho, and return it. Raises ValueError if the budget is used up."""
@@ -65,12 +90,17 @@ class GatewayTaskState(TaskState):
     """The state of a task on a real gateway, which is stored in the agent's journal."""
 
     def __init__(self, settings: TaskSettings, context: AgentContext) -> None:
-        super().__init__()
+        super().__init__(context.journal.secret, settings.masked)
         self.name = settings.name
         self.is_private = settings.epsilon is not None
-        self._journal, self._runtime = context.journal, context.runtime
+        self.public_columns = settings.public_columns
+        self._journal, self._runtime, self._clock = context.journal, context.runtime, context.clock
         self._snapshot_key = f"model/{settings.name}"
         self._budget = PrivacyBudget(settings.epsilon or 0, settings.max_updates)
+        self._cohort_key, self._updates = f"cohort/{settings.name}", settings.updates
+        last = self._journal.load_json(TRAINING_SNAPSHOT, {}).get(self.name, "")
+        if not last.startswith(self._updates):
+            self.set_status(_NO_COHORT_YET if self._updates == "masked" else "")
 
     def load_model(self) -> PersonalModel | None:
         snapshot = self._journal.load(self._snapshot_key)
@@ -83,6 +113,23 @@ class GatewayTaskState(TaskState):
     async def save_model(self) -> None:
         self._journal.save(self._snapshot_key, self.current.SerializeToString())
         await self._journal.commit()
+
+    def load_cohort(self) -> StoredCohort:
+        snapshot = self._journal.load(self._cohort_key)
+        return StoredCohort.FromString(snapshot.data if snapshot else b"")
+
+    async def save_cohort(self, cohort: StoredCohort) -> None:
+        self._journal.save(self._cohort_key, cohort.SerializeToString())
+        await self._journal.commit()
+
+    def set_status(self, status: str) -> None:
+        statuses = self._journal.load_json(TRAINING_SNAPSHOT, {})
+        line = f"{self._updates} updates{status and '; '}{status}"
+        if statuses.get(self.name) != line:
+            self._journal.save(TRAINING_SNAPSHOT, orjson.dumps(statuses | {self.name: line}))
+
+    def now(self) -> float:
+        return self._clock.now()
 
     async def spend_privacy_budget(self) -> float:
         account = self._journal.counters.get(PrivacySpent, self.name)

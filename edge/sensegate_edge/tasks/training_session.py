@@ -1,5 +1,7 @@
 """What a gateway holds during one training run, and the computation of each of its rounds."""
 
+from collections.abc import Collection
+from functools import cached_property
 from math import inf
 from time import thread_time
 from typing import Generic, NamedTuple, TypeVar, cast
@@ -7,12 +9,13 @@ from typing import Generic, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from sensegate_models.federation import fedem
-from sensegate_models.federation.aggregation import clip_norm
+from sensegate_models.federation import fedem, row_hiding
+from sensegate_models.federation.aggregation import RANDOM_GUESS_LOSS, clip_norm, max_member_norm
+from sensegate_models.federation.cohort_sums import Summand, evaluation_figures, to_levels
 from sensegate_models.federation.differential_privacy import private_update
-from sensegate_models.federation.fedem import Dataset, Examples, Personalisation
-from sensegate_models.federation.metrics import confusion_matrix, sum_matrices
-from sensegate_models.federation.mixture import Mixture
+from sensegate_models.federation.fedem import Dataset, Examples, Personalisation, RowIndex
+from sensegate_models.federation.metrics import clearly_more, confusion_matrix
+from sensegate_models.federation.mixture import Mixture, random_mixture
 from sensegate_models.federation.model_spec import ModelSpec
 from sensegate_models.federation.quantization import UPDATE_BITS, quantize
 from sensegate_models.network import Floats
@@ -21,6 +24,7 @@ from sensegate_proto.v1 import training_pb2 as wire
 DatasetT = TypeVar("DatasetT", bound=Dataset, covariant=True)
 
 HOLD_OUT_ONE_IN = 10
+_FIRST_MODEL_MARGIN = 0.05  # of the held-out rows
 _PCG64_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance that numpy's PCG64.jumped uses
 
 
@@ -52,12 +56,30 @@ class TrainingSession:
         self.spec_message, self.data = spec_message, data
         self.last_training_seconds = inf  # of CPU time
         self._spec = spec
+        # The rows that updates are made from, and the held-out rows whose counts are sent.
+        self._training = data.training
+        self._counted: RowIndex = slice(None)
         self._digest, self._quantized = 0, b""
-        self._rng = np.random.default_rng(0)
-        self._initial_rng_state = self._rng.bit_generator.state
+        self._seed_rng(0)
         optimiser = fedem.ROUND_TRAINING.optimiser._replace(weight_decay=spec.weight_decay)
         self._config = fedem.ROUND_TRAINING._replace(optimiser=optimiser)
         self._evaluated: tuple[Mixture, Personalisation, wire.Evaluation] | None = None
+
+    def hide_rows(self, secret: bytes) -> None:
+        """For masked updates: blank constant columns, and use a secret sample of the rows."""
+        training, held_out, _ = self.data
+        encoder = self._spec.encoder
+        blanked = row_hiding.constant_columns(training, encoder) | self._unshared_text()
+        views = (row_hiding.view_of(rows, encoder, blanked) for rows in (training, held_out))
+        self._seed_rng(row_hiding.seed_of(secret, *views))
+        sample = row_hiding.sample_rows(len(training.labels), self._rng)
+        self._training = row_hiding.view_of(training, encoder, blanked, sample)
+        self._counted = row_hiding.sample_rows(len(held_out.labels), self._rng)
+
+    def hide_text(self, public_columns: Collection[str]) -> None:
+        """For noised updates: blank text, whose hash would show if many rows had the same."""
+        blanked = self._unshared_text().difference(public_columns)
+        self._training = row_hiding.view_of(self.data.training, self._spec.encoder, blanked)
 
     def set_weights(self, weights: wire.Weights) -> bool:
         """Take new global weights. Returns False if only a digest came, and it is of others."""
@@ -65,60 +87,117 @@ class TrainingSession:
             self._digest, self._quantized, self._evaluated = weights.digest, quantized, None
         return bool(self._quantized) and self._digest == weights.digest
 
-    def evaluate_and_train(self, step: wire.TrainStep | None) -> wire.TrainingReply:
+    def plain_reply(self, step: wire.TrainStep | None) -> wire.TrainingReply:
         """Evaluate the global weights on the held-out rows. With a step, also train from them."""
         began = thread_time()
-        mixture, (mixture_weights, logit_offset), evaluation = self._evaluate()
+        evaluation = self._evaluate()[2]
         if step is None:
             return wire.TrainingReply(evaluation=evaluation)
+        quantized = quantize(clip_norm(self.local_update(step)), UPDATE_BITS, self._rng)
+        self.last_training_seconds = thread_time() - began
+        return wire.TrainingReply(evaluation=evaluation, delta=quantized)
+
+    def summand(self, step: wire.TrainStep | None, members: int) -> Summand:
+        """What `plain_reply` holds, as this node's part of the sum of a cohort."""
+        began = thread_time()
+        evaluation = self._evaluate()[2]
+        figures = evaluation_figures(evaluation)
+        if step is None:
+            return Summand.of(figures)
+        scale, rows = step.learning_rate_scale, len(self._training.labels)
+        delta = self.local_update(step)
+        delta = clip_norm(delta, max_member_norm(rows, delta.size, scale))
+        if step.leave_out_misfits and evaluation.misfits:
+            # Zeros would leave the other members' updates with less to hide them.
+            delta *= self._rng.choice(np.float32([-1, 1]), delta.shape)
+        levels = to_levels(delta, members, scale, self._rng)
+        self.last_training_seconds = thread_time() - began
+        return Summand.of(figures, levels)
+
+    def noised_reply(self, step: wire.TrainStep, rho: float) -> wire.TrainingReply:
+        """Train with differential privacy, at a zCDP cost of `rho`."""
+        rng = np.random.default_rng()  # with the cloud's seed, the cloud could subtract the noise
+        mixture = self._spec.mixture(self._quantized)
+        delta = private_update(mixture, self._training, step.learning_rate_scale, rho, rng)
+        return wire.TrainingReply(delta=quantize(clip_norm(delta), UPDATE_BITS, rng))
+
+    def local_update(self, step: wire.TrainStep) -> Floats:
+        """Train from the global weights, and return the change, which is not yet clipped."""
+        mixture, (mixture_weights, logit_offset), _ = self._evaluate()
         # Jumping one generator to the seed's stream costs a tenth of making a new generator.
         rng = self._rng
         rng.bit_generator.state = self._initial_rng_state
         cast(np.random.PCG64, rng.bit_generator).advance(step.seed * _PCG64_JUMP)
-        delta = fedem.local_update(
-            mixture,
-            mixture_weights,
-            self.data.training,
-            step.learning_rate_scale,
-            rng,
-            self._config,
-            logit_offset,
+        scale = step.learning_rate_scale
+        return fedem.local_update(
+            mixture, mixture_weights, self._training, scale, rng, self._config, logit_offset
         )
-        quantized = quantize(clip_norm(delta), UPDATE_BITS, rng)
-        self.last_training_seconds = thread_time() - began
-        return wire.TrainingReply(evaluation=evaluation, delta=quantized)
 
-    def train_privately(self, step: wire.TrainStep, rho: float) -> wire.TrainingReply:
-        """Train with differential privacy, at a zCDP cost of `rho`."""
-        rng = np.random.default_rng()  # with the cloud's seed, the cloud could subtract the noise
+    def is_worse_than_current(self) -> bool:
+        """Whether the global weights make clearly more held-out errors than the model in use."""
+        if (current := self.data.current_model_errors) is None:
+            return False
         mixture = self._spec.mixture(self._quantized)
-        delta = private_update(mixture, self.data.training, step.learning_rate_scale, rho, rng)
-        return wire.TrainingReply(delta=quantize(clip_norm(delta), UPDATE_BITS, rng))
+        own, _ = fedem.personalise(mixture, self.data.training, self._spec.positive_rate)
+        return clearly_more(self._errors(self._predict(mixture, own)), current)
 
     def personal_model(self, version: int) -> wire.PersonalModel:
         """The global weights as this version of the model, personalised on the training rows."""
-        _, (mixture_weights, logit_offset), _ = self._personalise()
+        mixture = self._spec.mixture(self._quantized)
+        own, _ = fedem.personalise(mixture, self.data.training, self._spec.positive_rate)
         weights = wire.Weights(digest=self._digest, quantized=self._quantized)
         return wire.PersonalModel(
             model=wire.AdoptStep(version=version, weights=weights, spec=self.spec_message),
-            mixture_weights=mixture_weights.tolist(),
-            logit_offset=logit_offset,
+            mixture_weights=own.mixture_weights.tolist(),
+            logit_offset=own.logit_offset,
         )
 
-    def _personalise(self) -> tuple[Mixture, Personalisation, float]:
-        mixture = self._spec.mixture(self._quantized)
-        return mixture, *fedem.personalise(mixture, self.data.training, self._spec.positive_rate)
+    def _seed_rng(self, seed: int) -> None:
+        self._rng = np.random.default_rng(seed)
+        self._initial_rng_state = self._rng.bit_generator.state
+
+    def _unshared_text(self) -> set[str]:
+        """The text columns, unless the model reads only the values that some cohort shares."""
+        encoder = self._spec.encoder
+        return set(encoder.text) if encoder.categories is None else set()
 
     def _evaluate(self) -> tuple[Mixture, Personalisation, wire.Evaluation]:
         """Cached, because the weights that end one round start the next."""
         if self._evaluated is None:
-            mixture, personalisation, loss = self._personalise()
-            matrix = sum_matrices(
-                confusion_matrix(personalisation.predict_proba(mixture.logits(features)), labels)
-                for features, labels in fedem.batches(self.data.held_out)
-            )
+            mixture = self._spec.mixture(self._quantized)
+            own, loss = fedem.personalise(mixture, self._training, self._spec.positive_rate)
+            probabilities, labels = self._predict(mixture, own), self.data.held_out.labels
+            matrix = confusion_matrix(probabilities[self._counted], labels[self._counted])
+            errors, current = self._errors(probabilities), self.data.current_model_errors
+            reference = self._errors_alone if current is None else current
             evaluation = wire.Evaluation(
-                loss=loss, current_model_errors=self.data.current_model_errors, **matrix._asdict()
+                loss=loss,
+                objections=int(clearly_more(errors, reference)),
+                misfits=int(loss > RANDOM_GUESS_LOSS),
+                **matrix._asdict(),
             )
-            self._evaluated = mixture, personalisation, evaluation
+            if current is not None:  # the cloud uses its difference from the matrix's errors
+                evaluation.current_model_errors = max(matrix.errors + current - errors, 0)
+            self._evaluated = mixture, own, evaluation
         return self._evaluated
+
+    @cached_property
+    def _errors_alone(self) -> float:
+        """The held-out errors that are allowed to a first model, by those of training alone."""
+        rng, rate = np.random.default_rng(0), self._spec.positive_rate
+        mixture = random_mixture(self._spec.shape, rng)
+        weights, offset = fedem.personalise(mixture, self._training, rate)[0]
+        mixture = mixture.plus(
+            fedem.local_update(mixture, weights, self._training, 1, rng, self._config, offset)
+        )
+        errors = self._errors(self._predict(mixture, Personalisation(weights, offset)))
+        return errors + _FIRST_MODEL_MARGIN * len(self.data.held_out.labels)
+
+    def _predict(self, mixture: Mixture, own: Personalisation) -> Floats:
+        """The probability of label 1 for each held-out row."""
+        batches = fedem.batches(self.data.held_out)
+        parts = [own.predict_proba(mixture.logits(features)) for features, _ in batches]
+        return np.concatenate(parts or [np.zeros(0, np.float32)])
+
+    def _errors(self, probabilities: Floats) -> int:
+        return confusion_matrix(probabilities, self.data.held_out.labels).errors

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.mappings import CloudMappings
 from sensegate_edge.store.journal import Journal
+from sensegate_edge.store.names import TRAINING_SNAPSHOT
 from sensegate_proto.rollout_subjects import MAPPINGS, MAX_PROBLEM_CHARS, POLICY, digest_of
 from sensegate_proto.v1.gateway_pb2 import Directive, Hello, Outcome, Report
 
@@ -55,6 +56,7 @@ class DirectiveHandler:
             own_policy=self._runner.settings.privacy,
             problem=_RELEASES_NOTHING if self._runner.blocked_reason or is_blocked else "",
             outcomes=self._outcomes,
+            training=self._journal.load_json(TRAINING_SNAPSHOT),
         )
 
     def apply(self, directive: Directive) -> None:

@@ -2,5 +2,6 @@
 
 The method is FedEM. The fleet trains a few small networks together (`mixture`), and each node
 keeps its own weights for mixing them (`fedem`). The cloud combines the nodes' updates
-(`aggregation`). Everything here is plain numpy, with no I/O.
+(`aggregation`). Nodes that hide anything from the cloud send it only their cohort's sums
+(`masking`). Nothing here does I/O.
 """

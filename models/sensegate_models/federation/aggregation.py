@@ -1,6 +1,7 @@
 """Combines the weight updates of one round of federated training, and limits each node's effect.
 
-A node is a gateway, and its rows are its training examples. The cloud does the combining.
+A node is a gateway, and its rows are its training examples. The cloud does the combining, and takes
+the mean update of a masked cohort of nodes as it takes one node's.
 `Aggregator` is the protocol. Real runs use `RobustMean`, and studies compare it with `FedAvg`.
 """
 
@@ -26,8 +27,9 @@ _OUTLIER_NORM_RATIO = 4.0
 
 _MIN_COSINE = -0.2  # between an update and the sum of the others' directions
 _MIN_UPDATES_FOR_OUTLIERS = 5
-_MIN_LOSSES_FOR_OUTLIERS = 4
-_RANDOM_GUESS_LOSS = 0.7  # about ln 2, the cross-entropy of a random guess
+_MIN_LOSSES_FOR_OUTLIERS = 3
+RANDOM_GUESS_LOSS = 0.7  # about ln 2, the cross-entropy of a random guess
+_MAX_STEP_RMS = 0.004  # see `max_member_norm`
 
 
 class Update(NamedTuple):
@@ -37,12 +39,14 @@ class Update(NamedTuple):
     :param rows: How many training rows it says that it has.
     :param positives: How many of those have label 1.
     :param loss: Its latest training loss, if it has reported one.
+    :param members: Of a cohort, how many nodes it has. `rows` and `positives` are their sums.
     """
 
     delta: Floats
     rows: int
     positives: int
     loss: float | None = None
+    members: int = 1
 
 
 class Aggregator(Protocol):
@@ -98,10 +102,19 @@ def effective_rows(rows: int, positives: int) -> float:
     return positives * (rows - positives) / rows + rows / 100
 
 
-def clip_norm(delta: Floats) -> Floats:
-    """Scale an update down to an L2 norm of `MAX_UPDATE_NORM`, if it is longer."""
+def clip_norm(delta: Floats, max_norm: float = MAX_UPDATE_NORM) -> Floats:
+    """Scale an update down to an L2 norm of `max_norm`, if it is longer."""
     norm = _l2_norm(delta)
-    return delta * (MAX_UPDATE_NORM / norm) if norm > MAX_UPDATE_NORM else delta
+    return delta * (max_norm / norm) if norm > max_norm else delta
+
+
+def max_member_norm(rows: int, weights: int, learning_rate_scale: float) -> float:
+    """The norm to which a member of a cohort clips its update: about that of a sound one.
+
+    The cloud cannot tell a long update from the others in the sum, so the limit has to be tight.
+    """
+    usual = _MAX_STEP_RMS * learning_rate_scale * _norm_growth(rows) * math.sqrt(weights)
+    return min(usual, MAX_UPDATE_NORM)
 
 
 def cap_by_median(reported: ArrayLike, ratio: float) -> NDArray[np.float64]:
@@ -118,15 +131,14 @@ def max_plausible_loss(fleet_losses: Collection[float]) -> float:
     """
     if len(fleet_losses) < _MIN_LOSSES_FOR_OUTLIERS:
         return math.inf
-    return max(_RANDOM_GUESS_LOSS, 3 * float(np.median(list(fleet_losses))))
+    return max(RANDOM_GUESS_LOSS, 3 * float(np.median(list(fleet_losses))))
 
 
 def _outlying_deltas(updates: Sequence[Update]) -> NDArray[np.bool_]:
     if len(updates) < _MIN_UPDATES_FOR_OUTLIERS:
         return np.zeros(len(updates), bool)
     norms = _norms(updates)
-    # The norm of an update grows a little more slowly than its number of gradient steps.
-    step_norms = norms / [ROUND_TRAINING.steps_for(update.rows) ** 0.75 for update in updates]
+    step_norms = norms / [_norm_growth(one.rows // one.members) for one in updates]
     too_long = step_norms > cap_by_median(step_norms, _OUTLIER_NORM_RATIO)
     # Leave-one-out cosines: sum the unit vectors once, and take each one's own part out again.
     in_total = ~too_long & (norms > 1e-9)
@@ -134,6 +146,11 @@ def _outlying_deltas(updates: Sequence[Update]) -> NDArray[np.bool_]:
     projections = np.array([np.vdot(update.delta, total) for update in updates]) / norms
     others_norm = np.sqrt(np.maximum(_l2_norm(total) ** 2 + in_total * (1 - 2 * projections), 1e-6))
     return np.asarray(too_long | ((projections - in_total) / others_norm < _MIN_COSINE))
+
+
+def _norm_growth(rows: int) -> float:
+    """The norm of an update grows a little more slowly than its number of gradient steps."""
+    return float(ROUND_TRAINING.steps_for(rows) ** 0.75)
 
 
 def _l2_norm(delta: Floats) -> float:

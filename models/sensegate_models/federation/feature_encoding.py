@@ -7,7 +7,8 @@ special case.
 """
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from sensegate_models.network import Floats
 CompactRows = NDArray[np.int16]
 
 MAX_COLUMNS = 512
+_MAX_COUNTED_CATEGORIES = 256  # of one column
 _HASH_BITS = 12  # a text column gives one feature of +0.5 or -0.5 for each
 _BIT_POSITIONS = np.arange(_HASH_BITS, dtype=np.int16)
 _KNUTH_MULTIPLIER = np.uint32(2654435761)  # for multiplicative hashing
@@ -49,6 +51,7 @@ class ColumnStats(NamedTuple):
     :param total: The sum of the numbers' signed logs.
     :param total_of_squares: The sum of the squares of those logs.
     :param missing: How many cells hold no number.
+    :param categories: How often the commonest texts occur, by their hash. These are never sent.
     """
 
     name: str
@@ -58,11 +61,15 @@ class ColumnStats(NamedTuple):
     total: float = 0
     total_of_squares: float = 0
     missing: int = 0
+    categories: Mapping[int, int] = {}
 
     @property
     def filled(self) -> int:
         """How many cells are not empty."""
         return self.texts + self.identifiers + self.numbers
+
+
+SENT_FIELDS = ColumnStats._fields[:-1]  # those of DataSummary.Column in training.proto
 
 
 class NumericColumn(NamedTuple):
@@ -79,10 +86,14 @@ class NumericColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureEncoder:
-    """Turns frames into feature rows. It has no columns for a task whose features are fixed."""
+    """Turns frames into feature rows. It has no columns for a task whose features are fixed.
+
+    :param categories: If given, a text counts as missing unless its hash is one of these.
+    """
 
     numeric: tuple[NumericColumn, ...] = ()
     text: tuple[str, ...] = ()
+    categories: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         if not all(math.isfinite(one.mean) and 0 < one.std < math.inf for one in self.numeric):
@@ -110,6 +121,15 @@ class FeatureEncoder:
             *(f"{name} hash bit {bit}" for name in self.text for bit in range(_HASH_BITS)),
         ]
 
+    @property
+    def feature_columns(self) -> list[str]:
+        """The column that each feature is made from."""
+        return [
+            *[column.name for column in self.numeric] * (1 + len(_FREQUENCIES)),
+            *(column.name for column in self.numeric if column.has_missing),
+            *(name for name in self.text for _ in range(_HASH_BITS)),
+        ]
+
     def encode(self, frame: Frame) -> Floats:
         """One feature row for each record."""
         return self.expand(self.compact(frame))
@@ -123,7 +143,10 @@ class FeatureEncoder:
         fixed_point[np.isnan(fixed_point)] = _MISSING
         # A number in a text column is hashed as one more category.
         hashes = hashes[count:] | np.nan_to_num(logs[count:]).view(np.uint32) * _KNUTH_MULTIPLIER
-        bits = np.where(hashes > IDENTIFIER, hashes.astype(np.int64) >> 32 - _HASH_BITS, _MISSING)
+        known = hashes > IDENTIFIER
+        if self.categories is not None:
+            known &= np.isin(hashes, np.array(self.categories, np.uint32))
+        bits = np.where(known, hashes.astype(np.int64) >> 32 - _HASH_BITS, _MISSING)
         return np.ascontiguousarray(np.vstack([fixed_point, bits]).T, np.int16)
 
     def expand(self, compact: CompactRows) -> Floats:
@@ -169,7 +192,10 @@ def column_stats(frame: Frame) -> list[ColumnStats]:
         identifiers = int(np.count_nonzero(hashes)) - texts
         totals = float(numbers.sum()), float(numbers @ numbers)
         missing = frame.rows - len(numbers)
-        stats.append(ColumnStats(name, texts, identifiers, len(numbers), *totals, missing))
+        categories = _commonest(Counter(hashes[hashes > IDENTIFIER].tolist())) if texts else {}
+        stats.append(
+            ColumnStats(name, texts, identifiers, len(numbers), *totals, missing, categories)
+        )
     return stats
 
 
@@ -193,8 +219,11 @@ def merge_stats(stats: Iterable[ColumnStats]) -> list[ColumnStats]:
     merged: dict[str, ColumnStats] = {}
     for new in stats:
         old = merged.get(new.name, ColumnStats(new.name))
-        sums = [a + b for a, b in zip(old[1:], new[1:], strict=True)]
-        merged[new.name] = ColumnStats._make([new.name, *sums])
+        sums = [a + b for a, b in zip(old[1:-1], new[1:-1], strict=True)]
+        categories = new.categories
+        if old.categories:
+            categories = _commonest(Counter(old.categories) + Counter(categories))
+        merged[new.name] = ColumnStats._make([new.name, *sums, categories])
     return sorted(sorted(merged.values(), key=lambda column: -column.filled)[:MAX_COLUMNS])
 
 
@@ -218,3 +247,7 @@ def fit_encoder(stats: Iterable[ColumnStats]) -> FeatureEncoder:
                 has_missing = column.missing > column.numbers / 1000
                 numeric.append(NumericColumn(column.name, mean, max(std, _MIN_STD), has_missing))
     return FeatureEncoder(tuple(numeric), tuple(text))
+
+
+def _commonest(counts: Counter[int]) -> dict[int, int]:
+    return dict(counts.most_common(_MAX_COUNTED_CATEGORIES))

@@ -1,5 +1,6 @@
 """The confusion matrix of a binary classifier, and the rates that follow from it."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -44,6 +45,11 @@ def confusion_matrix(probabilities: Floats, labels: Floats) -> ConfusionMatrix:
 def sum_matrices(matrices: Iterable[ConfusionMatrix]) -> ConfusionMatrix:
     """The confusion matrix of several sets of rows together."""
     return ConfusionMatrix(*map(sum, zip(*matrices, strict=True)))
+
+
+def clearly_more(errors: float, others: float) -> bool:
+    """Whether one count of errors exceeds another by more than the standard error of the gap."""
+    return errors - others > math.sqrt(errors + others)
 
 
 def _ratio(part: int, whole: int) -> float | None:

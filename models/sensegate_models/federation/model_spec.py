@@ -34,7 +34,8 @@ class ModelSpec(NamedTuple):
         numeric = [
             NumericColumn(c.name, c.mean, c.std, c.has_missing) for c in message.numeric_columns
         ]
-        encoder = FeatureEncoder(tuple(numeric), tuple(message.text_columns))
+        categories = tuple(message.categories.hashes) if message.HasField("categories") else None
+        encoder = FeatureEncoder(tuple(numeric), tuple(message.text_columns), categories)
         rate = message.positive_rate if message.HasField("positive_rate") else None
         if rate is not None and not 0 < rate < 1:
             raise ValueError("the model's rate of positive labels must be between 0 and 1")

@@ -301,6 +301,26 @@ class NodeStatus(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class TrainingEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     CONNECTED_FIELD_NUMBER: _builtins.int
     LAST_SEEN_FIELD_NUMBER: _builtins.int
@@ -318,6 +338,7 @@ class NodeStatus(_message.Message):
     ENROLLED_FIELD_NUMBER: _builtins.int
     ROLLOUTS_FIELD_NUMBER: _builtins.int
     HELD_POLICY_FIELD_NUMBER: _builtins.int
+    TRAINING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     connected: _builtins.bool
     version: _builtins.str
@@ -348,6 +369,10 @@ class NodeStatus(_message.Message):
     def rollouts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Progress]:
         """Only GetNode gives these."""
 
+    @_builtins.property
+    def training(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By task: how the gateway trains, or why it does not."""
+
     def __init__(
         self,
         *,
@@ -368,10 +393,11 @@ class NodeStatus(_message.Message):
         enrolled: _timestamp_pb2.Timestamp | None = ...,
         rollouts: _abc.Iterable[Global___Progress] | None = ...,
         held_policy: _builtins.str = ...,
+        training: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["enrolled", b"enrolled", "last_seen", b"last_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_policy", b"asked_policy", "connected", b"connected", "enrolled", b"enrolled", "held_policy", b"held_policy", "labels", b"labels", "last_seen", b"last_seen", "machine", b"machine", "name", b"name", "own_policy", b"own_policy", "policy", b"policy", "problem", b"problem", "readings_stored", b"readings_stored", "retired", b"retired", "revoked", b"revoked", "rollouts", b"rollouts", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_policy", b"asked_policy", "connected", b"connected", "enrolled", b"enrolled", "held_policy", b"held_policy", "labels", b"labels", "last_seen", b"last_seen", "machine", b"machine", "name", b"name", "own_policy", b"own_policy", "policy", b"policy", "problem", b"problem", "readings_stored", b"readings_stored", "retired", b"retired", "revoked", b"revoked", "rollouts", b"rollouts", "tasks", b"tasks", "training", b"training", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -309,7 +309,7 @@ class Checkpoint(_message.Message):
 
     @_typing.final
     class Node(_message.Message):
-        """What the selectors know of a node. NodeStats in selection/selector.py describes the fields."""
+        """What the selectors know of a node or a cohort. See NodeStats in selection/selector.py."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -322,6 +322,8 @@ class Checkpoint(_message.Message):
         MISSED_ROUNDS_FIELD_NUMBER: _builtins.int
         IDLE_ROUNDS_FIELD_NUMBER: _builtins.int
         SUSPECT_FIELD_NUMBER: _builtins.int
+        COHORT_FIELD_NUMBER: _builtins.int
+        MISFITS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         rows: _builtins.int
         positives: _builtins.int
@@ -331,6 +333,9 @@ class Checkpoint(_message.Message):
         missed_rounds: _builtins.float
         idle_rounds: _builtins.int
         suspect: _builtins.bool
+        misfits: _builtins.int
+        @_builtins.property
+        def cohort(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
             self,
             *,
@@ -343,10 +348,12 @@ class Checkpoint(_message.Message):
             missed_rounds: _builtins.float = ...,
             idle_rounds: _builtins.int = ...,
             suspect: _builtins.bool = ...,
+            cohort: _abc.Iterable[_builtins.str] | None = ...,
+            misfits: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "_seconds", b"_seconds", "loss", b"loss", "seconds", b"seconds"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "_seconds", b"_seconds", "idle_rounds", b"idle_rounds", "loss", b"loss", "missed_rounds", b"missed_rounds", "name", b"name", "positives", b"positives", "rows", b"rows", "seconds", b"seconds", "suspect", b"suspect", "times_selected", b"times_selected"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "_seconds", b"_seconds", "cohort", b"cohort", "idle_rounds", b"idle_rounds", "loss", b"loss", "misfits", b"misfits", "missed_rounds", b"missed_rounds", "name", b"name", "positives", b"positives", "rows", b"rows", "seconds", b"seconds", "suspect", b"suspect", "times_selected", b"times_selected"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
         _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015
@@ -367,10 +374,13 @@ class Checkpoint(_message.Message):
         QUANTIZED_FIELD_NUMBER: _builtins.int
         ERROR_RATE_FIELD_NUMBER: _builtins.int
         EXTRA_ERRORS_FIELD_NUMBER: _builtins.int
+        OUTVOTED_FIELD_NUMBER: _builtins.int
         quantized: _builtins.bytes
         error_rate: _builtins.float
         extra_errors: _builtins.float
         """Its errors on held-out rows, minus those of the models in use. Unset if no node has one."""
+        outvoted: _builtins.bool
+        """Whether half or more of the gateways that tested it object to it."""
         @_builtins.property
         def round(self) -> Global___Round: ...
         def __init__(
@@ -380,10 +390,11 @@ class Checkpoint(_message.Message):
             quantized: _builtins.bytes = ...,
             error_rate: _builtins.float = ...,
             extra_errors: _builtins.float | None = ...,
+            outvoted: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "extra_errors", b"extra_errors", "round", b"round"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "error_rate", b"error_rate", "extra_errors", b"extra_errors", "quantized", b"quantized", "round", b"round"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "error_rate", b"error_rate", "extra_errors", b"extra_errors", "outvoted", b"outvoted", "quantized", b"quantized", "round", b"round"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__extra_errors: _TypeAlias = _typing.Literal["extra_errors"]  # noqa: Y015
         _WhichOneofArgType__extra_errors: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors"]  # noqa: Y015

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!sensegate_proto/v1/training.proto\x12\x0csensegate.v1\"\x93\x02\n\x0fTrainingRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12.\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x1a.sensegate.v1.DescribeStepH\x00\x12*\n\x07prepare\x18\x03 \x01(\x0b\x32\x17.sensegate.v1.ModelSpecH\x00\x12(\n\x05train\x18\x04 \x01(\x0b\x32\x17.sensegate.v1.TrainStepH\x00\x12)\n\x08\x65valuate\x18\x05 \x01(\x0b\x32\x15.sensegate.v1.WeightsH\x00\x12(\n\x05\x61\x64opt\x18\x06 \x01(\x0b\x32\x17.sensegate.v1.AdoptStepH\x00\x12\x0f\n\x07mid_run\x18\x07 \x01(\x08\x42\x06\n\x04step\"\x0e\n\x0c\x44\x65scribeStep\"\\\n\tTrainStep\x12$\n\x05start\x18\x01 \x01(\x0b\x32\x15.sensegate.v1.Weights\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x1b\n\x13learning_rate_scale\x18\x03 \x01(\x02\"k\n\tAdoptStep\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x07weights\x18\x02 \x01(\x0b\x32\x15.sensegate.v1.Weights\x12%\n\x04spec\x18\x03 \x01(\x0b\x32\x17.sensegate.v1.ModelSpec\"\x9c\x01\n\rTrainingReply\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\x13\n\x0blacks_model\x18\x02 \x01(\x08\x12*\n\x07summary\x18\x03 \x01(\x0b\x32\x19.sensegate.v1.DataSummary\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\x0c\x12,\n\nevaluation\x18\x05 \x01(\x0b\x32\x18.sensegate.v1.Evaluation\"\x82\x02\n\x0b\x44\x61taSummary\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x11\n\tpositives\x18\x02 \x01(\r\x12\x31\n\x07\x63olumns\x18\x03 \x03(\x0b\x32 .sensegate.v1.DataSummary.Column\x12\x17\n\x0fleaking_columns\x18\x04 \x03(\t\x1a\x85\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05texts\x18\x02 \x01(\x04\x12\x13\n\x0bidentifiers\x18\x03 \x01(\x04\x12\x0f\n\x07numbers\x18\x04 \x01(\x04\x12\r\n\x05total\x18\x05 \x01(\x01\x12\x18\n\x10total_of_squares\x18\x06 \x01(\x01\x12\x0f\n\x07missing\x18\x07 \x01(\x04\"\xb8\x01\n\nEvaluation\x12\x0c\n\x04loss\x18\x01 \x01(\x02\x12\x16\n\x0etrue_positives\x18\x02 \x01(\r\x12\x17\n\x0f\x66\x61lse_positives\x18\x03 \x01(\r\x12\x16\n\x0etrue_negatives\x18\x04 \x01(\r\x12\x17\n\x0f\x66\x61lse_negatives\x18\x05 \x01(\r\x12!\n\x14\x63urrent_model_errors\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x17\n\x15_current_model_errors\"\xbc\x02\n\tModelSpec\x12\x12\n\ncomponents\x18\x01 \x01(\r\x12\x0e\n\x06inputs\x18\x02 \x01(\r\x12\x0e\n\x06hidden\x18\x03 \x01(\r\x12\x12\n\nactivation\x18\x04 \x01(\t\x12>\n\x0fnumeric_columns\x18\x05 \x03(\x0b\x32%.sensegate.v1.ModelSpec.NumericColumn\x12\x14\n\x0ctext_columns\x18\x06 \x03(\t\x12\x1a\n\rpositive_rate\x18\x07 \x01(\x02H\x00\x88\x01\x01\x12\x14\n\x0cweight_decay\x18\x08 \x01(\x02\x1aM\n\rNumericColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04mean\x18\x02 \x01(\x02\x12\x0b\n\x03std\x18\x03 \x01(\x02\x12\x13\n\x0bhas_missing\x18\x04 \x01(\x08\x42\x10\n\x0e_positive_rate\",\n\x07Weights\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x06\x12\x11\n\tquantized\x18\x02 \x01(\x0c\"f\n\rPersonalModel\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.sensegate.v1.AdoptStep\x12\x17\n\x0fmixture_weights\x18\x02 \x03(\x02\x12\x14\n\x0clogit_offset\x18\x03 \x01(\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!sensegate_proto/v1/training.proto\x12\x0csensegate.v1\"\xa7\x03\n\x0fTrainingRequest\x12\x0c\n\x04task\x18\x01 \x01(\t\x12.\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x1a.sensegate.v1.DescribeStepH\x00\x12*\n\x07prepare\x18\x03 \x01(\x0b\x32\x17.sensegate.v1.ModelSpecH\x00\x12(\n\x05train\x18\x04 \x01(\x0b\x32\x17.sensegate.v1.TrainStepH\x00\x12)\n\x08\x65valuate\x18\x05 \x01(\x0b\x32\x15.sensegate.v1.WeightsH\x00\x12(\n\x05\x61\x64opt\x18\x06 \x01(\x0b\x32\x17.sensegate.v1.AdoptStepH\x00\x12\x30\n\tintroduce\x18\x08 \x01(\x0b\x32\x1b.sensegate.v1.IntroduceStepH\x00\x12$\n\x04join\x18\t \x01(\x0b\x32\x14.sensegate.v1.CohortH\x00\x12\x11\n\x07standby\x18\n \x01(\tH\x00\x12\x0f\n\x07mid_run\x18\x07 \x01(\x08\x12\'\n\x04mask\x18\x0b \x01(\x0b\x32\x19.sensegate.v1.MaskContextB\x06\n\x04step\";\n\x0bMaskContext\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\r\n\x05round\x18\x02 \x01(\r\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"\x0f\n\rIntroduceStep\"\x87\x02\n\x0cIntroduction\x12\x33\n\x07updates\x18\x01 \x01(\x0e\x32\".sensegate.v1.Introduction.Updates\x12+\n\x06member\x18\x02 \x01(\x0b\x32\x1b.sensegate.v1.Cohort.Member\x12$\n\x06\x63ohort\x18\x03 \x01(\x0b\x32\x14.sensegate.v1.Cohort\x12\x15\n\rbound_seconds\x18\x04 \x01(\r\x12\x11\n\thas_table\x18\x05 \x01(\x08\"E\n\x07Updates\x12\x17\n\x13UPDATES_UNSPECIFIED\x10\x00\x12\t\n\x05PLAIN\x10\x01\x12\n\n\x06MASKED\x10\x02\x12\n\n\x06NOISED\x10\x03\"q\n\x06\x43ohort\x12,\n\x07members\x18\x01 \x03(\x0b\x32\x1b.sensegate.v1.Cohort.Member\x1a\x39\n\x06Member\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\npublic_key\x18\x02 \x01(\x0c\x12\r\n\x05nonce\x18\x03 \x01(\x0c\"G\n\x0cStoredCohort\x12$\n\x06\x63ohort\x18\x01 \x01(\x0b\x32\x14.sensegate.v1.Cohort\x12\x11\n\tlast_used\x18\x02 \x01(\x01\"\x1f\n\x0c\x44\x65scribeStep\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\"w\n\tTrainStep\x12$\n\x05start\x18\x01 \x01(\x0b\x32\x15.sensegate.v1.Weights\x12\x0c\n\x04seed\x18\x02 \x01(\x04\x12\x1b\n\x13learning_rate_scale\x18\x03 \x01(\x02\x12\x19\n\x11leave_out_misfits\x18\x04 \x01(\x08\"\x81\x01\n\tAdoptStep\x12\x0f\n\x07version\x18\x01 \x01(\r\x12&\n\x07weights\x18\x02 \x01(\x0b\x32\x15.sensegate.v1.Weights\x12%\n\x04spec\x18\x03 \x01(\x0b\x32\x17.sensegate.v1.ModelSpec\x12\x14\n\x0cunless_worse\x18\x04 \x01(\x08\"\xfd\x01\n\rTrainingReply\x12\r\n\x05\x65rror\x18\x01 \x01(\t\x12\x13\n\x0blacks_model\x18\x02 \x01(\x08\x12*\n\x07summary\x18\x03 \x01(\x0b\x32\x19.sensegate.v1.DataSummary\x12\r\n\x05\x64\x65lta\x18\x04 \x01(\x0c\x12,\n\nevaluation\x18\x05 \x01(\x0b\x32\x18.sensegate.v1.Evaluation\x12\x30\n\x0cintroduction\x18\x06 \x01(\x0b\x32\x1a.sensegate.v1.Introduction\x12\x0e\n\x06masked\x18\x07 \x01(\x0c\x12\r\n\x05\x62oxes\x18\x08 \x03(\x0c\x12\x0e\n\x06shares\x18\t \x03(\x0c\"\x82\x02\n\x0b\x44\x61taSummary\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x11\n\tpositives\x18\x02 \x01(\r\x12\x31\n\x07\x63olumns\x18\x03 \x03(\x0b\x32 .sensegate.v1.DataSummary.Column\x12\x17\n\x0fleaking_columns\x18\x04 \x03(\t\x1a\x85\x01\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05texts\x18\x02 \x01(\x04\x12\x13\n\x0bidentifiers\x18\x03 \x01(\x04\x12\x0f\n\x07numbers\x18\x04 \x01(\x04\x12\r\n\x05total\x18\x05 \x01(\x01\x12\x18\n\x10total_of_squares\x18\x06 \x01(\x01\x12\x0f\n\x07missing\x18\x07 \x01(\x04\"\xdd\x01\n\nEvaluation\x12\x0c\n\x04loss\x18\x01 \x01(\x02\x12\x16\n\x0etrue_positives\x18\x02 \x01(\r\x12\x17\n\x0f\x66\x61lse_positives\x18\x03 \x01(\r\x12\x16\n\x0etrue_negatives\x18\x04 \x01(\r\x12\x17\n\x0f\x66\x61lse_negatives\x18\x05 \x01(\r\x12!\n\x14\x63urrent_model_errors\x18\x06 \x01(\rH\x00\x88\x01\x01\x12\x12\n\nobjections\x18\x07 \x01(\r\x12\x0f\n\x07misfits\x18\x08 \x01(\rB\x17\n\x15_current_model_errors\"\x92\x03\n\tModelSpec\x12\x12\n\ncomponents\x18\x01 \x01(\r\x12\x0e\n\x06inputs\x18\x02 \x01(\r\x12\x0e\n\x06hidden\x18\x03 \x01(\r\x12\x12\n\nactivation\x18\x04 \x01(\t\x12>\n\x0fnumeric_columns\x18\x05 \x03(\x0b\x32%.sensegate.v1.ModelSpec.NumericColumn\x12\x14\n\x0ctext_columns\x18\x06 \x03(\t\x12\x1a\n\rpositive_rate\x18\x07 \x01(\x02H\x00\x88\x01\x01\x12\x14\n\x0cweight_decay\x18\x08 \x01(\x02\x12\x36\n\ncategories\x18\t \x01(\x0b\x32\".sensegate.v1.ModelSpec.Categories\x1aM\n\rNumericColumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04mean\x18\x02 \x01(\x02\x12\x0b\n\x03std\x18\x03 \x01(\x02\x12\x13\n\x0bhas_missing\x18\x04 \x01(\x08\x1a\x1c\n\nCategories\x12\x0e\n\x06hashes\x18\x01 \x03(\x07\x42\x10\n\x0e_positive_rate\",\n\x07Weights\x12\x0e\n\x06\x64igest\x18\x01 \x01(\x06\x12\x11\n\tquantized\x18\x02 \x01(\x0c\"f\n\rPersonalModel\x12&\n\x05model\x18\x01 \x01(\x0b\x32\x17.sensegate.v1.AdoptStep\x12\x17\n\x0fmixture_weights\x18\x02 \x03(\x02\x12\x14\n\x0clogit_offset\x18\x03 \x01(\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,27 +32,43 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sensegate_proto.v1.training
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRAININGREQUEST']._serialized_start=52
-  _globals['_TRAININGREQUEST']._serialized_end=327
-  _globals['_DESCRIBESTEP']._serialized_start=329
-  _globals['_DESCRIBESTEP']._serialized_end=343
-  _globals['_TRAINSTEP']._serialized_start=345
-  _globals['_TRAINSTEP']._serialized_end=437
-  _globals['_ADOPTSTEP']._serialized_start=439
-  _globals['_ADOPTSTEP']._serialized_end=546
-  _globals['_TRAININGREPLY']._serialized_start=549
-  _globals['_TRAININGREPLY']._serialized_end=705
-  _globals['_DATASUMMARY']._serialized_start=708
-  _globals['_DATASUMMARY']._serialized_end=966
-  _globals['_DATASUMMARY_COLUMN']._serialized_start=833
-  _globals['_DATASUMMARY_COLUMN']._serialized_end=966
-  _globals['_EVALUATION']._serialized_start=969
-  _globals['_EVALUATION']._serialized_end=1153
-  _globals['_MODELSPEC']._serialized_start=1156
-  _globals['_MODELSPEC']._serialized_end=1472
-  _globals['_MODELSPEC_NUMERICCOLUMN']._serialized_start=1377
-  _globals['_MODELSPEC_NUMERICCOLUMN']._serialized_end=1454
-  _globals['_WEIGHTS']._serialized_start=1474
-  _globals['_WEIGHTS']._serialized_end=1518
-  _globals['_PERSONALMODEL']._serialized_start=1520
-  _globals['_PERSONALMODEL']._serialized_end=1622
+  _globals['_TRAININGREQUEST']._serialized_end=475
+  _globals['_MASKCONTEXT']._serialized_start=477
+  _globals['_MASKCONTEXT']._serialized_end=536
+  _globals['_INTRODUCESTEP']._serialized_start=538
+  _globals['_INTRODUCESTEP']._serialized_end=553
+  _globals['_INTRODUCTION']._serialized_start=556
+  _globals['_INTRODUCTION']._serialized_end=819
+  _globals['_INTRODUCTION_UPDATES']._serialized_start=750
+  _globals['_INTRODUCTION_UPDATES']._serialized_end=819
+  _globals['_COHORT']._serialized_start=821
+  _globals['_COHORT']._serialized_end=934
+  _globals['_COHORT_MEMBER']._serialized_start=877
+  _globals['_COHORT_MEMBER']._serialized_end=934
+  _globals['_STOREDCOHORT']._serialized_start=936
+  _globals['_STOREDCOHORT']._serialized_end=1007
+  _globals['_DESCRIBESTEP']._serialized_start=1009
+  _globals['_DESCRIBESTEP']._serialized_end=1040
+  _globals['_TRAINSTEP']._serialized_start=1042
+  _globals['_TRAINSTEP']._serialized_end=1161
+  _globals['_ADOPTSTEP']._serialized_start=1164
+  _globals['_ADOPTSTEP']._serialized_end=1293
+  _globals['_TRAININGREPLY']._serialized_start=1296
+  _globals['_TRAININGREPLY']._serialized_end=1549
+  _globals['_DATASUMMARY']._serialized_start=1552
+  _globals['_DATASUMMARY']._serialized_end=1810
+  _globals['_DATASUMMARY_COLUMN']._serialized_start=1677
+  _globals['_DATASUMMARY_COLUMN']._serialized_end=1810
+  _globals['_EVALUATION']._serialized_start=1813
+  _globals['_EVALUATION']._serialized_end=2034
+  _globals['_MODELSPEC']._serialized_start=2037
+  _globals['_MODELSPEC']._serialized_end=2439
+  _globals['_MODELSPEC_NUMERICCOLUMN']._serialized_start=2314
+  _globals['_MODELSPEC_NUMERICCOLUMN']._serialized_end=2391
+  _globals['_MODELSPEC_CATEGORIES']._serialized_start=2393
+  _globals['_MODELSPEC_CATEGORIES']._serialized_end=2421
+  _globals['_WEIGHTS']._serialized_start=2441
+  _globals['_WEIGHTS']._serialized_end=2485
+  _globals['_PERSONALMODEL']._serialized_start=2487
+  _globals['_PERSONALMODEL']._serialized_end=2589
 # @@protoc_insertion_point(module_scope)

@@ -138,7 +138,7 @@ def test_a_worse_round_is_not_kept_and_one_node_that_claims_many_rows_cannot_dec
         report = Evaluation(
             true_positives=1000 - errors, false_negatives=errors, current_model_errors=50
         )
-        return score_candidate(Round(), b"x", [report] * 20 + list(others))
+        return score_candidate(Round(), b"x", [(one, 1) for one in [*[report] * 20, *others]])
 
     assert is_better(tested(20), tested(80)) and not is_better(tested(80), tested(20))
     assert tested(20).extra_errors < 0 < tested(80).extra_errors

@@ -206,8 +206,7 @@ def _train(fleet: Fleet, gateways: list[Gateway]) -> dict[str, Any]:
         ),
         "the gateways to connect",
     )
-    options = ("--rounds", str(ROUNDS), "--per-round", str(max(len(gateways) - 1, 1)))
-    fleet.run_command("train", "start", "sensor-trust", *options, "--watch")
+    fleet.run_command("train", "start", "sensor-trust", "--rounds", str(ROUNDS), "--watch")
     run: dict[str, Any] = fleet.run_json_command("train", "show")
     return run
 

@@ -150,7 +150,7 @@ def _print_training(training: dict[str, Any] | str) -> None:
         _heading("4. Not trained")
         click.echo(training)
         return
-    _heading("4. Trained together: FedEM, with a DQN picking each round's gateways")
+    _heading("4. Trained together: FedEM, of which the cloud sees only the cohort's masked sums")
     rows = [
         {**each, "held_out_accuracy": each["accuracy"] and f"{each['accuracy']:.1%}"}
         for each in training["rounds"]

@@ -9,10 +9,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sensegate_cloud.rounds.transport import TimedReply
+from sensegate_cloud.rounds.transport import Quorum, TimedReply
 from sensegate_edge.tasks.base import FederatedTask
-from sensegate_models.federation.model_spec import ModelSpec
-from sensegate_models.federation.quantization import UPDATE_BITS, dequantize, quantize
 from sensegate_proto.v1 import training_pb2 as wire
 
 FleetKind = Literal["ideal", "uneven"]
@@ -57,12 +55,10 @@ class SimulatedFleet:
         self, nodes: Mapping[str, tuple[FederatedTask, Timing]], rng: np.random.Generator
     ) -> None:
         self.traffic_bytes = 0
-        self.update_factors: dict[str, float] = {}  # by which faulty nodes multiply their updates
         self._nodes = {name: node for name, (node, _) in nodes.items()}
         self._timings = {name: timing for name, (_, timing) in nodes.items()}
         self._rng = rng
         self._seconds = 0.0
-        self._size = (0, 0)
 
     def now(self) -> float:
         return self._seconds
@@ -71,20 +67,23 @@ class SimulatedFleet:
         return self._nodes
 
     async def exchange(
-        self, requests: Mapping[str, wire.TrainingRequest], quorum: int, seconds: float
+        self, requests: Mapping[str, wire.TrainingRequest], quorum: Quorum | None, seconds: float
     ) -> dict[str, TimedReply]:
-        """Ask the nodes, and return the first `quorum` replies that come within `seconds`."""
+        """Ask the nodes, and return the replies that come within `seconds`, up to the quorum."""
         training = any(request.HasField("train") for request in requests.values())
         times = self._draw_times(requests) if training else dict.fromkeys(requests, 0.0)
         in_time = sorted((node for node in times if times[node] <= seconds), key=times.__getitem__)
-        replied = in_time[:quorum]
+        replies = {}
+        waited = times[in_time[-1]] if requests and len(in_time) == len(requests) else seconds
+        for node in in_time:
+            replies[node] = TimedReply(await self._ask(node, requests[node]), times[node])
+            if quorum and quorum.is_met_by(node, replies[node].reply):
+                waited = times[node]
+                break
         if training:
-            self._seconds += times[replied[-1]] if len(replied) == quorum else seconds
-        replies = {
-            node: TimedReply(await self._ask(node, requests[node]), times[node]) for node in replied
-        }
+            self._seconds += waited
         sizes = [answer.reply.ByteSize() for answer in replies.values()]
-        late = (len(times) - len(replied)) * max(sizes, default=0)  # sent, though unused
+        late = (len(times) - len(replies)) * max(sizes, default=0)  # sent, though unused
         self.traffic_bytes += sum(one.ByteSize() for one in requests.values()) + sum(sizes) + late
         return replies
 
@@ -107,11 +106,4 @@ class SimulatedFleet:
         return {node: drawn[node] for node in nodes if node in drawn}
 
     async def _ask(self, node: str, request: wire.TrainingRequest) -> wire.TrainingReply:
-        reply = await self._nodes[node].answer(request)
-        if node in self.update_factors:
-            if request.HasField("prepare"):
-                self._size = ModelSpec.from_message(request.prepare).shape.size
-            if reply.delta:
-                delta = dequantize(reply.delta, UPDATE_BITS, self._size)
-                reply.delta = quantize(self.update_factors[node] * delta, UPDATE_BITS)
-        return reply
+        return await self._nodes[node].answer(request)

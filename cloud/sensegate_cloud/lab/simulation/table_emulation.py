@@ -20,25 +20,25 @@ from sensegate_cloud.lab.simulation.simulated_fleet import (
 )
 from sensegate_cloud.lab.simulation.table_fleets import DaskFleet, LocalFleet
 from sensegate_cloud.lab.simulation.table_loading import LabelledTable
-from sensegate_cloud.lab.simulation.table_nodes import Rows, Shard, TableNode
+from sensegate_cloud.lab.simulation.table_nodes import Fault, Rows, Shard, TableNode
+from sensegate_cloud.rounds.evaluation import is_promotable
 from sensegate_cloud.rounds.federated_run import FederatedRun, RunConfig
 from sensegate_cloud.rounds.initial_model import Hyperparameters
 from sensegate_cloud.rounds.model_delivery import deliver_models
 from sensegate_cloud.selection.selector import Selector
 from sensegate_common.errors import UserError
+from sensegate_edge.tasks.state import TaskState
 from sensegate_edge.tasks.training_session import HOLD_OUT_ONE_IN
 from sensegate_models.federation.aggregation import MIN_ROWS
+from sensegate_models.federation.cohort_sums import MIN_COHORT
 from sensegate_models.federation.fedem import Examples
 from sensegate_models.federation.metrics import ConfusionMatrix, sum_matrices
 from sensegate_models.federation.model_spec import ModelSpec
-
-Fault = Literal["mislabel", "scale", "reverse"]
 
 TASK = "traffic-trust"
 _DIRICHLET_ALPHA = 0.4
 _TEST_FRACTION = 0.2
 _FAULTY_FRACTION = 0.2
-_UPDATE_FACTORS = {"scale": 10.0, "reverse": -10.0}
 
 
 class EmulationConfig(NamedTuple):
@@ -48,6 +48,7 @@ class EmulationConfig(NamedTuple):
     :param fleet: Whether nodes are all alike, or differ in speed and reliability.
     :param target: The accuracy for which rounds and seconds are reported.
     :param fault: What a fifth of the nodes do wrong. Their test rows then do not count.
+    :param updates: Whether the nodes train in masked cohorts, or each sends its own update.
     """
 
     nodes: int = 100
@@ -58,6 +59,7 @@ class EmulationConfig(NamedTuple):
     seed: int = 0
     hyperparameters: Hyperparameters = Hyperparameters()
     fault: Fault | None = None
+    updates: Literal["masked", "plain"] = "masked"
 
 
 class CurvePoint(NamedTuple):
@@ -76,6 +78,7 @@ class EmulationResult(NamedTuple):
     :param reached: The first point of the curve at the target accuracy, if any.
     :param quiet_tpr: The recall of nodes that have seen hardly any attacks, on all test attacks.
     :param left_out: The columns that the model does not use.
+    :param promoted: Whether a real cloud would have put the model to use.
     """
 
     confusion: ConfusionMatrix
@@ -84,6 +87,7 @@ class EmulationResult(NamedTuple):
     traffic_bytes: int
     quiet_tpr: float | None = None
     left_out: tuple[str, ...] = ()
+    promoted: bool = True
 
     @classmethod
     def from_curve(
@@ -134,10 +138,17 @@ class Emulation:
         self._table, self._config = table, config
         split_rng, fleet_rng, fault_rng = np.random.default_rng(config.seed).spawn(3)
         self.partitions = partition(table.labels, config.nodes, split_rng)
-        if max(len(rows) - len(rows) // HOLD_OUT_ONE_IN for rows, _ in self.partitions) < MIN_ROWS:
+        sizes = [len(rows) - len(rows) // HOLD_OUT_ONE_IN for rows, _ in self.partitions]
+        able = sum(size >= MIN_ROWS for size in sizes)
+        if not able:
             raise UserError(
                 f"{len(table.labels):,} rows give none of {config.nodes:,} nodes the {MIN_ROWS} "
                 "that training needs. Use fewer --nodes, or more rows."
+            )
+        if config.updates == "masked" and able < MIN_COHORT:
+            raise UserError(
+                f"Masked updates need {MIN_COHORT} nodes with {MIN_ROWS} rows each, and there are "
+                f"{able}. Change --nodes, or use --updates plain."
             )
         self.is_fault_candidate = (
             fault_rng.permutation(config.nodes) < _FAULTY_FRACTION * config.nodes
@@ -145,18 +156,13 @@ class Emulation:
         self._faulty = self.is_fault_candidate & (config.fault is not None)
         nodes, tests = {}, {}
         for index, (rows, test_rows) in enumerate(self.partitions):
-            nodes[index] = TableNode(
-                table, rows, bool(self._faulty[index]) and config.fault == "mislabel"
-            )
+            state = TaskState(fault_rng.bytes(32), config.updates == "masked")
+            fault = config.fault if self._faulty[index] else None
+            nodes[index] = TableNode(table, rows, state, fault)
             tests[index] = LabelledTable(table.frame.select(test_rows), table.labels[test_rows])
         timings = draw_timings(config.fleet, [len(rows) for rows, _ in self.partitions], fleet_rng)
-        update_factors = {}
-        if config.fault in _UPDATE_FACTORS:
-            update_factors = dict.fromkeys(
-                map(str, np.flatnonzero(self._faulty)), _UPDATE_FACTORS[config.fault]
-            )
         fleet_class = LocalFleet if dask is None else DaskFleet
-        self.fleet = fleet_class(Shard(nodes, tests), timings, update_factors, fleet_rng)
+        self.fleet = fleet_class(Shard(nodes, tests), timings, fleet_rng)
         if isinstance(self.fleet, DaskFleet):
             self.fleet.distribute(dask)
         run_config = RunConfig(
@@ -206,6 +212,7 @@ class Emulation:
             confusion, self.curve, self._config.target, self.fleet.traffic_bytes
         )._replace(
             quiet_tpr=self._quiet_tpr(),
+            promoted=is_promotable(self.server.best),
             left_out=tuple(sorted(set(self._table.frame.names) - set(self.spec.encoder.names))),
         )
 

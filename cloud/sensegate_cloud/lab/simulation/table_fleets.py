@@ -13,7 +13,7 @@ import numpy as np
 
 from sensegate_cloud.lab.simulation.simulated_fleet import SimulatedFleet, Timing
 from sensegate_cloud.lab.simulation.table_nodes import Shard
-from sensegate_cloud.rounds.transport import TimedReply
+from sensegate_cloud.rounds.transport import Quorum, TimedReply
 from sensegate_common.errors import UserError
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
@@ -28,13 +28,12 @@ class LocalFleet(SimulatedFleet):
         self,
         shard: Shard,
         timings: list[Timing],
-        update_factors: dict[str, float],
         rng: np.random.Generator,
     ) -> None:
         super().__init__(
             {str(index): (node, timings[index]) for index, node in shard.nodes.items()}, rng
         )
-        self.update_factors, self._shard = update_factors, shard
+        self._shard = shard
 
     def map_shards(
         self,
@@ -49,9 +48,9 @@ class LocalFleet(SimulatedFleet):
 class _ShardActor:
     """A Dask actor that keeps one shard on one worker."""
 
-    def __init__(self, shard: Shard, update_factors: dict[str, float]) -> None:
+    def __init__(self, shard: Shard) -> None:
         timings = [Timing()] * (max(shard.nodes) + 1)
-        self._fleet = LocalFleet(shard, timings, update_factors, np.random.default_rng(0))
+        self._fleet = LocalFleet(shard, timings, np.random.default_rng(0))
 
     def map_shards(self, work: Callable[[Shard], list[Item]]) -> list[Item]:
         return self._fleet.map_shards(work)
@@ -59,7 +58,7 @@ class _ShardActor:
     def answer(self, requests: dict[str, TrainingRequest]) -> list[tuple[str, TimedReply]]:
         if not requests:
             return []
-        return list(asyncio.run(self._fleet.exchange(requests, len(requests), math.inf)).items())
+        return list(asyncio.run(self._fleet.exchange(requests, None, math.inf)).items())
 
 
 class DaskFleet(LocalFleet):
@@ -75,9 +74,7 @@ class DaskFleet(LocalFleet):
         self._actors: list[tuple[Any, set[str]]] = []
         for worker, shard in zip(workers, self._shard.split(len(workers)), strict=True):
             sent = client.scatter(shard, workers=[worker], hash=False)
-            actor = client.submit(
-                _ShardActor, sent, self.update_factors, actor=True, workers=[worker], pure=False
-            )
+            actor = client.submit(_ShardActor, sent, actor=True, workers=[worker], pure=False)
             self._actors.append((actor.result(), set(map(str, shard.nodes))))
 
     def map_shards(
@@ -92,7 +89,7 @@ class DaskFleet(LocalFleet):
         )
 
     async def exchange(
-        self, requests: Mapping[str, TrainingRequest], quorum: int, seconds: float
+        self, requests: Mapping[str, TrainingRequest], quorum: Quorum | None, seconds: float
     ) -> dict[str, TimedReply]:
         # As in a real fleet, those that will turn out to be late do their work too.
         self._replies: dict[str, TimedReply] = dict(

@@ -13,7 +13,7 @@ from sensegate_common.errors import UserError
 from sensegate_edge.tasks.flow_files import FlowFile, flow_files
 from sensegate_edge.tasks.flow_labels import LabelParser
 from sensegate_edge.tasks.flow_records import find_device_column, normalise_column_name
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS
+from sensegate_models.federation.feature_encoding import MAX_COLUMNS, column_stats, fit_encoder
 from sensegate_models.federation.frames import Cell, Frame, concatenate_frames, frame_from_columns
 
 _BATCH_ROWS = 2000
@@ -70,6 +70,19 @@ def load_table(
     if unlabelled := sum(label_counts[spelling] for spelling in by_class[None]):
         notes.append(f"{unlabelled:,} rows have no label, and are left out.")
     return LabelledTable(concatenate_frames(frames), np.concatenate(labels), tuple(notes))
+
+
+def without_duplicates(table: LabelledTable) -> LabelledTable:
+    """Keep the first of the rows that a model cannot tell apart, so that no test row has a twin."""
+    _, logs, hashes = table.frame.with_columns(fit_encoder(column_stats(table.frame)).names)
+    if not len(logs):
+        return table
+    cells = np.ascontiguousarray(np.vstack([(logs + 0).view(np.uint32), hashes]).T)
+    rows = np.sort(np.unique(cells.view(f"V{cells[0].nbytes}"), return_index=True)[1])
+    if not (repeats := len(cells) - len(rows)):
+        return table
+    note = f"{repeats:,} rows repeat an earlier one, and are left out. See --keep-duplicates."
+    return LabelledTable(table.frame.select(rows), table.labels[rows], (*table.notes, note))
 
 
 def _feature_names(

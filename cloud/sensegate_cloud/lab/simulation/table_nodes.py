@@ -5,6 +5,7 @@ own part of one labelled table of network flows.
 """
 
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,12 @@ from numpy.typing import NDArray
 from sensegate_cloud.lab.simulation.table_loading import LabelledTable
 from sensegate_edge.tasks.base import DataStats, FederatedTask
 from sensegate_edge.tasks.state import TaskState
-from sensegate_edge.tasks.training_session import HOLD_OUT_ONE_IN, DataSplit, split_examples
+from sensegate_edge.tasks.training_session import (
+    HOLD_OUT_ONE_IN,
+    DataSplit,
+    TrainingSession,
+    split_examples,
+)
 from sensegate_models.federation import feature_encoding, fedem
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.feature_encoding import FeatureEncoder
@@ -23,20 +29,40 @@ from sensegate_models.network import Floats
 from sensegate_proto.v1 import training_pb2 as wire
 
 Rows = NDArray[np.int64]
+Fault = Literal["mislabel", "scale", "reverse"]
 
 _MAX_QUIET_ATTACK_RATE = 0.02  # a node is "quiet" if fewer of its training rows are attacks
+
+
+class _ScalingSession(TrainingSession):
+    """That of a faulty node, whose training gives updates that are ten times too long."""
+
+    factor = 10
+
+    def local_update(self, step: wire.TrainStep) -> Floats:
+        return super().local_update(step) * np.float32(self.factor)
+
+
+class _ReversingSession(_ScalingSession):
+    factor = -10
+
+
+_FAULTY_SESSIONS = {"scale": _ScalingSession, "reverse": _ReversingSession}
 
 
 class TableNode(FederatedTask):
     """A node that trains on some rows of a table, and holds out every tenth.
 
-    :param mislabels: Flip all of its labels, to emulate a faulty node.
+    :param fault: Whether it flips all of its labels, or multiplies its updates by 10 or -10.
     """
 
-    def __init__(self, table: LabelledTable, rows: Rows, mislabels: bool) -> None:
-        super().__init__(TaskState())
+    def __init__(
+        self, table: LabelledTable, rows: Rows, state: TaskState, fault: Fault | None
+    ) -> None:
+        super().__init__(state)
+        self.session_class = _FAULTY_SESSIONS.get(fault or "", TrainingSession)
         self._frame = table.frame.select(rows)
-        self._labels = table.labels[rows] ^ mislabels
+        self._labels = table.labels[rows] ^ (fault == "mislabel")
         self._held_out = np.arange(1, len(rows) + 1) % HOLD_OUT_ONE_IN == 0
         self._encoded: tuple[FeatureEncoder, DataSplit[Examples]] | None = None
 

@@ -45,7 +45,7 @@ def test_a_messy_table_is_learned_with_the_defaults_however_it_was_saved(tmp_pat
     figures = json.loads(first.stdout)
     assert figures["accuracy"] > 0.97
     assert figures["seconds_to_target"] == figures["rounds_to_target"] <= 10
-    assert "'dst ip', 'flow id', 'stamp'" in first.stderr
+    assert "'dst ip', 'flow id', 'rate', 'stamp'" in first.stderr  # the rate is constant
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ def upgrade() -> None:
     op.create_index("streams_by_name", "streams", ["stream"])
     op.add_column("nodes", sa.Column("held_policy", sa.Text))
     op.add_column("nodes", sa.Column("held_after", sa.BigInteger))
+    op.add_column("nodes", sa.Column("training", sa.JSON))
     for table, flag in (("readings", "time_unknown"), ("alerts", "closed_by_cloud")):
         op.add_column(table, sa.Column(flag, sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_index("alerts_by_handle", "alerts", ["node", "handle", "id"])
