@@ -220,11 +220,14 @@ class Field(_message.Message):
     UNIT_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     UNIT_GUESSED_FIELD_NUMBER: _builtins.int
+    UNIT_DOUBTFUL_FIELD_NUMBER: _builtins.int
     attribute: _builtins.str
     channel: _builtins.str
     unit: _builtins.str
     path: _builtins.str
     unit_guessed: _builtins.bool
+    unit_doubtful: _builtins.bool
+    """Another unit or scale is about as likely."""
     def __init__(
         self,
         *,
@@ -233,10 +236,11 @@ class Field(_message.Message):
         unit: _builtins.str | None = ...,
         path: _builtins.str | None = ...,
         unit_guessed: _builtins.bool = ...,
+        unit_doubtful: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_channel", b"_channel", "_path", b"_path", "_unit", b"_unit", "channel", b"channel", "path", b"path", "unit", b"unit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_channel", b"_channel", "_path", b"_path", "_unit", b"_unit", "attribute", b"attribute", "channel", b"channel", "path", b"path", "unit", b"unit", "unit_guessed", b"unit_guessed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_channel", b"_channel", "_path", b"_path", "_unit", b"_unit", "attribute", b"attribute", "channel", b"channel", "path", b"path", "unit", b"unit", "unit_doubtful", b"unit_doubtful", "unit_guessed", b"unit_guessed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__channel: _TypeAlias = _typing.Literal["channel"]  # noqa: Y015
     _WhichOneofArgType__channel: _TypeAlias = _typing.Literal["_channel", b"_channel"]  # noqa: Y015

@@ -65,10 +65,10 @@ CREATE TABLE nodes (
 	offline BOOLEAN NOT NULL,
 	problem TEXT,
 	tasks JSON,
-	readings_stored BIGINT NOT NULL, held_policy TEXT, held_after BIGINT,
+	readings_stored BIGINT NOT NULL, held_policy TEXT, held_after BIGINT, training JSON,
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3,NULL,NULL);
+INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3,NULL,NULL,NULL);
 CREATE TABLE operators (
 	name TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
@@ -109,7 +109,7 @@ CREATE TABLE revisions (
 	PRIMARY KEY (id),
 	UNIQUE (token)
 );
-INSERT INTO "revisions" VALUES(1,'2a1bbddede3e1813');
+INSERT INTO "revisions" VALUES(1,'d2398f35a9426f7a');
 CREATE TABLE rollouts (
 	id INTEGER NOT NULL,
 	subject TEXT NOT NULL,
@@ -170,8 +170,8 @@ CREATE TABLE streams (
 	PRIMARY KEY (node, stream),
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
-INSERT INTO "streams" VALUES('hall','s',1767258000.0,4,'[[0, 1]]');
 INSERT INTO "streams" VALUES('hall','alerts',1767258000.0,2,'[[0, 1]]');
+INSERT INTO "streams" VALUES('hall','s',1767258000.0,4,'[[0, 1]]');
 CREATE TABLE tokens (
 	fingerprint TEXT NOT NULL,
 	name TEXT,
