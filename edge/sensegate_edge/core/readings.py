@@ -170,8 +170,9 @@ class Released:
     repeat: int = field(default=0, compare=False)  # as in `Sample`; 0 unless the device is shown
     number: int = field(default=0, compare=False)  # in its output's stream, set on delivery
     # The readings that an aggregate was made from. This is for `status`, and is never sent.
-    summarised: int = field(default=0, compare=False)
+    # It is 0 for a meter's share of an outage.
+    summarised: int | None = field(default=None, compare=False)
 
     def weight(self) -> int:
         """The number of incoming readings that this release accounts for."""
-        return self.summarised or len(self.values)
+        return len(self.values) if self.summarised is None else self.summarised

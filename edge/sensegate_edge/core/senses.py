@@ -35,6 +35,10 @@ class Sense(NamedTuple):
     seconds: int = 0
 
 
+def _word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def _by_word(**words: str) -> dict[str, str]:
     """Each word's meaning. Where a name has words of two meanings, the one given first wins."""
     return {word: meaning for meaning, text in words.items() for word in text.split()}
@@ -90,25 +94,14 @@ _NAMES_OF: dict[str, Mapping[str, str]] = {
     "volume": _FLUIDS,
 }
 # The few words that also count in a device's name. A plug called "boiler" still consumes energy.
-_DEVICE_WORDS = frozenset(
-    [
-        "outdoor",
-        "outdoors",
-        "outside",
-        "aussen",
-        "draussen",
-        "buiten",
-        "exterieur",
-        "fridge",
-        "freezer",
-        "refrigerator",
-        "kuehlschrank",
-        "gefrierschrank",
-        "aquarium",
-        "pond",
-    ]
+_DEVICE_WORDS = _word_set(
+    "outdoor outdoors outside aussen draussen buiten exterieur fridge freezer refrigerator "
+    "kuehlschrank gefrierschrank aquarium pond"
 )
-_SUPPLIER_WORDS = frozenset(["pv", "solar", "gas", "water", "wasser"])
+_SUPPLIER_WORDS = {
+    **dict.fromkeys(("energy", "power"), _word_set("pv")),
+    "volume": frozenset(_FLUIDS),
+}
 
 _STATISTICS = _by_word(
     minimum="min minimum lowest low",
@@ -124,80 +117,14 @@ _PERIODS = _by_word(
     month="month monthly monat monthlyrain",
     year="year yearly annual jahr ytd yearlyrain",
 )
-_FILLERS = frozenset(
-    [
-        "total",
-        "totals",
-        "tot",
-        "sum",
-        "all",
-        "overall",
-        "lifetime",
-        "cumulative",
-        "accumulated",
-        "counter",
-        "meter",
-        "reading",
-        "value",
-        "energy",
-        "aenergy",
-        "power",
-        "apower",
-        "act",
-        "active",
-        "real",
-        "curr",
-        "current",
-        "now",
-        "this",
-        "last",
-        "by",
-        "in",
-        "import",
-        "imported",
-        "imp",
-        "delivered",
-        "consumed",
-        "consumption",
-        "used",
-        "usage",
-        "forward",
-        "positive",
-        "pos",
-        "bezug",
-        "avg",
-        "average",
-        "mean",
-        "kwh",
-        "wh",
-        "kw",
-        "w",
-        "voltage",
-        "volume",
-        "rain",
-        "factor",
-        "pf",
-        "ac",
-        "params",
-    ]
+_FILLERS = _word_set(
+    "total totals tot sum all overall lifetime cumulative accumulated counter meter reading value "
+    "energy aenergy power apower act active real curr current now this last by in import imported "
+    "imp delivered consumed consumption used usage forward positive pos bezug avg average mean "
+    "kwh wh kw w voltage volume rain factor pf ac params"
 )
-_INDOOR_WORDS = frozenset(
-    [
-        "room",
-        "indoor",
-        "inside",
-        "ambient",
-        "air",
-        "local",
-        "zone",
-        "space",
-        "external",
-        "ext",
-        "probe",
-        "ds18b20",
-        "raum",
-        "innen",
-    ]
+_INDOOR_WORDS = _word_set(
+    "room indoor inside ambient air local zone space external ext probe ds18b20 raum innen"
 )
 _SECONDS = {"m": 60, "min": 60, "minutes": 60, "h": 3600, "hr": 3600, "hours": 3600, "d": 86400}
 _LENGTH = re.compile(rf"\b(\d{{1,4}}) ({'|'.join(_SECONDS)})\b")
@@ -235,7 +162,7 @@ def sense_of(
     attribute = attribute.removesuffix("_setpoint")
     names, text = _NAMES_OF.get(attribute, {}), _normalised(channel)
     words = set(_LENGTH.sub("", text).split())
-    telling = _DEVICE_WORDS if "outdoor" in names.values() else _SUPPLIER_WORDS
+    telling = _DEVICE_WORDS if "outdoor" in names else _SUPPLIER_WORDS.get(attribute, frozenset())
     name = (
         _meaning(words, names)
         or _meaning(set(_normalised(path).split()), names)

@@ -1,5 +1,4 @@
 from datetime import datetime
-from itertools import accumulate
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sensegate_models.privacy import buckets
-from sensegate_models.privacy.aggregates import Meter, circular_mean, is_active
+from sensegate_models.privacy.aggregates import circular_mean, is_active
 from sensegate_models.privacy.buckets import Spans, bucket_of
 from sensegate_models.privacy.levels import coarsen
 
@@ -70,40 +69,6 @@ def test_full_spans_give_up_their_smallest_gaps():
     assert len(spans.spans) == buckets.MAX_SPANS
     assert all(spans.overlaps((start, start + 1)) for start in starts)
     assert not spans.overlaps((-999, 0))
-
-
-def follow(values):
-    meter = Meter(0, values[0])
-    return sum(meter.advance(time, value) for time, value in enumerate(values[1:], 1)), meter
-
-
-@given(st.lists(st.integers(0, 1000), min_size=1))
-def test_a_rising_total_gives_its_increase(steps):
-    increase, meter = follow(list(accumulate(steps)))
-    assert increase == sum(steps[1:])
-    assert not meter.per_interval
-
-
-@pytest.mark.parametrize(
-    ("values", "increase"),
-    [
-        ([100, 105, 2, 6], 11),
-        ([1000, 1001, 0, 1002, 0, 0, 1003, 0, 1003], 3),
-        ([1000, 1001, 1000.5, 1002], 2),
-        ([50_000, 50_001, 20_000, 20_002], 3),
-        (([0] * 9 + [2] * 9) * 5, 10),
-    ],
-    ids=["reset", "glitches to zero", "jitter", "replaced", "reset daily"],
-)
-def test_a_total_that_falls(values, increase):
-    found, meter = follow(values)
-    assert found == increase
-    assert not meter.per_interval
-
-
-@pytest.mark.parametrize("values", [[5, 3, 6, 2, 4], [0, 0.2, 0, 0, 0.4, 0.2, 0]])
-def test_amounts_for_each_interval_are_noticed(values):
-    assert follow(values)[1].per_interval
 
 
 def test_directions_average_on_the_circle():

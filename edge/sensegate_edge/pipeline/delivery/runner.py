@@ -277,6 +277,7 @@ class OutputRunner:
         if saved and was_away and saved.position < self._readings.head:
             # What arrived while it was out of the config was not meant for it.
             self._at_once.drop_backlog()
+            self.stage.forget_meters(lambda *_: True)
         elif saved and self.stage.aggregates and self.stage.terms.is_subset_of(earlier):
             for samples in self._readings.since(saved.position):
                 for sample in samples:

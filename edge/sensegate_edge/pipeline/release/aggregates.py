@@ -6,13 +6,13 @@ hold real device names, so they never leave the gateway; `summary.py` makes what
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from math import cos, fsum, radians, sin
 from typing import Any, NamedTuple
 
-from sensegate_edge.core.readings import Place, Sample, Value
-from sensegate_edge.pipeline.release.meters import MeterTotals
+from sensegate_edge.core.readings import MeterTotal, Place, Value, Verdict
+from sensegate_edge.pipeline.release.meters import MeterReading, MeterTotals
 from sensegate_models.attributes.vocabulary import Kind
 from sensegate_models.privacy.aggregates import bearing, circular_mean, is_active, mean
 from sensegate_models.privacy.buckets import Span
@@ -32,6 +32,21 @@ class Stream(NamedTuple):
     path: str | None  # only for `other`, where nothing else tells two fields apart
 
 
+class Held(NamedTuple):
+    """A reading whose verdict is provisional. Snapshots store the fields in this order."""
+
+    value: Value
+    verdict: Verdict
+    meter: MeterReading | None
+
+    @classmethod
+    def load(cls, value: Value, verdict: Verdict, meter: list[Any] | None) -> "Held":
+        """Read a snapshot's entry."""
+        return cls(
+            value, verdict, MeterReading(MeterTotal(*meter[0]), *meter[1:]) if meter else None
+        )
+
+
 @dataclass(slots=True, eq=False)
 class Aggregate(ABC):
     """The running sums of one stream in one bucket, and the rule that merges several streams.
@@ -43,6 +58,8 @@ class Aggregate(ABC):
             are that reading's too.
         count: The number of readings that were added.
         total: Their sum. `second_total` is for the kinds that need two sums.
+        last_value: A meter's last reading, by which one device is known on two topics.
+        held: The readings that wait for a final verdict.
     """
 
     stream: Stream
@@ -54,12 +71,19 @@ class Aggregate(ABC):
     count: int = 0
     total: float = 0.0
     second_total: float | None = None
+    last_value: float | None = None
+    held: list[Held] = field(default_factory=list)
 
-    def add(self, value: Value, sample: Sample) -> bool:
-        """Add one of the sample's values. Returns False if it is of no use, such as text or NaN."""
+    @property
+    def pending(self) -> int:
+        """The number of readings that it accounts for."""
+        return self.count + len(self.held)
+
+    def add(self, value: Value) -> bool:
+        """Add a value. Returns False if it is of no use, such as text or NaN."""
         if isinstance(value, (float, int)) and -MAX_MAGNITUDE < value < MAX_MAGNITUDE:
             self.count += 1
-            self._accumulate(value, sample)
+            self._accumulate(value)
             return True
         return False
 
@@ -71,15 +95,12 @@ class Aggregate(ABC):
         """One figure from the results of several devices, or of several rooms."""
         return mean(results)
 
-    def merge_channels(self, results: Mapping[Stream, float]) -> float | None:
-        """One figure from the results of one device's streams."""
-        return self.merge(list(results.values()))
-
     def dump(self) -> list[Any]:
         """What a snapshot stores: the constructor's arguments after `meters`."""
-        return [self.topic, self.path, self.unit_guessed, self.count, self.total, self.second_total]
+        sums = self.count, self.total, self.second_total, self.last_value
+        return [self.topic, self.path, self.unit_guessed, *sums, self.held]
 
-    def _accumulate(self, value: float, sample: Sample) -> None:
+    def _accumulate(self, value: float) -> None:
         self.total += value
 
 
@@ -97,8 +118,8 @@ class Share(Mean):
 
     __slots__ = ()
 
-    def add(self, value: Value, sample: Sample) -> bool:
-        return super().add(is_active(value), sample)
+    def add(self, value: Value) -> bool:
+        return super().add(is_active(value))
 
 
 class CircularMean(Aggregate):
@@ -112,7 +133,7 @@ class CircularMean(Aggregate):
     def merge(self, results: Sequence[float]) -> float | None:
         return circular_mean(results)
 
-    def _accumulate(self, value: float, sample: Sample) -> None:
+    def _accumulate(self, value: float) -> None:
         self.total += sin(radians(value))
         self.second_total = (self.second_total or 0.0) + cos(radians(value))
 
@@ -121,7 +142,7 @@ class MeterIncrease(Aggregate):
     """By how much a running total grew, such as the energy used in the bucket.
 
     Some meters report an amount for each interval instead, which only shows over time. So both
-    the values (`total`) and their increases (`second_total`) are summed.
+    the values (`total`) and the increases of the corrected total (`second_total`) are summed.
     """
 
     __slots__ = ()
@@ -129,29 +150,19 @@ class MeterIncrease(Aggregate):
     def result(self) -> float | None:
         if self.count and self.meters.is_per_interval(self.stream):
             return self.total
-        return self.second_total
+        return self.second_total and round(self.second_total, 9)  # differences leave noise
 
     def merge(self, results: Sequence[float]) -> float | None:
-        return fsum(results) if self._adds_up else mean(results)
-
-    def merge_channels(self, results: Mapping[Stream, float]) -> float | None:
-        if self._adds_up:  # a meter's own total already includes its phases and tariffs
-            for stream in sorted(results, key=lambda stream: stream.channel or ""):
-                if (stream.channel or "total").lower() == "total":
-                    return results[stream]
-        return super().merge_channels(results)
-
-    @property
-    def _adds_up(self) -> bool:
         """Two meters' kWh add up. Two gauges' millimetres of the same rain do not."""
-        return self.stream.attribute != "rain"
+        return mean(results) if self.stream.attribute == "rain" else fsum(results)
 
-    def _accumulate(self, value: float, sample: Sample) -> None:
+    def add_increase(self, increase: float) -> None:
+        """Add this bucket's share of what the meter counted."""
+        self.second_total = (self.second_total or 0.0) + increase
+
+    def _accumulate(self, value: float) -> None:
         self.total += value
-        time = sample.time - sample.clock_error
-        increase = self.meters.advance(self.stream, float(value), time, sample.arrival, self.span)
-        if increase is not None:
-            self.second_total = (self.second_total or 0.0) + increase
+        self.last_value = value
 
 
 AGGREGATES: dict[Kind, type[Aggregate]] = {

@@ -1,7 +1,8 @@
 """Sorts readings into time buckets, for an output whose privacy policy allows only aggregates.
 
 A sample is one device's readings at one instant. Each is added to the running sums of its stream
-(device, attribute and channel), which stay here until the release stage closes the bucket.
+(device, attribute and channel), which stay here until the release stage closes the bucket. A
+reading whose verdict is provisional is held beside the sums until a later one settles it.
 
 An output has one `Aggregator` for its own policy, and one for each stricter policy that some place
 has. No aggregate spans two of them.
@@ -16,21 +17,45 @@ from typing import Any
 from cattrs import structure
 
 from sensegate_edge.core.alerts import Incident
-from sensegate_edge.core.readings import Layout, Matches, Place, Sample
-from sensegate_edge.pipeline.release.aggregates import AGGREGATES, Aggregate, Stream
-from sensegate_edge.pipeline.release.meters import MeterSeries, MeterTotals
+from sensegate_edge.core.readings import (
+    UNKNOWN,
+    Layout,
+    Matches,
+    MeterTotal,
+    Place,
+    Sample,
+    Verdict,
+)
+from sensegate_edge.core.senses import sense_of
+from sensegate_edge.pipeline.release.aggregates import (
+    AGGREGATES,
+    Aggregate,
+    Held,
+    MeterIncrease,
+    Stream,
+)
+from sensegate_edge.pipeline.release.meters import Increase, MeterReading, MeterSeries, MeterTotals
 from sensegate_edge.pipeline.release.redactor import Redactor
 from sensegate_edge.pipeline.release.sample_redaction import SampleRedactor
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_models.attributes.vocabulary import OTHER, Kind
-from sensegate_models.privacy.aggregates import Meter
-from sensegate_models.privacy.buckets import MAX_BUCKET_SECONDS, Span, Spans, bucket_of
+from sensegate_models.privacy.buckets import (
+    MAX_BUCKET_SECONDS,
+    MIN_BUCKET_SECONDS,
+    Span,
+    Spans,
+    bucket_of,
+)
+from sensegate_models.privacy.levels import FULL
 
 log = logging.getLogger(__name__)
 
 MAX_OPEN_STREAMS = 200_000  # over all of an output's open buckets
 MAX_HELD_ALERTS = 10_000  # in one bucket; beyond this, alerts that have ended again are dropped
+MAX_HELD_READINGS = 8  # of one stream in one bucket; beyond this, provisional verdicts stand
+MAX_WAIT_SECONDS = 900  # for which a bucket that is due waits for final verdicts
 _MAX_CACHED_ROUTES = 50_000
+_NO_TOTALS: dict[int, MeterTotal] = {}
 
 
 @dataclass(slots=True)
@@ -55,6 +80,7 @@ class Bucket:
     redactor: Redactor  # of the strictest settings that have held since it opened
     aggregates: dict[Stream, Aggregate] = field(default_factory=dict)
     alerts: list[Incident] = field(default_factory=list)
+    postponed_to: float = 0.0  # it waits for final verdicts, or for other meters after an outage
     # A cache: for a device, place and layout, the aggregate that each value's index goes to.
     routes: dict[tuple[str, Place, Layout], list[tuple[int, Aggregate]]] = field(
         default_factory=dict
@@ -75,8 +101,8 @@ class Aggregator:
         self.aggregates = redactor.policy.aggregates
         self.open: dict[Span, Bucket] = {}
         self.released = Spans()
-        monthly = redactor.policy.temporal <= 1
-        self.meters: MeterTotals[Stream] = MeterTotals(MAX_BUCKET_SECONDS if monthly else 3 * 86400)
+        self.meters: MeterTotals[Stream] = MeterTotals()
+        self._holding: dict[str, list[Aggregate]] = {}  # by device, those with held readings
         self.columns = lru_cache(maxsize=4096)(self._find_columns)
         self._state = state
         self._grace = redactor.settings.grace_seconds
@@ -91,6 +117,8 @@ class Aggregator:
 
     def add_to_bucket(self, sample: Sample) -> None:
         """Add a sample's readings to their bucket. Each counts as pending, late or withheld."""
+        if self._holding and sample.device in self._holding and sample.earliest != 0:
+            self._settle_by(sample)
         time, span = sample.time - sample.clock_error, self._last_span
         watermark = sample.arrival if sample.watermark is None else sample.watermark
         if not span[0] <= time < span[1]:
@@ -101,14 +129,14 @@ class Aggregator:
         if sample.earliest is not None and not is_within(sample, span):
             if sample.earliest:  # a retained value is no sign that readings are missing
                 for index, kind in self.columns(sample.layout):
-                    self.meters.note_gap(_stream_of(sample, index, kind))
+                    self.meters.note_missed(_stream_of(sample, index, kind))
             self._count_late(sample)
             return
         if self._misdated and span in self._misdated and sample.arrival >= span[0]:
             self._withhold_misdated(span)
         bucket = self.open.get(span)
         if watermark >= span[1] + self._grace or (
-            not (bucket and bucket.aggregates)
+            (not (bucket and bucket.aggregates) or bucket.postponed_to)
             and (self.released.overlaps(span) or self._state.released_earlier.overlaps(span))
         ):
             self._count_late(sample)
@@ -117,11 +145,48 @@ class Aggregator:
         if route is None:
             route = self._route(span, sample)
         values, judgements, added = sample.values, sample.judgements, 0
+        totals = {one.position: one for one in sample.totals} if sample.totals else _NO_TOTALS
         for index, aggregate in route:
-            if not judgements or judgements[index].verdict != "untrusted":
-                added += aggregate.add(values[index], sample)
+            judgement = judgements[index] if judgements else UNKNOWN
+            if judgement.provisional or type(aggregate) is MeterIncrease:
+                total = totals.get(index)
+                meter = MeterReading(total, time, sample.arrival) if total else None
+                reading = Held(values[index], judgement.verdict, meter)
+                add = self._hold if judgement.provisional else self._add
+                added += add(aggregate, reading)
+            elif judgement.verdict != "untrusted":
+                added += aggregate.add(values[index])
         self._state.pending += added
         self._state.withheld += len(values) - added
+
+    def due_buckets(self, watermark: float) -> list[Span]:
+        """The buckets to close now, oldest first, with their held readings settled.
+
+        One with held readings is put off in whole steps, so that the time of its release does not
+        show when a device reported. With noise none is, since that would depend on the values.
+        """
+        due = []
+        for span in sorted(self.open):
+            bucket, end = self.open[span], span[1] + self._grace
+            if max(end, bucket.postponed_to) > watermark:
+                break
+            holding = [one for one in bucket.aggregates.values() if one.held]
+            if holding and watermark < end + MAX_WAIT_SECONDS and not self.redactor.settings.noise:
+                steps = (watermark - end) // MIN_BUCKET_SECONDS + 1
+                bucket.postponed_to = end + steps * MIN_BUCKET_SECONDS
+                break
+            for aggregate in holding:
+                self._settle(aggregate, None)
+            due.append(span)
+        if due:
+            self._find_holding()
+        return due
+
+    @property
+    def due(self) -> float:
+        """When the oldest bucket is to close."""
+        span = min(self.open, default=None)
+        return max(span[1] + self._grace, self.open[span].postponed_to) if span else inf
 
     def note_clock_step(self, step: float, now: float) -> None:
         """Keep what was added before the clock was set back apart from what follows.
@@ -154,7 +219,9 @@ class Aggregator:
             bucket.alerts = [one for one in bucket.alerts if not matches(*one.origin)]
             for stream, aggregate in list(bucket.aggregates.items()):
                 if matches(stream.device, aggregate.topic, stream.place):
-                    self._state.withheld += bucket.aggregates.pop(stream).count
+                    self._state.withheld += bucket.aggregates.pop(stream).pending
+        self.meters.forget(lambda stream, last: matches(stream.device, last.topic, stream.place))
+        self._find_holding()
 
     def dump(self) -> dict[str, Any]:
         """The aggregator's part of the stage's snapshot."""
@@ -169,7 +236,10 @@ class Aggregator:
         ]
         meters = list(self.meters.series.items())
         saved = {"released": self.released.spans, "open": buckets, "meters": meters}
-        return saved | {"misdated": sorted(self._misdated)}
+        postponed = [
+            (span, one.postponed_to) for span, one in self.open.items() if one.postponed_to
+        ]
+        return saved | {"misdated": sorted(self._misdated), "postponed": postponed}
 
     def load(self, saved: dict[str, Any], same_zone: bool) -> None:
         """Restore what `dump` gave. A bucket that no longer fits the policy keeps only alerts."""
@@ -177,10 +247,9 @@ class Aggregator:
         self._misdated = {(start, end) for start, end in saved.get("misdated", ())}
         if self.aggregates:
             self.meters.series = {
-                _load_stream(key): [
-                    MeterSeries(**one | {"meter": Meter(**one["meter"])}) for one in series
-                ]
+                stream: list(map(MeterSeries.load, series))
                 for key, series in saved["meters"]
+                if self.redactor.kind((stream := _load_stream(key)).attribute)
             }
         for (start, end), settings, rows, held in saved["open"]:
             earlier, span = structure(settings, PrivacySettings), (start, end)
@@ -189,24 +258,117 @@ class Aggregator:
                 stream: AGGREGATES[stream.kind](stream, span, self.meters, *sums)
                 for stream, sums in ((_load_stream(key), sums) for key, sums in rows)
             }
+            for aggregate in aggregates.values():
+                aggregate.held = [Held.load(*one) for one in aggregate.held]  # type: ignore[arg-type]
             temporal = redactor.policy.temporal
             if same_zone and max(temporal, 1) == max(earlier.policy.temporal, 1):
                 self.open[span] = Bucket(redactor, aggregates, alerts)
                 continue
-            self._state.withheld += sum(one.count for one in aggregates.values())
+            self._state.withheld += sum(one.pending for one in aggregates.values())
             if alerts:
                 new_span = bucket_of(start, temporal, redactor.zone)
                 self.open.setdefault(new_span, Bucket(redactor)).alerts += alerts
+        for (start, end), time in saved.get("postponed", ()):
+            if bucket := self.open.get((start, end)):
+                bucket.postponed_to = time
+        self._find_holding()
+
+    def _add(self, aggregate: Aggregate, reading: Held) -> bool:
+        """Add a reading whose verdict is final. Returns whether it was of use."""
+        value, verdict, meter = reading
+        if meter is None:
+            self.meters.note_missed(aggregate.stream)
+        elif increase := self.meters.advance(aggregate.stream, meter, aggregate.topic):
+            self._share_out(increase, aggregate)
+        if meter and meter.total.mode == "amounts":
+            value = meter.total.value
+        return verdict != "untrusted" and aggregate.add(value)
+
+    def _hold(self, aggregate: Aggregate, reading: Held) -> bool:
+        if len(aggregate.held) >= MAX_HELD_READINGS:
+            self._settle(aggregate, None)
+        aggregate.held.append(reading)
+        holding = self._holding.setdefault(aggregate.stream.device, [])
+        if aggregate not in holding:
+            holding.append(aggregate)
+        return True
+
+    def _settle_by(self, sample: Sample) -> None:
+        """Settle the held readings of the sample's streams, even if the sample itself is late."""
+        holding = self._holding[sample.device]
+        positions = {field[:3]: index for index, field in enumerate(sample.layout.fields)}
+        for aggregate in holding:
+            index = positions.get(aggregate.stream[2:5])
+            if index is not None and isinstance(sample.values[index], float | int):
+                judgement = sample.judgements[index] if sample.judgements else UNKNOWN
+                if judgement.settles or not judgement.provisional:
+                    self._settle(aggregate, judgement.settles)
+        holding[:] = [one for one in holding if one.held]
+        if not holding:
+            del self._holding[sample.device]
+
+    def _settle(self, aggregate: Aggregate, verdict: Verdict | None) -> None:
+        """Give an aggregate's held readings this verdict, or with None, their own."""
+        held, aggregate.held = aggregate.held, []
+        for value, own, meter in held:
+            final = Held(value, verdict or own, None if verdict == "untrusted" else meter)
+            if not self._add(aggregate, final):
+                self._state.pending -= 1
+                self._state.withheld += 1
+
+    def _find_holding(self) -> None:
+        self._holding = {}
+        for span in sorted(self.open):
+            for aggregate in self.open[span].aggregates.values():
+                if aggregate.held:
+                    self._holding.setdefault(aggregate.stream.device, []).append(aggregate)
+
+    def _share_out(self, increase: Increase, latest: Aggregate) -> None:
+        """Give each bucket its share. The share of one that has gone passes to the next."""
+        assert isinstance(latest, MeterIncrease)
+        left = increase.amount
+        if increase.readings > 1 and increase.start < latest.span[0]:
+            carried = 0.0
+            for span, share in increase.shares(self.span_of):
+                carried += share
+                if span[0] < latest.span[0] and (earlier := self._reopen(span, latest, increase)):
+                    earlier.add_increase(carried)
+                    left, carried = left - carried, 0.0
+        latest.add_increase(left)
+
+    def _reopen(self, span: Span, latest: Aggregate, gap: Increase) -> MeterIncrease | None:
+        """A meter's aggregate in a bucket of its gap, unless that would release a figure twice.
+
+        Where devices are named, a meter's missing figure can follow the rest of its bucket.
+        """
+        stream, bucket, state = latest.stream, self.open.get(span), self._state
+        found = bucket.aggregates.get(stream) if bucket else None
+        if found is None:
+            is_missing = span[0] > gap.start and len(self.meters.series[stream]) == 1
+            may_follow = is_missing and self.redactor.policy.identity == FULL
+            if state.open_streams >= MAX_OPEN_STREAMS / 2 or state.released_earlier.overlaps(span):
+                return None
+            if self.released.overlaps(span) and not may_follow:
+                return None
+            if bucket is None:  # the other meters of its group may be back soon too
+                bucket = self._bucket(span)
+                bucket.postponed_to = latest.span[1] + self._grace
+            state.open_streams += 1
+            found = bucket.aggregates[stream] = MeterIncrease(
+                stream, span, self.meters, latest.topic, latest.path, latest.unit_guessed
+            )
+        return found if isinstance(found, MeterIncrease) else None
 
     def _withhold_misdated(self, span: Span) -> None:
         self._misdated.remove(span)
         if bucket := self.open.get(span):
-            count = sum(one.count for one in bucket.aggregates.values())
+            count = sum(one.pending for one in bucket.aggregates.values())
             self._state.pending -= count
             self._state.withheld += count
             self._state.open_streams -= len(bucket.aggregates)
             bucket.aggregates.clear()
             bucket.routes.clear()
+            self._find_holding()
 
     def _count_late(self, sample: Sample) -> None:
         late = len(self.columns(sample.layout))
@@ -226,6 +388,8 @@ class Aggregator:
             for index, each in enumerate(layout.fields)
             if (kind := self.redactor.kind(each.attribute))
             and (kind != "label" or each.attribute == OTHER)
+            and not each.unit_doubtful
+            and (kind != "meter" or _is_counter(each.attribute, each.channel))
         ]
 
     def _route(self, span: Span, sample: Sample) -> list[tuple[int, Aggregate]]:
@@ -255,6 +419,12 @@ def is_within(sample: Sample, span: Span) -> bool:
     """Whether the true time of a sample whose `time` is in a span must be in that span too."""
     earliest = sample.earliest or 0.0
     return not sample.time_unknown or (earliest > 0 and span[0] <= earliest <= sample.time)
+
+
+def _is_counter(attribute: str, channel: str | None) -> bool:
+    """Yesterday's total, or a maximum, has no increase that means anything."""
+    sense = sense_of(attribute, channel)
+    return sense.period != "past" and not sense.statistic
 
 
 def _without_ended(alerts: list[Incident]) -> list[Incident]:

@@ -18,7 +18,7 @@ import orjson
 
 from sensegate_edge.core.alerts import Incident, ReleasedAlert
 from sensegate_edge.core.readings import Matches, Place, Released, Sample
-from sensegate_edge.pipeline.places import PlaceRule, limit_of, sets_apart
+from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
 from sensegate_edge.pipeline.release.aggregator import (
     MAX_OPEN_STREAMS,
     Aggregator,
@@ -67,7 +67,7 @@ class ReleaseStage:
         self.terms = PolicyTerms(settings.intersect(settings), tuple(limits))
         self._site = zone, vocabulary, secret
         self._redactor = Redactor(self.terms.settings, *self._site)
-        self._limits = self.terms.limits
+        self._limits, self._places = self.terms.limits, Places(self.terms.limits)
         self._budget, self._state = PrivacyBudget(), StageState()
         self._main = Aggregator(self._redactor, self._state)
         self._aggregators = {EVERYTHING: self._main}  # by their places' policy
@@ -195,17 +195,21 @@ class ReleaseStage:
             self.settle_clock(0.0)
         self.release_held_alerts(watermark)
         releases: list[Released] = []
-        for aggregator, span, bucket in list(self._buckets(due_by=watermark)):
-            del aggregator.open[span]
+        due = [
+            (one, span) for one in self._aggregators.values() for span in one.due_buckets(watermark)
+        ]
+        for aggregator, span in due:
+            bucket = aggregator.open.pop(span)
             is_main = aggregator is self._main
             released, reason = release_bucket(bucket, span, self._budget, is_main)
             releases += released
             self._state.withheld += sum(one.count for one in bucket.aggregates.values())
-            self._state.withheld -= sum(one.summarised for one in released)
+            self._state.withheld -= sum(one.weight() for one in released)
             if released:
                 aggregator.released.add(span)
             if is_main and aggregator.aggregates and (released or reason):
                 self.blocked_reason = reason
+        for aggregator, span in dict(due).items():
             aggregator.meters.expire(span[0], MAX_OPEN_STREAMS)
         self._recount()
         if count := self.overflowed - self._overflow_logged:
@@ -222,15 +226,13 @@ class ReleaseStage:
         self._deferred.erase(matches)
         for aggregator in self._aggregators.values():
             aggregator.erase(matches)
-        self.forget_meters(matches)
         self._aggregator_of.cache_clear()
         self._recount()
 
     def forget_meters(self, matches: Matches) -> None:
         """Drop the last totals of the matching meters."""
-        for series in (one.meters.series for one in self._aggregators.values()):
-            for stream in [one for one in series if matches(one.device, "", one.place)]:
-                del series[stream]
+        for aggregator in self._aggregators.values():
+            aggregator.meters.forget(lambda one, last: matches(one.device, last.topic, one.place))
 
     def snapshot(self) -> bytes:
         """The stage as JSON. Provisional samples are saved as if the clock had proved right."""
@@ -327,7 +329,7 @@ class ReleaseStage:
 
     def _find_aggregator(self, device: str, topic: str, place: Place) -> Aggregator | None:
         """None if the device has opted out."""
-        limit = limit_of(self._limits, device, topic, place)
+        limit = self._places.limit(device, topic, place)
         if limit is None:
             return None
         is_apart = sets_apart(limit, self._redactor.policy)
@@ -347,7 +349,7 @@ class ReleaseStage:
     def _recount(self) -> None:
         state, grace = self._state, self.terms.settings.grace_seconds
         buckets = [(span[1] + grace, bucket) for _, span, bucket in self._buckets()]
-        state.due = min([self._deferred.due, *(due for due, _ in buckets)])
+        state.due = min([self._deferred.due, *(one.due for one in self._aggregators.values())])
         state.alerts_due = min((due for due, bucket in buckets if bucket.alerts), default=inf)
         state.open_streams = sum(len(bucket.aggregates) for _, bucket in buckets)
-        state.pending = sum(one.count for _, each in buckets for one in each.aggregates.values())
+        state.pending = sum(one.pending for _, each in buckets for one in each.aggregates.values())

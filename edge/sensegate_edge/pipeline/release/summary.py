@@ -1,17 +1,20 @@
 """Turns a closed time bucket into releases, the aggregates that leave the gateway.
 
 The bucket has a result for each stream (one device's attribute and channel). Streams that the
-privacy policy does not tell apart, such as the rooms of a floor, are merged into one value.
+privacy policy does not tell apart, such as the rooms of a floor, are merged into one value if
+they measure the same thing. Its channel is then the name of their sense, from a fixed list.
 """
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from math import fsum
 from typing import NamedTuple, TypeVar
 
 from sensegate_edge.core.readings import Field, Place, Released, Value, layout_of
 from sensegate_edge.pipeline.release.aggregates import Aggregate, Stream
 from sensegate_edge.pipeline.release.k_anonymity import has_k_rooms
+from sensegate_edge.pipeline.release.like_streams import ADDS_UP_IN_A_DEVICE, channels_of
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
 from sensegate_edge.pipeline.release.redactor import Redactor
 from sensegate_models.attributes.vocabulary import OTHER
@@ -52,8 +55,10 @@ def summarise(
     """
     rows: dict[tuple[Place, str | None], list[tuple[Field, Value]]] = defaultdict(list)
     summarised: Counter[tuple[Place, str | None]] = Counter()
-    results = _results(redactor, aggregates)
-    for alike in _group_by(results, lambda s: (s.attribute, s.unit, s.kind, s.path)).values():
+    results = _results(redactor, start, aggregates)
+    for alike in _group_by(
+        results, lambda s: (s.attribute, s.unit, s.kind, s.path, s.channel)
+    ).values():
         for group in _groups(redactor, start, alike):
             try:
                 reading = _reading(redactor, group, budget)
@@ -100,30 +105,46 @@ def public_order(released: Released) -> tuple[float, str]:
     return released.time or 0.0, repr(shown)
 
 
-def _results(redactor: Redactor, aggregates: Mapping[Stream, Aggregate]) -> list[_Result]:
-    results = [
-        _Result(stream, aggregate, value)
-        for stream, aggregate in aggregates.items()
-        # The allow-list may have shrunk since the bucket opened.
-        if redactor.kind(stream.attribute) and (value := aggregate.result()) is not None
-    ]
+def _results(
+    redactor: Redactor, start: int, aggregates: Mapping[Stream, Aggregate]
+) -> list[_Result]:
+    """The streams' figures. A stream that will be merged has its sense for a channel."""
+    # The allow-list may have shrunk since the bucket opened.
+    allowed = {one: sums for one, sums in aggregates.items() if redactor.kind(one.attribute)}
+    merged = {
+        stream: aggregate
+        for stream, aggregate in allowed.items()
+        if redactor.policy.identity != 2
+        and not redactor.shows_name(stream.device, stream.place, start)
+    }
+    channels, results = channels_of(merged), []
+    for stream, aggregate in allowed.items():
+        if (value := aggregate.result()) is None:
+            continue
+        if stream not in merged:
+            results.append(_Result(stream, aggregate, value))
+        elif stream in channels:
+            results.append(_Result(stream._replace(channel=channels[stream]), aggregate, value))
     if not redactor.settings.noise:
         return results
-    # The privacy budget covers one figure for each room and attribute, so only one unit can go.
+    # The privacy budget covers one figure for each room and attribute: one unit, of the main sense.
     return [
         result._replace(stream=result.stream._replace(unit=unit))
         for result in results
         if result.stream.unit in (None, unit := redactor.usual_unit(result.stream.attribute))
+        and result.stream.channel is None
     ]
 
 
 def _groups(redactor: Redactor, start: int, results: list[_Result]) -> Iterator[_Group]:
-    """Sort one attribute's results into the groups that are released. Each joins one at most."""
+    """Sort the results of one attribute and channel into groups. Each joins one at most."""
 
     def label(stream: Stream) -> tuple[Place, str | None, str | None]:
         place, device, channel = redactor.place(stream.place), stream.device, stream.channel
         if redactor.shows_name(device, stream.place, start):
             return place, device, channel
+        if redactor.policy.identity != 2:
+            return place, None, channel
         return place, redactor.pseudonym(start, device), redactor.pseudonym(start, device, channel)
 
     if not redactor.policy.groups_rooms:
@@ -140,7 +161,7 @@ def _groups(redactor: Redactor, start: int, results: list[_Result]) -> Iterator[
             # A group that lacks this level's name would look like the wider pool, so it joins that.
             members = ((result.stream.place, result.stream.device) for result in within)
             if (depth == 0 or place[depth - 1]) and has_k_rooms(members, redactor.settings.k):
-                yield _Group(place, None, None, within)
+                yield _Group(place, None, within[0].stream.channel, within)
             else:
                 ungrouped += within
 
@@ -176,7 +197,8 @@ def _merge(results: list[_Result]) -> float | None:
         return kind.merge(known) if known else None
 
     def merge_device(channels: list[_Result]) -> float | None:
-        return kind.merge_channels({one.aggregate.stream: one.value for one in channels})
+        values = [one.value for one in channels]
+        return fsum(values) if kind.stream.attribute in ADDS_UP_IN_A_DEVICE else kind.merge(values)
 
     return merge(
         merge(map(merge_device, _group_by(room, lambda stream: stream.device).values()))

@@ -20,6 +20,7 @@ from sensegate_edge.pipeline.score import snapshots
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import Findings, only_neighbours
 from sensegate_edge.pipeline.score.instant_checks import BAD_QUALITY
+from sensegate_edge.pipeline.score.meters.checks import DeviceChecks
 from sensegate_edge.pipeline.score.registry import StreamRegistry
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.silence import (
@@ -56,6 +57,7 @@ class _LayoutStreams:
     streams: list[tuple[int, Stream]]  # with the index of each one's field
     passed: tuple[Judgement, ...]  # the judgements when every instant check passes
     last_failed: tuple[Judgement, ...] = ()  # the judgements the last time that one did not
+    device_checks: DeviceChecks | None = None  # of its meters and powers
 
     def refresh(self) -> None:
         current = [(index, stream.judgement) for index, stream in self.streams]
@@ -125,6 +127,8 @@ class Scorer:
                     slots[slot] = value
         if flagged:  # states and unrecognised fields too
             changes += [(i, BAD_QUALITY) for i in flagged if values[i] is not None]
+        if layout.device_checks is not None:
+            layout.device_checks.check(sample, changes)
         if changes:
             sample.judgements = layout.last_failed = layout.with_changes(
                 changes, layout.last_failed
@@ -349,6 +353,7 @@ class Scorer:
         layout = _LayoutStreams(
             device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields)
         )
+        layout.device_checks = DeviceChecks(device, sample.layout, layout.streams) or None
         layout.refresh()
         self._layouts[sample.device, sample.layout] = layout
         return layout

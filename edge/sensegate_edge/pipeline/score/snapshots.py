@@ -7,26 +7,29 @@ the larger part and changes only every two hours, so it is saved separately.
 
 import io
 import zlib
-from math import ceil, nan
+from math import ceil, isnan, nan
 from tokenize import TokenError
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
 import orjson
+from cattrs import BaseValidationError, structure
 
 from sensegate_edge.core.readings import Judgement, Place
 from sensegate_edge.pipeline.score.activity import Activity
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import load_findings
 from sensegate_edge.pipeline.score.instant_checks import InstantChecks
+from sensegate_edge.pipeline.score.meters.meter import Meter
+from sensegate_edge.pipeline.score.meters.power import PowerCheck
 from sensegate_edge.pipeline.score.packed_arrays import pack, unpack
 from sensegate_edge.pipeline.score.silence import CHECK_INTERVAL_SECONDS
 from sensegate_edge.pipeline.score.spike_check import SpikeCheck
 from sensegate_edge.pipeline.score.streams import EMPTY_WINDOW, Quantity, Stream, new_stream
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.sensor_trust.detector import Detector
-from sensegate_models.sensor_trust.state import NO_ROW
+from sensegate_models.sensor_trust.state import NO_ROW, StreamKind
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 # Each stored key, and the attribute that it holds. The keys are the format, and never change.
@@ -60,6 +63,7 @@ _STREAM_KEYS = {
 _MAY_BE_NAN = ("stray_time", "stray_arrival", "before")  # which JSON writes as null
 _DAMAGE_ERRORS = (
     *(BadZipFile, zlib.error, KeyError, TypeError, ValueError, EOFError, OSError, RuntimeError),
+    BaseValidationError,
     *(TokenError, SyntaxError),  # numpy reads an array's header as Python
 )
 
@@ -161,6 +165,8 @@ def _dump_stream(quantity: Quantity, stream: Stream) -> dict[str, Any]:
         "checks": [str(float(getattr(stream.checks, name))) for name in InstantChecks.STATE],
         "spikes": [str(float(getattr(stream.checks.spikes, name))) for name in SpikeCheck.STATE],
         "findings": stream.findings,
+        "meters": stream.meters,
+        "power": stream.power_check,
     }
 
 
@@ -189,8 +195,20 @@ def _load_device(saved: dict[str, Any], slots: io.BytesIO, vocabulary: Vocabular
             for name, number in zip(SpikeCheck.STATE, one.get("spikes", ()), strict=False):
                 setattr(stream.checks.spikes, name, float(number))
             stream.findings = load_findings(one.get("findings", ()))
+            _load_meters(stream, one)
             device.streams[quantity] = stream
     return device
+
+
+def _load_meters(stream: Stream, saved: dict[str, Any]) -> None:
+    """Format 1 has only a meter's last reading. Outputs know that total under the origin 0."""
+    time, value = stream.checks.accepted_time, stream.checks.accepted
+    if "meters" in saved:
+        stream.meters = tuple(structure(one, Meter) for one in saved["meters"])
+        stream.power_check = saved["power"] and structure(saved["power"], PowerCheck)
+    elif stream.kind == StreamKind.METER and not isnan(time + value):
+        stream.meters = (Meter.starting(time, 0.0, value),)
+        stream.meters[0].origin = 0.0
 
 
 def _add_activity(saved: dict[str, Any]) -> None:

@@ -25,6 +25,8 @@ from sensegate_edge.pipeline.score.instant_checks import (
     MAX_MAGNITUDE,
     InstantChecks,
 )
+from sensegate_edge.pipeline.score.meters.meter import Meter
+from sensegate_edge.pipeline.score.meters.power import PowerCheck
 from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE
 from sensegate_models.attributes.vocabulary import (
     DERIVED,
@@ -84,6 +86,8 @@ class Stream:
     # Of the open window's provisional readings: how many count as failures, and the others' slots.
     held_failures: int = 0
     held_slots: Sequence[int] = ()
+    meters: tuple[Meter, ...] = ()  # a meter's live series, and perhaps one of replayed history
+    power_check: PowerCheck | None = None
 
     @property
     def lacks_row(self) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensegate_edge.core.readings import NOWHERE, Sample, layout_of
+from sensegate_edge.core.readings import NOWHERE
 from sensegate_edge.pipeline.release.aggregates import AGGREGATES, Stream
 from sensegate_edge.pipeline.release.meters import MeterTotals
 from sensegate_models.attributes.vocabulary import Kind
@@ -27,12 +27,11 @@ any_values = st.lists(st.none() | st.booleans() | st.floats() | st.integers() | 
 
 def new(kind):
     stream = Stream(NOWHERE, "device", "attribute", None, None, kind, None)
-    return AGGREGATES[kind](stream, (0, 3600), MeterTotals(86400), "topic", None, False)
+    return AGGREGATES[kind](stream, (0, 3600), MeterTotals(), "topic", None, False)
 
 
 def add(aggregate, values):
-    samples = (Sample("device", n, n, "topic", layout_of(()), []) for n in range(len(values)))
-    return sum(aggregate.add(*pair) for pair in zip(values, samples, strict=True))
+    return sum(map(aggregate.add, values))
 
 
 @every_kind
@@ -41,9 +40,10 @@ def test_it_gives_and_merges_the_expected_figures(kind):
     aggregate = new(kind)
     assert aggregate.result() is None
     assert add(aggregate, values) == len(values)
+    if kind == "meter":
+        aggregate.add_increase(values[-1] - values[0])
     assert aggregate.result() == pytest.approx(result)
     assert aggregate.merge([result, 20]) == pytest.approx(merged)
-    assert aggregate.merge_channels({aggregate.stream: result}) == pytest.approx(result)
 
 
 @every_kind

@@ -15,8 +15,11 @@ from sensegate_edge.core.alerts import Alert, Incident
 from sensegate_edge.core.readings import NOWHERE, Field, Judgement, Place, Sample, layout_of
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage, aggregator
 from sensegate_edge.pipeline.release.aggregates import CircularMean, Share
+from sensegate_edge.pipeline.score import Scorer
+from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.store.records import RELEASES
 from sensegate_models.attributes.vocabulary import STANDARD
+from sensegate_models.runtimes import open_runtime
 
 HOUR = 3600
 T0 = datetime(2026, 3, 10, 9, tzinfo=UTC).timestamp()
@@ -40,6 +43,14 @@ def sample(place=NOWHERE, time=T0, *, device=None, arrival=None, judgements=(), 
     layout, values = layout_of(tuple(fields)), list(data.values())
     device, arrival = device or f"in {place}", time if arrival is None else arrival
     return Sample(device, time, arrival, "topic", layout, values, False, judgements, place)
+
+
+def scored(samples):
+    """The samples, with the corrected totals that the scorer gives their meters."""
+    scorer = Scorer(ScoreSettings(), open_runtime("numpy"), STANDARD)
+    for each in samples:
+        scorer.score(each)
+    return samples
 
 
 def run(stage, samples):
@@ -242,33 +253,36 @@ def test_each_kind_has_its_own_aggregate():
         for step, (total, angle, state) in enumerate([(7, 350, "dry"), (9, 30, 3)])
         for n in range(5)
     ]
-    [out] = run(make("2134"), samples)
+    [out] = run(make("2134"), scored(samples))
     found = dict(zip((field.attribute for field in out.layout.fields), out.values, strict=True))
     assert found == {"energy": 10, "rain": 2, "wind_direction": 10, "leak": 0.5}
 
 
 def test_a_meters_total_is_not_added_to_its_phases():
     samples = [sample(time=T0 + n, energy__l1=n, energy__l2=n, energy=2 * n) for n in (1, 2)]
-    assert values(run(make("4134"), samples)) == [2]
+    assert values(run(make("4134"), scored(samples))) == [2]
 
 
 def metered(totals, start=T0):
-    return [sample(time=start + n * 1800, energy=total) for n, total in enumerate(totals)]
+    times = (start + n * 1800 for n in range(len(totals)))
+    return [sample(time=at, energy=kwh, unit="kWh") for at, kwh in zip(times, totals, strict=True)]
 
 
 def test_meters_cross_borders_and_resets():
-    assert values(run(make("4434"), metered([100, 101, 103, 104, 2, 5]))) == [1, 3, 5]
+    assert values(run(make("4434"), scored(metered([100, 101, 103, 104, 2, 5])))) == [1, 3, 5]
 
 
 def test_amounts_for_each_interval_are_summed():
-    assert values(run(make("4434"), metered([5, 3, 6, 2, 4, 1, 7, 7])))[1:] == [8, 5, 14]
+    assert values(run(make("4434"), scored(metered([5, 3, 6, 2, 4, 1, 7, 7]))))[1:] == [8, 5, 14]
 
 
 def test_history_does_not_disturb_a_live_meter():
     stage = make("4434")
-    assert values(run(stage, metered([100, 101]))) == [1]
-    assert values(run(stage, metered([50, 53], T0 - 2 * HOUR))) == [3]
-    assert values(run(restarted(stage, "4434"), metered([102, 103], T0 + HOUR))) == [2]
+    live, history = metered([100, 101, 102, 103]), metered([50, 53], T0 - 2 * HOUR)
+    scored(live[:2] + history + live[2:])
+    assert values(run(stage, live[:2])) == [1]
+    assert values(run(stage, history)) == [3]
+    assert values(run(restarted(stage, "4434"), live[2:])) == [2]
 
 
 def test_buckets_close_on_the_agents_clock_after_the_grace():
@@ -335,6 +349,7 @@ def test_a_restart_changes_nothing(privacy, events, stop):
         sample(room(n), T0 + i * 500 + skew, arrival=T0 + i * 500, **dict.fromkeys(names, value))
         for i, (n, skew, value) in enumerate(events)
     ]
+    scored(samples)
     whole, broken, releases = make(privacy, k=2), make(privacy, k=2), []
     expected = run(whole, samples)
     for index, each in enumerate(samples):
@@ -400,7 +415,7 @@ def test_a_fault_in_one_aggregate_withholds_it_alone(monkeypatch):
 def test_a_meter_that_reports_seldom_loses_no_increase():
     steps = [(0, 100), (0.1, 101), (0.2, 102), (7, 103), (14, 110), (21, 150)]
     samples = [sample(time=T0 + hours * HOUR, energy=total) for hours, total in steps]
-    assert sum(values(run(make("4434"), samples))) == 50
+    assert sum(values(run(make("4434"), scored(samples)))) == pytest.approx(50)
 
 
 @given(

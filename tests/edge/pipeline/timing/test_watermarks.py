@@ -170,7 +170,7 @@ def test_a_retained_value_is_checked_and_does_not_disturb_the_scorer(gateway, ow
 
 
 @pytest.mark.parametrize("is_queued", [True, False])
-def test_a_meters_increase_over_an_outage_lands_in_no_hour(gateway, is_queued):
+def test_a_meters_increase_over_an_outage_is_shared_among_its_hours(gateway, is_queued):
     broker = gateway.start(T0).connect()
     broker.catch_up()
     for minute in range(0, 300, 5):
@@ -184,7 +184,7 @@ def test_a_meters_increase_over_an_outage_lands_in_no_hour(gateway, is_queued):
         if broker.behind_since is None:
             gateway.send({"energy_kwh": 1000 + minute / 5})
     gateway.run_until(T0 + 6 * HOUR)
-    assert gateway.hours() == [(0, 4), (3, 7), (4, 12)]
+    assert gateway.hours() == [(0, 4), (1, 19), (2, 12), (3, 12), (4, 12)]  # hour 0 had gone
 
 
 def test_an_outage_within_one_bucket_loses_no_energy(gateway):

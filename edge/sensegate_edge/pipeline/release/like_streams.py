@@ -1,0 +1,136 @@
+"""Decides which of a bucket's streams may be combined, and which would be counted twice.
+
+Streams are combined only within one sense, such as room air or exported energy. Within a device, a
+total stands for its phases, tariffs and daily counters. A device that is heard on two topics under
+two names counts once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import get_args
+
+from sensegate_edge.core.senses import Period, Sense, names_room_air, sense_of
+from sensegate_edge.pipeline.release.aggregates import Aggregate, MeterIncrease, Stream
+
+ADDS_UP_IN_A_DEVICE = ("power", "reactive_power", "apparent_power")
+MAX_TOTAL_SILENCE = 3 * 3600  # after this, a device's parts and periods stand in for its total
+_CLIMATE = frozenset(("humidity", "temperature_setpoint", "co2"))
+_PERIODS = get_args(Period)
+
+
+def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | None]:
+    """The channel under which each stream is combined with others. Those left out join none."""
+    attributes = defaultdict(set)
+    for stream in aggregates:
+        attributes[stream.device].add(stream.attribute)
+    channels: dict[Stream, str | None] = {}
+    additive: dict[object, dict[Stream, Sense]] = defaultdict(dict)
+    for stream, aggregate in aggregates.items():
+        sense = sense_of(stream.attribute, stream.channel, aggregate.path, stream.device)
+        if stream.kind == "label":
+            channels[stream] = None
+        elif sense.statistic:
+            if not (sense.name or stream.kind == "meter" or sense.statistic == "spread"):
+                channels[stream] = sense.statistic
+        elif stream.kind == "meter" or stream.attribute in ADDS_UP_IN_A_DEVICE:
+            additive[stream._replace(channel=sense.name)][stream] = sense
+        elif not sense.name and _is_chip(aggregate, attributes[stream.device]):
+            channels[stream] = "device"
+        else:
+            channels[stream] = sense.name
+    _add_silent_meters(additive, aggregates)
+    for senses in additive.values():
+        channels |= {one: senses[one].name for one in _disjoint(senses) if one in aggregates}
+    meters = (one for one in map(aggregates.get, channels) if isinstance(one, MeterIncrease))
+    for stream in list(_repeated(meters, channels)):
+        del channels[stream]
+    return channels
+
+
+def _is_chip(aggregate: Aggregate, attributes: set[str]) -> bool:
+    """A relay or plug that meters power reports its own temperature, unless it says otherwise."""
+    return (
+        aggregate.stream.attribute == "temperature"
+        and "power" in attributes
+        and _CLIMATE.isdisjoint(attributes)
+        and not names_room_air(aggregate.stream.channel, aggregate.path)
+    )
+
+
+def _add_silent_meters(
+    additive: dict[object, dict[Stream, Sense]], aggregates: Mapping[Stream, Aggregate]
+) -> None:
+    """A total that misses this bucket brings its increase to a later one, so it still counts."""
+    meter = next((one for one in aggregates.values() if isinstance(one, MeterIncrease)), None)
+    for stream, known in meter.meters.series.items() if meter else ():
+        if meter and stream not in aggregates and known[0].time > meter.span[0] - MAX_TOTAL_SILENCE:
+            sense = sense_of(stream.attribute, stream.channel, None, stream.device)
+            additive.get(stream._replace(channel=sense.name), {})[stream] = sense
+
+
+def _disjoint(senses: Mapping[Stream, Sense]) -> list[Stream]:
+    """Of one device's streams of one sense, those that cover everything once."""
+    if len(senses) == 1:
+        return list(senses)
+    best: dict[frozenset[str], Stream] = {}
+    for stream in sorted(senses, key=lambda s: (_PERIODS.index(senses[s].period), s.channel or "")):
+        if senses[stream].period != "past":
+            best.setdefault(senses[stream].part, stream)
+    containing = defaultdict(list)
+    for part in best:
+        containing[min(part, default="")].append(part)
+    parts = [
+        part
+        for part in best
+        if not any(other < part for word in ("", *part) for other in containing.get(word, ()))
+    ]
+    # Phases and tariffs each divide the whole, so only one of the two is used.
+    if any(_has(part, "tariff") for part in parts):
+        parts = [part for part in parts if _has(part, "tariff") or not _has(part, "phase")]
+    return [best[part] for part in parts]
+
+
+def _has(part: frozenset[str], prefix: str) -> bool:
+    return any(word.startswith(prefix) for word in part)
+
+
+def _repeated(
+    meters: Iterable[MeterIncrease], channels: Mapping[Stream, str | None]
+) -> Iterable[Stream]:
+    """The meters that show the same total and increase as another one in their room or device."""
+    alike = defaultdict(list)
+    for meter in meters:
+        stream = meter.stream
+        if meter.last_value and meter.result() and not meter.meters.is_per_interval(stream):
+            quantity = stream.attribute, stream.unit, channels[stream]
+            alike[quantity, stream.place[:3]].append(meter)
+            alike[quantity, stream.device, stream.channel].append(meter)
+    repeated: set[Stream] = set()
+    for group in alike.values():
+        group.sort(key=lambda meter: (meter.last_value, repr(meter.stream)))
+        for first, second in pairwise(group):
+            if _is_same_meter(first, second):
+                repeated.add(second.stream)
+    return repeated
+
+
+def _is_same_meter(first: MeterIncrease, second: MeterIncrease) -> bool:
+    one, other = first.stream, second.stream
+    if one.device == other.device:
+        if one.place == other.place:
+            return False  # two of its channels
+    elif first.path == second.path and _are_siblings(one.device, other.device):
+        return False
+    increases = abs(first.result() or 0.0), abs(second.result() or 0.0)
+    step = 1.5 * max(increases[0] / max(first.count, 1), increases[1] / max(second.count, 1))
+    total = first.last_value or 0.0
+    tolerance = step if abs(total) > 50 * step else 1e-9
+    is_same_total = abs(total - (second.last_value or 0.0)) <= tolerance
+    return is_same_total and abs(increases[0] - increases[1]) <= step
+
+
+def _are_siblings(first: str, second: str) -> bool:
+    """Whether two names differ in one level, as those of two devices of one model do."""
+    levels, others = first.split("/"), second.split("/")
+    return len(levels) == len(others) and sum(map(str.__ne__, levels, others)) == 1
