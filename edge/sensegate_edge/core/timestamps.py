@@ -24,7 +24,7 @@ _YEAR_LAST = re.compile(
 )
 _DOTTED_CLOCK = re.compile(r"^(\d\d?)[.-](\d\d)(?:[.-](\d\d))?(?![\d:])")
 # "GMT+1" means an hour ahead of UTC to people and to JavaScript, but behind it to dateutil.
-_BEFORE_OFFSET = re.compile(r"(GMT|UTC) ?(?=[+-]\d)")
+_BEFORE_OFFSET = re.compile(r"\b(?![AP]M)[A-Z]{3,4} ?(?=[+-]\d)")
 # Project Haystack's "t:2024-01-31T15:05:00-05:00 New_York", and .NET's "/Date(1706713500000)/".
 _HAYSTACK = re.compile(r"(?:t:)?(\d{4}-\S+(?:Z|[+-]\d\d:\d\d)) [A-Z][\w+-]*")
 # An ISO 8601 interval. A value that was measured over it takes the time of its end.

@@ -4,9 +4,11 @@ A structure lists the document's events in order: a tag opens an element, "@name
 attribute, and two markers close an element with or without a value.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from html.entities import name2codepoint
 from typing import NoReturn
 from xml.parsers import expat
 
@@ -24,6 +26,8 @@ from sensegate_edge.formats.document import (
 # How XML that is not UTF-8 starts: with a declaration, or with a UTF-16 byte order mark.
 DECLARES_ENCODING = (b"<?xml", b"\xff\xfe<\x00", b"\xfe\xff\x00<")
 _CLOSE, _CLOSE_WITH_VALUE = "/", "="
+# Firmware writes HTML's entities, such as &deg;, although XML defines only these five.
+_ENTITY = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(\w{2,8});")
 
 
 def recognises(text: str) -> bool:
@@ -63,10 +67,14 @@ def decode(text: str | bytes) -> Document:
     parser.EntityDeclHandler = parser.SkippedEntityHandler = _refuse_declarations
     parser.AttlistDeclHandler = _refuse_declarations
     try:
-        parser.Parse(text, True)
+        parser.Parse(_ENTITY.sub(_character, text) if isinstance(text, str) else text, True)
     except (expat.ExpatError, LookupError, ValueError) as error:  # or an unknown encoding
         raise BadMessageError(f"malformed XML: {error}") from None
     return _leaves, tuple(events), values
+
+
+def _character(entity: re.Match[str]) -> str:
+    return chr(name2codepoint[entity[1]]) if entity[1] in name2codepoint else entity[0]
 
 
 def _refuse_declarations(*_: object) -> NoReturn:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret import key_patterns, keywords
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader
-from sensegate_edge.pipeline.interpret.value_types import TEXT, as_number
+from sensegate_edge.pipeline.interpret.value_types import FLAG, TEXT, as_number
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import OTHER
 
@@ -23,6 +23,9 @@ _split_companion = re.compile(
     rf"(.+?)(?:({_REPEATS})|uncertainty|unc|err|error|sigma|sd|std|stddev|stdev|variance|accuracy|"
     r"precision|tolerance|confidence|resolution)"
 ).fullmatch
+_UNIT_SYSTEMS = (("imperial", "metric"), ("usvalue", "sivalue"))
+# Two sensors seldom differ fourfold in these, so a second number that small is an uncertainty.
+_is_steady = re.compile("temp|humid|pressure|co2|dew|oxygen").search
 _EXTREMES = frozenset(("min", "max", "minimum", "maximum"))
 _MEANS = frozenset(("avg", "mean", "average"))
 _PREFIX_FACTORS = (1.0, 1e-3, 1e3, 1e-6)  # as between 1234 and "1.2 kW"
@@ -42,8 +45,10 @@ def mark_by_key(node: Node, reader: ValueReader) -> None:
                 value.unit = value.unit or child.kind[1:]
     if singles.keys() == {"low", "high", "unsigned"}:
         singles["low"].role = singles["high"].role = _HALF_ROLE
-    if "metric" in singles and "imperial" in singles and not singles["imperial"].is_leaf:
-        singles["imperial"].role = _REPEAT_ROLE
+    for imperial, metric in _UNIT_SYSTEMS:
+        if imperial in singles and metric in singles and singles[imperial].kind != FLAG:
+            singles[imperial].role = _REPEAT_ROLE
+    _mark_uncertainties(node, reader)
 
 
 def choose_form(
@@ -89,6 +94,24 @@ def mark_qualifiers(node: Node, value: Node, reader: ValueReader) -> None:
             child.kind != TEXT and key_patterns.is_qualifier(child.key)
         ):
             child.role = DESCRIPTION_ROLE
+
+
+def _mark_uncertainties(node: Node, reader: ValueReader) -> None:
+    """As in {"co2": [640, 69], "humidity": [41, 3.9]}."""
+    pairs = [
+        group
+        for group in node.members.values()
+        if len(group) == 2 and group[0].is_numeric and group[1].is_numeric
+    ]
+    steady = [pair for pair in pairs if _is_steady(pair[0].tag)]
+    small = sum(bool(reader.compare(one, other, _could_be_uncertainty)) for one, other in steady)
+    if small >= 2 and 2 * small > len(steady):
+        for value, uncertainty in pairs:
+            value.position, uncertainty.role = None, DESCRIPTION_ROLE
+
+
+def _could_be_uncertainty(value: Value, other: Value) -> bool:
+    return 0 < 4 * (as_number(other) or 0) < abs(as_number(value) or 0)
 
 
 def _is_form(leaf: Node) -> bool:

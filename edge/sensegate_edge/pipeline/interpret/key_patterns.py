@@ -16,13 +16,13 @@ from sensegate_models.attributes.words import MAX_NAME_LENGTH, words
 
 _SUBJECT = (
     "parameter|param|sensor|data|datapoint|dp|variable|var|point|item|channel|measurement|measure|"
-    "meas|metric|signal|property|prop|attribute|attr|register|reg|quantity|tag|object|series|feed|"
-    "probe|field|input|observation|obs|sample|mess|counter|meter"
+    "meas|metric|property|prop|attribute|attr|register|reg|quantity|tag|object|series|feed|"
+    "probe|field|observation|obs|sample|mess|element"
 )
 _PRESENT = (
     "current|curr|cur|actual|act|last|latest|present|measured|live|instant|instantaneous|new|"
     "scaled|converted|calculated|calibrated|process|eng|engineering|aktueller|numeric|number|num|"
-    "real|float|double|integer|int|long|decimal|analog"
+    "real|float|double|integer|int|long|decimal|analog|localized"
 )
 _VALUE = "value|val|reading|wert"
 _TEXT = "display|displayed|formatted|str|string|text|txt|pretty|human|fmt"
@@ -33,15 +33,19 @@ _split_value = re.compile(
     rf"(?:{_SUBJECT}|{_PRESENT}|{_TEXT}|raw){{0,2}}(?:{_VALUE})(?:as)?(?:{_PRESENT}|{_TEXT}|raw)?"
     rf"(.{{0,{_MAX_UNIT_LENGTH}}})"
 ).fullmatch
+_is_other_value = re.compile(
+    rf"(?:{_PRESENT})(?:measurement|observation|sample)|as(?:double|float|int)"
+).fullmatch
 is_raw = re.compile(rf"raw(?:{_VALUE}|data)?|\w*(?:{_VALUE})raw").fullmatch
 is_display = re.compile(
     rf"(?:{_TEXT})(?:{_VALUE}|state|{_TEXT})?|(?:{_VALUE}|state)(?:as)?(?:{_TEXT})|state|data"
 ).fullmatch
 is_phase = re.compile(r"l[123]n?|phase[_-]?[123abc]", re.IGNORECASE).fullmatch
 is_name = re.compile(
-    rf"(?:{_SUBJECT}|{_VALUE}|display|short|long|full|custom|user|localized)"
-    r"(?:name|type|label|description|desc|title|key|code|kind)"
-    r"|feature|caption|attribute|capability|characteristic|phenomenon|pollutant|designation|"
+    rf"(?:{_SUBJECT}|{_VALUE}|signal|input|display|short|long|full|nice|custom|user|localized){{1,2}}"
+    r"(?:name|type|class|label|description|descr|desc|title|key|code|kind)"
+    r"|(?:parameter|param|variable|datapoint|point|channel|measurement|metric|element|tag)id"
+    r"|oid|par|fld|descr|feature|caption|attribute|capability|characteristic|phenomenon|pollutant|designation|"
     r"naam|omschrijving|nome|descrizione|namn|navn|nazev|nazwa"
 ).fullmatch
 # As in "ReadingUnits" and "unitsAbbreviation": the rest of the key names no other field.
@@ -63,7 +67,8 @@ _FILLERS = keywords.unordered(f"{_SUBJECT}|{_VALUE}|non|of|nr|standard|dev".repl
 _LAST_OF_SETTINGS = keywords.unordered(
     "config configs configuration cfg settings thresholds limits calibration constraints commands "
     "defaults schedule schedules forecast forecasts prediction predictions prognose vorhersage "
-    "tomorrow nameplate ratings precision accuracy uncertainty range"
+    "tomorrow nameplate ratings precision accuracy uncertainty range almanac normals "
+    "standards"
 )
 _FIRST_OF_SETTINGS = keywords.unordered("forecast predicted rated nominal next default scheduled")
 _SUMMARIES = keywords.unordered("minutely minutely15 hourly daily")
@@ -79,8 +84,9 @@ def names_quantity(name: str) -> bool:
 @lru_cache(maxsize=512)
 def is_value(tag: str) -> bool:
     """Whether a key only says that it holds a value, and at most in which unit."""
-    match = _split_value(tag)
-    return match is not None and (not match[1] or unit_of_value(tag) is not None)
+    if match := _split_value(tag):
+        return not match[1] or unit_of_value(tag) is not None
+    return bool(_is_other_value(tag))
 
 
 def unit_of_value(tag: str) -> str | None:

@@ -123,7 +123,8 @@ TIMES = UTC_TIMES + ordered(
 MAYBE_TIMES = ordered(
     "t t0 starttime start basetime dt tst tm lastupdatedepoch lastupdated "
     "lastupdate updatedat updated lastseen "
-    "lastupdatetime createdat recordedat reportedat publishedat date datum fecha at when"
+    "lastupdatetime createdat recordedat reportedat publishedat date datum fecha at when "
+    "valuetime timeofsample referencetime observed lastclock timeunixnano"
 )
 # What may hold the time within a time field.
 TIME_PARTS = SURE_VALUES + ordered("utc iso date epoch unix seconds timeinseconds")

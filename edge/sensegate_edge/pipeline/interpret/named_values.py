@@ -27,6 +27,8 @@ _NOT_READINGS = keywords.REMARKS.union(
 )  # fmt: skip
 
 
+_NOT_NAMES = _NOT_READINGS | {"text", "accessmode", "access", "mode"}
+_NOT_VALUES = TARGETS | keywords.REMARKS
 _VALUE_RANKS = {tag: rank for rank, tag in enumerate((*keywords.VALUES, *keywords.SERIES))}
 _PRESENT = keywords.ordered("current now actual instant")
 _BESIDE_PRESENT = keywords.STATISTICS | TARGETS | {"peak"}
@@ -84,6 +86,9 @@ def find_named_value(
         mark_qualifiers(node, held, reader)
     value = held.tag if held else None
     names, taken = _read_names(_name_tags(node, described, value), described, reader, is_top)
+    if not unit and (spelled := [text for text in names[1:] if _is_surely_unit(text)]):
+        unit = spelled[0]  # as in {"name": "Flow", "value": 12, "description": "l/min"}
+        names.remove(unit)
     if unit and (spelling := parse_unit_text(unit)) and spelling.quantity:
         names.insert(0, spelling.quantity)
     is_alone = all(child is held or child.role for child in numbers)
@@ -98,19 +103,17 @@ def _name_tags(node: Node, described: dict[str, Node], value: str | None) -> lis
     tags = sorted(tags + compounds, key=_IDENTIFIERS.__contains__)
     if "datastream" in described:
         tags.append("datastream")
-    if value not in (None, "text") and "text" in described and tags[:1] != ["name"]:
-        tags.insert(0, "text")
     tags = [tag for tag in tags if tag != value]
     if node.position is not None and all(tag in _IDENTIFIERS for tag in tags):
         # A key that is not known here, but is the only text that could name the value.
         unknown = [
             tag
             for tag, child in node.singles().items()
-            if child.kind == TEXT and tag not in _NOT_READINGS and child.position is None
+            if child.kind == TEXT and tag not in _NOT_NAMES and child.position is None
         ]
         if len(unknown) == 1 and value not in unknown:
             return unknown + tags
-    return tags
+    return [*tags, "text"] if "text" in described and value not in (None, "text") else tags
 
 
 def _read_names(
@@ -131,6 +134,11 @@ def _read_names(
             if not (is_top and tag in _IDENTIFIERS and tag != "sensor"):
                 taken.add(leaf.index)
     return names, taken
+
+
+def _is_surely_unit(text: str) -> bool:
+    """Not a word such as "Meter", or a letter that may stand for a type."""
+    return not text.isalpha() and bool(parse_unit(text))
 
 
 def _is_data_type(text: str) -> bool:
@@ -154,14 +162,18 @@ def _find_value(
     reader: ValueReader,
 ) -> Node | None:
     """The member that holds the value, if one does. `readings` are the numbers that could be."""
-    is_named = any(
-        (tag in keywords.NAMES or key_patterns.is_name(tag)) and child.inner(keywords.SPELLINGS)
+    name_tags = {
+        tag
         for tag, child in members.items()
-    )
+        if (tag in keywords.NAMES or key_patterns.is_name(tag)) and child.inner(keywords.SPELLINGS)
+    }
+    is_named = bool(name_tags)
+    # Where nothing else could name it, a key such as `currentReading` has to.
+    has_other_name = bool(node.key or name_tags - _IDENTIFIERS)
     present = [
         child
         for tag, child in members.items()
-        if tag in _VALUE_RANKS or (child.is_leaf and key_patterns.is_value(tag))
+        if tag in _VALUE_RANKS or (has_other_name and key_patterns.is_value(tag))
     ]
     for child in sorted(present, key=_rank):
         tag = child.tag
@@ -184,11 +196,32 @@ def _find_value(
         return status  # a whole number would be a code
     if readings:
         return _present_value(node, readings, declared)
-    wrappers = [child for child in members.values() if child.members and child.inner()]
+    wrappers = [
+        child for child in members.values() if _wraps_value(child) and not _has_own_meaning(child)
+    ]
     if not is_named or len(wrappers) != 1:
         return None
     types = (reader.text(child) for tag, child in members.items() if _is_type(tag))
     return wrappers[0] if declared.unit or any(map(is_quantity, types)) else None
+
+
+def _wraps_value(node: Node) -> bool:
+    """Whether an object holds a value that has no name, itself or in nothing but containers."""
+    return any(
+        child.tag in keywords.VALUES or key_patterns.is_value(child.tag)
+        if child.is_leaf
+        else child.tag in keywords.CONTAINERS and _wraps_value(child)
+        for child in (group[0] for group in node.members.values())
+    )
+
+
+def _has_own_meaning(node: Node) -> bool:
+    key = node.key
+    return node.tag not in keywords.CONTAINERS and (
+        key_patterns.names_quantity(key)
+        or key_patterns.is_qualifier(key)
+        or node.tag in _NOT_VALUES
+    )
 
 
 def _has_point(value: Value) -> bool:

@@ -209,8 +209,8 @@ class _SchemaWalker:
         if not child.is_leaf:
             self.object(child, scope, list_length=list_length)
             return
-        if list_length > 1:
-            place = str(child.position or 0)
+        if list_length > 1 and child.position is not None:
+            place = str(child.position)
             scope = scope._replace(
                 parents=(*scope.parents, place), stable_path=(*scope.stable_path, place)
             )
