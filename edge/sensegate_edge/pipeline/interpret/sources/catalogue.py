@@ -1,0 +1,214 @@
+"""Keeps what sources have announced, finds it by topic, and names the devices that it describes.
+
+Places, rules and history go by a device's name, so a name changes only where it is wrong. A device
+keeps the name that its topics give it, unless they give it several, or give another device the
+same. Once readings have gone out under a name, it stays.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from sensegate_edge.pipeline.interpret.sources.announcements import (
+    Announcement,
+    Availability,
+    Entity,
+    from_row,
+)
+
+log = logging.getLogger(__name__)
+
+MAX_CATALOGUE_BYTES = 8 * 1024 * 1024  # as JSON; about 25,000 of Home Assistant's entities
+
+DefaultName = Callable[[Entity], str]
+"""Gives the device's name that an entity's topic leads to by itself, or "" if it leads to none."""
+
+
+class Catalogue:
+    """The announcements, by the topic on which they came."""
+
+    def __init__(self, default_name: DefaultName) -> None:
+        self._default_name = default_name
+        self._announced: dict[str, tuple[Announcement, ...]] = {}
+        self._size_bytes = 0
+        self._by_topic: dict[str, dict[Announcement, int]] = defaultdict(dict)  # with their counts
+        self._by_identifier: dict[str, dict[Announcement, int]] = defaultdict(dict)
+        # By identifier: the name in use, and the topic that gave it, if one did.
+        self._in_use: dict[str, tuple[str, str]] = {}
+        self._names: dict[str, tuple[str, bool]] | None = None
+
+    def put(self, source: str, announcements: Sequence[Announcement]) -> bool:
+        """Replace what came on a topic. Returns whether that changes anything.
+
+        Raises ValueError if the catalogue is full.
+        """
+        old = self._announced.get(source, ())
+        new = _with_earlier_names(announcements, old)
+        if new == old:
+            return False
+        size_bytes = self._size_bytes + _size(source, new) - _size(source, old)
+        if size_bytes > MAX_CATALOGUE_BYTES:
+            raise ValueError(
+                f"the descriptions of devices are over the limit of {MAX_CATALOGUE_BYTES >> 20} MiB"
+            )
+        self._size_bytes, self._names = size_bytes, None
+        for announcement in new:
+            self._index(announcement, 1)
+        for announcement in old:
+            self._index(announcement, -1)
+        self._announced[source] = new
+        if not new:
+            del self._announced[source]
+        return True
+
+    def entities(self, topic: str) -> list[tuple[Announcement, Entity]]:
+        """The fields of a topic's messages, in an order that does not depend on their arrival."""
+        found = [(a, e) for a in self._about(topic) for e in a.entities if e.topic == topic]
+        return sorted(found, key=lambda pair: (pair[0].origin, not pair[1].unit, repr(pair[1])))
+
+    def siblings(self, announcement: Announcement) -> list[Entity]:
+        """All the entities of an announcement's device."""
+        others = self._by_identifier.get(announcement.identifier) or [announcement]
+        return [entity for one in others for entity in one.entities]
+
+    def topics(self) -> Iterator[str]:
+        """The topics of readings and of availability."""
+        for announcements in self._announced.values():
+            for one in announcements:
+                yield from (part.topic for part in one.entities + one.availability)
+
+    def is_command(self, topic: str) -> bool:
+        return any(topic in one.commands for one in self._about(topic))
+
+    def listed(self, base: str) -> Announcement | None:
+        """The device that a bridge has listed as publishing under this topic."""
+        return next((one for one in self._about(base) if one.base == base), None)
+
+    def availability(self, topic: str) -> tuple[Availability, set[str]] | None:
+        """How a topic says that devices are online, and the names of those devices."""
+        found = [(a, one) for a in self._about(topic) for one in a.availability if one.topic == topic]
+        names = {self.name(announcement) for announcement, _ in found}
+        return (min(one for _, one in found), names - {""}) if found else None
+
+    def device(self, topic: str) -> str | None:
+        """The device of a topic's messages, or None if they name it well enough themselves."""
+        identifier = self._only_identifier(topic)
+        if identifier in self._in_use:
+            name, given_by = self._in_use[identifier]
+            return None if topic == given_by else name
+        name, is_default = self._proposed_names().get(identifier, ("", True))
+        return None if is_default else name
+
+    def name(self, announcement: Announcement) -> str:
+        """The name under which an announced device's readings go."""
+        if announcement.base:
+            return announcement.name
+        if not announcement.identifier:
+            return next(map(self._default_name, announcement.entities), "")
+        in_use = self._in_use.get(announcement.identifier)
+        return (in_use or self._proposed_names()[announcement.identifier])[0]
+
+    def note_name(self, topic: str, name: str) -> bool:
+        """Say which name a topic's readings have gone out under. Returns whether that is news."""
+        identifier = self._only_identifier(topic)
+        if not identifier or identifier in self._in_use:
+            return False
+        self._in_use[identifier] = name, topic if self.device(topic) is None else ""
+        return True
+
+    def erase(self, matches: Callable[[str, str], bool]) -> None:
+        """Drop the devices that `matches` selects by a name and a topic."""
+
+        def is_erased(one: Announcement) -> bool:
+            topics = [entity.topic for entity in one.entities]
+            return any([matches(self.name(one), topic) for topic in topics or [one.base]])
+
+        kept = {key: [a for a in some if not is_erased(a)] for key, some in self._announced.items()}
+        for source, announcements in kept.items():
+            self.put(source, announcements)
+
+    def state(self) -> dict[str, Any]:
+        """What a snapshot must hold."""
+        return {"announced": self._announced, "names": self._in_use}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for source, rows in state["announced"].items():
+            self.put(source, [from_row(row) for row in rows])
+        self._in_use = {key: (name, topic) for key, (name, topic) in state["names"].items()}
+
+    def _about(self, topic: str) -> Iterator[Announcement]:
+        return iter(self._by_topic.get(topic, ()))
+
+    def _only_identifier(self, topic: str) -> str:
+        """The device that publishes on a topic, or "" if there is not exactly one."""
+        found = {one.identifier for one, _ in self.entities(topic) if not one.base}
+        return found.pop() if len(found) == 1 else ""
+
+    def _proposed_names(self) -> dict[str, tuple[str, bool]]:
+        """For each identifier, a name, and whether it is the one that its topics give."""
+        if self._names is not None:
+            return self._names
+        defaults, own_names, users = {}, {}, defaultdict(set)
+        for identifier, announcements in self._by_identifier.items():
+            entities = (entity for one in announcements for entity in one.entities)
+            defaults[identifier] = set(map(self._default_name, entities))
+            own_names[identifier] = max(one.name for one in announcements) or identifier
+            in_use = self._in_use.get(identifier, ())[:1]
+            for name in (*defaults[identifier], own_names[identifier], *in_use):
+                users[name].add(identifier)
+        self._names = {}
+        for identifier, names in defaults.items():
+            default, name = min(names, default=""), own_names[identifier]
+            if default and len(names) == len(users[default]) == 1:
+                self._names[identifier] = default, True
+            else:
+                unique = name if len(users[name]) == 1 else f"{name} {identifier}"
+                self._names[identifier] = unique, False
+        return self._names
+
+    def _index(self, announcement: Announcement, change: int) -> None:
+        topics = {one.topic for one in announcement.entities + announcement.availability}
+        for topic in filter(None, topics.union(announcement.commands, [announcement.base])):
+            _count(self._by_topic, topic, announcement, change)
+        if announcement.identifier and not announcement.base:
+            _count(self._by_identifier, announcement.identifier, announcement, change)
+            if announcement.identifier not in self._by_identifier:
+                self._in_use.pop(announcement.identifier, None)
+
+
+def _count(
+    index: dict[str, dict[Announcement, int]], key: str, announcement: Announcement, change: int
+) -> None:
+    counts = index[key]
+    counts[announcement] = counts.get(announcement, 0) + change
+    if not counts[announcement]:
+        del counts[announcement]
+    if not counts:
+        del index[key]
+
+
+def _with_earlier_names(
+    new: Sequence[Announcement], old: Sequence[Announcement]
+) -> tuple[Announcement, ...]:
+    """A device that its bridge has renamed keeps its name.
+
+    It does not if that was only its address, or if another device now has that name.
+    """
+    earlier = {one.identifier: one for one in old if one.base}
+    taken = {one.base for one in new}
+    named = []
+    for one in new:
+        before = earlier.get(one.identifier)
+        if before and before.name not in taken and not before.name.endswith(one.identifier):
+            if before.base != one.base:
+                log.info("%r now publishes on %r, and keeps its name.", before.name, one.base)
+            one = one._replace(name=before.name)
+        named.append(one)
+    return tuple(named)
+
+
+def _size(source: str, announcements: tuple[Announcement, ...]) -> int:
+    return len(source) + len(orjson.dumps(announcements, default=list)) if announcements else 0

@@ -1,0 +1,241 @@
+"""Tells the interpreter what each message is, and learns from those that describe their source.
+
+Most messages cost one lookup of their topic. Everything else is decided once for a topic or a plan.
+"""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import orjson
+from cachetools import FIFOCache
+
+from sensegate_edge.core.readings import BadMessageError, Message, Value
+from sensegate_edge.pipeline.interpret.descriptions import DescribedRecord, FieldDescription
+from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH
+from sensegate_edge.pipeline.interpret.limits import MAX_TOPIC_LENGTH
+from sensegate_edge.pipeline.interpret.overrides import FieldRule
+from sensegate_edge.pipeline.interpret.schema import RecordSchema
+from sensegate_edge.pipeline.interpret.sources import home_assistant, homie, zigbee2mqtt
+from sensegate_edge.pipeline.interpret.sources.availability import Notice, Presence, read_state
+from sensegate_edge.pipeline.interpret.sources.field_descriptions import combine, from_profile
+from sensegate_edge.pipeline.interpret.sources.patterns import fill, placeholders
+from sensegate_edge.pipeline.interpret.sources.profile_files import Kind, Profile, built_in_profiles
+from sensegate_edge.pipeline.interpret.sources.routes import Check, Match, Route, Router
+
+log = logging.getLogger(__name__)
+
+MAX_DESCRIPTION_BYTES = 16 * 1024 * 1024  # a list of some hundred Zigbee devices has several MiB
+_MAX_ROUTES = 30_000
+_MAX_NAMER_BYTES = 4 * 1024 * 1024
+_PARSERS = {
+    "home-assistant": home_assistant.parse,
+    "homie": homie.parse,
+    "zigbee2mqtt": zigbee2mqtt.parse,
+}
+
+
+def may_describe(topic: str) -> bool:
+    """Whether a topic has the form of a description's, so that an empty payload on it matters."""
+    return topic.endswith(("/config", "/bridge/devices")) or "/$" in topic
+
+
+class _Namer(NamedTuple):
+    """How the messages of one topic and structure name their device."""
+
+    device: str | None  # the name, or a template if there are `indexes`
+    parts: dict[str, str]  # of the topic
+    indexes: tuple[tuple[str, int], ...]  # the values that the template needs, by path
+    size_bytes: int
+
+
+class Sources:
+    """The profiles, and what the site's sources have said of themselves.
+
+    Args:
+        profiles: In order of precedence. The default is the built-in ones.
+        rules: The operator's own, which rank above any profile or description.
+
+    Attributes:
+        on_skipped: Is told the kind of each message that has no readings.
+        on_notice: Is told when a device goes online or offline.
+        on_change: Is given a test for the topics whose fields must be described again.
+        records: Those of the message in hand, which the interpreter sets.
+        unsaved: Whether something has been learned since the last `snapshot`.
+    """
+
+    def __init__(
+        self, profiles: Sequence[Profile] | None = None, rules: Sequence[FieldRule] = ()
+    ) -> None:
+        self.on_skipped: Callable[[Kind], None] = lambda kind: None
+        self.on_notice: Callable[[Notice], None] = lambda notice: None
+        self.on_change: Callable[[Callable[[str], bool]], None] = lambda is_changed: None
+        self.records: tuple[RecordSchema, ...] = ()
+        self.unsaved = False
+        self._router = Router(built_in_profiles() if profiles is None else profiles, rules)
+        self._catalogue = self._router.catalogue
+        self._presence = Presence()
+        self._device_rules = [rule for rule in rules if rule.attribute == "device_id"]
+        self._routes: dict[str, Route] = {}  # emptied whenever something is learned
+        self._planned: dict[str, Route] = {}  # the routes that plans may have been made from
+        self._has_overflowed = False  # there are plans for topics that are not in `_planned`
+        self._namers: FIFOCache[Hashable, _Namer] = FIFOCache(
+            _MAX_NAMER_BYTES, lambda one: min(one.size_bytes, _MAX_NAMER_BYTES)
+        )
+        self._paths: tuple[tuple[RecordSchema, ...], dict[str, int]] = (), {}
+
+    def route(self, message: Message) -> Route | None:
+        """None if the message has no readings. Raises BadMessageError for a bad description."""
+        route = self._routes.get(message.topic) or self._route(message.topic)
+        for check in route.checks:
+            if self._passes(check, message):
+                self.on_skipped(check.kind)
+                return None
+        return route
+
+    def device(self, route: Route, topic: str, values: list[Value]) -> str | None:
+        """The device of the message in hand, on a route that `needs_payload`."""
+        try:
+            device, parts, indexes, _ = self._namers[route, self.records]
+        except KeyError:
+            namer = self._namers[route, self.records] = self._namer(route, topic)
+            device, parts, indexes, _ = namer
+        if device and indexes:
+            return fill(device, parts | {path: values[at] for path, at in indexes})[:MAX_ID_LENGTH]
+        return device
+
+    def describe(self, record: DescribedRecord) -> Sequence[FieldDescription | None] | None:
+        """The `Describer` of the message in hand."""
+        route = self._route(record.topic)
+        paths = self._paths_in_hand()
+        match = route.reader(paths)
+        if match:
+            self._note_match(match, record.device)
+        if not (match and match.parts) and self._catalogue.note_name(record.topic, record.device):
+            self._learned()
+        announced = [route.described.get(path) for path in record.paths]
+        if not match:
+            return announced if route.described else None
+        profiled = from_profile(match.profile, match.parts, record, paths)
+        return list(map(combine, announced, profiled))
+
+    def announced_topics(self) -> Iterator[str]:
+        """The topics of readings and availability that descriptions have named."""
+        return self._catalogue.topics()
+
+    def erase(self, matches: Callable[[str, str], bool]) -> None:
+        """Drop what is known of the devices that `matches` selects by a name and a topic."""
+        self._router.erase(matches)
+        self._presence.erase(matches)
+        self._namers.clear()
+        self._learned()
+
+    def snapshot(self) -> bytes:
+        """All that has been learned."""
+        self.unsaved = False
+        return orjson.dumps(self._router.state() | self._presence.state(), default=list)
+
+    def restore(self, snapshot: bytes) -> None:
+        """Take what was learned from a `snapshot`."""
+        try:
+            state = orjson.loads(snapshot)
+            self._router.restore(state)
+            self._presence.restore(state)
+        except (ValueError, KeyError, TypeError) as error:
+            log.error("The stored descriptions of devices are unusable: %r", error)
+        self._routes.clear()
+
+    def _route(self, topic: str) -> Route:
+        if route := self._routes.get(topic):
+            return route
+        if len(topic) > MAX_TOPIC_LENGTH:
+            return self._router.unknown
+        if len(self._planned) >= _MAX_ROUTES:
+            self._routes, self._planned, self._has_overflowed = {}, {}, True
+        route, earlier = self._router.route(topic), self._planned.get(topic)
+        self._routes[topic] = self._planned[topic] = route
+        if earlier and (earlier.readers, earlier.described) != (route.readers, route.described):
+            self.on_change(topic.__eq__)
+        return route
+
+    def _learned(self) -> None:
+        self.unsaved = True
+        self._routes.clear()
+
+    def _passes(self, check: Check, message: Message) -> bool:
+        """Whether the message is of the check's kind. If so, act on it."""
+        rule = check.match and check.match.rule
+        if rule and rule.payload_regex and not rule.payload_regex.search(message.payload):
+            return False
+        if check.kind == "availability":
+            is_online = read_state(check, message.payload)
+            if is_online is None:
+                return False
+            notice = Notice(check.device, is_online, message.topic, check.is_bridge)
+            self._tell(self._presence.note(notice, message.payload))
+        elif rule and rule.format:
+            self._learn(rule.format, message)
+        if check.match:
+            self._note_match(check.match, check.device)
+        return not check.has_readings
+
+    def _learn(self, format_name: str, message: Message) -> None:
+        if len(message.payload) > MAX_DESCRIPTION_BYTES:
+            raise BadMessageError(
+                f"a description over the limit of {MAX_DESCRIPTION_BYTES >> 20} MiB"
+            )
+        parse = _PARSERS[format_name]
+        try:
+            announcements = parse(message.topic, message.payload) if message.payload else []
+            is_news = self._catalogue.put(message.topic, announcements)
+        except ValueError as error:
+            raise BadMessageError(str(error)) from None
+        if not is_news:
+            return
+        self._learned()
+        if self._has_overflowed:
+            self._has_overflowed = False
+            self.on_change(lambda topic: True)
+        # A device may have gone offline before the description came that says which it is.
+        for topic in {one.topic for each in announcements for one in each.availability}:
+            if payload := self._presence.last_payload(topic):
+                for check in self._route(topic).checks:
+                    if check.kind == "availability" and self._passes(check, Message(topic, payload, 0)):
+                        break
+
+    def _note_match(self, match: Match, device: str) -> None:
+        if match.rule.identifies and self._router.learn_base(match):
+            self._learned()
+        if match.rule.sleeps:
+            self._tell(self._presence.note_sleeper(device))
+
+    def _tell(self, notices: list[Notice]) -> None:
+        self.unsaved |= self._presence.take_unsaved()
+        for notice in notices:
+            self.on_notice(notice)
+
+    def _namer(self, route: Route, topic: str) -> _Namer:
+        paths = self._paths_in_hand()
+        size_bytes = sum(record.size_bytes for record in self.records)
+        if any(
+            rule.matches(path, field.name, topic, "")
+            for rule in self._device_rules
+            for record in self.records
+            for path, field in zip(record.paths, record.fields, strict=True)
+        ):
+            return _Namer(None, {}, (), size_bytes)
+        match = route.reader(paths)
+        if not (match and match.parts):
+            return _Namer(route.device, {}, (), size_bytes)
+        template = match.rule.device or ""
+        indexes = tuple((path, paths[path]) for path in placeholders(template) if path in paths)
+        if not indexes:
+            return _Namer(self._router.device(match) or None, {}, (), size_bytes)
+        return _Namer(template, match.parts, indexes, size_bytes)
+
+    def _paths_in_hand(self) -> dict[str, int]:
+        """The index of each value of the message in hand, by path."""
+        if self._paths[0] is not self.records:
+            pairs = (zip(one.paths, one.indexes, strict=True) for one in self.records)
+            self._paths = self.records, {path: at for some in pairs for path, at in some}
+        return self._paths[1]
