@@ -13,6 +13,7 @@ import orjson
 
 from sensegate_edge.core.readings import Field, Released
 from sensegate_edge.outputs import home_assistant_classes as classes
+from sensegate_edge.pipeline.interpret.sources.home_assistant import OWN_ID_PREFIX
 from sensegate_models.attributes.vocabulary import Attribute, Vocabulary
 
 COMPONENTS = ("sensor", "binary_sensor")
@@ -104,4 +105,4 @@ def _literal(text: str) -> str:
 
 
 def _unique_id(*parts: str | None) -> str:
-    return "sensegate_" + blake2b(orjson.dumps(parts), digest_size=8).hexdigest()
+    return OWN_ID_PREFIX + blake2b(orjson.dumps(parts), digest_size=8).hexdigest()

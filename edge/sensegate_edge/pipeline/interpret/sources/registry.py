@@ -4,6 +4,7 @@ Most messages cost one lookup of their topic. Everything else is decided once fo
 """
 
 import logging
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 MAX_DESCRIPTION_BYTES = 16 * 1024 * 1024  # a list of some hundred Zigbee devices has several MiB
 _MAX_ROUTES = 30_000
 _MAX_NAMER_BYTES = 4 * 1024 * 1024
+_DESCRIPTION_ENDINGS = ("/bridge/devices", "/$description", "/$homie", "/$name", "/$settable", "/$unit")
+_has_discovery_key = re.compile(rb'(?:_topic|_t|"cmps)"\s*:').search
 _PARSERS = {
     "home-assistant": home_assistant.parse,
     "homie": homie.parse,
@@ -35,9 +38,11 @@ _PARSERS = {
 }
 
 
-def may_describe(topic: str) -> bool:
-    """Whether a topic has the form of a description's, so that an empty payload on it matters."""
-    return topic.endswith(("/config", "/bridge/devices")) or "/$" in topic
+def may_describe(topic: str, payload: bytes) -> bool:
+    """Whether a message has the form of a description, or of the withdrawal of one."""
+    if topic.endswith("/config"):
+        return not payload or bool(_has_discovery_key(payload))
+    return topic.endswith(_DESCRIPTION_ENDINGS)
 
 
 class _Namer(NamedTuple):
@@ -53,23 +58,26 @@ class Sources:
     """The profiles, and what the site's sources have said of themselves.
 
     Args:
-        profiles: In order of precedence. The default is the built-in ones.
+        profiles: In order of precedence. None stands for the built-in ones.
         rules: The operator's own, which rank above any profile or description.
+        replan: Is given a test for the topics whose fields must be described again.
 
     Attributes:
         on_skipped: Is told the kind of each message that has no readings.
         on_notice: Is told when a device goes online or offline.
-        on_change: Is given a test for the topics whose fields must be described again.
         records: Those of the message in hand, which the interpreter sets.
         unsaved: Whether something has been learned since the last `snapshot`.
     """
 
     def __init__(
-        self, profiles: Sequence[Profile] | None = None, rules: Sequence[FieldRule] = ()
+        self,
+        profiles: Sequence[Profile] | None,
+        rules: Sequence[FieldRule],
+        replan: Callable[[Callable[[str], bool]], None],
     ) -> None:
         self.on_skipped: Callable[[Kind], None] = lambda kind: None
         self.on_notice: Callable[[Notice], None] = lambda notice: None
-        self.on_change: Callable[[Callable[[str], bool]], None] = lambda is_changed: None
+        self._replan = replan
         self.records: tuple[RecordSchema, ...] = ()
         self.unsaved = False
         self._router = Router(built_in_profiles() if profiles is None else profiles, rules)
@@ -155,7 +163,7 @@ class Sources:
         route, earlier = self._router.route(topic), self._planned.get(topic)
         self._routes[topic] = self._planned[topic] = route
         if earlier and (earlier.readers, earlier.described) != (route.readers, route.described):
-            self.on_change(topic.__eq__)
+            self._replan(topic.__eq__)
         return route
 
     def _learned(self) -> None:
@@ -195,7 +203,7 @@ class Sources:
         self._learned()
         if self._has_overflowed:
             self._has_overflowed = False
-            self.on_change(lambda topic: True)
+            self._replan(lambda topic: True)
         # A device may have gone offline before the description came that says which it is.
         for topic in {one.topic for each in announcements for one in each.availability}:
             if payload := self._presence.last_payload(topic):
