@@ -4,25 +4,21 @@ import asyncio
 import json
 import os
 import time
-from collections import defaultdict
 from contextlib import suppress
-from datetime import UTC
 from pathlib import Path
 
 import click
 
 from sensegate_common.errors import UserError
 from sensegate_common.mqtt.client import connect
+from sensegate_edge.cli.broker_survey import DISCOVERY_FILTERS, survey
 from sensegate_edge.cli.presets import ask, choose_policy, privacy_option
-from sensegate_edge.core.readings import BadMessageError, Message
+from sensegate_edge.core.readings import Message
 from sensegate_edge.inputs.mqtt import MqttInputSettings
-from sensegate_edge.pipeline.interpret import Interpreter
-from sensegate_models.attributes.vocabulary import STANDARD
-from sensegate_models.runtimes import open_runtime
 
 LOCAL_BROKER = "mqtt://127.0.0.1:1883"
 _OWN_TOPICS = ("clean", "sensegate")
-_MAX_MESSAGES = 5000
+_MAX_MESSAGES = 20_000
 _MAX_DEVICES_SHOWN = 30
 
 _CONFIG = """\
@@ -98,17 +94,17 @@ def init(
         raise UserError(str(error)) from None
     # A broker that nobody named is written into the file, but not contacted.
     messages = asyncio.run(_listen(broker, seconds)) if url and seconds else []
-    devices = _show_understood(messages)
+    understood, filters = survey(messages, topics)
+    devices = _show_understood(understood)
     privacy = privacy or choose_policy(
         "2134", "No room has a [[place]] yet, and a home with under 5 rooms never has enough."
     )
 
-    roots = sorted({message.topic.partition("/")[0] for message in messages})
     login = {"username": username, "password": password}
     text = _CONFIG.format(
         timezone=_toml(_local_zone()),
         url=_toml(broker.url),
-        topics=_toml(topics or [f"{root}/#" for root in roots] or ["sensors/#"]),
+        topics=_toml(filters or ["sensors/#"]),
         login="".join(f"{key} = {_toml(value)}\n" for key, value in login.items() if value),
         cloud=_CLOUD.format(privacy=privacy) if privacy else "",
         places="\n".join(_PLACE.format(device=_toml(one)) for one in devices or ["lab-*"]),
@@ -130,7 +126,7 @@ async def _listen(broker: MqttInputSettings, seconds: float) -> list[Message]:
     heard: list[Message] = []
     with suppress(OSError):  # the time is up, or the broker has closed the connection
         async with asyncio.timeout(seconds):
-            await client.subscribe(broker.topics, qos=0)
+            await client.subscribe([*DISCOVERY_FILTERS, *broker.topics], qos=0)
             async for message in client.messages():
                 if message.payload and message.topic.partition("/")[0] not in _OWN_TOPICS:
                     heard.append(Message(message.topic, message.payload, time.time()))
@@ -142,24 +138,15 @@ async def _listen(broker: MqttInputSettings, seconds: float) -> list[Message]:
     return heard
 
 
-def _show_understood(messages: list[Message]) -> list[str]:
-    """Print each device with the readings that were recognised, and return those devices."""
-    interpreter = Interpreter(open_runtime(), UTC, STANDARD)
-    understood: dict[str, dict[str, str]] = defaultdict(dict)
-    for message in messages:
-        with suppress(BadMessageError):
-            for sample in interpreter.interpret(message):
-                named = understood[sample.device]
-                for field, value in zip(sample.layout.fields, sample.values, strict=True):
-                    if STANDARD[field.attribute].kind != "label":
-                        named[field.attribute] = f"{field.attribute} {value!r} {field.unit or ''}"
-    shown = sorted(understood)[:_MAX_DEVICES_SHOWN]
+def _show_understood(understood: dict[str, dict[str, str]]) -> list[str]:
+    """Print each device with the readings that were recognised, and return those that have some."""
+    shown = sorted(understood, key=lambda name: (not understood[name], name))[:_MAX_DEVICES_SHOWN]
     for device in shown:
-        readings = ", ".join(map(str.strip, understood[device].values()))
+        readings = ", ".join(understood[device].values())
         click.echo(f"{_toml(device)}: {readings or 'nothing recognised'}")
     if len(understood) > len(shown):
         click.echo(f"and {len(understood) - len(shown)} more devices")
-    return shown
+    return [device for device in shown if understood[device]]
 
 
 def _local_zone() -> str:

@@ -15,9 +15,8 @@ from typing import Literal
 from sensegate_common.errors import UserError
 from sensegate_common.files import read_toml
 from sensegate_edge.core.validation import read_settings
-from sensegate_edge.pipeline.interpret.overrides import FieldRule, check_rule
+from sensegate_edge.pipeline.interpret.overrides import AttributeRule, FieldRule, build_vocabulary
 from sensegate_edge.pipeline.interpret.sources.patterns import Pattern, compile_regex, placeholders
-from sensegate_models.attributes.vocabulary import Vocabulary
 
 BASE = "{base}"
 Kind = Literal["readings", "command", "log", "bridge", "availability", "description"]
@@ -114,12 +113,12 @@ def built_in_profiles() -> tuple[Profile, ...]:
     return read_settings({"profile": tables}, _Profiles, folder, {}).profile
 
 
-def load_profiles(paths: Sequence[Path], vocabulary: Vocabulary) -> tuple[Profile, ...]:
+def load_profiles(paths: Sequence[Path], attributes: Sequence[AttributeRule]) -> tuple[Profile, ...]:
     """The user's profiles, and then the built-in ones. Raises ValueError if one is wrong."""
     built_in = {profile.name: profile for profile in built_in_profiles()}
     own = []
     for path in paths:
-        profile = _read(path, vocabulary)
+        profile = _read(path, attributes)
         extended = built_in.pop(profile.name, None)
         if extended and not profile.replace:
             profile = replace(
@@ -137,12 +136,13 @@ def load_profiles(paths: Sequence[Path], vocabulary: Vocabulary) -> tuple[Profil
     return (*own, *built_in.values())
 
 
-def check_profile(profile: Profile, vocabulary: Vocabulary) -> None:
+def check_profile(profile: Profile, attributes: Sequence[AttributeRule]) -> None:
     """Raises ValueError, which names the key and the fix."""
     with _naming("base"):
         _ = [pattern.regex for pattern in profile.base_patterns]
     for number, rule in enumerate(profile.message):
         _check_message(f"message[{number}]", rule)
+    meanings = []
     for number, field in enumerate(profile.field):
         key = f"field[{number}]"
         with _naming(f"{key}.path"):
@@ -151,14 +151,16 @@ def check_profile(profile: Profile, vocabulary: Vocabulary) -> None:
             _ = [compile_regex(expression) for expression in field.when.values()]
         with _naming(key):
             _check_paths([*field.has, *field.when])
-            rule_like = FieldRule("/", None, None, None, field.attribute, field.unit, field.scale, 0)
-            check_rule(rule_like, vocabulary)
+            meanings.append(
+                FieldRule("/", None, None, None, field.attribute, field.unit, field.scale, 0)
+            )
+    build_vocabulary(attributes, meanings)  # which checks their attributes and units
 
 
-def _read(path: Path, vocabulary: Vocabulary) -> Profile:
+def _read(path: Path, attributes: Sequence[AttributeRule]) -> Profile:
     try:
         profile = read_settings(read_toml(path) | {"name": path.stem.lower()}, Profile, path, {})
-        check_profile(profile, vocabulary)
+        check_profile(profile, attributes)
     except OSError as error:
         raise ValueError(f"profiles: {path} cannot be read: {error.strerror}.") from None
     except UserError as error:
