@@ -102,14 +102,19 @@ class Client:
         return self._is_version_5 and self._client.negotiated.subscription_identifier_available
 
     async def subscribe(
-        self, filters: Sequence[str], subscription_id: int | None = None, qos: int = 1
+        self,
+        filters: Sequence[str],
+        subscription_id: int | None = None,
+        qos: int = 1,
+        wants_retained: bool = False,
     ) -> list[int | None]:
         """Returns the QoS that the broker grants each filter, or None if it refuses the filter.
 
-        Under MQTT 5, only a subscription that is new to the session brings retained messages.
+        Under MQTT 5, only a subscription that is new to the session brings retained messages,
+        unless `wants_retained` is set.
         """
         options = api.SubscribeOptions(
-            mqttium.QoS(qos), retain_handling=1 if self._is_version_5 else 0
+            mqttium.QoS(qos), retain_handling=1 if self._is_version_5 and not wants_retained else 0
         )
         properties = None
         if subscription_id and self.has_subscription_ids:

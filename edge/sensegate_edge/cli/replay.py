@@ -53,6 +53,8 @@ def replay(
     click.echo(
         f"{messages:,} messages, {counts['readings']:,} readings, {rejected:,} set aside", err=True
     )
+    if skipped := counts["skipped"]:
+        click.echo(f"{skipped:,} messages were commands, logs, descriptions or the like", err=True)
     for name, output in sorted(outputs.items()):
         outcomes = ", ".join(
             f"{output[outcome]:,} {outcome}" for outcome in ("released", "withheld", "late")

@@ -22,6 +22,10 @@ _OUTCOMES = (
     "  Of {readings:,} readings: {delivered:,} delivered, {waiting:,} waiting, "
     "{withheld:,} withheld, {late:,} late, {dropped:,} dropped, {set_aside:,} set aside"
 )
+_SKIPPED = (
+    "  {skipped:,} messages had no readings and were not stored: {command:,} commands, {log:,} "
+    "logs, {bridge:,} about bridges, {description:,} descriptions, {availability:,} of availability"
+)
 _BACKLOG = "  {backlog:,} messages are waiting. Readings are counted once this version has run."
 
 
@@ -55,6 +59,8 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
     else:
         yield "Not running."
     yield "{messages:,} messages, {readings:,} readings, {rejected:,} set aside".format(**report)
+    if report["skipped"]:
+        yield _SKIPPED.format(skipped=report["skipped"], **report["skipped_by_kind"])
     yield from (f"Failing: {trouble}" for trouble in report.get("troubles", ()))
 
     yield from (f"Warning: {warning}" for warning in report.get("warnings", ()))

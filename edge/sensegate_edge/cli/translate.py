@@ -80,7 +80,13 @@ def translate(
         lines = recording.read(Path(file))
 
     runtime = open_runtime(config.runtime)
-    interpreter = Interpreter(runtime, config.zone, config.vocabulary, config.field)
+    interpreter = Interpreter(
+        runtime, config.zone, config.vocabulary, config.field, profiles=config.loaded_profiles
+    )
+    if not each_line:
+        interpreter.sources.on_skipped = lambda kind: click.echo(
+            f"The message has no readings. Its topic is one of the kind: {kind}.", err=True
+        )
     if explain:
         explained = _read_each(lines, each_line, partial(_explain, interpreter, config.vocabulary))
         _print_explanations([row for rows in explained for row in rows], as_json)

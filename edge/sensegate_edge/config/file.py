@@ -55,6 +55,8 @@ class Config(PipelineSettings):
 
     def __post_init__(self) -> None:
         _ = self.zone, rules_in_effect(self.alert, self.vocabulary)
+        if self.profiles:
+            _ = self.loaded_profiles
         for name, count in Counter(output.name for output in self.output).items():
             if name and count > 1:
                 raise ValueError(f"two outputs are named {name!r}. Give each its own name.")

@@ -27,6 +27,7 @@ from sensegate_edge.mqtt.redeliveries import Redeliveries
 from sensegate_edge.mqtt.retained_seen import RetainedSeen
 from sensegate_edge.mqtt.subscriptions import Subscriptions
 from sensegate_edge.pipeline.context import AgentContext
+from sensegate_edge.pipeline.interpret.sources.registry import may_describe
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +159,9 @@ class MqttInput:
                     "holds another program's subscription. Change client_id to start a new one.",
                 )
             return False
-        if self._retained.is_repeat(message) or not payload:  # an empty one only clears its topic
+        # An empty payload only clears its topic, but that is how a description is withdrawn.
+        is_spent = self._retained.is_repeat(message) or not payload
+        if is_spent and not may_describe(topic, payload):
             return False
         if self._echoes.is_echo(topic, payload):
             self._warnings.add(

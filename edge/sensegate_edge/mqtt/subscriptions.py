@@ -14,6 +14,7 @@ from sensegate_edge.core.topics import subscription_matches, unshared
 from sensegate_edge.store.journal import Journal
 
 _SNAPSHOTS = "subscriptions/"  # and the client id: a JSON list of filters, the newest last
+_HAS_DESCRIPTIONS = "has descriptions/"  # and the client id: present once they have been asked for
 _MAX_FORMER_FILTERS = 200
 
 
@@ -29,7 +30,10 @@ class Subscriptions:
     def __init__(self, journal: Journal, client_id: str, filters: Sequence[str]) -> None:
         self._journal, self._name = journal, _SNAPSHOTS + client_id
         self._filters = list(dict.fromkeys(filters))
+        self._marker = _HAS_DESCRIPTIONS + client_id
         saved = journal.load(self._name)
+        # An earlier version took the retained descriptions as readings, and learned nothing.
+        self._lacks_descriptions = saved is not None and not journal.load(self._marker)
         self.has_subscribed = saved is not None  # if so, the broker should have a session
         recorded = orjson.loads(saved.data) if saved else []
         self._former = [one for one in recorded if one not in self._filters][-_MAX_FORMER_FILTERS:]
@@ -50,7 +54,11 @@ class Subscriptions:
         self.has_subscribed = True
         # Both go at once, the new first, so that no message falls between them or matches both.
         granted, _ = await asyncio.gather(
-            client.subscribe(self._filters, subscription_id),
+            client.subscribe(
+                self._filters, subscription_id, wants_retained=self._lacks_descriptions
+            ),
             client.unsubscribe(self._former if client.session_present else ()),
         )
+        self._lacks_descriptions = False
+        self._journal.save(self._marker, b"1")
         return dict(zip(self._filters, granted, strict=True))

@@ -17,7 +17,15 @@ from pkgutil import resolve_name
 from typing import Self
 
 from sensegate_edge.core.alerts import Alert
-from sensegate_edge.core.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
+from sensegate_edge.core.readings import (
+    NOWHERE,
+    BadMessageError,
+    Matches,
+    Message,
+    Place,
+    Sample,
+    layout_of,
+)
 from sensegate_edge.pipeline.alerts import ALERT_SOURCES
 from sensegate_edge.pipeline.alerts.registry import AlertRegistry
 from sensegate_edge.pipeline.alerts.sensor_health import SENSOR_KINDS
@@ -28,6 +36,7 @@ from sensegate_edge.pipeline.delivery.output import DeliverySettings
 from sensegate_edge.pipeline.delivery.output_names import name_outputs
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.mappings import CloudMappings
 from sensegate_edge.pipeline.places import Places, binding_limits
 from sensegate_edge.pipeline.rejects import Rejects, valid_text
@@ -38,7 +47,7 @@ from sensegate_edge.pipeline.settings import PipelineSettings
 from sensegate_edge.pipeline.task import Task, TaskFactory
 from sensegate_edge.pipeline.timing.repeats import Repeats
 from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
-from sensegate_edge.store.counters import Totals
+from sensegate_edge.store.counters import Skipped, Totals
 from sensegate_edge.store.records import SAMPLES
 from sensegate_models.attributes.vocabulary import DERIVED
 
@@ -73,6 +82,8 @@ class Pipeline:
         self.readings = journal.log(READINGS_LOG, SAMPLES)
         self.rejects = Rejects(journal)
         self.mappings = CloudMappings(settings, journal, self._apply_cloud_mappings)
+        self._profiles, self._skipped = settings.loaded_profiles, journal.counters.get(Skipped)
+        self._notices: list[Notice] = []
         self.interpreter = self._new_interpreter()
         self.retention = Retention(journal)
         earlier = previous.timing if previous else None
@@ -125,9 +136,25 @@ class Pipeline:
             reason = f"a fault in SenseGate, worth reporting: {error!r}"
         else:
             self._admit(samples)
+            if self._notices:
+                self._pass_on_notices(message.arrival)
             return None
         self.rejects.add_message(message, reason)
         return reason
+
+    def _count_skipped(self, kind: str) -> None:
+        self.totals.skipped += 1
+        setattr(self._skipped, kind, getattr(self._skipped, kind) + 1)
+
+    def _pass_on_notices(self, now: float) -> None:
+        """Tell the scorer which devices their sources have said to be online or offline."""
+        for device, is_online, topic, is_bridge in self._notices:
+            if is_bridge:  # no reading will ever introduce it
+                self.scorer.add_device(device, topic, self._locate(topic, device, NOWHERE))
+                self.retention.recent_layouts[device] = layout_of(())
+            self.scorer.note_availability(device, is_online, now)
+        self._notices.clear()
+        self.raise_due_alerts(now)
 
     def collect(self, now: float) -> None:
         """Take in the readings that tasks have made, which are judged already, and their alerts."""
@@ -252,6 +279,8 @@ class Pipeline:
             runner.update_counts()
             if everything or runner.unsaved:
                 runner.save()
+        if self.interpreter.sources.unsaved:  # a broker sends a retained description only once
+            self._journal.save("sources", self.interpreter.sources.snapshot())
         if everything:
             self._journal.save("interpreter", self.interpreter.snapshot())
             self._journal.copy_counters()
@@ -274,6 +303,7 @@ class Pipeline:
         for runner in self.runners:
             runner.stage.erase(matches)
         self.alerts.erase(matches)
+        self.interpreter.sources.erase(lambda device, topic: matches(device, topic, NOWHERE))
         self._forget(matches)
 
     def forget_devices(self, should_forget: Callable[[str], bool]) -> None:
@@ -290,11 +320,18 @@ class Pipeline:
     def _new_interpreter(self) -> Interpreter:
         context = self._context
         rules = self._own_rules + self.mappings.rules  # the first match wins
-        return Interpreter(context.runtime, context.zone, context.vocabulary, rules)
+        interpreter = Interpreter(
+            context.runtime, context.zone, context.vocabulary, rules, profiles=self._profiles
+        )
+        interpreter.sources.on_skipped = self._count_skipped
+        interpreter.sources.on_notice = self._notices.append
+        return interpreter
 
     def _apply_cloud_mappings(self) -> None:
-        settled, self.interpreter = self.interpreter.snapshot(), self._new_interpreter()
-        self.interpreter.restore(settled)
+        earlier, self.interpreter = self.interpreter, self._new_interpreter()
+        self.interpreter.restore(earlier.snapshot())
+        self.interpreter.sources.restore(earlier.sources.snapshot())
+        self.interpreter.sources.unsaved = True
 
     def _forget_expired_devices(self) -> None:
         """Forget devices that have been silent for `max_days`. Open buckets keep their sums."""
@@ -331,6 +368,8 @@ class Pipeline:
         """Restore the interpreter and the scorer. Returns the position that the scorer covers."""
         if saved := self._journal.load("interpreter"):
             self.interpreter.restore(saved.data)
+        if saved := self._journal.load("sources"):
+            self.interpreter.sources.restore(saved.data)
         saved, history = self._journal.load("scorer"), self._journal.load("trust history")
         if not saved:
             return 0

@@ -26,8 +26,20 @@ class Totals:
     readings: int = 0
     rejected: int = 0  # messages and releases that were set aside
     refused: int = 0  # the releases among them
+    skipped: int = 0  # messages that have no readings, such as commands
     salvages: int = 0
     starts: int = 0  # including reloads
+
+
+@dataclass(slots=True)
+class Skipped:
+    """The messages that `Totals.skipped` counts, by their kind."""
+
+    command: int = stored_as("skipped commands")
+    log: int = stored_as("skipped logs")
+    bridge: int = stored_as("skipped bridge messages")
+    description: int = stored_as("skipped descriptions")
+    availability: int = stored_as("skipped availability")
 
 
 @dataclass(slots=True)

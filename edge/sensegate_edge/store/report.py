@@ -13,7 +13,7 @@ from sqlite_utils import Database
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.timestamps import format_time
-from sensegate_edge.store.counters import Counters, ModelInUse, Totals
+from sensegate_edge.store.counters import Counters, ModelInUse, Skipped, Totals
 from sensegate_edge.store.cursors import Cursors
 from sensegate_edge.store.database import FILE_NAME, check_version, read_counters, read_snapshot
 from sensegate_edge.store.flow_counts import FlowCounts
@@ -72,6 +72,8 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         watermarks = _json_snapshot(database, WATERMARKS_SNAPSHOT)
     return {
         **{name: getattr(totals, name) for name in ("messages", "readings", "rejected")},
+        "skipped": totals.skipped,
+        "skipped_by_kind": asdict(counters.get(Skipped)),
         "outputs": outputs,
         "cloud_restore": asdict(counters.get(ResendCounts)),
         "flows": asdict(counters.get(FlowCounts)),

@@ -17,6 +17,7 @@ _TOTALS_HELP = {
     "messages": "Messages taken in.",
     "readings": "Readings made of them.",
     "rejected": "Messages set aside as unreadable.",
+    "skipped": "Messages with no readings, such as commands, logs and descriptions.",
     "salvages": "Times that a damaged journal was repaired.",
 }
 _OUTPUT_COUNTERS_HELP = {

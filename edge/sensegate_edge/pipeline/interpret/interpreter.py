@@ -37,6 +37,8 @@ from sensegate_edge.pipeline.interpret.meanings import Meaning, MeaningResolver
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.schema_inference import infer_schema
+from sensegate_edge.pipeline.interpret.sources.profile_files import Profile
+from sensegate_edge.pipeline.interpret.sources.registry import Sources
 from sensegate_edge.pipeline.interpret.topic_conventions import TopicConventions
 from sensegate_edge.pipeline.interpret.tree import ValueReader, build_tree
 from sensegate_edge.pipeline.interpret.value_types import as_number, kinds_of
@@ -73,7 +75,8 @@ class Interpreter:
         zone: The time zone of timestamps that name none.
         vocabulary: The attributes that a field can have.
         rules: The operator's overrides. The first that matches a field wins.
-        describer: Knows what sources and profiles say of fields.
+        describer: Says what fields are, in place of the profiles and the sources' descriptions.
+        profiles: In order of precedence. The default is the built-in ones.
     """
 
     def __init__(
@@ -83,9 +86,12 @@ class Interpreter:
         vocabulary: Vocabulary,
         rules: Sequence[FieldRule] = (),
         describer: Describer | None = None,
+        profiles: Sequence[Profile] | None = None,
     ) -> None:
         self._zone = zone
         self.rules = rules
+        self.sources = Sources(profiles, rules, self.replan)
+        describer = describer or self.sources
         self._meanings = MeaningResolver(runtime, vocabulary)
         self._planner = ConversionPlanner(self._meanings, vocabulary, rules, describer)
         # First in, first out, because keeping an order of use would slow every message.
@@ -109,12 +115,12 @@ class Interpreter:
 
     def interpret(self, message: Message) -> list[Sample]:
         """One sample for each device and instant. Raises BadMessageError if it is unreadable."""
-        records, values, originals = self._read(message)
+        records, values, originals, device = self._read(message)
         if len(records) == 1:
-            sample, _ = self._sample(message, records[0], values)
+            sample, _ = self._sample(message, records[0], values, device)
             samples = [sample] if sample.values else []
         else:
-            samples = self._join(message, records, values)
+            samples = self._join(message, records, values, device)
         if originals is not None:
             for sample in samples:
                 self._restore_texts(sample, originals)
@@ -122,9 +128,9 @@ class Interpreter:
 
     def explain(self, message: Message) -> Iterator[tuple[Sample, tuple[Meaning, ...]]]:
         """Samples, with the meaning of each of their fields."""
-        records, values, originals = self._read(message)
+        records, values, originals, device = self._read(message)
         for record in records:
-            sample, plan = self._sample(message, record, values)
+            sample, plan = self._sample(message, record, values, device)
             if originals is not None:
                 self._restore_texts(sample, originals)
             yield sample, plan.meanings
@@ -160,8 +166,15 @@ class Interpreter:
 
     def _read(
         self, message: Message
-    ) -> tuple[tuple[RecordSchema, ...], list[Value], dict[int, Value] | None]:
-        """A message's records and values, and the texts that were respelled, by their new ids."""
+    ) -> tuple[tuple[RecordSchema, ...], list[Value], dict[int, Value] | None, str | None]:
+        """A message's records, its values, the texts that were respelled, and any known device.
+
+        The texts are by their new ids. A command, a log or a description has no records.
+        """
+        sources = self.sources
+        route = sources.route(message)
+        if route is None:
+            return (), [], None, None
         document = decode(message.payload)
         values, originals = document[2], None
         if self._conventions.needs_respelling(message):
@@ -169,7 +182,10 @@ class Interpreter:
         records = self._records(document, message.topic)
         if len(records) > 2:
             records = with_forecasts_marked(records, values, message, self._zone)
-        return records, values, originals
+        sources.records, device = records, message.device or route.device
+        if route.needs_payload and not message.device:
+            device = sources.device(route, message.topic, values)
+        return records, values, originals, device
 
     def _restore_texts(self, sample: Sample, originals: dict[int, Value]) -> None:
         """A value that was not converted is kept as it was sent."""
@@ -225,7 +241,7 @@ class Interpreter:
         return rule.attribute if rule else None
 
     def _sample(
-        self, message: Message, record: RecordSchema, values: list[Value]
+        self, message: Message, record: RecordSchema, values: list[Value], known: str | None
     ) -> tuple[Sample, ConversionPlan]:
         """Find one record's device and time, and convert its values."""
         topic, time = message.topic, message.arrival
@@ -242,8 +258,8 @@ class Interpreter:
             else:
                 replaced = True
         at, device, is_local, may_count_messages = record.device
-        if message.device:
-            device = message.device
+        if known:
+            device = known
         elif at is not None and 0 < len(stated := str(values[at]).strip()) <= MAX_ID_LENGTH:
             device, used = f"{topic}/{stated}" if is_local and topic else stated, (at, *used)
             if (
@@ -305,12 +321,16 @@ class Interpreter:
         return plan
 
     def _join(
-        self, message: Message, records: tuple[RecordSchema, ...], values: list[Value]
+        self,
+        message: Message,
+        records: tuple[RecordSchema, ...],
+        values: list[Value],
+        device: str | None,
     ) -> list[Sample]:
         """Records that turn out to share a device and an instant make one sample."""
         instants: dict[tuple[str, float], list[Sample]] = {}
         for record in records:
-            sample, _ = self._sample(message, record, values)
+            sample, _ = self._sample(message, record, values, device)
             if sample.values:
                 instants.setdefault((sample.device, sample.time), []).append(sample)
         self._planner.start_message(0)  # frees what it held for this one

@@ -15,7 +15,15 @@ from cachetools import FIFOCache
 from numpy.typing import NDArray
 
 from sensegate_edge.core.alerts import Alert
-from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, Matches, Place, Sample
+from sensegate_edge.core.readings import (
+    UNKNOWN,
+    Judgement,
+    Layout,
+    Matches,
+    Place,
+    Sample,
+    layout_of,
+)
 from sensegate_edge.pipeline.score import snapshots
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import Findings, only_neighbours
@@ -156,6 +164,10 @@ class Scorer:
             elapsed = min(abs(now - last), 2 * CHECK_INTERVAL_SECONDS)  # for the rest, it was off
             alerts += check_silence(self._registry.devices.values(), now, elapsed)
         return alerts
+
+    def add_device(self, name: str, topic: str, place: Place) -> None:
+        """Make known a device that has no readings, such as a bridge, so that it can alert."""
+        self._registry.get_or_add_device(Sample(name, 0, 0, topic, layout_of(()), [], place=place))
 
     def note_availability(self, device: str, is_online: bool, now: float) -> None:
         """A source says that a device is online or offline. The next tick returns the alert.

@@ -89,7 +89,9 @@ class Catalogue:
 
     def availability(self, topic: str) -> tuple[Availability, set[str]] | None:
         """How a topic says that devices are online, and the names of those devices."""
-        found = [(a, one) for a in self._about(topic) for one in a.availability if one.topic == topic]
+        found = [
+            (a, one) for a in self._about(topic) for one in a.availability if one.topic == topic
+        ]
         names = {self.name(announcement) for announcement, _ in found}
         return (min(one for _, one in found), names - {""}) if found else None
 
@@ -124,7 +126,7 @@ class Catalogue:
 
         def is_erased(one: Announcement) -> bool:
             topics = [entity.topic for entity in one.entities]
-            return any([matches(self.name(one), topic) for topic in topics or [one.base]])
+            return any(matches(self.name(one), topic) for topic in topics or [one.base])
 
         kept = {key: [a for a in some if not is_erased(a)] for key, some in self._announced.items()}
         for source, announcements in kept.items():

@@ -7,7 +7,7 @@ from typing import TypeVar
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.descriptions import DescribedRecord, FieldDescription
 from sensegate_edge.pipeline.interpret.field_names import channel_of
-from sensegate_edge.pipeline.interpret.named_values import topic_name
+from sensegate_edge.pipeline.interpret.topic_names import topic_name
 from sensegate_edge.pipeline.interpret.sources.announcements import Announcement, Entity
 from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
@@ -131,7 +131,9 @@ def _apply(
     return description
 
 
-def _describe(entity: Entity, announcement: Announcement, siblings: list[Entity]) -> FieldDescription:
+def _describe(
+    entity: Entity, announcement: Announcement, siblings: list[Entity]
+) -> FieldDescription:
     key = words(_key(entity))
     name = _own_words(entity, announcement)
     attribute = _attribute(entity, " ".join(name or key), " ".join(key))
@@ -160,7 +162,9 @@ def _describe(entity: Entity, announcement: Announcement, siblings: list[Entity]
         channel,
         is_stored=not entity.is_secret,
         label=None if attribute else " ".join(name) or None,
-        states=tuple((text, state) for text, state in ((entity.on, True), (entity.off, False)) if text),
+        states=tuple(
+            (text, state) for text, state in ((entity.on, True), (entity.off, False)) if text
+        ),
     )
 
 

@@ -58,7 +58,10 @@ _SENSOR_CLASSES = {name: name for name in _SAME_NAME.split()} | {
 _BINARY_CLASSES = {
     **dict.fromkeys(("door", "garage_door", "opening", "window"), "contact"),
     **dict.fromkeys(("motion", "occupancy", "presence"), "occupancy"),
-    **{"battery": "battery_low", "moisture": "leak", "running": "running", "smoke": "smoke"},
+    "battery": "battery_low",
+    "moisture": "leak",
+    "running": "running",
+    "smoke": "smoke",
 }
 # The values that climates, humidifiers, covers and valves have besides their state.
 _MORE_VALUES = {
@@ -76,7 +79,9 @@ def parse(topic: str, payload: bytes) -> list[Announcement]:
     levels = topic.split("/")
     if "components" in config:
         shared = {key: value for key, value in config.items() if key != "components"}
-        parts = [shared | _expanded(table_of(one)) for one in table_of(config["components"]).values()]
+        parts = [
+            shared | _expanded(table_of(one)) for one in table_of(config["components"]).values()
+        ]
         # A component with nothing but its platform is one that is being removed.
         found = [(str(one.get("platform")), one) for one in parts if len(one) > len(shared) + 1]
     else:  # <prefix>/<component>/[<node>/]<object>/config
@@ -109,7 +114,9 @@ def _entities(component: str, config: dict[str, Any]) -> Iterator[Entity]:
     if topic := _topic(config, config.get("state_topic")):
         text = config.get("value_template") or config.get("state_value_template")
         describe = _PARSED_COMPONENTS.get(component)
-        entity = _entity(topic, text, describe is _number)._replace(name=text_of(config.get("name")))
+        entity = _entity(topic, text, describe is _number)._replace(
+            name=text_of(config.get("name"))
+        )
         if describe and entity.path is not None:
             yield describe(entity, config)
         else:
@@ -176,7 +183,9 @@ def _with_states(entity: Entity, config: dict[str, Any]) -> Entity:
     if template is None or entity.scale:
         return Entity(entity.topic, None)
     on, off = (
-        template.value_for(state_text(config.get(f"state_{one}", config.get(f"payload_{one}", one))))
+        template.value_for(
+            state_text(config.get(f"state_{one}", config.get(f"payload_{one}", one)))
+        )
         for one in ("on", "off")
     )
     return entity._replace(on=on, off=off) if on or off else Entity(entity.topic, None)
@@ -199,7 +208,10 @@ def _availability(config: dict[str, Any]) -> Iterator[Availability]:
         "value_template": config.get("availability_template"),
     }
     for one in (single, *map(_expanded, tables_of(config.get("availability")))):
-        topic, template = _topic(config, one.get("topic")), parse_template(one.get("value_template"))
+        topic, template = (
+            _topic(config, one.get("topic")),
+            parse_template(one.get("value_template")),
+        )
         if topic and template:
             online = template.value_for(state_text(one.get("payload_available", "online")))
             offline = template.value_for(state_text(one.get("payload_not_available", "offline")))

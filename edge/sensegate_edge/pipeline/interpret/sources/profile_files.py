@@ -113,7 +113,9 @@ def built_in_profiles() -> tuple[Profile, ...]:
     return read_settings({"profile": tables}, _Profiles, folder, {}).profile
 
 
-def load_profiles(paths: Sequence[Path], attributes: Sequence[AttributeRule]) -> tuple[Profile, ...]:
+def load_profiles(
+    paths: Sequence[Path], attributes: Sequence[AttributeRule]
+) -> tuple[Profile, ...]:
     """The user's profiles, and then the built-in ones. Raises ValueError if one is wrong."""
     built_in = {profile.name: profile for profile in built_in_profiles()}
     own = []

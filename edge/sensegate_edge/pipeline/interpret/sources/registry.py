@@ -29,7 +29,14 @@ log = logging.getLogger(__name__)
 MAX_DESCRIPTION_BYTES = 16 * 1024 * 1024  # a list of some hundred Zigbee devices has several MiB
 _MAX_ROUTES = 30_000
 _MAX_NAMER_BYTES = 4 * 1024 * 1024
-_DESCRIPTION_ENDINGS = ("/bridge/devices", "/$description", "/$homie", "/$name", "/$settable", "/$unit")
+_DESCRIPTION_ENDINGS = (
+    "/bridge/devices",
+    "/$description",
+    "/$homie",
+    "/$name",
+    "/$settable",
+    "/$unit",
+)
 _has_discovery_key = re.compile(rb'(?:_topic|_t|"cmps)"\s*:').search
 _PARSERS = {
     "home-assistant": home_assistant.parse,
@@ -208,7 +215,9 @@ class Sources:
         for topic in {one.topic for each in announcements for one in each.availability}:
             if payload := self._presence.last_payload(topic):
                 for check in self._route(topic).checks:
-                    if check.kind == "availability" and self._passes(check, Message(topic, payload, 0)):
+                    if check.kind == "availability" and self._passes(
+                        check, Message(topic, payload, 0)
+                    ):
                         break
 
     def _note_match(self, match: Match, device: str) -> None:

@@ -8,7 +8,7 @@ from cachetools import FIFOCache
 
 from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH
-from sensegate_edge.pipeline.interpret.named_values import topic_name
+from sensegate_edge.pipeline.interpret.topic_names import topic_name
 from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.sources.announcements import Entity
 from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
@@ -167,7 +167,9 @@ class Router:
         key = topic, is_bare = entity.topic, entity.path == ""
         if key not in self._default_names:
             readers = (one for one in self._matches(topic) if one.rule.kind == "readings")
-            name = next(map(self.device, readers), "") or (topic_name(topic)[0] if is_bare else topic)
+            name = next(map(self.device, readers), "") or (
+                topic_name(topic)[0] if is_bare else topic
+            )
             # There, the levels before the object's id are the same for all devices.
             is_vague = is_bare and name.startswith(_DISCOVERY_PREFIX) and name.count("/") < 2
             self._default_names[key] = "" if is_vague else name
