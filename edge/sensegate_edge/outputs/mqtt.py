@@ -19,7 +19,7 @@ from sensegate_edge.inputs.mqtt import MqttInputSettings
 from sensegate_edge.mqtt.publisher import Outgoing, Publisher, Sent
 from sensegate_edge.mqtt.retained_topics import RetainedTopics
 from sensegate_edge.outputs import OutputContext
-from sensegate_edge.outputs.home_assistant import COMPONENTS, Discovery
+from sensegate_edge.outputs.home_assistant import Discovery
 from sensegate_edge.outputs.mqtt_state import BrokerState
 from sensegate_edge.outputs.subscriber import Subscriber, SubscriberSettings
 from sensegate_edge.outputs.topic_template import TopicTemplate
@@ -91,14 +91,12 @@ class MqttOutputSettings(BrokerSettings, SubscriberSettings):
     def feeds(self, source: InputSettings) -> bool:
         """Whether an MQTT input subscribes to this output's topics.
 
-        A filter that fits only some devices' topics is left to the input's `EchoGuard`.
+        A filter that fits only some devices' topics is left to the input's `EchoGuard`. An input
+        may hear the output's discovery messages, since it learns nothing from those.
         """
         if not isinstance(source, MqttInputSettings) or source.endpoint != self.endpoint:
             return False
         templates = [self.topic, self.alert_topic]
-        if self.home_assistant:
-            prefix = self.home_assistant_prefix
-            templates += [f"{prefix}/{one}/sensegate_{{device}}/config" for one in COMPONENTS]
         return any(
             subscription_matches(subscription, TopicTemplate(template).example)
             for subscription in source.topics

@@ -104,8 +104,8 @@ def test_a_password_in_a_url_is_not_repeated(tmp_path):
 
 
 @pytest.mark.parametrize("heard", ["homeassistant/#", "+/binary_sensor/+/config"])
-def test_an_input_may_not_hear_what_home_assistant_is_told(tmp_path, heard):
+def test_an_input_may_hear_what_home_assistant_is_told(tmp_path, heard):
     text = EXAMPLE.replace("sensors/#", heard).replace("127.0.0.1", "localhost", 1)
     assert load(tmp_path, text).input[0].topics == (heard,)
-    with pytest.raises(UserError, match="back into an input"):
-        load(tmp_path, text.replace('format = "json"', "home_assistant = true"))
+    config = load(tmp_path, text.replace('format = "json"', "home_assistant = true"))
+    assert config.output[0].home_assistant

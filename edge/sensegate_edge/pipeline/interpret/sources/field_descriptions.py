@@ -7,11 +7,11 @@ from typing import TypeVar
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.descriptions import DescribedRecord, FieldDescription
 from sensegate_edge.pipeline.interpret.field_names import channel_of
-from sensegate_edge.pipeline.interpret.topic_names import topic_name
 from sensegate_edge.pipeline.interpret.sources.announcements import Announcement, Entity
 from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
 from sensegate_edge.pipeline.interpret.sources.profile_files import Profile, ProfileField
+from sensegate_edge.pipeline.interpret.topic_names import topic_name
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 from sensegate_models.attributes.words import words

@@ -8,13 +8,13 @@ from cachetools import FIFOCache
 
 from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH
-from sensegate_edge.pipeline.interpret.topic_names import topic_name
 from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.sources.announcements import Entity
 from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
 from sensegate_edge.pipeline.interpret.sources.field_descriptions import from_announcements
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
 from sensegate_edge.pipeline.interpret.sources.profile_files import Kind, MessageRule, Profile
+from sensegate_edge.pipeline.interpret.topic_names import topic_name
 from sensegate_models.attributes.vocabulary import OTHER
 
 MAX_LEARNED_BASES = 20_000
