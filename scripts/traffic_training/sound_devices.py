@@ -120,10 +120,30 @@ def controller(rng: Random, seconds: float) -> Records:
             yield _flow(time + host * 0.01, peer, port, host not in dead, sizes=(300, 400))
 
 
+def searcher(rng: Random, seconds: float) -> Records:
+    """Now and then tries a short list of fallback servers or ports, none of which answers."""
+    for start in _every(rng, 3900, 0, seconds):
+        peer, port = _outside(rng), rng.randrange(1024, 30000)
+        targets = rng.choice(
+            [
+                [(_outside(rng), port) for _ in range(12)],
+                [(_outside(rng), 443) for _ in range(18)],
+                [(_outside(rng), 123) for _ in range(30)],
+                [(_outside(rng), port + n) for n in range(28)],
+                [(_outside(rng), 22) for _ in range(4)],
+                [(peer, port + n) for n in range(13)],
+                [(peer, port)] * 120,
+            ]
+        )
+        for target in targets[: round(len(targets) * rng.uniform(0.6, 1))]:
+            yield _flow(start, *target, False)
+    yield from cloud_sensor(rng, seconds)
+
+
 def camera(rng: Random, seconds: float) -> Records:
     """Streams one-way video or logs to a recorder, or at a lower rate to the internet."""
     is_local = rng.random() < 0.6
-    peer, rate = ("10.0.0.9", 1400) if is_local else (_outside(rng), 220)
+    peer, rate = ("10.0.0.9", 2000) if is_local else (_outside(rng), 220)
     for time in _at_random(rng, 0.2, 0, seconds):
         duration = log_uniform(rng, 10, 300)
         packets = round(duration * rate * rng.choice([rng.random(), log_uniform(rng, 0.001, 1)]))
@@ -139,6 +159,7 @@ KINDS: tuple[Callable[[Random, float], Records], ...] = (
     browser,
     router,
     controller,
+    searcher,
     camera,
 )
 

@@ -34,7 +34,7 @@ def with_attacks(sound: Floats, attacks: Floats, seed: int) -> Examples:
 def attack_rows(count: int, seed: int) -> Floats:
     """The features of the last minute of each of `count` attacks."""
     rng, rows = Random(seed), np.zeros((count, len(FEATURE_NAMES)), np.float32)
-    kinds = (_horizontal_scan, _horizontal_scan, _vertical_scan, _flow_flood, _packet_flood)
+    kinds = (*[_horizontal_scan] * 3, _vertical_scan, _flow_flood, _flow_flood, _packet_flood)
     for row in rows:
         activity = Activity()
         for connection in rng.choice(kinds)(rng):
@@ -99,6 +99,9 @@ def _flow_flood(rng: Random) -> Iterator[Connection]:
 def _packet_flood(rng: Random) -> Iterator[Connection]:
     """A few UDP flows with very many packets."""
     is_local, flows = rng.random() < 0.3, rng.randint(1, 8)
-    packets = round(60 * log_uniform(rng, 2500 if is_local else 400, 200_000) / flows)
+    packets = round(60 * log_uniform(rng, 1300 if is_local else 450, 100_000) / flows)
     attempt = _attempt(0, "victim", is_local, "udp", rng.randrange(1, 30000))
-    yield from [attempt._replace(duration=59, packets_sent=packets)] * flows
+    is_answered = rng.random() < 0.4  # now and then
+    yield from [
+        attempt._replace(duration=59, packets_sent=packets, is_answered=is_answered)
+    ] * flows

@@ -2,15 +2,16 @@
 
 A beacon is a small connection that repeats on a schedule, as malware makes to its command server.
 Two signs of such a server need no baseline, so they also show a device that was infected before
-it was first seen: endless retries to an unusual port, and reconnecting to IRC.
+it was first seen: endless retries to an unusual port, and reconnecting to a bot's port.
 """
 
 import math
 from dataclasses import dataclass, field
 
 from sensegate_models.traffic.connections import (
+    BOT_PORTS,
     COMMON_PORTS,
-    IRC_PORTS,
+    DNS_PORT,
     NTP_PORT,
     WEB_PORTS,
     Connection,
@@ -24,14 +25,15 @@ HOUR, DAY = 3600, 86400
 MAX_ENDPOINTS = 256
 MAX_UNCONFIRMED_ENDPOINTS = 64
 MIN_AGE_SECONDS = 900  # what a device does in its first minutes is its baseline
+_MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS = 300
 _MIN_AGE_FOR_PEERS_SECONDS = 2 * HOUR
 _MIN_BROWSER_ENDPOINTS = 100  # on web ports. A phone, computer or router has this many.
 _MIN_PAGE_BYTES = 3000  # a TLS handshake alone brings this much
-_MIN_NEW_PEERS = 12  # in an hour
-_MIN_UPLOAD_BYTES = 10e6  # in an hour
+_MIN_NEW_PEERS = 12  # in this hour and the last
+_MIN_UPLOAD_BYTES = 10e6  # likewise
 _MAX_BEACON_BYTES = 20_000
 _MIN_RETRIES, _MIN_RETRY_SECONDS = 15, 600
-_MIN_IRC_CONTACTS = 6
+_MIN_BOT_CONTACTS = 6
 
 
 @dataclass(slots=True)
@@ -40,7 +42,7 @@ class HourCounts:
 
     number: int = 0
     new_endpoints: int = 0
-    unexplained_endpoints: int = 0  # the new ones that do not look like browsing
+    unexplained_endpoints: int = 0  # the new ones that do not look like browsing or a call
     uploaded: float = 0
     uploaded_to_new: float = 0
     is_sound: bool = True
@@ -53,7 +55,8 @@ class Baseline:
     :param age: The seconds for which the device has been watched while it was trusted.
     :param known: The endpoints that have answered, or that it has tried more than once.
     :param unconfirmed: The latest others. A scan fills only this table.
-    :param peak_new_endpoints: The most in any sound hour but the first.
+    :param hour, last_hour: They are judged together, and learned from only after that.
+    :param peak_new_endpoints: The most in any sound hour.
     :param peak_uploaded: The most bytes in any sound hour.
     """
 
@@ -61,27 +64,31 @@ class Baseline:
     known: dict[int, Endpoint] = field(default_factory=dict)
     unconfirmed: dict[int, Endpoint] = field(default_factory=dict)
     hour: HourCounts = field(default_factory=HourCounts)
+    last_hour: HourCounts = field(default_factory=HourCounts)
     peak_new_endpoints: int = 0
     peak_uploaded: float = 0
 
     def advance(self, time: float, seconds: float, is_learning: bool) -> None:
         """Move on by some seconds to a time, and learn from the hour that has ended, if any."""
-        hour = self.hour
         if is_learning:
             self.age += min(seconds, HOUR)
-        if hour.number != int(time // HOUR):
-            if hour.is_sound:
-                self.peak_uploaded = max(self.peak_uploaded, hour.uploaded)
-                if self.age > _MIN_AGE_FOR_PEERS_SECONDS:
-                    self.peak_new_endpoints = max(self.peak_new_endpoints, hour.new_endpoints)
-            self.hour = HourCounts(int(time // HOUR), is_sound=is_learning)
+        number = int(time // HOUR)
+        for _ in range(min(abs(number - self.hour.number), 2)):
+            if (past := self.last_hour).is_sound:
+                self.peak_uploaded = max(self.peak_uploaded, past.uploaded)
+                self.peak_new_endpoints = max(self.peak_new_endpoints, past.new_endpoints)
+            self.last_hour, self.hour = self.hour, HourCounts(number, is_sound=is_learning)
 
     def unlearn_since(self, time: float) -> None:
         """Take back what was learned as an attack began, before it was evident."""
-        self.hour.is_sound = False
+        self.hour.is_sound = self.last_hour.is_sound = False
         for key, endpoint in list(self.known.items()):
             if endpoint.first_time >= time and endpoint.first_age > MIN_AGE_SECONDS:
                 remember(self.unconfirmed, key, self.known.pop(key), MAX_UNCONFIRMED_ENDPOINTS)
+
+    def discount_new_peers(self) -> None:
+        """Do not count the latest new peers, which were those of a scan that has been found."""
+        self.hour.unexplained_endpoints = self.last_hour.unexplained_endpoints = 0
 
     def observe(self, connection: Connection, is_learning: bool) -> Finding | None:
         """Compare a connection with the baseline, and then add it."""
@@ -93,8 +100,10 @@ class Baseline:
             # A long flow is logged when it ends, and was there from its start.
             endpoint = Endpoint(self.age - connection.duration, connection.start)
             finding = self._check_new_peer(connection)
+        elif key not in self.known and endpoint.contacts[-1] // HOUR < connection.start // HOUR:
+            finding = self._check_new_peer(connection)  # it is new until it has been learned
         is_contact = endpoint.add(connection)
-        if key in self.known or (is_learning and (endpoint.has_answered or endpoint.count > 1)):
+        if key in self.known or (is_learning and (endpoint.answers or endpoint.count > 1)):
             remember(self.known, key, endpoint, MAX_ENDPOINTS)
         else:
             remember(self.unconfirmed, key, endpoint, MAX_UNCONFIRMED_ENDPOINTS)
@@ -115,26 +124,31 @@ class Baseline:
         return [endpoint for key, endpoint in self.known.items() if key & 65535 == port]
 
     def _check_new_peer(self, connection: Connection) -> Finding | None:
-        hour = self.hour
+        if self.age < MIN_AGE_SECONDS:
+            return None
+        hour, last_hour = self.hour, self.last_hour
         hour.new_endpoints += 1
-        # Until a whole day has been seen, a device that fetches pages may be a phone that was idle.
-        is_page = connection.port in WEB_PORTS and connection.bytes_received >= _MIN_PAGE_BYTES
-        if is_page and self.age < DAY:
+        if self._is_everyday(connection):
             return None
         hour.unexplained_endpoints += 1
-        limit = max(_MIN_NEW_PEERS, 3 * self.peak_new_endpoints)
+        count = hour.unexplained_endpoints + last_hour.unexplained_endpoints
+        everyday = hour.new_endpoints + last_hour.new_endpoints - count
         if (
             self.age < _MIN_AGE_FOR_PEERS_SECONDS
-            or hour.unexplained_endpoints < limit
-            or len(self.known) >= _MIN_BROWSER_ENDPOINTS
+            or count < max(_MIN_NEW_PEERS, 3 * self.peak_new_endpoints, everyday / 2)
+            or self._is_browser()
         ):
             return None
-        return Finding(
-            "it contacts many new peers",
-            f"{hour.unexplained_endpoints} in an hour, where it had at most "
-            f"{self.peak_new_endpoints} before",
-            hold_seconds=2 * HOUR,  # the count starts again with each hour
-        )
+        detail = f"{count} within two hours, where its usual most is {self.peak_new_endpoints}"
+        return Finding("it contacts many new peers", detail, hold_seconds=2 * HOUR)
+
+    def _is_everyday(self, connection: Connection) -> bool:
+        """Whether a connection to a new peer looks like a web page, a call or a DNS lookup."""
+        if connection.protocol == "udp":
+            return not connection.is_answered or connection.port == DNS_PORT
+        # Until a whole day has been seen, a device that fetches pages may be a phone that was idle.
+        is_page = connection.port in WEB_PORTS and connection.bytes_received >= _MIN_PAGE_BYTES
+        return (is_page or not connection.is_answered) and self.age < DAY
 
     def _check_upload(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
         sent = connection.bytes_sent * HOUR / max(connection.duration, HOUR)
@@ -145,15 +159,18 @@ class Baseline:
         if endpoint.first_age > MIN_AGE_SECONDS and connection.start - endpoint.first_time < DAY:
             hour.uploaded_to_new += sent
         # A device may well upload to its usual server only once a day.
-        uploaded = hour.uploaded if self.age - connection.duration >= DAY else hour.uploaded_to_new
+        if self.age - connection.duration >= DAY:
+            uploaded = hour.uploaded + self.last_hour.uploaded
+        else:
+            uploaded = hour.uploaded_to_new + self.last_hour.uploaded_to_new
         if uploaded < max(_MIN_UPLOAD_BYTES, 5 * self.peak_uploaded) or self._is_browser():
             return None
         if sent < uploaded / 1000:  # it is one of the device's usual flows, after the upload
             return None
         return Finding(
             "it uploads far more than usual",
-            f"{uploaded / 1e6:,.0f} MB in an hour, lately to {describe_peer(connection)}, where it "
-            f"sent at most {self.peak_uploaded / 1e6:,.1f} MB before",
+            f"{uploaded / 1e6:,.0f} MB within two hours, lately to {describe_peer(connection)}, "
+            f"where its usual most is {self.peak_uploaded / 1e6:,.1f} MB",
             hold_seconds=2 * HOUR,
         )
 
@@ -162,41 +179,45 @@ class Baseline:
         if connection.protocol != "tcp" or port in COMMON_PORTS:
             return None
         hold = max(HOUR, 4 * endpoint.period)
-        if port in IRC_PORTS and endpoint.count >= _MIN_IRC_CONTACTS and endpoint.period < HOUR:
-            detail = f"{endpoint.count} times to {describe_peer(connection)}"
-            return Finding("it keeps connecting to IRC, as bots do", detail, hold_seconds=hold)
+        detail = f"{endpoint.count} calls to {describe_peer(connection)}"
+        if port in BOT_PORTS and endpoint.count >= _MIN_BOT_CONTACTS and endpoint.period < HOUR:
+            return Finding("it keeps calling a port that bots use", detail, hold_seconds=hold)
         if (
-            endpoint.failures >= _MIN_RETRIES
+            endpoint.count >= _MIN_RETRIES
             and span >= _MIN_RETRY_SECONDS
-            and not endpoint.has_answered
-            and not any(other.has_answered for other in self._on_port(port))
+            and not endpoint.answers
+            and not any(other.answers for other in self._on_port(port))
         ):
-            detail = f"{endpoint.failures} tries to {describe_peer(connection)}"
             summary = "it keeps calling a server that never answers, on an unusual port"
             return Finding(summary, detail, hold_seconds=hold)
         return None
 
     def _check_beacon(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
-        # A schedule that the device always had would have shown within about one period.
-        if endpoint.first_age <= max(MIN_AGE_SECONDS, 1.5 * endpoint.period):
-            return None
         is_common = connection.port in COMMON_PORTS
-        if (
-            endpoint.regular_seconds < (2 * HOUR if is_common else HOUR / 2)
-            or max(endpoint.log_sent, endpoint.log_received) > math.log(_MAX_BEACON_BYTES)
-            or (is_common and self._is_browser())
-            or any(
-                endpoint.takes_over_from(other)
-                for other in self._on_port(connection.port)
-                if other.first_age + MIN_AGE_SECONDS < endpoint.first_age and not other.is_flagged
-            )
-        ):
+        if endpoint.regular_seconds < (2 * HOUR if is_common else HOUR / 2):
             return None
-        endpoint.is_flagged = True
+        if endpoint.is_beacon is None:
+            endpoint.is_beacon = self._is_new_schedule(endpoint, connection.port)
+        if not endpoint.is_beacon:
+            return None
         return Finding(
             "it calls a new server at regular intervals (a beacon)",
             f"{describe_peer(connection)}, about every {_describe_seconds(endpoint.period)}",
             hold_seconds=max(HOUR, 4 * endpoint.period),
+        )
+
+    def _is_new_schedule(self, endpoint: Endpoint, port: int) -> bool:
+        """Whether an endpoint's regular contacts are small, and unlike any earlier ones."""
+        is_common = port in COMMON_PORTS
+        min_age = MIN_AGE_SECONDS if is_common else _MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS
+        on_port = self._on_port(port)
+        earlier = [one for one in on_port if one.first_time < endpoint.first_time]
+        return not (
+            # A schedule that the device always had would have shown within about one period.
+            endpoint.first_age <= max(min_age, 1.5 * endpoint.period)
+            or max(endpoint.log_sent, endpoint.log_received) > math.log(_MAX_BEACON_BYTES)
+            or (is_common and (self._is_browser() or len(on_port) >= _MIN_BROWSER_ENDPOINTS))
+            or any(map(endpoint.takes_over_from, earlier))
         )
 
 

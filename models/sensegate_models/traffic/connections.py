@@ -17,7 +17,8 @@ COMMON_PORTS = WEB_PORTS | {
 }
 # Remote login and management, which worms look for: SSH, Telnet, SMB, RDP, ADB, VNC, TR-069, UPnP.
 ADMIN_PORTS = frozenset((22, 2222, 23, 2323, 445, 3389, 5555, 5900, 7547, 8291, 37215, 52869))
-IRC_PORTS = frozenset((*range(6660, 6670), 6697))
+# IRC, Telnet and the defaults of remote shells. Sound devices do not keep calling those.
+BOT_PORTS = frozenset((*range(6660, 6670), 6697, 23, 2323, 666, 1337, 4444, 31337))
 
 
 class Connection(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import astuple, dataclass, field
 from random import Random
 from typing import Any
 
@@ -74,9 +74,11 @@ class DeviceMonitor:
         minute = self.activity.add(connection, self.finding is None)
         if minute.flows >= _MIN_BURST_FLOWS and minute.flows.bit_count() == 1:
             self.score(predict)
-        if finding := self.baseline.observe(connection, self.finding is None):
+        finding = self.baseline.observe(connection, self.finding is None)
+        if finding and self.attack_probability <= 0.5:
             self.score(predict)  # a scan also has new peers, and is the better reason
-            self._distrust(finding, connection.end)
+            if self.attack_probability <= 0.5:
+                self._distrust(finding, connection.end)
 
     def score(self, predict: Predict) -> None:
         """Score the minutes that have new connections."""
@@ -88,6 +90,7 @@ class DeviceMonitor:
             self.attack_probability = float(predict(row[None])[0])
             if self.attack_probability > 0.5:
                 self._distrust(self._explain(minute, row, predict), minute.end)
+                self.baseline.discount_new_peers()
             elif self.finding is None:
                 self._keep_for_training(number, row)
 
@@ -138,12 +141,12 @@ class DeviceMonitor:
             return Finding("it is scanning for other devices", detail, trust)
         load = max(
             minute.peers.values(),
-            key=lambda one: one.flows + one.dns_flows + one.one_way_packets / 100,
+            key=lambda one: one.flows + one.dns_flows + one.one_way_rate,
         )
         flows = load.flows + load.dns_flows
         amount = (
-            f"{load.one_way_packets:,.0f} unanswered packets"
-            if load.one_way_packets > 100 * flows
+            f"{60 * load.one_way_rate:,.0f} packets"
+            if load.one_way_rate > flows
             else f"{flows:,} connections"
         )
         detail = f"{amount} in a minute to {describe_peer(load.last)}"
@@ -158,7 +161,7 @@ class DeviceMonitor:
             "age": baseline.age,
             "known": [(key, _values(one)) for key, one in baseline.known.items()],
             "unconfirmed": [(key, _values(one)) for key, one in baseline.unconfirmed.items()],
-            "hour": asdict(baseline.hour),
+            "hours": (astuple(baseline.hour), astuple(baseline.last_hour)),
             "peaks": (baseline.peak_new_endpoints, baseline.peak_uploaded),
             "clock": self.clock,
             "finding": self.finding and tuple(self.finding),
@@ -173,11 +176,10 @@ class DeviceMonitor:
             {key: Endpoint(*values) for key, values in saved[table]}
             for table in ("known", "unconfirmed")
         )
+        hour, last_hour = (HourCounts(*values) for values in saved["hours"])
         return cls(
             Activity(dict(saved["probes"]), dict.fromkeys(saved["answered"])),
-            Baseline(
-                saved["age"], known, unconfirmed, HourCounts(**saved["hour"]), *saved["peaks"]
-            ),
+            Baseline(saved["age"], known, unconfirmed, hour, last_hour, *saved["peaks"]),
             saved["clock"],
             saved["finding"] and Finding(*saved["finding"]),
             saved["untrusted_until"],

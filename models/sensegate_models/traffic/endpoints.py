@@ -33,30 +33,37 @@ class Endpoint:
     :param first_age: For how many seconds the device had been watched when it first went there.
     :param first_time: When that was.
     :param contacts: The start times of the latest contacts, in order.
-    :param failures: The unanswered contacts since the last answer.
-    :param log_sent: A running mean of the log of a connection's bytes, as is `log_received`.
+    :param count: The contacts ever made.
+    :param answers: The connections that were answered.
+    :param log_sent: A running mean of the log of their bytes, as is `log_received`.
     :param period: The median seconds between contacts, or 0 before there are three.
     :param regular_since: When the present run of regular contacts began, if there is one.
-    :param is_flagged: It was found to be a beacon, so it is no precedent for others.
+    :param is_beacon: The verdict on its regular contacts, once there is one.
     """
 
     first_age: float
     first_time: float
     contacts: list[float] = field(default_factory=list)
     count: int = 0
-    failures: int = 0
-    has_answered: bool = False
+    answers: int = 0
     log_sent: float = 0
     log_received: float = 0
     period: float = 0
     regular_since: float | None = None
-    is_flagged: bool = False
+    is_beacon: bool | None = None
 
     def add(self, connection: Connection) -> bool:
         """Note a connection, and return whether it is a new contact."""
         start, contacts = connection.start, self.contacts
         if connection.is_answered:
-            self.has_answered, self.failures = True, 0
+            self.answers += 1
+            weight = 1 / min(self.answers, _MAX_CONTACTS)
+            self.log_sent += (math.log1p(connection.bytes_sent) - self.log_sent) * weight
+            self.log_received += (
+                math.log1p(connection.bytes_received) - self.log_received
+            ) * weight
+        elif not self.answers:
+            self.log_sent = max(self.log_sent, math.log1p(connection.bytes_sent))
         at = bisect(contacts, start)
         if any(
             abs(start - t) < _MIN_CONTACT_GAP_SECONDS for t in contacts[max(at - 1, 0) : at + 1]
@@ -67,10 +74,6 @@ class Endpoint:
         contacts.insert(at, start)
         del contacts[:-_MAX_CONTACTS]
         self.count += 1
-        self.failures += not connection.is_answered
-        weight = 1 / min(self.count, _MAX_CONTACTS)
-        self.log_sent += (math.log1p(connection.bytes_sent) - self.log_sent) * weight
-        self.log_received += (math.log1p(connection.bytes_received) - self.log_received) * weight
         if len(contacts) >= 3:
             self._update_regularity()
         return True
@@ -83,14 +86,17 @@ class Endpoint:
     def takes_over_from(self, older: "Endpoint") -> bool:
         """Whether this looks like an older service at a new address.
 
-        It does if it exchanges the same amounts, or began on the same schedule as that stopped.
+        It does if it exchanges the same amounts, or like ones on the schedule that the older left.
         """
-        if not older.period:
+        if not (older.period and older.answers and self.answers) or older.is_beacon:
             return False
-        sizes = abs(self.log_sent - older.log_sent), abs(self.log_received - older.log_received)
+        sent, received = self.log_sent - older.log_sent, self.log_received - older.log_received
+        size_ratio = math.exp(max(abs(sent), abs(received)))
         handover = self.first_time - older.contacts[-1]
-        return max(sizes) < math.log(_MAX_SIZE_RATIO) or (
-            -self.period < handover < 3 * self.period and 2 / 3 < self.period / older.period < 1.5
+        return size_ratio < _MAX_SIZE_RATIO or (
+            size_ratio < 2
+            and -self.period < handover < 3 * self.period
+            and 2 / 3 < self.period / older.period < 1.5
         )
 
     def _update_regularity(self) -> None:

@@ -32,15 +32,16 @@ _MAX_SCALED = 3.0
 _APART = WEB_PORTS | {DNS_PORT, NTP_PORT}  # ports that have features of their own
 _EPHEMERAL_PORT = 32768  # the first
 _TRACEROUTE_PORTS = range(33434, 33535)
+_MIN_VIDEO_PACKET_BYTES = 1000
 _MIN_PACKETS_PER_REPLY = 50  # a UDP flow with rarer replies is one-way
 
 
 class ScanCounts(NamedTuple):
     """The probes of the last 2, 10 and 60 minutes. All are 0 for a minute that has no probe.
 
-    Counts "on one port" are for the worst port that was probed in this minute. They are divided by
-    1 + a quarter of the peers that have answered on it, since a device that has many peers on a
-    port also meets dead ones. Web ports, and those of DNS and NTP, are counted apart.
+    Counts "on one port" are for the worst port that was probed in this minute. A device that has
+    many peers on a port also meets dead ones, so they are divided by a quarter of the peers, past
+    ten, that have answered on it. Web ports, DNS and NTP are counted apart.
     """
 
     peers_2_minutes: float = 0
@@ -61,15 +62,17 @@ class ScanCounts(NamedTuple):
 
 
 class FloodCounts(NamedTuple):
-    """The most that the device sent to any one peer in this minute."""
+    """The most that the device sent to any one peer in this minute.
+
+    DNS counts only if its server has never answered, since a router sends it all to one server.
+    """
 
     flows_to_outside_peer: float = 0
     flows_to_local_peer: float = 0
-    dns_flows: float = 0  # the other counts of flows leave these out, except the next
     unanswered_flows_to_strange_target: float = 0  # one that has never answered
     unanswered_flows: float = 0
-    one_way_packets_to_outside_peer: float = 0
-    one_way_packets_to_local_peer: float = 0
+    one_way_rate_to_outside_peer: float = 0  # packets a second
+    one_way_rate_to_local_peer: float = 0  # a quarter of it, if the packets are as large as video's
 
 
 FEATURE_NAMES = (*ScanCounts._fields, *FloodCounts._fields)
@@ -84,7 +87,8 @@ class PeerLoad:
     dns_flows: int = 0
     unanswered: int = 0
     unanswered_by_stranger: int = 0
-    one_way_packets: float = 0  # of a longer flow, a minute's share
+    one_way_rate: float = 0  # packets a second, over the minute or over a longer flow
+    one_way_bytes: float = 0  # a second, likewise
 
 
 @dataclass(slots=True)
@@ -98,18 +102,19 @@ class Minute:
     is_scored: bool = False
 
     def flood_counts(self) -> FloodCounts:
-        outside = local = dns = strange = unanswered = 0
+        outside = local = strange = unanswered = 0
         outside_packets = local_packets = 0.0
         for load in self.peers.values():
             if load.last.is_peer_local:
                 local = max(local, load.flows)
-                local_packets = max(local_packets, load.one_way_packets)
+                is_video = load.one_way_bytes > _MIN_VIDEO_PACKET_BYTES * load.one_way_rate
+                local_packets = max(local_packets, load.one_way_rate / (4 if is_video else 1))
             else:
                 outside = max(outside, load.flows)
-                outside_packets = max(outside_packets, load.one_way_packets)
-            dns, unanswered = max(dns, load.dns_flows), max(unanswered, load.unanswered)
+                outside_packets = max(outside_packets, load.one_way_rate)
+            unanswered = max(unanswered, load.unanswered)
             strange = max(strange, load.unanswered_by_stranger)
-        return FloodCounts(outside, local, dns, strange, unanswered, outside_packets, local_packets)
+        return FloodCounts(outside, local, strange, unanswered, outside_packets, local_packets)
 
 
 @dataclass(slots=True)
@@ -141,7 +146,8 @@ class Activity:
             load.flows += 1
             load.unanswered += not connection.is_answered
         if is_one_way(connection):
-            load.one_way_packets += connection.packets_sent * 60 / max(connection.duration, 60)
+            load.one_way_rate += connection.packets_sent / max(connection.duration, 60)
+            load.one_way_bytes += connection.bytes_sent / max(connection.duration, 60)
 
         if connection.protocol == "udp" and port in _TRACEROUTE_PORTS:
             port = _TRACEROUTE_PORTS[0]
@@ -178,7 +184,7 @@ class Activity:
         for seconds in (120, 600, 3600):
             probes = self.recent_probes(minute, seconds)
             by_port = Counter(port for _, port in probes)
-            on_port = {p: by_port[p] / (1 + served[p] / 4) for p in minute.probed_ports}
+            on_port = {p: by_port[p] / max(1, (served[p] - 10) / 4) for p in minute.probed_ports}
             web.append(max(on_port.pop(port, 0) for port in WEB_PORTS))
             infrastructure.append(max(on_port.pop(port, 0) for port in (DNS_PORT, NTP_PORT)))
             other.append(max(on_port.values(), default=0))
