@@ -26,8 +26,8 @@ _split_companion = re.compile(
 _UNIT_SYSTEMS = (("imperial", "metric"), ("usvalue", "sivalue"))
 # Two sensors seldom differ fourfold in these, so a second number that small is an uncertainty.
 _is_steady = re.compile("temp|humid|pressure|co2|dew|oxygen").search
-_EXTREMES = frozenset(("min", "max", "minimum", "maximum"))
-_MEANS = frozenset(("avg", "mean", "average"))
+_EXTREMES = frozenset(("min", "max", "minimum", "maximum", "minvalue", "maxvalue"))
+_MEANS = frozenset(("avg", "mean", "average", "avgvalue", "meanvalue", "averagevalue"))
 _PREFIX_FACTORS = (1.0, 1e-3, 1e3, 1e-6)  # as between 1234 and "1.2 kW"
 _DECIMALS = re.compile(r"[.,](\d+)")
 

@@ -39,8 +39,11 @@ _EVENT = re.compile(
 _is_about_an_event = re.compile("start|reset|boot|install|build|calib|expir").search
 _STARTS, _ENDS = ("starttime", "start"), ("endtime", "end", "stop", "duration")
 _ARRIVALS = ("resulttime", "receivedat", "servertimestamp")  # later than the measurement
-# Beside one of these, `id` numbers the message, and the first of `_SENDERS` names the device.
-_MESSAGE_KEYS = keywords.unordered("sender src specversion jsonrpc")
+# Beside all the keys of one of these, `id` numbers the message, and a sender names the device.
+_MESSAGE_KEYS = tuple(
+    map(keywords.unordered, ("from sender", "sender to", "src dst", "src result",
+    "src params", "specversion", "jsonrpc"))
+)  # fmt: skip
 _SENDERS = keywords.ordered("from src sender source")
 _is_time_of_something = re.compile(
     r"(meas|obs|read|sampl|record|report|captur|acqui|collect|log|local|sensor|device|data|mess)"
@@ -171,7 +174,7 @@ class DeviceAndTimeFinder:
         if tag != "id":
             return tag, DeviceSource(leaf.index)
         singles = node.singles()
-        if not _MESSAGE_KEYS.isdisjoint(singles):
+        if any(keys <= singles.keys() for keys in _MESSAGE_KEYS):
             senders = (singles[tag].inner() for tag in _SENDERS if tag in singles)
             sender = next(senders, None)
             return ("device", DeviceSource(sender.index)) if sender else None

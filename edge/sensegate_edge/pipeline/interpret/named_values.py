@@ -143,7 +143,7 @@ def _is_surely_unit(text: str) -> bool:
 
 def _is_data_type(text: str) -> bool:
     tag = normalise_key(text.rpartition(":")[2])
-    return tag.removesuffix("value") in keywords.DATA_TYPES
+    return not keywords.DATA_TYPES.isdisjoint((tag, tag.removesuffix("value")))
 
 
 def _is_time(value: Value) -> bool:
@@ -196,10 +196,8 @@ def _find_value(
         return status  # a whole number would be a code
     if readings:
         return _present_value(node, readings, declared)
-    wrappers = [
-        child for child in members.values() if _wraps_value(child) and not _has_own_meaning(child)
-    ]
-    if not is_named or len(wrappers) != 1:
+    wrappers = [child for child in members.values() if _wraps_value(child)]
+    if not is_named or len(wrappers) != 1 or _has_own_meaning(wrappers[0]):
         return None
     types = (reader.text(child) for tag, child in members.items() if _is_type(tag))
     return wrappers[0] if declared.unit or any(map(is_quantity, types)) else None

@@ -30,7 +30,8 @@ _MAX_REMEMBERED_IDS = 200
 _MIN_PERIOD = 1.0  # seconds; several devices that are polled in turn come faster
 _MAX_COMPARED_VALUES = 16
 _has_mark = re.compile(r"\d[.,]\d").search
-_has_comma_in_number = re.compile(rb",(?<=\d,)\d").search  # fast, since it starts with a literal
+# Not the commas of a JSON array. It starts with a literal, which makes the search fast.
+_has_comma_in_number = re.compile(rb",(?<=\d,)\d[\d.]{0,24}+(?![,\]])").search
 
 Convention = Literal["decimal mark", "ids", "quality"]
 
@@ -119,17 +120,17 @@ class TopicConventions:
         self, topic: str, stated: str, device: str, time: float, values: list[Value]
     ) -> bool:
         """One device sends like values at a steady pace. Several devices repeat their ids."""
-        numbers = [n for n in map(as_number, values[:_MAX_COMPARED_VALUES]) if n is not None]
         history = self._histories.get(topic)
+        if history and hash(stated) in history.ids:
+            if device == history.device and time - history.time <= _MIN_PERIOD:
+                return history.run >= _MIN_NEW_IDS  # it may have been delivered twice
+            self._settle_ids(topic, "devices", device)
+            return False
+        numbers = [n for n in map(as_number, values[:_MAX_COMPARED_VALUES]) if n is not None]
         if history is None:
             self._histories[topic] = _IdHistory({hash(stated)}, device, time, numbers)
             return False
         period = time - history.time
-        if hash(stated) in history.ids:
-            if device != history.device or period > _MIN_PERIOD:  # not just delivered twice
-                self._settle_ids(topic, "devices", device)
-                return False
-            return history.run >= _MIN_NEW_IDS
         is_steady = period >= _MIN_PERIOD and isclose(
             period, history.period or period, rel_tol=0.25
         )

@@ -5,6 +5,7 @@ The types are part of a message's cache key, so `kinds_of` runs for every messag
 
 import html
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from sensegate_edge.core.readings import Value
@@ -98,7 +99,12 @@ class Quantity(NamedTuple):
 
 def split_quantity(text: str) -> Quantity | None:
     """None unless the text is a number, with a known unit or none."""
-    match = _split_quantity(repair_text(text)) if len(text) <= _MAX_QUANTITY_LENGTH else None
+    return _parse_quantity(text) if len(text) <= _MAX_QUANTITY_LENGTH else None
+
+
+@lru_cache(maxsize=256)  # a message's text is read for its type, and again for its value
+def _parse_quantity(text: str) -> Quantity | None:
+    match = _split_quantity(repair_text(text))
     if not match:
         return None
     digits, unit = match["digits"], (match["unit"] or "").rstrip(" ~")
