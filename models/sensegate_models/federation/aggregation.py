@@ -26,10 +26,12 @@ _MAX_NORM_RATIO = 1.5
 _OUTLIER_NORM_RATIO = 4.0
 
 _MIN_COSINE = -0.2  # between an update and the sum of the others' directions
-_MIN_UPDATES_FOR_OUTLIERS = 5
+_MIN_COHORT_COSINE = 0.0  # the means of several nodes agree better than single nodes do
+_MIN_NODES_FOR_OUTLIERS = 5
+_MIN_UPDATES_FOR_OUTLIERS = 3
 _MIN_LOSSES_FOR_OUTLIERS = 3
 RANDOM_GUESS_LOSS = 0.7  # about ln 2, the cross-entropy of a random guess
-_MAX_STEP_RMS = 0.004  # see `max_member_norm`
+_MAX_STEP_RMS = 0.0015  # see `max_member_norm`
 
 
 class Update(NamedTuple):
@@ -135,7 +137,8 @@ def max_plausible_loss(fleet_losses: Collection[float]) -> float:
 
 
 def _outlying_deltas(updates: Sequence[Update]) -> NDArray[np.bool_]:
-    if len(updates) < _MIN_UPDATES_FOR_OUTLIERS:
+    members = np.array([update.members for update in updates])
+    if len(updates) < _MIN_UPDATES_FOR_OUTLIERS or members.sum() < _MIN_NODES_FOR_OUTLIERS:
         return np.zeros(len(updates), bool)
     norms = _norms(updates)
     step_norms = norms / [_norm_growth(one.rows // one.members) for one in updates]
@@ -145,7 +148,10 @@ def _outlying_deltas(updates: Sequence[Update]) -> NDArray[np.bool_]:
     total = _weighted_sum(updates, in_total / norms)
     projections = np.array([np.vdot(update.delta, total) for update in updates]) / norms
     others_norm = np.sqrt(np.maximum(_l2_norm(total) ** 2 + in_total * (1 - 2 * projections), 1e-6))
-    return np.asarray(too_long | ((projections - in_total) / others_norm < _MIN_COSINE))
+    cosines = (projections - in_total) / others_norm
+    opposed = cosines < np.where(members > 1, _MIN_COHORT_COSINE, _MIN_COSINE)
+    # Near convergence all updates oppose each other, so at most half are left out for that.
+    return np.asarray(too_long | opposed & (cosines < np.median(cosines)))
 
 
 def _norm_growth(rows: int) -> float:
