@@ -5,12 +5,18 @@ It prints each seed's accuracy, or with --race, what each selector needs to reac
 
 import asyncio
 from pathlib import Path
+from typing import Literal
 
 import click
 import numpy as np
 
-from sensegate_cloud.lab.simulation.table_emulation import Emulation, EmulationConfig, Fault
-from sensegate_cloud.lab.simulation.table_loading import LabelledTable, load_table
+from sensegate_cloud.lab.simulation.table_emulation import Emulation, EmulationConfig
+from sensegate_cloud.lab.simulation.table_loading import (
+    LabelledTable,
+    load_table,
+    without_duplicates,
+)
+from sensegate_cloud.lab.simulation.table_nodes import Fault
 from sensegate_cloud.selection.registry import create_selector
 from sensegate_cloud.selection.sampling_rules import RULES, RuleSelector
 from sensegate_cloud.selection.selector import Selector
@@ -18,24 +24,27 @@ from sensegate_cloud.selection.selector import Selector
 FIRST_SEED = 301  # settings were chosen on lower ones
 
 
-def print_accuracy(table: LabelledTable, seeds: range, faults: tuple[Fault, ...]) -> None:
+def print_accuracy(
+    table: LabelledTable, configs: list[EmulationConfig], faults: tuple[Fault, ...]
+) -> None:
     """Print each seed's figures, and the accuracy that sound nodes lose to each kind of fault."""
-    for seed in seeds:
-        clean = Emulation(table, EmulationConfig(seed=seed), create_selector("dqn"))
+    for config in configs:
+        clean = Emulation(table, config, create_selector("dqn"))
         figures = clean.run().figures()
         honest = clean.test_delivered(~clean.is_fault_candidate).accuracy or 0
         for fault in faults:
-            faulty = Emulation(
-                table, EmulationConfig(seed=seed, fault=fault), create_selector("dqn")
-            ).run()
+            faulty = Emulation(table, config._replace(fault=fault), create_selector("dqn")).run()
             figures[f"points lost to {fault}"] = 100 * (honest - (faulty.confusion.accuracy or 0))
-        click.echo(f"seed {seed}: " + ", ".join(f"{k} {v or 0:.4g}" for k, v in figures.items()))
+        click.echo(
+            f"seed {config.seed}: " + ", ".join(f"{k} {v or 0:.4g}" for k, v in figures.items())
+        )
 
 
-async def cost_to_target(table: LabelledTable, selector: Selector, seed: int) -> tuple[float, ...]:
+async def cost_to_target(
+    table: LabelledTable, selector: Selector, config: EmulationConfig
+) -> tuple[float, ...]:
     """Rounds, seconds and bytes to the target, or NaN if it is never reached."""
-    config = EmulationConfig(fleet="uneven", seed=seed)
-    emulation = Emulation(table, config, selector)
+    emulation = Emulation(table, config._replace(fleet="uneven"), selector)
     await emulation.start()
     for _ in range(config.rounds):
         point = await emulation.run_round()
@@ -47,6 +56,7 @@ async def cost_to_target(table: LabelledTable, selector: Selector, seed: int) ->
 @click.command(help=__doc__)
 @click.argument("file", type=click.Path(exists=True, path_type=Path))
 @click.option("--drop", default="", help="Columns to leave out, with commas between.")
+@click.option("--updates", type=click.Choice(["masked", "plain"]), default="masked")
 @click.option("--seeds", default=5, show_default=True)
 @click.option(
     "--fault", "faults", multiple=True, type=click.Choice(["mislabel", "scale", "reverse"])
@@ -55,10 +65,15 @@ async def cost_to_target(table: LabelledTable, selector: Selector, seed: int) ->
     "--race", "selectors", multiple=True, help="A selector, or `rules` for each fixed rule."
 )
 def main(
-    file: Path, drop: str, seeds: int, faults: tuple[Fault, ...], selectors: tuple[str, ...]
+    file: Path,
+    drop: str,
+    updates: Literal["masked", "plain"],
+    seeds: int,
+    faults: tuple[Fault, ...],
+    selectors: tuple[str, ...],
 ) -> None:
-    table = load_table(file, "label", list(filter(None, drop.split(","))))
-    chosen = range(FIRST_SEED, FIRST_SEED + seeds)
+    table = without_duplicates(load_table(file, "label", list(filter(None, drop.split(",")))))
+    chosen = [EmulationConfig(seed=FIRST_SEED + n, updates=updates) for n in range(seeds)]
     if not selectors:
         print_accuracy(table, chosen, faults)
     for name in (
@@ -66,7 +81,7 @@ def main(
     ):
         make = RuleSelector if name in RULES else create_selector
         rounds, seconds, sent = np.mean(
-            [asyncio.run(cost_to_target(table, make(name), s)) for s in chosen], 0
+            [asyncio.run(cost_to_target(table, make(name), one)) for one in chosen], 0
         )
         click.echo(f"{name}: {rounds:.1f} rounds, {seconds:.1f} s, {sent / 1e6:.1f} MB")
 

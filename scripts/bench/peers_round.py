@@ -77,7 +77,7 @@ def _quantization_loss(path: Path, setup: Setup) -> float:
     table = load_table(path, "label", list(filter(None, setup.drop.split(","))))
 
     def accuracy() -> float:
-        plans = (emulation.EmulationConfig(seed=seed) for seed in _SEEDS)
+        plans = (emulation.EmulationConfig(seed=seed, updates="plain") for seed in _SEEDS)
         runs = (emulation.Emulation(table, plan, create_selector("dqn")).run() for plan in plans)
         return 100 * fmean(run.confusion.accuracy or 0 for run in runs)
 
@@ -85,7 +85,7 @@ def _quantization_loss(path: Path, setup: Setup) -> float:
     with ExitStack() as stack:
         for module in ("sensegate_edge.tasks.training_session", _RUN_MODULE):
             stack.enter_context(patch(f"{module}.quantize", _as_float32))
-        for module in ("sensegate_models.federation.model_spec", _RUN_MODULE):
+        for module in ("sensegate_models.federation.model_spec", "sensegate_cloud.rounds.replies"):
             stack.enter_context(patch(f"{module}.dequantize", _from_float32))
         return accuracy() - quantized
 

@@ -29,9 +29,19 @@ def form_cohorts(
     :param introductions: Those of the connected nodes that mask, and are not training yet.
     :param may_return: Whether to wait for an absent member, because it was connected lately.
     """
-    grouping = Grouping([], {})
+    grouping, name_of = Grouping([], {}), dict[bytes, str]()
+    for node, one in sorted(introductions.items()):
+        if (first := name_of.setdefault(one.member.public_key, node)) != node:
+            grouping.standby[node] = (
+                f"its state folder is a copy of that of {first}, so they have the same key. "
+                "Enrol it again with a new state folder"
+            )
     for has_table in (False, True):  # the members of a cohort need rows of the same kind
-        alike = {node: one for node, one in introductions.items() if one.has_table == has_table}
+        alike = {
+            node: introductions[node]
+            for node in name_of.values()
+            if introductions[node].has_table == has_table
+        }
         _add_cohorts(grouping, alike, may_return)
     return grouping
 
@@ -39,40 +49,37 @@ def form_cohorts(
 def _add_cohorts(
     grouping: Grouping, introductions: Mapping[str, Introduction], may_return: Callable[[str], bool]
 ) -> None:
-    name_of = {one.member.public_key: node for node, one in introductions.items()}
-    keys_of = {
-        node: {member.public_key for member in one.cohort.members}
-        for node, one in introductions.items()
-    }
-    placed, free = set[str](), []
+    unplaced = {one.member.public_key: node for node, one in introductions.items()}
 
-    def would_join(key: bytes, keys: set[bytes]) -> bool:
-        # A member that crashed while the cohort was being formed has not stored it.
-        node = name_of.get(key)
-        return node is not None and node not in placed and keys_of[node] in (keys, set())
+    def lost_members(own: Introduction) -> list[str]:
+        """The members of a node's cohort that are not here, or would not train in it."""
+        lost = []
+        for member in own.cohort.members:
+            mate = introductions.get(unplaced.get(member.public_key, ""))
+            # One that crashed while a new cohort was being formed has not stored it yet.
+            is_late = mate and own.bound_seconds and not mate.bound_seconds
+            if not (mate and (is_late or _keys_of(mate) == _keys_of(own))):
+                lost.append(member.name)
+        return lost
 
-    for _, keys in sorted(keys_of.items()):
-        if len(keys) >= MIN_COHORT and all(would_join(key, keys) for key in keys):
-            grouping.cohorts.append(tuple(sorted(name_of[key] for key in keys)))
-            placed.update(grouping.cohorts[-1])
-    for node in sorted(introductions.keys() - placed):
-        own = introductions[node]
-        lost = [
-            one.name for one in own.cohort.members if not would_join(one.public_key, keys_of[node])
-        ]
-        if away := [name for name in lost if may_return(name)]:
+    for own in introductions.values():
+        if len(keys := _keys_of(own)) >= MIN_COHORT and not lost_members(own):
+            grouping.cohorts.append(tuple(sorted(map(unplaced.pop, keys))))
+    free = []
+    for node in unplaced.values():
+        lost, seconds = lost_members(introductions[node]), introductions[node].bound_seconds
+        if away := list(filter(may_return, lost)):
             grouping.standby[node] = (
                 f"its cohort needs {', '.join(away)}, which must be connected and in the run"
             )
-        elif own.bound_seconds:
+        elif seconds:
             grouping.standby[node] = (
                 f"its cohort has lost {', '.join(lost)}. So that sums cannot be subtracted, it "
-                f"joins no other for {math.ceil(own.bound_seconds / 3600)} more hours"
+                f"joins no other for {math.ceil(seconds / 3600)} more hours"
             )
         else:
             free.append(node)
     if count := len(free) // MIN_COHORT:
-        # Taking every count-th node parts the former members of one cohort, where it can.
         grouping.cohorts.extend(tuple(free[start::count]) for start in range(count))
     else:
         reason = (
@@ -81,3 +88,7 @@ def _add_cohorts(
             "of one that hides nothing, or set `epsilon` in its own"
         )
         grouping.standby.update(dict.fromkeys(free, reason))
+
+
+def _keys_of(introduction: Introduction) -> set[bytes]:
+    return {member.public_key for member in introduction.cohort.members}

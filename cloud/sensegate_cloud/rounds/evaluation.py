@@ -55,10 +55,10 @@ def score_candidate(
     result.MergeFrom(
         Round(accuracy=total.accuracy, tpr=total.tpr, fpr=total.fpr, held_out_rows=sum(total))
     )
-    if not sound:  # the counts would favour the wrong labels, so only the vote can rank the model
-        share = max(objections, misfits) / voters
+    if not sound:  # the counts would favour the wrong labels, so only the vote is of use
+        outvoted |= 2 * misfits >= voters
         return Checkpoint.Candidate(
-            round=result, quantized=quantized, error_rate=share, outvoted=share >= 0.5
+            round=result, quantized=quantized, unranked=True, outvoted=outvoted
         )
     rows = np.array([sum(counts) for _, counts in counted])
     row_weights = cap_by_median(rows, MAX_ROWS_RATIO) / rows
@@ -88,7 +88,11 @@ def is_better(new: Checkpoint.Candidate, best: Checkpoint.Candidate) -> bool:
     """
     if not best.quantized:
         return True
-    if new.outvoted != best.outvoted:
+    if not new.round.held_out_rows:
+        return not best.round.held_out_rows
+    if new.outvoted != best.outvoted and best.round.held_out_rows:
         return best.outvoted
+    if new.unranked or best.unranked:
+        return True
     standard_error = math.sqrt(best.error_rate / max(best.round.held_out_rows, 1))
     return new.error_rate <= best.error_rate + standard_error / 2

@@ -33,7 +33,7 @@ from sensegate_proto.v1 import training_pb2 as wire
 from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
 
 _MIN_LEARNING_RATE_SCALE = 0.1  # where the cosine schedule ends
-_MAX_EMPTY_ROUNDS = 5  # in a row, before the run fails
+_MAX_EMPTY_ROUNDS = 20  # in a row, before the run fails
 # Evaluating on a large fleet costs far more bytes than a round. So a fleet of more than
 # _MAX_SMALL_FLEET_RATIO times the nodes of a round evaluates only every _EVALUATE_EVERY rounds.
 _MAX_SMALL_FLEET_RATIO = 3
@@ -310,6 +310,11 @@ class FederatedRun:
             for name in sorted(tests)
             if (report := tests[name])
         ]
+        if self.round == self._config.rounds and (count := sum(r.misfits for r, _ in reports)):
+            self.notes.append(
+                f"On {count} of {sum(size for _, size in reports)} gateways, the last round's "
+                "model did worse than a random guess. If that is a few, check their labels."
+            )
         candidate = evaluation.score_candidate(result, self.weights.quantized, reports)
         if evaluation.is_better(candidate, self.best):
             self.best = candidate

@@ -28,7 +28,7 @@ _RETRY_ROUNDS = 10  # before a node that could not be prepared is asked again
 _MAX_NAMES_LISTED = 10
 _UNKNOWN_STEP = "does not know this training step"  # in the error of an agent of release 0.1.0
 TOO_FEW_ROWS = f"it has under {MIN_ROWS} labelled rows"
-TOO_OLD = "its version of SenseGate cannot mask what it sends. Upgrade it"
+_TOO_OLD = "its version of SenseGate cannot mask what it sends. Upgrade it"
 
 
 class CohortReply(NamedTuple):
@@ -179,7 +179,7 @@ class NodeManager:
             self._digests.pop(node, None)
             if reply.error:
                 # An older agent sends plain statistics whatever its policy, so none is asked of it.
-                self.standby[node] = TOO_OLD if _UNKNOWN_STEP in reply.error else reply.error[:300]
+                self.standby[node] = _TOO_OLD if _UNKNOWN_STEP in reply.error else reply.error[:300]
             elif reply.introduction.updates == wire.Introduction.MASKED:
                 masked[node] = reply.introduction
                 masked[node].member.name = node
@@ -246,6 +246,8 @@ class NodeManager:
             self.traffic_bytes += reply.ByteSize()
             if reply.error:
                 self._report_problem(node, reply.error)
+                if requests[node].WhichOneof("step") in ("join", "describe", "prepare"):
+                    self.standby[node] = reply.error[:300]
         return answers
 
     def _dismiss(self, name: str) -> None:

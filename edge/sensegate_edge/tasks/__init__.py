@@ -38,7 +38,7 @@ class TaskSettings:
     cohort of three. A gateway that hides anything masks whatever this says, or uses `epsilon`."""
     public_columns: tuple[str, ...] = ()
     """For a gateway that has `epsilon` and hides anything: the columns of a labelled table, in
-    lower case, whose names may be sent and whose text may be learned from."""
+    lower case, that may be named to the cloud and learned from."""
 
     def __post_init__(self) -> None:
         if self.epsilon is not None and not 0 < self.epsilon < float("inf"):
@@ -72,11 +72,11 @@ class TaskSettings:
                 "Without a cohort the gateway takes models, and does not train."
             )
         else:
-            names = "only the names in public_columns" if self.masked else "each column's name"
+            names = "only uses public_columns" if self.masked else "sends each column's name"
             what = (
                 f"It sends at most {self.max_updates} changes to the shared model, with noise: in "
                 f"all, ε = {self.epsilon:g} at δ = {DELTA:g} for each training row. That does not "
-                "hide a number that many rows share. It sends no counts, and of a labelled table "
+                "hide a number that many rows share. It sends no counts. Of a labelled table, it "
                 f"{names}."
             )
         return (

@@ -110,6 +110,8 @@ class FederatedTask(Task):
             try:
                 return await self._dispatch(request)
             except ValueError as error:
+                if not request.HasField("adopt"):
+                    self.state.set_status(f"does not train: {error}")
                 return wire.TrainingReply(error=str(error))
 
     async def personalise_again(self) -> None:
@@ -208,7 +210,7 @@ class FederatedTask(Task):
         if membership := self._membership:
             await self.state.compute(lambda: session.hide_rows(membership.secret))
         elif self.state.is_masked:
-            session.hide_text(self.state.public_columns)
+            session.hide_columns(self.state.public_columns)
         self._session = session
 
     async def _open_session(self, message: wire.ModelSpec) -> TrainingSession:

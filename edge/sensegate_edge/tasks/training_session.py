@@ -69,16 +69,21 @@ class TrainingSession:
         """For masked updates: blank constant columns, and use a secret sample of the rows."""
         training, held_out, _ = self.data
         encoder = self._spec.encoder
-        blanked = row_hiding.constant_columns(training, encoder) | self._unshared_text()
+        blanked = row_hiding.constant_columns(training, encoder)
+        if encoder.categories is None:  # the run began without cohorts, so no text is shared
+            blanked.update(encoder.text)
         views = (row_hiding.view_of(rows, encoder, blanked) for rows in (training, held_out))
         self._seed_rng(row_hiding.seed_of(secret, *views))
         sample = row_hiding.sample_rows(len(training.labels), self._rng)
         self._training = row_hiding.view_of(training, encoder, blanked, sample)
         self._counted = row_hiding.sample_rows(len(held_out.labels), self._rng)
 
-    def hide_text(self, public_columns: Collection[str]) -> None:
-        """For noised updates: blank text, whose hash would show if many rows had the same."""
-        blanked = self._unshared_text().difference(public_columns)
+    def hide_columns(self, public: Collection[str]) -> None:
+        """For noised updates: blank all other columns, as noise does not hide a constant one."""
+        names = set(self._spec.encoder.names)
+        if names and names.isdisjoint(public):
+            raise ValueError("it has `epsilon`, and `public_columns` names none of the model's")
+        blanked = names.difference(public)
         self._training = row_hiding.view_of(self.data.training, self._spec.encoder, blanked)
 
     def set_weights(self, weights: wire.Weights) -> bool:
@@ -155,11 +160,6 @@ class TrainingSession:
     def _seed_rng(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
         self._initial_rng_state = self._rng.bit_generator.state
-
-    def _unshared_text(self) -> set[str]:
-        """The text columns, unless the model reads only the values that some cohort shares."""
-        encoder = self._spec.encoder
-        return set(encoder.text) if encoder.categories is None else set()
 
     def _evaluate(self) -> tuple[Mixture, Personalisation, wire.Evaluation]:
         """Cached, because the weights that end one round start the next."""

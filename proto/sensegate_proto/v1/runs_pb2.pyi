@@ -375,12 +375,15 @@ class Checkpoint(_message.Message):
         ERROR_RATE_FIELD_NUMBER: _builtins.int
         EXTRA_ERRORS_FIELD_NUMBER: _builtins.int
         OUTVOTED_FIELD_NUMBER: _builtins.int
+        UNRANKED_FIELD_NUMBER: _builtins.int
         quantized: _builtins.bytes
         error_rate: _builtins.float
         extra_errors: _builtins.float
         """Its errors on held-out rows, minus those of the models in use. Unset if no node has one."""
         outvoted: _builtins.bool
         """Whether half or more of the gateways that tested it object to it."""
+        unranked: _builtins.bool
+        """Every report included a gateway with wrong labels, so there is no `error_rate`."""
         @_builtins.property
         def round(self) -> Global___Round: ...
         def __init__(
@@ -391,10 +394,11 @@ class Checkpoint(_message.Message):
             error_rate: _builtins.float = ...,
             extra_errors: _builtins.float | None = ...,
             outvoted: _builtins.bool = ...,
+            unranked: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "extra_errors", b"extra_errors", "round", b"round"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "error_rate", b"error_rate", "extra_errors", b"extra_errors", "outvoted", b"outvoted", "quantized", b"quantized", "round", b"round"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors", "error_rate", b"error_rate", "extra_errors", b"extra_errors", "outvoted", b"outvoted", "quantized", b"quantized", "round", b"round", "unranked", b"unranked"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__extra_errors: _TypeAlias = _typing.Literal["extra_errors"]  # noqa: Y015
         _WhichOneofArgType__extra_errors: _TypeAlias = _typing.Literal["_extra_errors", b"_extra_errors"]  # noqa: Y015

@@ -181,6 +181,13 @@ async def test_a_lost_member_blocks_its_cohort_for_a_week_and_no_longer(fleet):
     assert await fleet.cohorts() == ["a+b+d"]
 
 
+async def test_a_cohort_forms_though_a_member_crashed_meanwhile_or_a_gateway_is_a_clone(fleet):
+    await fleet.add("abcd")
+    fleet["d"].state.secret = fleet["a"].state.secret
+    assert not (await fleet.propose("abc")).error  # only the first has stored it
+    assert await fleet.cohorts() == ["a+b+c"] and "a copy of that of a" in fleet.status("d")
+
+
 async def test_a_constant_column_has_no_effect_on_the_cohorts_update(fleet):
     await fleet.add("bc")
     varying = [one | {"room": n, "host": f"pc-{n % 3}"} for n, one in enumerate(made_up_flows(300))]

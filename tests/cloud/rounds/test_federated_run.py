@@ -141,5 +141,7 @@ def test_a_worse_round_is_not_kept_and_one_node_that_claims_many_rows_cannot_dec
         return score_candidate(Round(), b"x", [(one, 1) for one in [*[report] * 20, *others]])
 
     assert is_better(tested(20), tested(80)) and not is_better(tested(80), tested(20))
+    rejected = score_candidate(Round(), b"x", [(Evaluation(false_negatives=9, objections=1), 1)])
+    assert rejected.outvoted and not is_better(score_candidate(Round(), b"y", []), rejected)
     assert tested(20).extra_errors < 0 < tested(80).extra_errors
     assert tested(80, Evaluation(true_positives=10**9, current_model_errors=10**7)).extra_errors > 0
