@@ -72,6 +72,8 @@ class CloudMappings:
         if len(rules) > MAX_RULES:
             raise ValueError(f"there may be {MAX_RULES:,} mappings at most")
         for number, rule in enumerate(rules):
+            if rule.drop is False:
+                raise ValueError(f"field[{number}]: only the gateway's own file can keep a field")
             try:
                 build_vocabulary(self._config.attribute, [rule])
             except ValueError:

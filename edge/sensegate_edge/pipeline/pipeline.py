@@ -281,8 +281,11 @@ class Pipeline:
                 runner.save()
         if self.interpreter.sources.unsaved:  # a broker sends a retained description only once
             self._journal.save("sources", self.interpreter.sources.snapshot())
-        if everything:
+        # After a crash, an older conversion would come back without its stream starting afresh.
+        if everything or self.interpreter.unsaved:
             self._journal.save("interpreter", self.interpreter.snapshot())
+            self.interpreter.unsaved = False
+        if everything:
             self._journal.copy_counters()
         for source in self._stateful_sources:
             source.save()

@@ -13,7 +13,7 @@ from sensegate_common.web.templating import make_environment
 from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.readings import UNKNOWN, Field, Judgement, Layout, Sample, Value
 from sensegate_edge.pipeline.interpret.explanations import describe, doubt, in_words, with_rules
-from sensegate_edge.pipeline.interpret.meanings import Meaning
+from sensegate_edge.pipeline.interpret.meaning_store import Meaning
 from sensegate_edge.pipeline.pipeline import READINGS_LOG
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.store.output_counts import OUTCOMES

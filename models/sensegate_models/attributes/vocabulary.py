@@ -28,6 +28,10 @@ class Attribute:
     names: tuple[str, ...] = ()
 
 
+class CustomAttribute(Attribute):
+    """An attribute that the config defines. It may have the name of a standard one."""
+
+
 Vocabulary = Mapping[str, Attribute]
 
 _LABELS = (

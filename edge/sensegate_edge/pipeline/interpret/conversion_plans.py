@@ -10,50 +10,49 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
-from math import isclose, isfinite
+from math import isclose
 from operator import itemgetter
 from typing import NamedTuple
 
 from sensegate_edge.core.readings import Field, Layout, Value, layout_of
+from sensegate_edge.pipeline.interpret.beliefs import Belief, Choice
 from sensegate_edge.pipeline.interpret.descriptions import (
     DescribedRecord,
     Describer,
     FieldDescription,
 )
-from sensegate_edge.pipeline.interpret.field_names import channel_of, parse_name, split_levels
-from sensegate_edge.pipeline.interpret.meanings import (
-    Meaning,
-    MeaningResolver,
-    ObservedField,
-    Resolution,
+from sensegate_edge.pipeline.interpret.device_evidence import Term
+from sensegate_edge.pipeline.interpret.field_conversion import (
+    Converter,
+    as_term,
+    convert_field,
+    inferred_channel,
+    overall_conversion,
 )
+from sensegate_edge.pipeline.interpret.meaning_drafts import ObservedField
+from sensegate_edge.pipeline.interpret.meaning_store import Conversion, Meaning, digest
+from sensegate_edge.pipeline.interpret.meanings import MeaningResolver, Resolution, Settles
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
-from sensegate_edge.pipeline.interpret.schema import FieldSchema, RecordSchema
-from sensegate_edge.pipeline.interpret.unit_selection import conversion, dimension_of
-from sensegate_edge.pipeline.interpret.value_types import (
-    NUMBER,
-    TEXT,
-    as_bearing,
-    as_number,
-    as_state,
-    error_codes,
-    is_numeric,
-)
-from sensegate_models.attributes.vocabulary import OTHER, Attribute, Vocabulary
+from sensegate_edge.pipeline.interpret.schema import RecordSchema
+from sensegate_edge.pipeline.interpret.unit_selection import conversion
+from sensegate_edge.pipeline.interpret.value_types import as_number
+from sensegate_models.attributes.vocabulary import OTHER, Vocabulary
 
 # `layout_of` bounds how many layouts it keeps but not their size, so large ones stay out of it.
 _MAX_SHARED_LAYOUT_BYTES = 12_000
 _BYTES_PER_FIELD = 200
-_MAX_CONVERTED = 1e30  # converting more than this could overflow
 
 PlanKey = tuple[str, str, RecordSchema, tuple[int, ...], tuple[int, ...]]
 """A device, a topic, a record, the indexes of the values that gave the device and the time, and
 the indexes of a latitude and a longitude that are both 0."""
 
-Converter = Callable[[Value], Value]
 ValueGetter = Callable[[list[Value]], list[Value]]
 # Whether its unit needs converting, its position, its unit, and its converted value.
 _Quantity = tuple[bool, int, str, float]
+# Each open belief, with the choice that a plan follows.
+_Choices = tuple[tuple[Belief, Choice], ...]
+# A field's position, its key among the conversions, its conversion, and any earlier meaning's.
+_Conversions = tuple[tuple[int, str, Conversion, Conversion | None], ...]
 
 
 @dataclass(slots=True)
@@ -61,15 +60,40 @@ class ConversionPlan:
     """All that is needed to turn a message's values into a sample's."""
 
     layout: Layout
-    get_values: ValueGetter  # gives the fields' values, from the message's
+    indexes: tuple[int, ...]  # of the fields' values, among the message's
+    get_values: ValueGetter  # gives those values
     converters: tuple[tuple[int, Converter], ...]  # for the fields whose values change, by position
-    # Tests a message's values, at its time. It is None once no value can change the plan.
-    is_outdated: Callable[[list[Value], float], bool] | None
     position: tuple[int, ...]  # the indexes of a latitude and a longitude
     meanings: tuple[Meaning, ...]
     keys: tuple[str, ...]  # of the meanings, in their cache
+    terms: tuple[Term, ...]  # the fields that are evidence for units
     is_complete: bool  # False if some fields have not been classified yet
     size_bytes: int
+    # The indexes of values that could still settle an attribute, each with its test.
+    unsettled: tuple[tuple[int, Settles], ...]
+    selectors: tuple[tuple[int, Value], ...]  # the values that its description depends on, by index
+    choices: _Choices
+    conversions: _Conversions  # until its first sample
+    is_open: bool = True  # False once those four are empty, and messages need no checks
+
+    def is_outdated_by(self, values: list[Value]) -> bool:
+        """Whether a message has a value that calls for a new plan."""
+        for at, settles in self.unsettled:
+            if values[at] and settles(values[at]):
+                return True
+        return bool(self.selectors) and any(values[at] != one for at, one in self.selectors)
+
+    @property
+    def has_new_choice(self) -> bool:
+        """Whether a belief has chosen another unit since the plan was made."""
+        return _has_new_choice(self.choices)
+
+    def note_used(self) -> None:
+        """Drop the checks that are no longer needed."""
+        self.conversions = ()
+        if all(belief.is_settled for belief, _ in self.choices):
+            self.choices = ()
+            self.is_open = bool(self.unsettled or self.selectors)
 
 
 class _CompiledFields(NamedTuple):
@@ -82,6 +106,9 @@ class _CompiledFields(NamedTuple):
     coordinates: tuple[int, ...]  # the positions of a latitude and a longitude
     meanings: tuple[Meaning, ...]
     keys: tuple[str, ...]
+    terms: tuple[Term, ...]
+    choices: _Choices
+    conversions: _Conversions
     is_reusable: bool  # False if the record's own values were compared with each other
 
 
@@ -124,7 +151,9 @@ class ConversionPlanner:
         described = self._describer.describe(shown) if self._describer else None
         descriptions = tuple(described or (None,) * len(schemas))
         selectors = [(indexes[at], sent[at]) for at in shown.positions_read]
-        if described and not all(is_kept := list(map(_is_stored, descriptions, rules))):
+        if (described or self._rules) and not all(
+            is_kept := list(map(_is_stored, descriptions, rules))
+        ):
             schemas, rules = tuple(compress(schemas, is_kept)), tuple(compress(rules, is_kept))
             indexes, paths = tuple(compress(indexes, is_kept)), tuple(compress(paths, is_kept))
             descriptions, sent = tuple(compress(descriptions, is_kept)), [*compress(sent, is_kept)]
@@ -136,7 +165,7 @@ class ConversionPlanner:
             no_fix and tuple(map(indexes.index, no_fix)),
         )
         compiled = self._compiled.get(likeness)
-        if compiled is None or (compiled.unsettled and self._is_stale(compiled, indexes, values)):
+        if compiled is None or self._is_stale(compiled, indexes, values):
             observed = map(ObservedField, schemas, sent, rules, paths, descriptions)
             compiled = self._compile(device, topic, list(observed), likeness[-1])
             if compiled.is_reusable:
@@ -147,29 +176,27 @@ class ConversionPlanner:
                 compiled.fields, paths, strict=True
             )
         ]
-        tests = [(indexes[at], one.settles) for at, one in compiled.unsettled if one.settles]
-
-        def is_outdated(values: list[Value], time: float) -> bool:
-            return any(values[at] != value for at, value in selectors) or any(
-                values[at] and settles(values[at]) for at, settles in tests
-            )
-
         return ConversionPlan(
             make_layout(fields, compiled.stable_paths),
+            indexes,
             _getter(indexes),
             compiled.converters,
-            is_outdated if tests or selectors else None,
             compiled.coordinates and tuple(indexes[at] for at in compiled.coordinates),
             compiled.meanings,
             compiled.keys,
+            compiled.terms,
             len(compiled.keys) == len(fields),
             2 * record.size_bytes + len(device) + len(topic),
+            tuple([(indexes[at], one.settles) for at, one in compiled.unsettled if one.settles]),
+            tuple(selectors),
+            compiled.choices,
+            compiled.conversions,
         )
 
     def _is_stale(
         self, compiled: _CompiledFields, indexes: tuple[int, ...], values: list[Value]
     ) -> bool:
-        return not all(
+        return _has_new_choice(compiled.choices) or not all(
             self._meanings.is_current(resolution, values[indexes[position]])
             for position, resolution in compiled.unsettled
         )
@@ -180,15 +207,28 @@ class ConversionPlanner:
         """`no_fix` has the positions of a latitude and a longitude that are both 0."""
         resolutions = self._meanings.resolve(device, topic, observed_fields)
         meanings, fields, converters, unsettled, keys = [], [], [], [], []
+        terms: dict[tuple[str, str | None], Term] = {}
+        choices, conversions = [], []
         rivals = self._in_several_units(observed_fields, resolutions)
         duplicates = _duplicates(rivals)
         for position, resolution in enumerate(resolutions):
-            observed, (meaning, settles, key) = observed_fields[position], resolution
+            observed, (meaning, settles, key, earlier) = observed_fields[position], resolution
             if position in duplicates:
                 meaning = _as_other(meaning, "another field gives it in another unit")
             elif position in no_fix and not observed.rule:
                 meaning = _as_other(meaning, "a position of 0, 0 means that there is no fix")
-            field, read = self._field(observed, meaning)
+            field, read, now = convert_field(observed, meaning.measure, self._vocabulary)
+            if now:
+                schema = observed.field
+                place = (device, topic, schema.stable_path, schema.name, schema.unit, *field[:2])
+                before = self._conversion_of(earlier, field.attribute)
+                conversions.append((position, digest(*place, schema.hints), now, before))
+            if term := as_term(position, observed, meaning, self._vocabulary):
+                if (term.attribute, term.channel) in terms:
+                    term = term._replace(channel=observed.path)
+                terms[term.attribute, term.channel] = term
+            if meaning.belief and not meaning.belief.is_settled:
+                choices.append((meaning.belief, meaning.belief.choice))
             meanings.append(meaning)
             fields.append(field)
             if read:
@@ -207,47 +247,18 @@ class ConversionPlanner:
             (places["latitude"], places["longitude"]) if has_position else (),
             tuple(meanings),
             tuple(keys),
+            tuple(terms.values()),
+            tuple(choices),
+            tuple(conversions),
             not rivals,
         )
 
-    def _field(self, observed: ObservedField, meaning: Meaning) -> tuple[Field, Converter | None]:
-        """A reading's description, and the function that converts its value, if it needs one."""
-        (schema, _, rule, path, described), measure = observed, meaning.measure
-        attribute = self._vocabulary[measure.attribute]
-        if rule and rule.channel:
-            channel: str | None = rule.channel
-        elif described and described.channel is not None:
-            channel = described.channel or None
-        else:
-            channel = self._channel(schema, attribute)
-        schema = self._meanings.described_schema(observed, attribute)
-        scale, offset = measure.factor, 0.0
-        if schema.scale and schema.scale.factors:
-            scale, offset = scale * schema.scale.factors[measure.choice], schema.scale.offset
-        is_scaled = rule is not None and (rule.scale, rule.offset) != (None, None)
-        if rule and is_scaled:
-            scale, offset = rule.scale or 1.0, rule.offset or 0.0
-        elif attribute.kind == "label":
-            return Field(attribute.name, channel, measure.unit, path), None
-        unit, convert = conversion(measure.unit, attribute, scale)
-        field = Field(attribute.name, channel, unit, path, measure.guessed)
-        is_described = described and (described.states or described.is_inverted)
-        if described and is_described and attribute.kind == "state":
-            return field, _reading_state(described)
-        if schema.kind == TEXT:
-            return field, {"state": as_state, "direction": as_bearing}.get(attribute.kind)
-        if not is_numeric(schema.kind):
-            return field, None
-        if (scale, offset, unit) == (1, 0, measure.unit):
-            return field, None if schema.kind == NUMBER else as_number
-        return field, _converting(convert, offset / scale, error_codes(attribute, scale))
-
-    def _channel(self, schema: FieldSchema, attribute: Attribute) -> str | None:
-        if attribute.name in (OTHER, "unit"):
-            return schema.stable_path or None
-        levels, last = split_levels(schema.name)
-        rest = () if last in attribute.names else parse_name(last, dimension_of(attribute)).rest
-        return channel_of((*schema.parents, *levels), rest, attribute.name)
+    def _conversion_of(self, earlier: Meaning | None, attribute: str) -> Conversion | None:
+        """The conversion that a stream had under an earlier meaning, if that tells."""
+        if earlier is None or earlier.rule or earlier.measure.attribute != attribute:
+            return None
+        measure = earlier.measure
+        return overall_conversion(measure.unit, self._vocabulary[attribute], measure.factor)
 
     def _in_several_units(
         self, observed_fields: Sequence[ObservedField], resolutions: Sequence[Resolution]
@@ -255,32 +266,25 @@ class ConversionPlanner:
         """The groups of fields that have one attribute and channel, but differ in unit."""
         groups: dict[object, list[_Quantity]] = {}
         for position, (schema, value, rule, path, described) in enumerate(observed_fields):
-            name, unit, factor, _, guessed, _ = resolutions[position].meaning.measure
+            name, unit, factor, _, guessed, *_ = resolutions[position].meaning.measure
             is_stated = rule or described or schema.unit
             if not unit or is_stated or guessed or (number := as_number(value)) is None:
                 continue
             attribute = self._vocabulary[name]
-            key = (name, self._channel(schema, attribute), path.rpartition("/")[0])
+            key = (name, inferred_channel(schema, attribute), path.rpartition("/")[0])
             number = conversion(unit, attribute, factor)[1](number)
             groups.setdefault(key, []).append((unit != attribute.unit, position, unit, number))
         return [group for group in groups.values() if len({unit for _, _, unit, _ in group}) > 1]
 
 
 def _is_stored(description: FieldDescription | None, rule: FieldRule | None) -> bool:
-    return description is None or description.is_stored or bool(rule and rule.attribute)
+    if rule and rule.drop is not None:
+        return not rule.drop
+    return description is None or description.is_stored
 
 
-def _reading_state(description: FieldDescription) -> Converter:
-    """A converter for a state that has its source's own values, or the opposite polarity."""
-    states = {str(value).lower(): state for value, state in description.states}
-
-    def read(value: Value) -> Value:
-        state = states.get(str(value).lower(), as_state(value))
-        if not isinstance(state, bool) and (number := as_number(value)) in (0, 1):
-            state = bool(number)
-        return state != description.is_inverted if isinstance(state, bool) else value
-
-    return read
+def _has_new_choice(choices: _Choices) -> bool:
+    return any(belief.choice is not choice for belief, choice in choices)
 
 
 def _duplicates(groups: list[list[_Quantity]]) -> set[int]:
@@ -333,21 +337,7 @@ def layout_bytes(layout: Layout) -> int:
 
 
 def _as_other(meaning: Meaning, why: str) -> Meaning:
-    measure = meaning.measure._replace(attribute=OTHER, unit=None, guessed=False)
-    return meaning._replace(measure=measure, why=why, runner_up=meaning.measure.attribute)
-
-
-def _converting(
-    convert: Callable[[float], float], shift: float, codes: frozenset[float]
-) -> Converter:
-    """A converter that adds `shift` first, and passes sentinel values through."""
-
-    def read(value: Value) -> Value:
-        number = as_number(value)
-        # An error code stays as it is, so that it is scored as one.
-        if number is None or number in codes or abs(number) > _MAX_CONVERTED:
-            return number
-        converted = convert(round(number + shift, 9) if shift else number)
-        return converted if isfinite(converted) else None
-
-    return read
+    measure = meaning.measure._replace(attribute=OTHER, unit=None, guessed=False, doubtful=False)
+    return meaning._replace(
+        measure=measure, why=why, runner_up=meaning.measure.attribute, belief=None
+    )

@@ -31,18 +31,21 @@ from sensegate_edge.pipeline.interpret.device_and_time import (
     find_time,
     is_believable,
 )
+from sensegate_edge.pipeline.interpret.device_evidence import DeviceEvidence
 from sensegate_edge.pipeline.interpret.forecasts import with_forecasts_marked
 from sensegate_edge.pipeline.interpret.limits import MAX_FIELDS, MAX_TOPIC_LENGTH, over_limit
-from sensegate_edge.pipeline.interpret.meanings import Meaning, MeaningResolver
+from sensegate_edge.pipeline.interpret.meaning_store import Meaning
+from sensegate_edge.pipeline.interpret.meanings import MeaningResolver
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.schema_inference import infer_schema
+from sensegate_edge.pipeline.interpret.sibling_evidence import LikeDevices
 from sensegate_edge.pipeline.interpret.sources.profile_files import Profile
 from sensegate_edge.pipeline.interpret.sources.registry import Sources
 from sensegate_edge.pipeline.interpret.topic_conventions import TopicConventions
 from sensegate_edge.pipeline.interpret.tree import ValueReader, build_tree
 from sensegate_edge.pipeline.interpret.value_types import as_number, kinds_of
-from sensegate_models.attributes.vocabulary import Vocabulary
+from sensegate_models.attributes.vocabulary import OTHER, Vocabulary
 from sensegate_models.runtimes import Runtime
 
 _MIB = 1024 * 1024
@@ -93,6 +96,8 @@ class Interpreter:
         self.sources = Sources(profiles, rules, self.replan)
         describer = describer or self.sources
         self._meanings = MeaningResolver(runtime, vocabulary)
+        self._evidence = DeviceEvidence(LikeDevices())
+        self.unsaved = False  # a stream's conversion has changed since the caller last reset this
         self._planner = ConversionPlanner(self._meanings, vocabulary, rules, describer)
         # First in, first out, because keeping an order of use would slow every message.
         self._structures: FIFOCache[Hashable, _Structure] = FIFOCache(
@@ -148,7 +153,8 @@ class Interpreter:
 
     def forget(self, is_forgotten: Callable[[str], bool]) -> None:
         """Drops all that is remembered of some devices."""
-        self._meanings.cache.remove_if(lambda meaning: is_forgotten(meaning.device))
+        self._meanings.store.forget(is_forgotten)
+        self._evidence.forget(is_forgotten, LikeDevices(self._meanings.store.beliefs()))
         self._conventions.forget(is_forgotten)
         self._planner.start_message(0)
         self._plans.clear()
@@ -156,13 +162,20 @@ class Interpreter:
 
     def snapshot(self) -> bytes:
         """The conventions and meanings so far. Plans follow from them, so they need no saving."""
-        return self._conventions.snapshot() + self._meanings.snapshot()
+        return self._conventions.snapshot() + self._meanings.store.snapshot()
 
     def restore(self, snapshot: bytes) -> None:
         """Take the conventions and the meanings from a `snapshot`."""
-        self._meanings.restore(self._conventions.restore(snapshot))
+        self._meanings.store.restore(self._conventions.restore(snapshot))
+        if any(rule.drop for rule in self.rules):
+            self._meanings.cache.remove_if(self._is_dropped)
+        self._evidence = DeviceEvidence(LikeDevices(self._meanings.store.beliefs()))
         self._plans.clear()
         self._new_plans.clear()
+
+    def _is_dropped(self, meaning: Meaning) -> bool:
+        rule = find_rule(self.rules, meaning.path, meaning.name, meaning.topic, meaning.device)
+        return bool(rule and rule.drop)
 
     def _read(
         self, message: Message
@@ -235,9 +248,11 @@ class Interpreter:
 
     def _configured_attribute(self, reader: ValueReader, path: str, key: str) -> str | None:
         """The attribute that a rule gives a field. Rules for one device cannot apply yet."""
-        rules = [rule for rule in self.rules if rule.device is None]
+        rules = [rule for rule in self.rules if rule.device is None or rule.drop]
         topic = reader.topic() if any(rule.topic for rule in rules) else ""
         rule = find_rule([r for r in rules if r.path or r.name], path, key, topic, "")
+        if rule and rule.drop:
+            return None if rule.device else OTHER
         return rule.attribute if rule else None
 
     def _sample(
@@ -275,11 +290,12 @@ class Interpreter:
             plan = self._plans[key]
         except KeyError:
             plan = self._recent_plan(key, values)
-        if plan.is_outdated and plan.is_outdated(values, time):
-            plan = self._make_plan(key, values)
         if plan.position and _are_zero(values, plan.position):
             key = (device, topic, record, used, plan.position)
             plan = self._plans.get(key) or self._recent_plan(key, values)
+        restarted: Sequence[int] = ()
+        if plan.is_open or device in self._evidence.watched:
+            plan, restarted = self._review(key, plan, values, time)
         bad = record.quality_flags and self._conventions.bad_values(record, values, topic, device)
         values = plan.get_values(values)
         for position, read in plan.converters:
@@ -288,11 +304,34 @@ class Interpreter:
             device, time, message.arrival, topic, plan.layout, values, replaced, (), message.place
         )
         if bad:
-            kept = (index for index in record.indexes if index not in used)
-            sample.bad_quality = tuple(place for place, index in enumerate(kept) if index in bad)
+            sample.bad_quality = tuple(at for at, index in enumerate(plan.indexes) if index in bad)
+        if restarted:
+            sample.restarted = restarted
         if found:
             sample.has_own_time, sample.assumed_offset = found.is_absolute, found.assumed_offset
         return sample, plan
+
+    def _review(
+        self, key: PlanKey, plan: ConversionPlan, values: list[Value], time: float
+    ) -> tuple[ConversionPlan, list[int]]:
+        """Take a record's values as evidence, while some of its device's meanings are open.
+
+        Returns the plan that then holds, and the positions of the fields whose conversion is new.
+        """
+        device, store = key[0], self._meanings.store
+        if plan.is_outdated_by(values):
+            plan = self._make_plan(key, values)
+        if plan.choices or (plan.terms and device in self._evidence.watched):
+            self._evidence.observe(device, plan.terms, plan.get_values(values), time)
+            if plan.has_new_choice:
+                plan = self._make_plan(key, values)
+        restarted = []
+        for position, place, now, earlier in plan.conversions:
+            if store.has_changed(place, device, now, earlier):
+                restarted.append(position)
+                self.unsaved = True
+        plan.note_used()
+        return plan, restarted
 
     def _recent_plan(self, key: PlanKey, values: list[Value]) -> ConversionPlan:
         """A plan that is on probation, or else a new one."""
@@ -345,6 +384,9 @@ class Interpreter:
                 for other in others:
                     if other.bad_quality:
                         bad += [len(first.values) + place for place in other.bad_quality]
+                    if other.restarted:
+                        moved = (len(first.values) + place for place in other.restarted)
+                        first.restarted = [*first.restarted, *moved]
                     first.values += other.values
                 first.bad_quality = tuple(bad)
                 first.time_replaced |= any(other.time_replaced for other in others)

@@ -41,6 +41,10 @@ class MeaningCache(Generic[_Item]):
         yield from self._probation.items()
         yield from self._protected.items()
 
+    def remove(self, key: str) -> None:
+        self._probation.pop(key, None)
+        self._protected.pop(key, None)
+
     def remove_if(self, is_removed: Callable[[_Item], bool]) -> None:
         for segment in (self._probation, self._protected):
             for key in [key for key, item in segment.items() if is_removed(item)]:

@@ -1,96 +1,58 @@
 """Decides the meaning (attribute, unit and scale) of each device's fields, and remembers it.
 
-A field's first informative value settles its meaning, which then survives restarts. So a sensor
-that later fails and reports 122 degrees is not taken to be sending Fahrenheit.
+A field's first informative value settles its attribute. Its unit is stated, or else it follows a
+belief, which later evidence can change until that is settled too. Both survive restarts.
 """
 
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache, partial
-from hashlib import blake2b
 from itertools import count
 from typing import NamedTuple
 
-import orjson
-
+from sensegate_edge import __version__
 from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret.attribute_selection import AttributeSelector
 from sensegate_edge.pipeline.interpret.classification_budget import ClassificationBudget
-from sensegate_edge.pipeline.interpret.declared_units import Scale
-from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
-from sensegate_edge.pipeline.interpret.meaning_cache import MeaningCache
-from sensegate_edge.pipeline.interpret.overrides import FieldRule
-from sensegate_edge.pipeline.interpret.record_evidence import RecordEvidence
-from sensegate_edge.pipeline.interpret.schema import FieldSchema
-from sensegate_edge.pipeline.interpret.unit_heuristics import UnitEvidence
+from sensegate_edge.pipeline.interpret.meaning_drafts import (
+    Draft,
+    ObservedField,
+    classifier_input,
+    described_schema,
+    is_nearly_classified,
+    is_possible_value,
+    make_draft,
+    rejected,
+)
+from sensegate_edge.pipeline.interpret.meaning_store import Meaning, MeaningStore, digest
+from sensegate_edge.pipeline.interpret.path_patterns import PathPatterns
+from sensegate_edge.pipeline.interpret.unit_guessing import guessed_unit, new_belief
+from sensegate_edge.pipeline.interpret.unit_priors import priors_checksum
 from sensegate_edge.pipeline.interpret.unit_selection import (
     SourceUnit,
     UnitMismatchError,
-    attribute_for_unit,
     choose_factor,
-    declared_unit,
-    guessed_unit,
-    is_contradicted,
 )
-from sensegate_edge.pipeline.interpret.value_types import (
-    FLAG,
-    TEXT,
-    as_bearing,
-    as_number,
-    as_state,
-    is_informative,
-)
+from sensegate_edge.pipeline.interpret.value_types import FLAG, TEXT, as_number, is_informative
 from sensegate_models.attributes.classifier import Prediction
-from sensegate_models.attributes.vocabulary import OTHER, Attribute, Vocabulary
+from sensegate_models.attributes.vocabulary import OTHER, Attribute, CustomAttribute, Vocabulary
 from sensegate_models.runtimes import Runtime
 
-_BYTES_PER_MEANING = 600
 _MAX_TEXT_LENGTH = 256
-_CHECKSUM_BYTES = 4
 _MIN_SMALLER_VALUES = 50
+_BATTERY = ("battery_level", "battery_voltage")
 _NO_UNIT = SourceUnit(OTHER, None)
 
-
-class Meaning(NamedTuple):
-    """What a field was taken to be, and why. Snapshots store these by position."""
-
-    measure: SourceUnit
-    confidence: float
-    why: str
-    runner_up: str | None
-    is_settled: bool  # later values no longer change it
-    rule: str | None  # the repr of the operator's rule that it was decided under
-    # Where it was first seen, for the operator.
-    device: str
-    topic: str
-    path: str
-    name: str
-
-
-@lru_cache(maxsize=256)
-def _unclassified(name: str) -> Meaning:
-    """The meaning of a field that has to wait for the next message."""
-    why = "the message has too many new fields"
-    return Meaning(_NO_UNIT, 0.0, why, None, False, None, "", "", "", name)
-
-
-class ObservedField(NamedTuple):
-    """A field, its value and path in the message in hand, and the operator's rule for it."""
-
-    field: FieldSchema
-    value: Value
-    rule: FieldRule | None
-    path: str
-    description: FieldDescription | None
+Settles = Callable[[Value], bool]
 
 
 class Resolution(NamedTuple):
     """The meaning that was found for a field."""
 
     meaning: Meaning
-    settles: Callable[[Value], bool] | None  # until it is settled: tests whether a value would
+    settles: Settles | None  # until its attribute is settled: tests whether a value would
     key: str | None  # in the cache; None if the field has not been classified yet
+    earlier: Meaning | None = None  # what it meant in another version, or with nothing said of it
 
 
 class MeaningResolver:
@@ -99,7 +61,9 @@ class MeaningResolver:
     def __init__(self, runtime: Runtime, vocabulary: Vocabulary) -> None:
         self._selector = AttributeSelector(runtime, vocabulary)
         self._vocabulary = vocabulary
-        self.cache = MeaningCache(_size_in_bytes)
+        version = repr((__version__, self._selector.fingerprint, priors_checksum()))
+        self.store = MeaningStore(vocabulary, zlib.crc32(version.encode()))
+        self.cache = self.store.cache
         self._decided: dict[str, Resolution] = {}  # for the present message
         self._budget = ClassificationBudget(self._selector)
 
@@ -115,243 +79,200 @@ class MeaningResolver:
         resolutions: dict[str, Resolution] = {}
         new: dict[str, ObservedField] = {}
         for key, observed in zip(keys, observed_fields, strict=True):
-            earlier = self._decided.get(key)
-            if earlier and self.is_current(earlier, observed.value):
-                resolutions[key] = earlier
-            elif (known := self.cache.get(key)) and self._still_holds(known, observed):
-                resolutions[key] = Resolution(known, None, key)
+            decided = self._decided.get(key)
+            if decided and self.is_current(decided, observed.value):
+                resolutions[key] = self._decided[key] = self._following_belief(decided, observed)
+            elif (known := self.cache.get(key)) and known.is_settled and not known.is_outdated:
+                resolutions[key] = self._following_belief(Resolution(known, None, key), observed)
                 self.cache.promote([key])
             elif key not in new or not is_informative(new[key].value):
                 new[key] = observed
         drafts = {}
-        predictions = self._budget.predict(
-            [(_labelled(one), one.value) for one in new.values()], topic
-        )
+        predictions = self._budget.predict(list(map(classifier_input, new.values())), topic)
         for (key, observed), prediction in zip(new.items(), predictions, strict=True):
             if prediction:
-                drafts[key] = self._draft(observed, prediction)
+                earlier = self._earlier(device, topic, key, observed)
+                prediction = self._checked(prediction, observed, earlier)
+                drafts[key] = make_draft(observed, prediction, self._vocabulary), earlier
             else:
                 resolutions[key] = Resolution(_unclassified(observed.field.name), None, None)
         if drafts:
-            resolutions |= self._decide(device, topic, drafts)
+            beside = {one.meaning.measure.attribute for one in resolutions.values()}
+            beside.update(draft.prediction.attribute for draft, _ in drafts.values())
+            patterns = PathPatterns([observed.path for observed in observed_fields])
+            for key, (draft, earlier) in drafts.items():
+                meaning, settles = self._decide(device, topic, draft, earlier, beside, patterns)
+                resolutions[key] = self._decided[key] = Resolution(meaning, settles, key, earlier)
+                self.cache.put(key, meaning)
         return [resolutions[key] for key in keys]
 
     def is_current(self, resolution: Resolution, value: Value) -> bool:
         """Whether what was resolved earlier in this message also holds for a later value."""
-        _, settles, key = resolution
-        return not settles or (self._decided.get(key or "") is resolution and not settles(value))
-
-    def _still_holds(self, known: Meaning, observed: ObservedField) -> bool:
-        """Whether a remembered meaning is settled, and agrees with the unit that is declared.
-
-        It may not if the version that stored it read the unit differently.
-        """
-        attribute = self._vocabulary[known.measure.attribute]
-        is_configured = bool(observed.rule and observed.rule.unit) or bool(observed.description)
-        return known.is_settled and (
-            is_configured
-            or not is_contradicted(known.measure, observed.field, attribute, self._vocabulary)
-        )
-
-    def _decide(
-        self, device: str, topic: str, drafts: dict[str, "_Draft"]
-    ) -> dict[str, Resolution]:
-        """Finish fields together, since they are evidence for the units of each other."""
-        resolutions = {}
-        record_evidence = RecordEvidence(
-            (*draft.observed[:2], draft.prediction.attribute, draft.measure)
-            for draft in drafts.values()
-        )
-        for key, draft in drafts.items():
-            prediction, measure, settles = self._finish(draft, record_evidence)
-            why = "; ".join(filter(None, (prediction.why, measure.why)))
-            field, _, rule, path, _ = draft.observed
-            where = (text[:_MAX_TEXT_LENGTH] for text in (device, topic, path, field.name))
-            meaning = Meaning(
-                measure,
-                prediction.confidence,
-                why,
-                prediction.runner_up,
-                not settles,
-                repr(rule) if rule else None,
-                *where,
-            )
-            resolutions[key] = self._decided[key] = Resolution(meaning, settles, key)
-            self.cache.put(key, meaning)
-        return resolutions
-
-    def snapshot(self) -> bytes:
-        """All remembered meanings, as JSON after a checksum."""
-        seen = [(key, *meaning.measure, *meaning[1:]) for key, meaning in self.cache.items()]
-        text = orjson.dumps(seen)
-        return self._checksum(text) + text
-
-    def restore(self, snapshot: bytes) -> None:
-        """Ignores a damaged snapshot, or another model's: meanings can be worked out again."""
-        size, text = len(SourceUnit._fields), snapshot[_CHECKSUM_BYTES:]
-        if snapshot[:_CHECKSUM_BYTES] == self._checksum(text):
-            for key, *row in orjson.loads(text):
-                if row[0] in self._vocabulary:
-                    self.cache.put(key, Meaning(SourceUnit(*row[:size]), *row[size:]))
-                    self.cache.promote([key])
-
-    def _checksum(self, text: bytes) -> bytes:
-        """One changed digit could scale a field wrongly for good, so the text has a checksum."""
-        return zlib.crc32(text, self._selector.fingerprint).to_bytes(_CHECKSUM_BYTES)
+        settles, key = resolution.settles, resolution.key or ""
+        return not settles or (self._decided.get(key) is resolution and not settles(value))
 
     def _key(self, device: str, observed: ObservedField) -> str:
-        """The cache key of a field. Snapshots hold it, so what goes into it must not change.
-
-        It includes the operator's rule, so that a change to the config decides the field anew.
-        """
+        """The cache key. A change to a field's rule or description decides the field anew."""
         field, _, rule, _, description = observed
         kind = field.kind if field.kind in (TEXT, FLAG) else ""
         defined = self._vocabulary.get(self._selector.defined(field) or "")
         choices = len(field.scale.factors) if field.scale else None
         parts = (device, field.names, field.parents, kind, field.unit, field.hints, choices)
         said = (field.role, field.in_envelope, rule, defined, *filter(None, [description]))
-        return blake2b(ascii((parts, said)).encode(), digest_size=12).hexdigest()
+        return digest(parts, said)
 
-    def described_schema(self, observed: ObservedField, attribute: Attribute) -> FieldSchema:
-        """The field, with the unit and scale of its description as if the message stated them."""
-        field, description = observed.field, observed.description
-        if description is None:
-            return field
-        if description.is_profile:
-            with suppress(UnitMismatchError):
-                if field.scale or declared_unit(field, attribute, self._vocabulary):
-                    return field
-        if (description.scale, description.offset) != (None, None):
-            field = field._replace(
-                scale=Scale((description.scale or 1.0,), description.offset or 0.0)
+    def _earlier(
+        self, device: str, topic: str, key: str, observed: ObservedField
+    ) -> Meaning | None:
+        """What an earlier version took a field to mean, or this one before it was described."""
+        if (known := self.cache.get(key)) and known.is_outdated:
+            return known
+        rule = repr(observed.rule) if observed.rule else None
+        where = _shortened(device, topic, observed.path, observed.field.name)
+        if found := self.store.take_outdated(*where, rule):
+            return found
+        if observed.rule or observed.description:
+            plain = observed._replace(rule=None, description=None)
+            return self.cache.get(self._key(device, plain)) or self.store.take_outdated(
+                *where, None
             )
-        return field._replace(unit=description.unit or field.unit)
+        return None
 
-    def _draft(self, observed: ObservedField, prediction: Prediction) -> "_Draft":
-        """Apply the operator's rule and any declared unit, without looking at other fields."""
-        field, value, rule, _, description = observed
-        is_configured = bool(rule and rule.attribute)
-        if rule and rule.attribute:
-            prediction = Prediction(rule.attribute, 1.0, "the config says so", None)
-        elif description and description.attribute:
-            prediction = Prediction(
-                description.attribute, 1.0, f"{description.origin} says so", None
+    def _checked(
+        self, prediction: Prediction, observed: ObservedField, earlier: Meaning | None
+    ) -> Prediction:
+        """The prediction, unless it conflicts with the config or with what was learned before."""
+        field, value = observed[:2]
+        is_custom = isinstance(self._vocabulary.get(prediction.attribute), CustomAttribute)
+        if is_custom and not self._selector.defined(field):
+            return Prediction(
+                OTHER, 0.9, "the config defines that attribute with other names", None
             )
-        elif (
-            _is_nearly_classified(prediction)
-            and not field.parents
-            and prediction.runner_up == field.name.lower()
-        ):
-            # Then it is the value that is odd, and the scorer should see it.
-            prediction = Prediction(
-                field.name.lower(), 1 - prediction.confidence, "it has that very name", None
-            )
+        # One value, which may be a fault, does not undo a settled attribute.
+        if earlier and earlier.is_settled and earlier.rule is None:
+            name = earlier.measure.attribute
+            is_unsure = prediction.attribute == OTHER and prediction.runner_up == name
+            is_blank = earlier.measure.unit is not None and not is_informative(value)
+            if name != OTHER and (is_unsure or is_blank):
+                return Prediction(name, earlier.confidence, "it was learned before", None)
+        return prediction
+
+    def _decide(
+        self,
+        device: str,
+        topic: str,
+        draft: Draft,
+        earlier: Meaning | None,
+        beside: Collection[str],
+        patterns: PathPatterns,
+    ) -> tuple[Meaning, Settles | None]:
+        """Complete a draft. Also gives the test for a settling value, if one is needed."""
+        observed, prediction, measure = draft
+        field, _, rule, path, _ = observed
         attribute = self._vocabulary.get(prediction.attribute, self._vocabulary[OTHER])
-        field = self.described_schema(observed, attribute)
-        measure: SourceUnit | None = None
-        try:
-            if rule and rule.unit:
-                name = (
-                    attribute.name
-                    if is_configured
-                    else attribute_for_unit(attribute.name, rule.unit)
-                )
-                measure = SourceUnit(name, rule.unit, why="the config gives the unit")
-            elif attribute.kind == "label":
-                measure = SourceUnit(attribute.name, None)
-            elif field.kind in (TEXT, FLAG):
-                is_known = is_configured or (
-                    description and (description.attribute or description.states)
-                )
-                if not is_known and not _is_possible_value(attribute, value):
-                    raise UnitMismatchError(f"its value is no {attribute.name}")
-                measure = SourceUnit(attribute.name, attribute.unit)
-            elif field.scale and not field.scale.factors:
-                raise UnitMismatchError("its scale factor is unusable")
-            else:
-                measure = declared_unit(field, attribute, self._vocabulary)
-                if measure and description and description.unit and field is not observed.field:
-                    measure = measure._replace(why=f"{description.origin} gives the unit")
-        except UnitMismatchError as error:
-            if not is_configured:
-                prediction, measure = _rejected(prediction, error)
-        if is_configured and (measure is None or measure.attribute != attribute.name):
-            measure = SourceUnit(attribute.name, attribute.unit, guessed=bool(attribute.unit))
-        return _Draft(observed._replace(field=field), prediction, measure)
+        settles, belief = self._settling_test(draft), None
+        if measure is None and (measure := self._learned_unit(observed, attribute, earlier)):
+            settles = None
+        else:
+            if measure is None:
+                belief = new_belief(observed, attribute, topic, beside)
+                measure = guessed_unit(observed, attribute, belief)
+            try:
+                measure = self._with_factor(observed, measure)
+            except UnitMismatchError as error:
+                prediction, measure = rejected(prediction, error)
+        pattern = patterns.for_field(path, field.stable_path)
+        meaning = Meaning(
+            measure,
+            prediction.confidence,
+            "; ".join(filter(None, (prediction.why, measure.why))),
+            prediction.runner_up,
+            not settles,
+            repr(rule) if rule else None,
+            *_shortened(device, topic, path, field.name),
+            pattern=pattern and pattern[:_MAX_TEXT_LENGTH],
+            belief=belief,
+        )
+        return meaning.with_settings_of(rule), settles
 
-    def _finish(
-        self, draft: "_Draft", record_evidence: RecordEvidence
-    ) -> tuple[Prediction, SourceUnit, Callable[[Value], bool] | None]:
-        """Guess a missing unit. Also gives the test for a settling value, if one is needed."""
+    def _settling_test(self, draft: Draft) -> Settles | None:
+        """The test for a value that should have the field classified again, if any can."""
         (field, value, rule, _, _), prediction, measure = draft
         if field.kind in (TEXT, FLAG) and measure:
             wanted = self._vocabulary.get(prediction.runner_up or "")
             # A contact that first says "unknown" is still a contact.
             if wanted and measure.why and field.kind == TEXT and wanted.kind != "level":
-                return prediction, measure, partial(_is_possible_value, wanted)
-            return prediction, measure, None
-        attribute = self._vocabulary[measure.attribute if measure else prediction.attribute]
-        is_open = not is_informative(value) and not field.role and not (rule and rule.unit)
-        number = as_number(value) or 0
-        if rule and rule.scale:
-            field, number = field._replace(scale=None), float(number * rule.scale)
-        if is_open:
-            usual = (
-                "degF"
-                if attribute.unit == "degC" and record_evidence.is_imperial
-                else attribute.unit
-            )
-            measure = measure or SourceUnit(attribute.name, usual, guessed=bool(usual))
-            return prediction, measure, is_informative
-        evidence = record_evidence.for_field(field, attribute)
-        try:
-            measure = measure or guessed_unit(field, attribute, number, evidence)
-            if not (rule and rule.attribute and not field.scale):
-                measure = choose_factor(field, measure, self._vocabulary[measure.attribute], number)
-        except UnitMismatchError as error:
-            retry = None if draft.measure else partial(_suggests_a_unit, field, attribute, evidence)
-            return *_rejected(prediction, error), retry
-        return (
-            prediction,
-            measure,
-            _of_another_size(number) if _is_nearly_classified(prediction) else None,
+                return partial(is_possible_value, wanted)
+            return None
+        if not is_informative(value):
+            is_final = measure and (field.role or (rule and rule.unit))
+            return None if is_final else is_informative
+        return _of_another_size(as_number(value) or 0) if is_nearly_classified(prediction) else None
+
+    def _learned_unit(
+        self, observed: ObservedField, attribute: Attribute, earlier: Meaning | None
+    ) -> SourceUnit | None:
+        """The unit that was guessed for a field earlier, if that still applies."""
+        if earlier is None or not earlier.is_settled:
+            return None
+        learned, description = earlier.measure, observed.description
+        if earlier.belief and not earlier.belief.is_settled:
+            return None
+        is_same_rule = earlier.rule == (repr(observed.rule) if observed.rule else None)
+        is_rescaled = (observed.scaling and not is_same_rule) or (
+            description and (description.scale or description.offset)
+        )
+        if is_rescaled or not learned.guessed:
+            return None
+        if self._vocabulary[learned.attribute].unit == attribute.unit:
+            return learned._replace(attribute=attribute.name)
+        # Only its values told the one from the other.
+        return learned if (attribute.name, learned.attribute) == _BATTERY else None
+
+    def _with_factor(self, observed: ObservedField, measure: SourceUnit) -> SourceUnit:
+        """Choose among the ways to read a stated scale factor."""
+        field, value, rule, _, _ = observed
+        is_as_sent = rule and rule.attribute and not field.scale
+        if is_as_sent or observed.scaling or not is_informative(value):
+            return measure
+        return choose_factor(
+            field, measure, self._vocabulary[measure.attribute], as_number(value) or 0
         )
 
-
-class _Draft(NamedTuple):
-    """A field whose attribute is predicted, and whose unit may still be unknown."""
-
-    observed: ObservedField
-    prediction: Prediction
-    measure: SourceUnit | None  # None if the message states no unit
-
-
-def _labelled(observed: ObservedField) -> FieldSchema:
-    """The field as the classifier sees it, with the words and the unit of its description."""
-    field, description = observed.field, observed.description
-    if description is None:
-        return field
-    names = (description.label, *field.names) if description.label else field.names
-    return field._replace(names=names, unit=field.unit or description.unit)
-
-
-def _rejected(prediction: Prediction, error: UnitMismatchError) -> tuple[Prediction, SourceUnit]:
-    """Make a field `other`, because its unit or value does not fit its predicted attribute."""
-    why = f"it looks like {prediction.attribute}"
-    return Prediction(OTHER, 0.5, why, prediction.attribute), SourceUnit(
-        OTHER, None, why=f"but {error}"
-    )
+    def _following_belief(self, resolution: Resolution, observed: ObservedField) -> Resolution:
+        """The same, with the unit that its belief has now chosen."""
+        meaning = resolution.meaning
+        belief = meaning.belief
+        if belief is None or resolution.key is None:
+            return resolution
+        attribute, old = self._vocabulary[belief.prior.key.attribute], meaning.measure
+        observed = observed._replace(field=described_schema(observed, attribute, self._vocabulary))
+        measure = guessed_unit(observed, attribute, belief)
+        if (measure.attribute, measure.unit, measure.factor) == old[:3]:
+            measure = measure._replace(choice=old.choice, guessed=old.guessed)
+        elif observed.field.scale:
+            measure = self._with_factor(observed, measure)
+        if measure == old:
+            return resolution
+        why = meaning.why.removesuffix(old.why).removesuffix("; ")
+        meaning = meaning._replace(measure=measure, why="; ".join(filter(None, (why, measure.why))))
+        self.cache.put(resolution.key, meaning)
+        return resolution._replace(meaning=meaning)
 
 
-def _is_nearly_classified(prediction: Prediction) -> bool:
-    return (
-        prediction.attribute == OTHER
-        and prediction.runner_up is not None
-        and prediction.confidence < 0.5
-    )
+@lru_cache(maxsize=256)
+def _unclassified(name: str) -> Meaning:
+    """The meaning of a field that has to wait for the next message."""
+    why = "the message has too many new fields"
+    return Meaning(_NO_UNIT, 0.0, why, None, False, None, "", "", "", name)
 
 
-def _of_another_size(first: float) -> Callable[[Value], bool]:
+def _shortened(device: str, topic: str, path: str, name: str) -> tuple[str, str, str, str]:
+    size = _MAX_TEXT_LENGTH
+    return device[:size], topic[:size], path[:size], name[:size]
+
+
+def _of_another_size(first: float) -> Settles:
     """A test for a value so unlike the first that the field should be classified again.
 
     One odd value, as from a sensor that is warming up, must not make a field `other` for good.
@@ -366,26 +287,3 @@ def _of_another_size(first: float) -> Callable[[Value], bool]:
         )
 
     return is_worth_classifying
-
-
-def _is_possible_value(attribute: Attribute, value: Value) -> bool:
-    """Whether text or a flag can be this: "light": true is a lamp, not an illuminance."""
-    if attribute.kind == "state":
-        return isinstance(as_state(value), bool)
-    return attribute.kind == "direction" and isinstance(as_bearing(value), float)
-
-
-def _suggests_a_unit(
-    field: FieldSchema, attribute: Attribute, evidence: UnitEvidence, value: Value
-) -> bool:
-    try:
-        guessed_unit(field, attribute, as_number(value) or 0, evidence)
-    except UnitMismatchError:
-        return False
-    return is_informative(value)
-
-
-def _size_in_bytes(meaning: Meaning) -> int:
-    return _BYTES_PER_MEANING + sum(
-        map(len, (meaning.why, meaning.device, meaning.topic, meaning.path, meaning.name))
-    )

@@ -4,12 +4,49 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from dataclasses import field as dataclass_field
 from fnmatch import fnmatchcase
 from math import inf, isfinite
 
 from sensegate_edge.core.topics import compile_filter
 from sensegate_models.attributes.units import converter, parse_unit
-from sensegate_models.attributes.vocabulary import DERIVED, STANDARD, Attribute, Kind, Vocabulary
+from sensegate_models.attributes.vocabulary import (
+    DERIVED,
+    SETPOINTS,
+    STANDARD,
+    Attribute,
+    CustomAttribute,
+    Kind,
+    Vocabulary,
+)
+
+# The attributes that became standard after the first release, whose configs may define them.
+_REDEFINABLE = frozenset(
+    (
+        *(
+            "flow_rate",
+            "frequency",
+            "power_factor",
+            "reactive_power",
+            "apparent_power",
+            "co",
+            "no2",
+        ),
+        *(
+            "o3",
+            "so2",
+            "formaldehyde",
+            "radon",
+            "aqi",
+            "uv_index",
+            "rain_rate",
+            "ph",
+            "conductivity",
+        ),
+        *("weight", "speed", "rotation_speed", "position", "fill_level", "run_time", "running"),
+        *("smoke", "battery_low", *SETPOINTS),
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +74,8 @@ class FieldRule:
     """This is added after `scale`, before the unit is converted."""
     channel: str | None = None
     """The channel of the readings, which keeps like fields of one device apart."""
+    drop: bool | None = dataclass_field(default=None, repr=False)
+    """If true, the field is never stored or sent. If false, it is kept though a profile drops it."""
 
     def __post_init__(self) -> None:
         if self.path is None and self.name is None and self.topic is None:
@@ -46,8 +85,13 @@ class FieldRule:
                 f'path {self.path!r} must start with a slash. Write path = "/{self.path}", '
                 f'or name = "{self.path}" to match it anywhere.'
             )
-        if (self.attribute, self.unit, self.scale, self.offset, self.channel) == (None,) * 5:
-            raise ValueError("changes nothing. Add an attribute, unit, scale, offset or channel.")
+        changes = (self.attribute, self.unit, self.scale, self.offset, self.channel)
+        if self.drop and changes != (None,) * 5:
+            raise ValueError("drops the field, so it can change nothing. Remove drop, or the rest.")
+        if self.drop is None and changes == (None,) * 5:
+            raise ValueError(
+                "changes nothing. Add an attribute, unit, scale, offset, channel or drop."
+            )
         if self.scale == 0 or not isfinite((self.scale or 1) + (self.offset or 0)):
             raise ValueError("scale and offset must be finite, and scale not 0. Try scale = 0.1.")
         if self.topic is not None:
@@ -108,19 +152,30 @@ def build_vocabulary(
         if rule.name in (earlier.name for earlier in attributes[:number]):
             raise ValueError(f"attribute[{number}]: {rule.name!r} is defined twice. Remove one.")
         base = vocabulary.get(rule.name)
+        given = {key: value for key, value in vars(rule).items() if value is not None}
+        if rule.name in _REDEFINABLE:
+            given["names"] = (*rule.names, rule.name)
+            base = base if base and _only_extends(rule, base) else None
         if base and (rule.unit not in (None, base.unit) or rule.kind not in (None, base.kind)):
             raise ValueError(
                 f"attribute[{number}]: the unit and kind of {rule.name!r} are fixed. "
                 "Remove them, or choose another name."
             )
-        given = {key: value for key, value in vars(rule).items() if value is not None}
-        vocabulary[rule.name] = replace(base or Attribute(rule.name), **given)
+        vocabulary[rule.name] = replace(base or CustomAttribute(rule.name), **given)
     for number, field in enumerate(fields):
         try:
             _check(field, vocabulary)
         except ValueError as error:
             raise ValueError(f"field[{number}]: {error}.") from None
     return vocabulary
+
+
+def _only_extends(rule: AttributeRule, standard: Attribute) -> bool:
+    """Whether a table adds to a standard attribute, and is no definition of its own."""
+    has_range = (rule.minimum, rule.maximum) != (None, None)
+    if rule.unit or rule.kind or (has_range and standard.kind == "state"):
+        return False
+    return has_range or bool(rule.names) or rule.private is not None
 
 
 def _check(rule: FieldRule, vocabulary: Vocabulary) -> None:

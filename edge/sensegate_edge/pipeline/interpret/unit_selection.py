@@ -1,7 +1,6 @@
-"""Chooses the unit and scale that a field is sent in, once its attribute is known.
+"""Reads the unit and scale that a message declares for a field, once its attribute is known.
 
-A unit that the message declares wins over a guess from the value. A unit of the wrong dimension
-shows that the attribute was wrong, and raises `UnitMismatchError`.
+A unit of the wrong dimension shows that the attribute was wrong, and raises `UnitMismatchError`.
 """
 
 import re
@@ -11,33 +10,47 @@ from typing import NamedTuple
 from sensegate_edge.pipeline.interpret.declared_units import parse_unit_text
 from sensegate_edge.pipeline.interpret.field_names import parse_name, split_levels
 from sensegate_edge.pipeline.interpret.schema import FieldSchema
-from sensegate_edge.pipeline.interpret.unit_heuristics import (
-    TYPICAL_RANGES,
-    UnitEvidence,
-    guess_unit,
-)
+from sensegate_models.attributes.unit_tables import KEPT_DIMENSIONS
 from sensegate_models.attributes.units import Unit, converter, parse_unit
-from sensegate_models.attributes.vocabulary import Attribute, Vocabulary
+from sensegate_models.attributes.vocabulary import Attribute, CustomAttribute, Vocabulary
 
-# A name such as "battery" fits two attributes, and the dimension of the unit decides.
-_BY_DIMENSION = {
+_RAIN_RATES = ("mm/h", "cm/h", "in/h", "mm/d", "in/d", "mm/min")
+# A name such as "battery" fits two attributes. The unit decides, by its symbol or its dimension.
+_BY_UNIT = {
     ("battery_level", "voltage"): "battery_voltage",
     ("battery_voltage", "fraction"): "battery_level",
     ("power", "energy"): "energy",
+    ("power", "apparent power"): "apparent_power",
+    ("power", "reactive power"): "reactive_power",
     ("energy", "power"): "power",
     ("energy", "volume"): "volume",
     ("volume", "energy"): "energy",
+    ("volume", "flow"): "flow_rate",
+    ("flow_rate", "volume"): "volume",
     ("current", "power"): "power",
+    ("fill_level", "length"): "distance",
+    ("frequency", "rpm"): "rotation_speed",
+    ("speed", "rpm"): "rotation_speed",
+    ("rotation_speed", "Hz"): "frequency",
+    ("rotation_speed", "%"): "position",
+    **{("rain", symbol): "rain_rate" for symbol in _RAIN_RATES},
 }
-_KEEPS_ITS_UNIT = {("voc", "density"), ("rssi", "fraction")}
 _LOOSE_SPELLINGS = {
     ("degC", "deg"): "degC", ("dBm", "dB"): "dBm", ("dB", "dBm"): "dB", ("m/s", "ms"): "m/s",
+    ("mm/h", "mm"): "mm/h", ("mm/h", "in"): "in/h", ("var", "VA"): "var", ("var", "kVA"): "kvar",
 }  # fmt: skip
 _COUNTS = re.compile(r"count|p(eople|ersons?|ersonen|ax)|bool(ean)?|#|pcs|state|on/off|/", re.I)
 _TRACE_GAS_UNITS = ("ppm", "ppb")
-_RAIN_RATES = ("mm/h", "in/h", "mm/min", "mm/s")
+# The unit at the end of a name, by attribute, if it may be of another dimension than its own.
+_SECOND_DIMENSIONS = {"battery_level": "voltage", "rain_rate": "length"}
+# Capitals in a name that is otherwise not in capitals: MV may be medium voltage, or megavolts.
+_has_capital_prefix = re.compile(r"[a-z].*[ _(\[]M[VA][)\]]?$").search
+# Where most real values lie, to choose between readings of an ambiguous scale factor.
+_TYPICAL_RANGES = {
+    "degC": (-40, 125), "%": (0, 100), "hPa": (300, 30_000), "ppm": (300, 10_000),
+    "V": (1, 1000), "A": (0, 500), "m/s": (0, 60), "deg": (-180, 360), "dB": (-30, 140),
+}  # fmt: skip
 _MIN_KELVIN = 60  # less than this is a difference of temperatures
-# The reasons for a declared unit. Snapshots hold them, so their words must not change.
 _STATED = "the message states the unit"
 _NAMED = "its name gives the unit"
 _INHERITED = "its parent gives the unit"
@@ -52,6 +65,7 @@ class SourceUnit(NamedTuple):
     choice: int = 0  # among the factors that the message states
     guessed: bool = False
     why: str = ""
+    doubtful: bool = False  # another unit or scale is about as likely
 
 
 class UnitMismatchError(Exception):
@@ -63,10 +77,16 @@ def dimension_of(attribute: Attribute) -> str | None:
     return unit.dimension if unit else None
 
 
-def attribute_for_unit(attribute: str, spelling: str) -> str:
+def attribute_for_unit(attribute: Attribute, spelling: str, vocabulary: Vocabulary) -> Attribute:
     """The attribute, or its counterpart that has this unit: "power" in kWh is energy."""
     unit = parse_unit(spelling)
-    return _BY_DIMENSION.get((attribute, unit.dimension), attribute) if unit else attribute
+    if unit is None or isinstance(attribute, CustomAttribute):
+        return attribute
+    name = _BY_UNIT.get((attribute.name, unit.symbol)) or _BY_UNIT.get(
+        (attribute.name, unit.dimension)
+    )
+    counterpart = vocabulary[name] if name else attribute
+    return attribute if isinstance(counterpart, CustomAttribute) else counterpart
 
 
 def declared_unit(
@@ -87,8 +107,10 @@ def declared_unit(
         raise UnitMismatchError(f"its unit {field.unit!r} is unknown")
     for name in field.names[:2]:
         named = parse_name(split_levels(name)[1], dimension)
-        if named.unit is None and attribute.name == "battery_level":
-            named = parse_name(name, "voltage")
+        if named.unit is None and attribute.name in _SECOND_DIMENSIONS:
+            named = parse_name(name, _SECOND_DIMENSIONS[attribute.name])
+        if named.unit and _has_capital_prefix(name) and not attribute.name.startswith("battery"):
+            raise UnitMismatchError("the unit in its name may be milli or mega")
         if named.unit:
             return _fit(attribute, named.unit, named.factor, _NAMED, vocabulary)
     for parent in reversed(field.parents):
@@ -108,43 +130,6 @@ def declared_unit(
     return None
 
 
-def is_contradicted(
-    stored: SourceUnit, field: FieldSchema, attribute: Attribute, vocabulary: Vocabulary
-) -> bool:
-    """Whether the unit that a field declares is not the one that was stored for it."""
-    was_declared = stored.why in (_STATED, _NAMED, _INHERITED)
-    if not (was_declared or stored.guessed):
-        return False
-    try:
-        declared = declared_unit(field, attribute, vocabulary)
-    except UnitMismatchError:
-        return was_declared
-    if declared is None:
-        return was_declared
-    # A guess yields only to the field's own name: a unit further off may be for other fields.
-    is_binding = was_declared or declared.why == _NAMED
-    return is_binding and (declared.unit, declared.factor) != (stored.unit, stored.factor)
-
-
-def guessed_unit(
-    field: FieldSchema, attribute: Attribute, value: float, evidence: UnitEvidence
-) -> SourceUnit:
-    """Guess the unit from the size of a value. Raises UnitMismatchError if none is likely."""
-    factor = parse_name(field.name, None).factor
-    if field.scale or factor != 1:  # it is scaled already, so only the unit is open
-        value = float(value * factor * (field.scale.likeliest(value) if field.scale else 1))
-    name, canonical = attribute.name, attribute.unit
-    if name == "battery_level" and 1500 <= value <= 15_000:
-        name, canonical = "battery_voltage", "V"
-    guess = guess_unit(name, canonical, value, evidence)
-    if guess is None:
-        raise UnitMismatchError(f"no unit is stated, and {value:g} suggests none")
-    unit, scale = guess
-    is_plain = (unit, scale) == (canonical, 1)
-    why = "the usual unit is assumed" if is_plain else "the unit is guessed from the values"
-    return SourceUnit(name, unit, factor * scale, 0, unit is not None, why if canonical else "")
-
-
 def choose_factor(
     field: FieldSchema, measure: SourceUnit, attribute: Attribute, value: float
 ) -> SourceUnit:
@@ -155,7 +140,7 @@ def choose_factor(
         return measure
     if field.scale.may_not_apply(value):
         return measure._replace(choice=len(factors) - 1)
-    low, high = TYPICAL_RANGES.get(attribute.unit or "", (attribute.minimum, attribute.maximum))
+    low, high = _TYPICAL_RANGES.get(attribute.unit or "", (attribute.minimum, attribute.maximum))
     _, convert = conversion(measure.unit, attribute)
     usual = (
         choice
@@ -181,18 +166,22 @@ def conversion(
 def _suits(attribute: Attribute, unit: Unit) -> bool:
     if attribute.unit == "%" and unit.symbol in _TRACE_GAS_UNITS:
         return False
-    return unit.dimension == dimension_of(attribute) and unit.symbol not in (
-        _RAIN_RATES if attribute.name == "wind_speed" else ()
-    )
+    if attribute.unit == "m/s" and unit.symbol in _RAIN_RATES:
+        return False
+    if attribute.unit == "mm/h" and unit.symbol not in (*_RAIN_RATES, "mm/s"):
+        return False
+    return unit.dimension == dimension_of(attribute)
 
 
 def _fit(
     attribute: Attribute, unit: Unit, factor: float, why: str, vocabulary: Vocabulary
 ) -> SourceUnit:
     """Accept a declared unit for the attribute, or raise UnitMismatchError."""
-    attribute = vocabulary[attribute_for_unit(attribute.name, unit.symbol)]
-    if _suits(attribute, unit) or (attribute.name, unit.dimension) in _KEEPS_ITS_UNIT:
+    attribute = attribute_for_unit(attribute, unit.symbol, vocabulary)
+    if _suits(attribute, unit) or KEPT_DIMENSIONS.get(attribute.name) == unit.dimension:
         return SourceUnit(attribute.name, unit.symbol, factor, why=why)
+    if (attribute.name, unit.symbol) == ("power_factor", "%"):
+        return SourceUnit(attribute.name, None, factor * 0.01, why=why)
     if meant := _LOOSE_SPELLINGS.get((attribute.unit or "", unit.symbol)):
         return SourceUnit(attribute.name, meant, factor, guessed=unit.symbol == "deg", why=why)
     raise UnitMismatchError(f"{unit.symbol} is no unit of {attribute.name}")

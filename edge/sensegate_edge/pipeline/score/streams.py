@@ -31,8 +31,8 @@ from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE
 from sensegate_models.attributes.vocabulary import (
     DERIVED,
     SETPOINTS,
-    STANDARD,
     Attribute,
+    CustomAttribute,
     Vocabulary,
 )
 from sensegate_models.sensor_trust.state import NO_ROW, StreamKind
@@ -238,5 +238,5 @@ def _kind_of(attribute: Attribute) -> StreamKind:
         return StreamKind.SWITCHED
     if attribute.name in _RESTING:
         return StreamKind.RESTING
-    user_defined = attribute.name not in STANDARD
+    user_defined = isinstance(attribute, CustomAttribute)
     return StreamKind.SMOOTH if attribute.name in _SMOOTH or user_defined else StreamKind.BURSTY

@@ -52,11 +52,11 @@ def test_states_are_read_with_the_polarity_and_words_of_their_source():
     assert source.sends(a=0, b="?") == [("contact", True), ("leak", "?")]
 
 
-def test_a_field_that_is_not_to_be_stored_becomes_no_reading_unless_a_rule_names_it():
+def test_a_field_that_is_not_to_be_stored_becomes_no_reading_unless_a_rule_keeps_it():
     secret = says(is_stored=False)
     assert Source(pin=secret).sends(pin="1234", co2=600) == [("co2", 600)]
-    assert Source(pin=secret).sends(pin="1234") == []
-    assert Source(FieldRule("/pin", attribute="other"), pin=secret).sends(pin=1) == [("other", 1)]
+    assert Source(FieldRule("/*", attribute="other"), pin=secret).sends(pin="1234") == []
+    assert Source(FieldRule("/pin", drop=False), pin=secret).sends(pin=1) == [("other", 1)]
 
 
 def test_a_label_is_classified_in_place_of_a_name_that_says_nothing():

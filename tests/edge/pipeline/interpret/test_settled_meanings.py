@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from sensegate_edge.core.readings import Message
 from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.interpret.overrides import AttributeRule, FieldRule, build_vocabulary
-from sensegate_models.attributes.classifier import Classifier
 from sensegate_models.runtimes import open_runtime
 
 NOW = 1_767_258_000.0
@@ -44,7 +43,7 @@ class Device:
         ([327.67, 294.65, 327.67], [327.67, 21.5, 327.67]),
     ],
 )
-def test_the_first_informative_value_settles_the_scale(sent, expected):
+def test_the_first_informative_value_gives_the_scale(sent, expected):
     device = Device()
     assert [device.sends({"temp": value})[0][1] for value in sent] == expected
 
@@ -52,7 +51,7 @@ def test_the_first_informative_value_settles_the_scale(sent, expected):
 def test_a_scale_is_settled_for_each_device_and_holds_across_shapes_and_restarts():
     device = Device()
     device.sends({"temp": 219})
-    assert device.sends({"temp": 85}, "site/other") == [("temperature", 85)]
+    assert device.sends({"temp": 21}, "site/other") == [("temperature", 21)]
     assert device.sends({"x": 1, "temp": "85"}) == [("temperature", 8.5)]
     restarted = Device(snapshot=device.interpreter.snapshot())
     assert restarted.sends({"temp": 85}) == [("temperature", 8.5)]
@@ -203,38 +202,54 @@ def test_a_snapshot_of_the_first_release_still_settles_a_field():
     assert Device(snapshot=snapshot).sends({"temp": 95}, "cellar") == [("temperature", 9.5)]
 
 
-def with_stored_unit(snapshot, attribute, unit):
-    """A snapshot whose one field with a unit was settled by a version that misread the unit."""
-    rows = orjson.loads(snapshot[4:])
-    [row] = [row for row in rows if row[2]]
-    row[1:3] = attribute, unit
+def first_release_snapshot(*fields):
+    """Each field is a path, an attribute, a unit, a scale, and whether the unit was guessed."""
+    why = {True: "the unit is guessed from the values", False: "the message states the unit"}
+    rows = [
+        (
+            *(f"key{path}", attribute, unit, scale, 0, guessed, why[guessed], 0.9, "", None, True),
+            *(None, "site/lab", "site/lab", path, path.split("/")[1]),
+        )
+        for path, attribute, unit, scale, guessed in fields
+    ]
     text = orjson.dumps(rows)
-    return zlib.crc32(text, Classifier(open_runtime()).fingerprint).to_bytes(4) + text
+    return zlib.crc32(text, 1_045_564_484).to_bytes(4) + text
+
+
+def test_the_first_releases_units_are_kept_and_its_other_fields_are_classified_again():
+    snapshot = first_release_snapshot(
+        ("/temp", "temperature", "degF", 1.0, True),
+        ("/energy", "energy", "Wh", 1.0, True),
+        ("/frequency", "other", None, 1.0, False),
+    )
+    # It is saved again before the device is heard, and the first values are no readings.
+    device = Device(snapshot=Device(snapshot=snapshot).interpreter.snapshot())
+    [sample] = device.samples({"temp": -9999, "energy": 0, "frequency": 50.01})
+    assert not sample.restarted
+    device = Device(snapshot=device.interpreter.snapshot())
+    readings = device.sends({"temp": 23.0, "energy": 412.5, "frequency": 50.01})
+    assert readings == [("temperature", -5), ("energy", 0.4125), ("frequency", 50.01)]
+    assert len(device.interpreter.seen()) == 3
 
 
 @pytest.mark.parametrize(
     ("payload", "misread", "expected"),
     [
-        ({"volume": {"value": 2, "unit": "ML"}}, ("volume", "ml"), 2000),
-        ({"volume": 2, "units": {"volume": "ML"}}, ("volume", "ml"), 2000),
-        ({"water_volume_ML": 2}, ("volume", "ml"), 2000),
-        ({"pressure": "900 mPa"}, ("pressure", "MPa"), 0.009),
+        ({"volume": {"value": 2, "unit": "ML"}}, ("/volume/value", "volume", "ml"), 2000),
+        ({"volume": 2, "units": {"volume": "ML"}}, ("/volume", "volume", "ml"), 2000),
+        ({"water_volume_ML": 2}, ("/water_volume_ML", "volume", "ml"), 2000),
+        ({"pressure": "900 mPa"}, ("/pressure", "pressure", "MPa"), 0.009),
     ],
 )
 def test_a_stored_unit_that_the_message_contradicts_is_worked_out_again(payload, misread, expected):
-    earlier = Device()
-    earlier.sends(payload)
-    device = Device(snapshot=with_stored_unit(earlier.interpreter.snapshot(), *misread))
-    assert misread in [meaning.measure[:2] for meaning in device.interpreter.seen()]
-    assert device.sends(payload) == [(misread[0], expected)]
-    assert misread not in [meaning.measure[:2] for meaning in device.interpreter.seen()]
+    device = Device(snapshot=first_release_snapshot((*misread, 1.0, False)))
+    [sample] = device.samples(payload)
+    assert [sample.values[position] for position in sample.restarted] == [expected]
+    assert misread[1:] not in [meaning.measure[:2] for meaning in device.interpreter.seen()]
 
 
 def test_a_stored_unit_whose_spelling_is_no_longer_known_is_dropped():
-    stored = (
-        "175a057941910f92767d2b8e", "battery_voltage", "mV", 1.0, 0, False,
-        "the message states the unit", 0.88, "", None, True, None, "t", "t", "/voltage", "voltage",
-    )  # fmt: skip
-    device = Device(snapshot=with_stored_unit(b"----" + orjson.dumps([stored]), *stored[1:3]))
+    stored = ("/voltage", "battery_voltage", "mV", 1.0, False)
+    device = Device(snapshot=first_release_snapshot(stored))
     assert len(device.interpreter.seen()) == 1
-    assert device.sends({"voltage": "2 MV"}, "t") == []
+    assert device.sends({"voltage": "2 MV"}) == []

@@ -1,0 +1,265 @@
+"""A belief about the unit and scale of one field: a posterior over the candidates of its prior.
+
+The field's own values are evidence, and so are the fields beside it and like devices, which
+`device_evidence` reports. Once a belief is settled, nothing changes it. So a sensor that later
+fails and reports 122 degrees is not taken to be sending Fahrenheit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from math import exp, inf, isfinite, log
+from typing import Any, NamedTuple, Self
+
+from sensegate_edge.pipeline.interpret.unit_priors import (
+    MAX_DECIMALS,
+    Candidate,
+    Prior,
+    PriorKey,
+    load_prior,
+)
+from sensegate_edge.pipeline.interpret.value_types import is_informative
+
+# Of the likeliest candidate's probability:
+_MIN_CHOSEN = 0.66  # below this, the field is `other`
+_MIN_CHOSEN_IF_NAMED = 0.4
+_MIN_UNDOUBTED = 0.74
+_MIN_SURE = 0.95
+_HYSTERESIS = 0.1  # a choice is kept this far below its threshold, so that it does not flap
+
+# A belief without doubt settles after this many readings.
+_MIN_READINGS_IF_SURE = 5
+_MIN_READINGS = 20
+_MAX_WAIT_SECONDS = 86_400  # for a meter's increase to be compared with its rate
+
+_MAX_VALUES = 8
+_MIN_NOVEL_RATIO = 1.25  # values that are closer to each other say the same
+_MAX_JUMP_RATIO = 10  # after the first few readings, a larger jump is a fault
+_MAX_CHANGES = 3
+_MAX_STEPS = 3
+_MAX_STEP_SECONDS = 660
+_LARGE_STEP_LIKELIHOOD = 0.1
+MAX_COMPARISONS = 7  # for each relation; later ones are ignored, so that a fault changes nothing
+_NO_VALUE = (0.0, 0.0, -inf)
+
+
+class Choice(NamedTuple):
+    """How a field is read for now."""
+
+    candidate: Candidate | None  # None if the field is `other`
+    is_doubtful: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Belief:
+    """The evidence on one field, and the choice that follows from it."""
+
+    prior: Prior
+    model: str  # the same for this field of like devices
+    is_named: bool  # the attribute is beyond doubt, so an impossible value is a sensor's fault
+    is_provisional: bool  # it began with a value that says nothing
+    choice: Choice = field(default=Choice(None))
+    is_settled: bool = False
+    vote: str | None = None  # the label of the candidate that it has told like devices
+    values: list[float] = field(default_factory=list)  # a few that differ in size
+    decimals: int = 0  # the most that a value has had
+    changes: int = 0  # of the value
+    steps: list[float] = field(default_factory=list)  # the largest that continued another step
+    readings: int = 0
+    first_time: float | None = None
+    # For each kind of outside evidence: how often it was seen, and each candidate's mean log
+    # likelihood.
+    evidence: dict[str, tuple[int, list[float]]] = field(default_factory=dict)
+    is_changed: bool = True  # its evidence, since `choose`
+    probability: float = 0.0  # of the likeliest candidate, at that time
+    _last: tuple[float, float, float] = _NO_VALUE  # a value, the step to it, and its time
+    _has_odd_value: bool = False  # the latest value is one that carries no weight
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.choice.candidate is None or self.choice.is_doubtful
+
+    @property
+    def has_credible_unit(self) -> bool:
+        return bool(self.values) and any(map(self.rivals()[0].explains, self.values))
+
+    def expect(self, value: float) -> None:
+        """Make a first choice from a value that `add_value` is about to be given."""
+        self.add_value(value, 0.0)
+        self.choose()
+        self.readings = self.changes = 0
+        self.first_time, self._last, self.is_changed = None, _NO_VALUE, True
+
+    def add_value(self, value: float, time: float) -> bool:
+        """Take a value as evidence. Returns whether it carries weight."""
+        last, last_step, last_time = self._last
+        if not self._is_reading(value):
+            is_odd = is_informative(value) or value in self.prior.no_reading
+            self.is_changed |= is_odd != self._has_odd_value
+            self._has_odd_value = is_odd
+            return False
+        is_trusted = not self.is_in_doubt
+        is_jump = last and not 1 / _MAX_JUMP_RATIO < abs(value / last) < _MAX_JUMP_RATIO
+        if is_trusted and is_jump and self.readings >= _MIN_READINGS_IF_SURE:
+            return False
+        self.readings += 1
+        if self.first_time is None:
+            self.first_time = time
+        step = value - last if abs(time - last_time) < _MAX_STEP_SECONDS else 0.0
+        self._last = (value, step, time)
+        # Only a meter's values go on counting, since it may have started from zero.
+        if value == last or (is_trusted and self.readings > _MIN_READINGS and not self.prior.rates):
+            return True
+        before = (self.changes, self.decimals, self.steps)
+        self.changes = min(self.changes + 1, _MAX_CHANGES)
+        self.decimals = max(self.decimals, 0 if self.prior.key.is_scaled else _decimals_of(value))
+        if self.prior.max_step and step * last_step > 0:
+            self.steps = sorted((*self.steps, min(abs(step), abs(last_step))))[-_MAX_STEPS:]
+        if not any(1 / _MIN_NOVEL_RATIO < value / one < _MIN_NOVEL_RATIO for one in self.values):
+            self.values[_MAX_VALUES - 1 :] = [value]
+            self.is_changed = True
+        self.is_changed |= before != (self.changes, self.decimals, self.steps)
+        return True
+
+    def add_evidence(self, kind: str, likelihoods: Sequence[float]) -> None:
+        """Average in one comparison with other fields. It has a likelihood for each candidate."""
+        count, means = self.evidence.get(kind, (0, [0.0] * len(likelihoods)))
+        if count < MAX_COMPARISONS:
+            pairs = zip(means, likelihoods, strict=True)
+            self.evidence[kind] = count + 1, [m + (log(new) - m) / (count + 1) for m, new in pairs]
+            self.is_changed = True
+
+    def set_evidence(self, kind: str, likelihoods: Sequence[float]) -> None:
+        """Replace the evidence of one kind."""
+        logs = [log(one) for one in likelihoods]
+        if (self.evidence[kind][1] != logs) if kind in self.evidence else any(logs):
+            self.evidence[kind], self.is_changed = (1, logs), True
+
+    def comparisons(self, kind: str) -> int:
+        return self.evidence[kind][0] if kind in self.evidence else 0
+
+    def posterior(self, without: Sequence[str] = ()) -> Sequence[float]:
+        """Each candidate's probability, leaving out some kinds of outside evidence."""
+        form = (self.decimals, self.changes)
+        weights = _own_posterior(self.prior, tuple(self.values), *form, tuple(self.steps))
+        if outside := [means for kind, (_, means) in self.evidence.items() if kind not in without]:
+            logs = zip(weights, *outside, strict=True)
+            return _normalised([weight * exp(sum(rest)) for weight, *rest in logs])
+        return weights
+
+    def sure(self, without: Sequence[str], threshold: float) -> Candidate | None:
+        """The candidate that explains the values, if one has at least this probability."""
+        if self.is_settled:
+            return self.choice.candidate if self.readings else None
+        if self.values:
+            for candidate, share in zip(
+                self.prior.candidates, self.posterior(without), strict=True
+            ):
+                if share >= threshold and any(map(candidate.explains, self.values)):
+                    return candidate
+        return None
+
+    def choose(self) -> None:
+        """Bring `choice` up to date."""
+        shares = dict(zip(self.prior.candidates, self.posterior(), strict=True))
+        best, (chosen, was_doubtful) = max(shares, key=shares.__getitem__), self.choice
+        needed = _MIN_CHOSEN_IF_NAMED if self.is_named else _MIN_CHOSEN
+        if not self.values:
+            is_kept = self.is_named or not self._has_odd_value
+            is_missing = self._has_odd_value and 0 in self.prior.no_reading
+            choice = (
+                Choice(best, self._has_odd_value) if is_kept and not is_missing else Choice(None)
+            )
+        elif not any(map(best.explains, self.values)):
+            choice = Choice(best, True) if self.is_named else Choice(None)
+        elif chosen and self.readings > 1 and shares[chosen] >= needed - _HYSTERESIS:
+            threshold = _MIN_UNDOUBTED - (0 if was_doubtful else _HYSTERESIS)
+            choice = Choice(chosen, shares[chosen] < threshold)
+        elif shares[best] >= needed:
+            choice = Choice(best, shares[best] < _MIN_UNDOUBTED)
+        else:
+            choice = Choice(None)
+        if choice != self.choice:
+            self.choice = choice
+        self.probability, self.is_changed = shares[best], False
+
+    def settle_if_due(self, time: float, awaits_increase: bool) -> None:
+        """Stop taking evidence, if there has been enough of it."""
+        if self.first_time is None:
+            # The field is decided anew at its first value that is neither zero nor an error code.
+            if self.is_provisional:
+                self.settle()
+            return
+        if self.is_in_doubt:
+            return
+        needed = _MIN_READINGS_IF_SURE if self.probability >= _MIN_SURE else _MIN_READINGS
+        is_waiting = awaits_increase and abs(time - self.first_time) < _MAX_WAIT_SECONDS
+        if self.readings >= needed and not is_waiting:
+            self.settle()
+
+    def settle(self) -> None:
+        self.is_settled, self.values, self.steps, self.evidence = True, [], [], {}
+
+    def rivals(self) -> list[Candidate]:
+        """The two likeliest candidates."""
+        shares = dict(zip(self.prior.candidates, self.posterior(), strict=True))
+        return sorted(shares, key=shares.__getitem__, reverse=True)[:2]
+
+    def dump(self) -> list[Any]:
+        """What a snapshot stores."""
+        chosen, is_doubtful = self.choice
+        return [
+            *(tuple(self.prior.key), self.model, self.is_named, self.is_provisional),
+            *(chosen and chosen.label, is_doubtful, self.is_settled, self.vote, self.values),
+            *(self.decimals, self.changes, self.steps, self.readings, self.first_time),
+            self.evidence,
+        ]
+
+    @classmethod
+    def load(cls, row: list[Any]) -> Self:
+        """The inverse of `dump`, for the same priors."""
+        key, model, is_named, is_provisional, label, is_doubtful, *rest = row
+        prior = load_prior(PriorKey(*key))
+        chosen = next((one for one in prior.candidates if one.label == label), None)
+        return cls(prior, model, is_named, is_provisional, Choice(chosen, is_doubtful), *rest)
+
+    def _is_reading(self, value: float) -> bool:
+        """Zero, an error code and a value that is impossible in every unit carry no weight."""
+        return (
+            isfinite(value)
+            and is_informative(value)
+            and value not in self.prior.no_reading
+            and any(candidate.explains(value) for candidate in self.prior.candidates)
+        )
+
+
+@lru_cache(maxsize=2048)
+def _own_posterior(
+    prior: Prior, values: tuple[float, ...], decimals: int, changes: int, steps: tuple[float, ...]
+) -> tuple[float, ...]:
+    """Each candidate's probability, given the field's own values."""
+    weights = []
+    for candidate in prior.candidates:
+        weight = candidate.weight
+        if values:
+            weight *= candidate.likelihood(values)
+        if values and not prior.key.is_scaled:
+            # A stream with more decimals shows fewer while its last digits happen to be zero.
+            longer = enumerate(candidate.decimals[decimals:])
+            weight *= sum(share * 0.1 ** (zeros * changes) for zeros, share in longer)
+        if prior.max_step and candidate.scale != 1:
+            large = sum(step * candidate.factor > prior.max_step for step in steps)
+            weight *= _LARGE_STEP_LIKELIHOOD**large
+        weights.append(weight)
+    return _normalised(weights)
+
+
+def _normalised(weights: list[float]) -> tuple[float, ...]:
+    total = sum(weights)
+    return tuple(weight / total for weight in weights)
+
+
+def _decimals_of(value: float) -> int:
+    if isinstance(value, int):
+        return 0
+    return next((n for n in range(1, MAX_DECIMALS) if round(value, n) == value), MAX_DECIMALS)
