@@ -88,7 +88,7 @@ def _has_list(node: Node, times: list[Node]) -> bool:
 
 def _name_tuple(row: Node, reader: ValueReader) -> None:
     """A row with no header can still be [time, value] or [name, value, unit]."""
-    cells = row.members.get("", [])
+    cells = row.members.get("", []) if len(row.members) == 1 else []
     if not 2 <= len(cells) <= _MAX_TUPLE_LENGTH or not all(cell.is_leaf for cell in cells):
         return
     if len(cells) == 2 and reader.holds(cells[0], _could_be_time):
