@@ -70,7 +70,7 @@ _LAST_OF_SETTINGS = keywords.unordered(
     "tomorrow nameplate ratings precision accuracy uncertainty range almanac normals "
     "standards"
 )
-_FIRST_OF_SETTINGS = keywords.unordered("forecast predicted rated nominal next default scheduled")
+_FIRST_OF_SETTINGS = keywords.unordered("forecast predicted rated nominal next scheduled")
 _SUMMARIES = keywords.unordered("minutely minutely15 hourly daily")
 _PRESENT_WEATHER = keywords.unordered("current currently currentweather currentconditions")
 _words = lru_cache(maxsize=256)(words)  # the items of a list repeat their keys
@@ -92,7 +92,7 @@ def is_value(tag: str) -> bool:
 def unit_of_value(tag: str) -> str | None:
     """The unit in a key such as `ReadingCelsius`. A short ending may be anything, so it is none."""
     match = _split_value(tag)
-    unit = parse_unit(match[1]) if match and len(match[1]) > 2 else None
+    unit = parse_unit(match[1]) if match and len(match[1]) > 2 and match[1] != "min" else None
     return unit.symbol if unit else None
 
 
@@ -108,7 +108,7 @@ def is_settings(key: str) -> bool:
         word for word in _words(key[-MAX_NAME_LENGTH:]) if word not in keywords.CONTAINERS
     ] or [""]
     return (
-        "".join(parts) in keywords.SETTINGS
+        normalise_key(key) in keywords.SETTINGS
         or parts[-1] in _LAST_OF_SETTINGS
         or parts[0] in _FIRST_OF_SETTINGS
     )

@@ -222,6 +222,10 @@ def _has_own_meaning(node: Node) -> bool:
     )
 
 
+def _is_short(value: Value) -> bool:
+    return len(str(value)) <= len("ch12")
+
+
 def _has_point(value: Value) -> bool:
     return "." in str(value)
 
@@ -275,8 +279,8 @@ def label_of(
     ]
     # Beside a device's id, a channel is one of its sensors, unless it is the radio's.
     is_sensor = is_root and is_distinct and ("model" in singles or _RADIO.isdisjoint(singles))
-    if is_sensor and not found and "channel" in singles:
-        found = [singles["channel"]]
+    if is_sensor and not found and (channel := singles.get("channel")):
+        found = [channel] if reader.holds(channel, _is_short) else []
     if list_length > 1 and not is_distinct:
         found += [singles[tag] for tag in keywords.ITEM_NAMES if tag in singles and tag != "id"][:1]
     labels = [(leaf, str(reader.value(leaf) or "")[:MAX_NAME_LENGTH]) for leaf in found]

@@ -50,7 +50,7 @@ def name_lwm2m_resources(node: Node, reader: ValueReader) -> None:
         if value and value.is_leaf and instance.key.isdigit():
             name = f"{node.key}/{instance.key}/{_LWM2M_VALUE}"
             del instance.members[value.key]
-            instance.members[name] = [value.renamed(name, unit and (reader.text(unit) or None))]
+            instance.members[name] = [value.renamed(name, reader.text(unit) if unit else None)]
 
 
 def read_legend(node: Node, reader: ValueReader) -> dict[str, str]:

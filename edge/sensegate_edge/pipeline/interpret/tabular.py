@@ -27,7 +27,8 @@ _OFFSETS = {"offset": 1, "offsets": 1, "timeoffset": 1, "dt": 1, "offsetms": 1e-
 _ISO_DURATION = re.compile(r"PT(?:(\d{1,6})H)?(?:(\d{1,6})M)?(?:(\d{1,6})S)?")
 _SERIES_TIMES = frozenset((*keywords.TIMES, "t", "date", "dates"))
 _ALL_TIMES = frozenset((*keywords.TIMES, *keywords.MAYBE_TIMES)) - {"dt"}
-_NOT_SERIES = frozenset((*keywords.HEADERS, *keywords.UNITS, "coordinates")) - {
+_HEADERS = (*keywords.HEADERS, "fieldnames", "columnnames", "colnames", "channelnames", "titles")
+_NOT_SERIES = frozenset((*_HEADERS, *keywords.UNITS, "coordinates")) - {
     "channels",
     "sensors",
 }
@@ -106,7 +107,7 @@ def _tuple_columns(cells: list[Node], reader: ValueReader, needs_unit: bool) -> 
         return [("timestamp", None), ("value", None)]
     if all(cell.kind != TEXT for cell in cells):
         return []
-    names = []
+    names: list[str] = []
     for cell in cells:
         if not cell.is_numeric and cell.kind != TEXT:
             name = "status"
@@ -173,7 +174,7 @@ def _header(node: Node, reader: ValueReader) -> list[Column]:
     heads = (group[0] for group in node.members.values() if group[0].tag in keywords.HEADS)
     for holder in (node, *heads):
         groups = {group[0].tag: _items(group) for group in holder.members.values()}
-        for header in (groups[tag] for tag in keywords.HEADERS if len(groups.get(tag, ())) > 1):
+        for header in (groups[tag] for tag in _HEADERS if len(groups.get(tag, ())) > 1):
             has_lists = any(len(group) > 1 for group in header[0].members.values())
             is_header = header[0].is_leaf or not (has_lists or _has_number(header[0]))
             if is_header and (columns := _columns(header, groups, reader)):

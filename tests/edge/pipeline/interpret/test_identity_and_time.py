@@ -127,3 +127,11 @@ def test_a_time_in_two_signed_words():
         time = {"low": low - 2**31, "high": high - (low < 2**31), "unsigned": True}
         sample = sample_of({"timestamp": time, "co2": 600}, interpreter=interpreter)
         assert sample.time == milliseconds / 1000
+
+
+@pytest.mark.parametrize(
+    ("topic", "device"),
+    [("home/temperature/kitchen", "home/kitchen"), ("office/L2/temperature", "office/L2")],
+)
+def test_rooms_and_floors_in_a_topic_stay_apart(topic, device):
+    assert stream_of(sample_of(21.5, topic), "temperature") == (device, None)
