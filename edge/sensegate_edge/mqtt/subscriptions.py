@@ -31,9 +31,9 @@ class Subscriptions:
         self._journal, self._name = journal, _SNAPSHOTS + client_id
         self._filters = list(dict.fromkeys(filters))
         self._marker = _HAS_DESCRIPTIONS + client_id
-        saved = journal.load(self._name)
+        saved, marker = journal.load(self._name), journal.load(self._marker)
         # An earlier version took the retained descriptions as readings, and learned nothing.
-        self._lacks_descriptions = saved is not None and not journal.load(self._marker)
+        self._lacks_descriptions = saved is not None and not (marker and marker.data)
         self.has_subscribed = saved is not None  # if so, the broker should have a session
         recorded = orjson.loads(saved.data) if saved else []
         self._former = [one for one in recorded if one not in self._filters][-_MAX_FORMER_FILTERS:]

@@ -8,7 +8,7 @@ same. Once readings have gone out under a name, it stays.
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -23,14 +23,18 @@ log = logging.getLogger(__name__)
 
 MAX_CATALOGUE_BYTES = 8 * 1024 * 1024  # as JSON; about 25,000 of Home Assistant's entities
 
-DefaultName = Callable[[Entity], str]
-"""Gives the device's name that an entity's topic leads to by itself, or "" if it leads to none."""
+
+class DefaultName(NamedTuple):
+    """The device's name that an entity's topic leads to by itself."""
+
+    is_from_profile: bool
+    name: str  # "" if it leads to none
 
 
 class Catalogue:
     """The announcements, by the topic on which they came."""
 
-    def __init__(self, default_name: DefaultName) -> None:
+    def __init__(self, default_name: Callable[[Entity], DefaultName]) -> None:
         self._default_name = default_name
         self._announced: dict[str, tuple[Announcement, ...]] = {}
         self._size_bytes = 0
@@ -38,6 +42,7 @@ class Catalogue:
         self._by_identifier: dict[str, dict[Announcement, int]] = defaultdict(dict)
         # By identifier: the name in use, and the topic that gave it, if one did.
         self._in_use: dict[str, tuple[str, str]] = {}
+        self._candidates: dict[str, tuple[set[DefaultName], str]] = {}  # a cache, by identifier
         self._names: dict[str, tuple[str, bool]] | None = None
 
     def put(self, source: str, announcements: Sequence[Announcement]) -> bool:
@@ -98,10 +103,12 @@ class Catalogue:
     def device(self, topic: str) -> str | None:
         """The device of a topic's messages, or None if they name it well enough themselves."""
         identifier = self._only_identifier(topic)
+        if not identifier:
+            return None
         if identifier in self._in_use:
             name, given_by = self._in_use[identifier]
             return None if topic == given_by else name
-        name, is_default = self._proposed_names().get(identifier, ("", True))
+        name, is_default = self._proposed_names()[identifier]
         return None if is_default else name
 
     def name(self, announcement: Announcement) -> str:
@@ -109,7 +116,7 @@ class Catalogue:
         if announcement.base:
             return announcement.name
         if not announcement.identifier:
-            return next(map(self._default_name, announcement.entities), "")
+            return next((self._default_name(one).name for one in announcement.entities), "")
         in_use = self._in_use.get(announcement.identifier)
         return (in_use or self._proposed_names()[announcement.identifier])[0]
 
@@ -125,8 +132,8 @@ class Catalogue:
         """Drop the devices that `matches` selects by a name and a topic."""
 
         def is_erased(one: Announcement) -> bool:
-            topics = [entity.topic for entity in one.entities]
-            return any(matches(self.name(one), topic) for topic in topics or [one.base])
+            name, topics = self.name(one), [entity.topic for entity in one.entities] or [one.base]
+            return any(matches(name, topic) or matches(topic, topic) for topic in topics)
 
         kept = {key: [a for a in some if not is_erased(a)] for key, some in self._announced.items()}
         for source, announcements in kept.items():
@@ -153,29 +160,40 @@ class Catalogue:
         """For each identifier, a name, and whether it is the one that its topics give."""
         if self._names is not None:
             return self._names
-        defaults, own_names, users = {}, {}, defaultdict(set)
-        for identifier, announcements in self._by_identifier.items():
-            entities = (entity for one in announcements for entity in one.entities)
-            defaults[identifier] = set(map(self._default_name, entities))
-            own_names[identifier] = max(one.name for one in announcements) or identifier
+        users = defaultdict(set)
+        for identifier in self._by_identifier:
+            defaults, own_name = self._candidate_names(identifier)
             in_use = self._in_use.get(identifier, ())[:1]
-            for name in (*defaults[identifier], own_names[identifier], *in_use):
+            for name in (*(one.name for one in defaults), own_name, *in_use):
                 users[name].add(identifier)
         self._names = {}
-        for identifier, names in defaults.items():
-            default, name = min(names, default=""), own_names[identifier]
-            if default and len(names) == len(users[default]) == 1:
-                self._names[identifier] = default, True
+        for identifier in self._by_identifier:
+            defaults, name = self._candidate_names(identifier)
+            is_from_profile, default = max(defaults, default=(False, ""))
+            if is_from_profile or (default and len(defaults) == len(users[default]) == 1):
+                self._names[identifier] = default, not is_from_profile
             else:
                 unique = name if len(users[name]) == 1 else f"{name} {identifier}"
                 self._names[identifier] = unique, False
         return self._names
 
+    def _candidate_names(self, identifier: str) -> tuple[set[DefaultName], str]:
+        """The names that a device's topics give it, and the one that it has announced."""
+        if identifier not in self._candidates:
+            announcements = self._by_identifier[identifier]
+            defaults = {self._default_name(one) for each in announcements for one in each.entities}
+            own_name = max(one.name for one in announcements) or identifier
+            self._candidates[identifier] = defaults, own_name
+        return self._candidates[identifier]
+
     def _index(self, announcement: Announcement, change: int) -> None:
         topics = {one.topic for one in announcement.entities + announcement.availability}
         for topic in filter(None, topics.union(announcement.commands, [announcement.base])):
             _count(self._by_topic, topic, announcement, change)
-        if announcement.identifier and not announcement.base:
+        if announcement.base:  # the names that its profile gives may have changed
+            self._candidates.clear()
+        elif announcement.identifier:
+            self._candidates.pop(announcement.identifier, None)
             _count(self._by_identifier, announcement.identifier, announcement, change)
             if announcement.identifier not in self._by_identifier:
                 self._in_use.pop(announcement.identifier, None)

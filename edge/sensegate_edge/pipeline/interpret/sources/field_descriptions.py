@@ -1,8 +1,8 @@
 """Describes a message's fields, from a profile's rules and from what the source has announced."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.descriptions import DescribedRecord, FieldDescription
@@ -12,6 +12,7 @@ from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
 from sensegate_edge.pipeline.interpret.sources.profile_files import Profile, ProfileField
 from sensegate_edge.pipeline.interpret.topic_names import topic_name
+from sensegate_edge.pipeline.interpret.value_types import FLAG, TEXT
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 from sensegate_models.attributes.words import words
@@ -33,23 +34,31 @@ _NARROWER = {
 _is_setpoint = re.compile(r"^temperature$|set ?point|target|soll|desired").search
 
 
+class Leaf(NamedTuple):
+    """One of a message's values."""
+
+    position: int
+    kind: str  # as in value_types.py
+
+
 def from_profile(
-    profile: Profile, parts: Mapping[str, str], record: DescribedRecord, paths: Collection[str]
+    profile: Profile, parts: Mapping[str, str], record: DescribedRecord, leaves: Mapping[str, Leaf]
 ) -> list[FieldDescription | None]:
     """Apply a profile's field rules.
 
     Args:
         parts: The named parts of the topic.
-        paths: Those of the whole message, of which the record may be a part.
+        leaves: The values of the whole message, of which the record may be a part, by path.
     """
     origin = f"the {profile.title or profile.name} profile"
-    rules = [rule for rule in profile.field if all(path in paths for path in rule.has)]
+    rules = [rule for rule in profile.field if all(path in leaves for path in rule.has)]
     positions = {path: position for position, path in enumerate(record.paths)}
 
-    def holds(rule: ProfileField) -> bool:
-        return all(
+    def holds(rule: ProfileField, own_path: str) -> bool:
+        conditions = rule.when | ({own_path: rule.value} if rule.value else {})
+        return _fits_type(rule, leaves[own_path].kind) and all(
             path in positions and re.fullmatch(wanted, str(record.value(positions[path])))
-            for path, wanted in rule.when.items()
+            for path, wanted in conditions.items()
         )
 
     return [_apply(rules, holds, origin, parts, record.topic, path) for path in record.paths]
@@ -94,7 +103,7 @@ def combine(
 
 def _apply(
     rules: Sequence[ProfileField],
-    holds: Callable[[ProfileField], bool],
+    holds: Callable[[ProfileField, str], bool],
     origin: str,
     parts: Mapping[str, str],
     topic: str,
@@ -104,7 +113,7 @@ def _apply(
     for rule in rules if len(path) <= _MAX_MATCHED_PATH_LENGTH else ():
         matches = (one.match(path if is_path else topic + path) for one, is_path in rule.patterns)
         found = next((match for match in matches if match is not None), None)
-        if found is None or not holds(rule):
+        if found is None or not holds(rule, path):
             continue
         found = {**parts, **found}
         label = rule.words and " ".join(words(fill(rule.words, found)))
@@ -129,6 +138,14 @@ def _apply(
         if rule.attribute or rule.secret:
             break
     return description
+
+
+def _fits_type(rule: ProfileField, kind: str) -> bool:
+    """Whether a value's type is the rule's. A word such as "low" is no level and no meter."""
+    attribute = STANDARD.get(rule.attribute or OTHER)
+    if rule.type == "number" or (attribute and attribute.kind in ("level", "meter")):
+        return kind not in (TEXT, FLAG)
+    return rule.type is None or kind == TEXT
 
 
 def _describe(
@@ -180,7 +197,7 @@ def _attribute(entity: Entity, name: str, key: str) -> str | None:
 
 def _key(entity: Entity) -> str:
     """What the message itself calls the field."""
-    return entity.path or topic_name(entity.topic)[1]
+    return entity.path or topic_name(entity.topic).name
 
 
 def _own_words(entity: Entity, announcement: Announcement) -> list[str]:

@@ -63,6 +63,8 @@ class ProfileField:
     path: tuple[str, ...]
     has: tuple[str, ...] = ()
     when: dict[str, str] = dataclass_field(default_factory=dict)  # by path, a regular expression
+    type: Literal["number", "text"] | None = None  # of the field's value
+    value: str | None = None  # a regular expression for it
     attribute: str | None = None
     unit: str | None = None
     scale: float | None = None
@@ -151,6 +153,8 @@ def check_profile(profile: Profile, attributes: Sequence[AttributeRule]) -> None
             _ = [pattern.regex for pattern, _ in field.patterns]
         with _naming(f"{key}.when"):
             _ = [compile_regex(expression) for expression in field.when.values()]
+        with _naming(f"{key}.value"):
+            compile_regex(field.value or "")
         with _naming(key):
             _check_paths([*field.has, *field.when])
             meanings.append(

@@ -19,7 +19,7 @@ from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.sources import home_assistant, homie, zigbee2mqtt
 from sensegate_edge.pipeline.interpret.sources.availability import Notice, Presence, read_state
-from sensegate_edge.pipeline.interpret.sources.field_descriptions import combine, from_profile
+from sensegate_edge.pipeline.interpret.sources.field_descriptions import Leaf, combine, from_profile
 from sensegate_edge.pipeline.interpret.sources.patterns import fill, placeholders
 from sensegate_edge.pipeline.interpret.sources.profile_files import Kind, Profile, built_in_profiles
 from sensegate_edge.pipeline.interpret.sources.routes import Check, Match, Route, Router
@@ -97,7 +97,7 @@ class Sources:
         self._namers: FIFOCache[Hashable, _Namer] = FIFOCache(
             _MAX_NAMER_BYTES, lambda one: min(one.size_bytes, _MAX_NAMER_BYTES)
         )
-        self._paths: tuple[tuple[RecordSchema, ...], dict[str, int]] = (), {}
+        self._paths: tuple[tuple[RecordSchema, ...], dict[str, Leaf]] = (), {}
 
     def route(self, message: Message) -> Route | None:
         """None if the message has no readings. Raises BadMessageError for a bad description."""
@@ -245,14 +245,20 @@ class Sources:
         if not (match and match.parts):
             return _Namer(route.device, {}, (), size_bytes)
         template = match.rule.device or ""
-        indexes = tuple((path, paths[path]) for path in placeholders(template) if path in paths)
+        indexes = tuple(
+            (path, paths[path].position) for path in placeholders(template) if path in paths
+        )
         if not indexes:
             return _Namer(self._router.device(match) or None, {}, (), size_bytes)
         return _Namer(template, match.parts, indexes, size_bytes)
 
-    def _paths_in_hand(self) -> dict[str, int]:
-        """The index of each value of the message in hand, by path."""
+    def _paths_in_hand(self) -> dict[str, Leaf]:
+        """The values of the message in hand, by path."""
         if self._paths[0] is not self.records:
-            pairs = (zip(one.paths, one.indexes, strict=True) for one in self.records)
-            self._paths = self.records, {path: at for some in pairs for path, at in some}
+            leaves = {
+                path: Leaf(at, field.kind)
+                for one in self.records
+                for path, at, field in zip(one.paths, one.indexes, one.fields, strict=True)
+            }
+            self._paths = self.records, leaves
         return self._paths[1]

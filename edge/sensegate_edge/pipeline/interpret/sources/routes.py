@@ -10,7 +10,7 @@ from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH
 from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.sources.announcements import Entity
-from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
+from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue, DefaultName
 from sensegate_edge.pipeline.interpret.sources.field_descriptions import from_announcements
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
 from sensegate_edge.pipeline.interpret.sources.profile_files import Kind, MessageRule, Profile
@@ -73,7 +73,6 @@ class Router:
         self._mapped_topics = {rule.topic for rule in rules if rule.attribute != OTHER}
         self._has_device_rules = any(rule.attribute == "device_id" for rule in rules)
         self._bases: FIFOCache[str, str] = FIFOCache(MAX_LEARNED_BASES)  # each with its profile
-        self._default_names: FIFOCache[tuple[str, bool], str] = FIFOCache(MAX_LEARNED_BASES)
         any_topic = (Match(p, r, {}) for p in self._profiles for r in p.message if not r.topic)
         self.unknown = Route((), tuple(any_topic), {}, None, False)
 
@@ -108,7 +107,6 @@ class Router:
 
     def erase(self, matches: Callable[[str, str], bool]) -> None:
         self.catalogue.erase(matches)
-        self._default_names.clear()
         for base in [base for base in self._bases if matches(base, base)]:
             del self._bases[base]
 
@@ -162,18 +160,20 @@ class Router:
         states = (tuple(map(str.lower, words)) for words in (rule.online, rule.offline))
         return Check(rule.kind, match, self.device(match), rule.is_bridge, rule.path, *states)
 
-    def _default_name(self, entity: Entity) -> str:
+    def _default_name(self, entity: Entity) -> DefaultName:
         """The name that an entity's device has without any description."""
-        key = topic, is_bare = entity.topic, entity.path == ""
-        if key not in self._default_names:
-            readers = (one for one in self._matches(topic) if one.rule.kind == "readings")
-            name = next(map(self.device, readers), "") or (
-                topic_name(topic)[0] if is_bare else topic
-            )
-            # There, the levels before the object's id are the same for all devices.
-            is_vague = is_bare and name.startswith(_DISCOVERY_PREFIX) and name.count("/") < 2
-            self._default_names[key] = "" if is_vague else name
-        return self._default_names[key]
+        topic = entity.topic
+        for match in self._matches(topic):
+            names_by_topic = match.rule.device and "{/" not in match.rule.device
+            fits = entity.path == "" or "" not in match.rule.has
+            if match.rule.kind == "readings" and names_by_topic and fits:
+                return DefaultName(True, self.device(match))
+        if entity.path != "":
+            return DefaultName(False, topic)
+        name = topic_name(topic).device
+        # There, the levels before the object's id are the same for all devices.
+        is_vague = name.startswith(_DISCOVERY_PREFIX) and name.count("/") < 2
+        return DefaultName(False, "" if is_vague else name)
 
 
 def _match(rule: MessageRule, topic: str, bases: list[str]) -> dict[str, str] | None:
