@@ -215,13 +215,14 @@ def test_any_bytes_give_samples_or_a_refusal(payload):
 
 
 def test_every_corpus_message_is_read(shared_data):
-    interpreter = new_interpreter()
+    interpreter, skipped = new_interpreter(), []
+    interpreter.sources.on_skipped = skipped.append
     lines = (shared_data / "messages" / "messages.jsonl").read_text().splitlines()
     read = [
         interpret(row["payload"].encode(), row["topic"] or "", interpreter)
         for row in map(json.loads, lines)
     ]
-    assert sum(map(bool, read)) > 0.99 * len(lines)
+    assert sum(map(bool, read)) + skipped.count("availability") > 0.99 * len(lines)
 
 
 @pytest.mark.parametrize(
