@@ -60,6 +60,7 @@ def forecast_places(readings: Iterable[Mapping[str, Any]], now: float) -> list[d
         if (
             reading["time"]
             and not reading.get("time_unknown")
+            and not reading.get("unit_doubtful")
             and type(value) in (int, float)
             and reading["unit"] in ("ppm", None)
             and reading["verdict"] != "untrusted"

@@ -16,9 +16,9 @@ from sensegate_common.spreadsheets import spreadsheet_cell
 COLUMNS = (
     *("time", "node", "building", "floor", "room", "zone", "device", "attribute", "channel"),
     *("value", "unit", "trust", "verdict", "reason", "path", "unit_guessed", "time_replaced"),
-    "time_unknown",
+    *("time_unknown", "unit_doubtful"),
 )
-_FLAG_COLUMNS = ("unit_guessed", "time_replaced", "time_unknown")
+_FLAG_COLUMNS = ("unit_guessed", "time_replaced", "time_unknown", "unit_doubtful")
 _MAX_ROW_GROUP_ROWS = 50_000
 _PARSE_BATCH_ROWS = 2000
 _MAX_ROW_GROUP_BYTES = 16 * 2**20

@@ -159,7 +159,7 @@ class _ColumnReader:
             row = place | field
             text = orjson.dumps(row, option=orjson.OPT_SORT_KEYS)
             digests.append(hashlib.blake2b(text, digest_size=16).digest())
-            self.series[digests[-1]] = row
+            self.series[digests[-1]] = {"unit_doubtful": False} | row
             self._grow(len(text))
             _check_limit(len(self.series), MAX_SERIES, "series")
         return digests
@@ -177,6 +177,8 @@ def _cells(value: object) -> tuple[float | None, str]:
 
 def _field_cells(field: Field) -> Row:
     named = _checked({"attribute": field.attribute, "unit_guessed": field.unit_guessed})
+    if field.unit_doubtful:  # left out otherwise, so that stored series keep their digests
+        named["unit_doubtful"] = True
     return named | _optional(field, _FIELD)
 
 

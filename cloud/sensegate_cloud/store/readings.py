@@ -89,8 +89,7 @@ class Listing:
         if missing := [one for one in digests if one not in self._templates]:
             for row in connection.execute(_SERIES, {"digests": missing}).mappings():
                 self._templates[row["digest"]] = template = {key: row.get(key) for key in _KEYS}
-                if row["unit_guessed"]:
-                    template["unit_guessed"] = True
+                template |= {mark: True for mark in ("unit_guessed", "unit_doubtful") if row[mark]}
                 self._templates_bytes += len(orjson.dumps(template))
 
     def _as_json(self, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[int, bytes]]:

@@ -109,6 +109,7 @@ series = Table(
     Column("unit", AnyText),
     Column("path", AnyText),
     Column("unit_guessed", Boolean, nullable=False),
+    Column("unit_doubtful", Boolean, nullable=False, server_default=false()),
 )
 
 readings = Table(

@@ -1,6 +1,7 @@
 """The `fields` command: lists what the agent takes each field to mean, and how to correct it."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 import orjson
@@ -13,27 +14,31 @@ from sensegate_edge.runtime.control import call
 
 @click.command()
 @config_option
+@click.option("--device", help="List only this device's fields.")
 @json_option
-def fields(config_path: Path, as_json: bool) -> None:
+def fields(config_path: Path, device: str | None, as_json: bool) -> None:
     """List the fields that the agent has seen, doubtful ones first.
 
     \b
     To correct one, edit its line and put it at the top of the config:
       field = [
-        { path = "/t", attribute = "temperature", unit = "degF" },
+        { device = "lab-7", path = "/t", attribute = "temperature", unit = "degF" },
       ]
+    A line is for one device. With a star in `device`, or without it, it is for more.
     """
     rows = call(load_config(config_path), "fields")
+    rows = [row for row in rows if device in (None, row["device"])]
     if as_json:
         click.echo(orjson.dumps(rows))
         return
     if not rows:
-        click.echo("The agent has seen no fields yet.", err=True)
-    devices: dict[tuple[str, str, str], list[str]] = {}
+        of_device = f" of {device!r}" if device else ""
+        click.echo(f"The agent has seen no fields{of_device} yet.", err=True)
+    alike: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
     for row in rows:  # devices of one model share their fields, which are shown once
-        place = printable(row["path"] or row["name"])
         what = in_words({**row, "confidence": round(row["confidence"], 1)})
-        devices.setdefault((place, what, printable(row["config"])), []).append(row["device"])
-    for (place, what, line), (first, *others) in devices.items():
+        alike.setdefault((row["path"], row["name"], what), []).append(row)
+    for (path, name, what), (first, *others) in alike.items():
         more = f" and {len(others)} more" if others else ""
-        click.echo(f"{place} from {printable(first)}{more}\n    {what}\n    {line},")
+        click.echo(printable(f"{path or name} from {first['device']}{more}"))
+        click.echo(f"    {what}\n    {printable(first['config'])},")

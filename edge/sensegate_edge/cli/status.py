@@ -11,6 +11,7 @@ import orjson
 
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import Config, load_config
+from sensegate_edge.pipeline.interpret.explanations import printable
 from sensegate_edge.runtime.control import NotRunningError, call_running
 from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.store.report import read_status, read_training
@@ -67,6 +68,8 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
     for name, since in report["inputs_behind"].items() if report["running"] else ():
         yield f"Input {name} is behind since {since}. Buckets wait up to a day for its backlog."
     yield from _clocks_in_words(report["device_clocks"])
+    if report["running"] and report["doubtful_fields"]["count"]:
+        yield from _doubts_in_words(**report["doubtful_fields"])
     journal = report["journal"]
     yield f"\njournal: {journal['bytes'] / 1e6:,.1f} of {config.journal.max_megabytes:,g} MB"
     if journal["hours_that_fit"] is not None:
@@ -97,6 +100,13 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
         yield f"\nOpen alerts: {len(alerts):,}. See: sensegate-edge alerts"
         for alert in alerts[-_MAX_LISTED:]:
             yield f"  {alert['device']!r} {alert['attribute'] or ''}: {alert['reason']}"
+
+
+def _doubts_in_words(count: int, first: list[dict[str, Any]]) -> Iterator[str]:
+    yield f"Fields whose unit is in doubt, and that join no aggregate or alert rule: {count:,}"
+    yield "  Check each line, and put it in the config's field list. See: sensegate-edge fields"
+    for row in first:
+        yield printable(f"  {row['config']},  # {row['why'].rpartition('; ')[2]}")
 
 
 def _clocks_in_words(offsets: dict[str, int]) -> Iterator[str]:

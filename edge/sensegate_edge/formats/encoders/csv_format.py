@@ -23,7 +23,11 @@ def encode(release: Released) -> bytes:
     shared = heading(release)
     if release.time_unknown:  # the columns are fixed, and in both cases the time is the arrival
         shared["time_replaced"] = True
-    lines = (_line(map(_cell, map((shared | row).get, COLUMNS))) for row in rows(release))
+    readings = rows(release)
+    for row in readings:
+        if row.get("unit_doubtful"):  # a new column would not fit files that are appended to
+            row["reason"] = "; ".join(filter(None, (row.get("reason"), "unit doubtful")))
+    lines = (_line(map(_cell, map((shared | row).get, COLUMNS))) for row in readings)
     return "\n".join([line.removesuffix("\r\n") for line in lines]).encode()
 
 

@@ -61,6 +61,8 @@ def _fields(row: Row) -> str:
         fields += f",trust={float(row['trust'])}"
     if row.get("verdict"):
         fields += f',verdict="{row["verdict"]}"'
+    if row.get("unit_doubtful"):
+        fields += ",unit_doubtful=true"
     return fields
 
 

@@ -40,6 +40,8 @@ def blank_rows(layout: Layout, place: Place, judgements: tuple[Judgement, ...] |
         }
         if field.unit_guessed:
             row["unit_guessed"] = True
+        if field.unit_doubtful:
+            row["unit_doubtful"] = True
         if judgements is not None:
             row["trust"], row["verdict"], reason, *_ = judgements[index]
             if reason is not None:

@@ -30,7 +30,7 @@ _SECONDARY_UNIT_SYMBOLS = (
 _SECONDARY_UNITS = frozenset(_SECONDARY_UNIT_SYMBOLS.split())
 _VERSION_WITH_SECONDARY_UNITS = 26
 # Readers ignore unknown labels, unless they end in an underscore.
-_EXTENSIONS = ("trust", "verdict", "reason", "unit_guessed", *Place._fields)
+_EXTENSIONS = ("trust", "verdict", "reason", "unit_guessed", "unit_doubtful", *Place._fields)
 
 
 class PackFormat(Format):

@@ -24,7 +24,7 @@ from sensegate_edge.pipeline.interpret.value_types import is_informative
 _MIN_CHOSEN = 0.66  # below this, the field is `other`
 _MIN_CHOSEN_IF_NAMED = 0.4
 _MIN_UNDOUBTED = 0.74
-_MIN_SURE = 0.95
+_MIN_SURE = 0.98
 _HYSTERESIS = 0.1  # a choice is kept this far below its threshold, so that it does not flap
 
 # A belief without doubt settles after this many readings.

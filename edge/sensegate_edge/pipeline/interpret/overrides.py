@@ -75,7 +75,7 @@ class FieldRule:
     channel: str | None = None
     """The channel of the readings, which keeps like fields of one device apart."""
     drop: bool | None = dataclass_field(default=None, repr=False)
-    """If true, the field is never stored or sent. If false, it is kept though a profile drops it."""
+    """If true, the field is never stored or sent. If false, no profile can drop it."""
 
     def __post_init__(self) -> None:
         if self.path is None and self.name is None and self.topic is None:

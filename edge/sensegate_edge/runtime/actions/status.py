@@ -5,6 +5,7 @@ from typing import Any
 
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.runtime.actions.list_alerts import list_alerts
+from sensegate_edge.runtime.actions.list_fields import doubtful_fields
 from sensegate_edge.runtime.agent import Agent
 
 
@@ -30,5 +31,6 @@ def live_status(agent: Agent) -> dict[str, Any]:
         "last_message": agent.last_arrival and format_time(agent.last_arrival),
         "troubles": sorted({f"{one.subject}: {one.trouble}" for one in retries if one.trouble}),
         "warnings": sorted(warnings),
+        "doubtful_fields": doubtful_fields(agent),
         "alerts": [alert for alert in list_alerts(agent, last=0) if alert["open"]],
     }

@@ -109,7 +109,7 @@ CREATE TABLE revisions (
 	PRIMARY KEY (id),
 	UNIQUE (token)
 );
-INSERT INTO "revisions" VALUES(1,'d2398f35a9426f7a');
+INSERT INTO "revisions" VALUES(1,'c12fa28033df7e07');
 CREATE TABLE rollouts (
 	id INTEGER NOT NULL,
 	subject TEXT NOT NULL,
@@ -156,12 +156,12 @@ CREATE TABLE series (
 	channel TEXT,
 	unit TEXT,
 	path TEXT,
-	unit_guessed BOOLEAN NOT NULL,
+	unit_guessed BOOLEAN NOT NULL, unit_doubtful BOOLEAN DEFAULT 0 NOT NULL,
 	PRIMARY KEY (id),
 	UNIQUE (digest),
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
-INSERT INTO "series" VALUES(1,X'79D38335E0714DE41C39B9A1F57C501C','hall','lab-7','Annex','4','413',NULL,'co2',NULL,'ppm','/co2',0);
+INSERT INTO "series" VALUES(1,X'79D38335E0714DE41C39B9A1F57C501C','hall','lab-7','Annex','4','413',NULL,'co2',NULL,'ppm','/co2',0,0);
 CREATE TABLE streams (
 	node TEXT NOT NULL,
 	stream TEXT NOT NULL,

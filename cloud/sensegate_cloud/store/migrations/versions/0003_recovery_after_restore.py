@@ -1,4 +1,4 @@
-"""Gaps in streams, held policies, revisions, alerts that the cloud closed, and unknown times."""
+"""Gaps in streams, held policies, revisions, alerts that the cloud closed, and marks of doubt."""
 
 import secrets
 
@@ -15,7 +15,11 @@ def upgrade() -> None:
     op.add_column("nodes", sa.Column("held_policy", sa.Text))
     op.add_column("nodes", sa.Column("held_after", sa.BigInteger))
     op.add_column("nodes", sa.Column("training", sa.JSON))
-    for table, flag in (("readings", "time_unknown"), ("alerts", "closed_by_cloud")):
+    for table, flag in (
+        ("readings", "time_unknown"),
+        ("alerts", "closed_by_cloud"),
+        ("series", "unit_doubtful"),
+    ):
         op.add_column(table, sa.Column(flag, sa.Boolean, nullable=False, server_default=sa.false()))
     op.create_index("alerts_by_handle", "alerts", ["node", "handle", "id"])
     revisions = op.create_table(
