@@ -13,7 +13,12 @@ from sensegate_models import bundled
 from sensegate_models.attributes.model import BUNDLED_WEIGHTS, AttributeModel
 from sensegate_models.network import Activation
 from sensegate_models.runtimes.onnx_writer import GraphBuilder
-from sensegate_models.sensor_trust.networks import load_networks, save_networks
+from sensegate_models.sensor_trust.networks import (
+    load_networks,
+    load_noise_network,
+    save_networks,
+    save_noise_network,
+)
 
 
 def weightless_perceptron(activation: str) -> onnx.ModelProto:
@@ -33,6 +38,7 @@ def weightless_perceptron(activation: str) -> onnx.ModelProto:
 def write_graphs(folder: Path) -> None:
     AttributeModel.load().save(folder / BUNDLED_WEIGHTS.name)
     save_networks(load_networks(), folder)
+    save_noise_network(load_noise_network(), folder)
     for activation in get_args(Activation):
         onnx.save(weightless_perceptron(activation), folder / f"network_{activation}.onnx")
 

@@ -60,6 +60,12 @@ class RecordingModel(SiteModel):
         super().__init__(open_runtime("numpy"), networks)
         self.recorded_examples: list[Records] = []
         self.recorded_features: list[Floats] = []
+        self.recorded_noise_features: list[Floats] = []
+
+    def noise_logits(self, features: Floats) -> Floats:
+        """Gives no second opinion, so that each network is trained without the one after it."""
+        self.recorded_noise_features.append(features.astype(np.float16))
+        return np.full(len(features), -np.inf, np.float32)
 
     def recurrent_step(self, all_features: Floats, hidden_state: Floats) -> list[Floats]:
         self.recorded_features.append(all_features)
@@ -72,7 +78,7 @@ class RecordingModel(SiteModel):
         pass
 
 
-def real_sites(data: Path) -> list[Floats]:
+def real_sites(data: Path, with_offices: bool = True) -> list[Floats]:
     """The real data. Each site is listed as often as it should be drawn."""
     intel = trust_data.intel(data, "2004-03-07", "2004-03-18")
     training_motes = intel[intel["sensor"].isin(trust_data.TRAINING_MOTES)]
@@ -80,8 +86,11 @@ def real_sites(data: Path) -> list[Floats]:
     alps = trust_data.late_sensorscope(data)
     air = table_to_site(alps, ["temperature", "humidity"])
     ground = table_to_site(alps, ["surface_temp"])
+    sites = [lab, lab, lab, lab, air, air, ground]
+    if not with_offices:
+        return sites
     rooms = table_to_site(trust_data.robod(data), ["air_temperature", "indoor_relative_humidity"])
-    return [lab, lab, lab, lab, air, air, ground, rooms]
+    return [*sites, rooms]
 
 
 def draw_site(sources: list[Floats], rng: np.random.Generator) -> Floats:

@@ -41,16 +41,18 @@ class Sequences(NamedTuple):
     faults: np.ndarray  # indexes into FAULTS
 
 
-def initial_networks(rng: np.random.Generator) -> TrustNetworks:
+def initial_perceptron(inputs: int, hidden: int, outputs: int, rng: np.random.Generator) -> Network:
     def layer(inputs: int, outputs: int) -> tuple[Floats, Floats]:
         return rng.normal(0, inputs**-0.5, (inputs, outputs)).astype("f4"), np.zeros(outputs, "f4")
 
-    def perceptron(inputs: int, hidden: int, outputs: int) -> Network:
-        return Network(*layer(inputs, hidden), *layer(hidden, outputs))
+    return Network(*layer(inputs, hidden), *layer(hidden, outputs))
 
-    window = perceptron(len(WINDOW_FEATURES), WINDOW_HIDDEN_UNITS, 1)
-    encoder = perceptron(len(ALL_FEATURES), ENCODER_HIDDEN_UNITS, EMBEDDING_SIZE)
-    cell = perceptron(EMBEDDING_SIZE + HIDDEN_SIZE, CELL_HIDDEN_UNITS, _LOGITS + 2 * HIDDEN_SIZE)
+
+def initial_networks(rng: np.random.Generator) -> TrustNetworks:
+    window = initial_perceptron(len(WINDOW_FEATURES), WINDOW_HIDDEN_UNITS, 1, rng)
+    encoder = initial_perceptron(len(ALL_FEATURES), ENCODER_HIDDEN_UNITS, EMBEDDING_SIZE, rng)
+    cell_outputs = _LOGITS + 2 * HIDDEN_SIZE
+    cell = initial_perceptron(EMBEDDING_SIZE + HIDDEN_SIZE, CELL_HIDDEN_UNITS, cell_outputs, rng)
     cell.output_bias[0] = -4  # so that the first round's detector raises no alarms
     return TrustNetworks(BinaryClassifier(window), RecurrentClassifier(encoder, cell))
 

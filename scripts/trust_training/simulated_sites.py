@@ -90,7 +90,7 @@ def add_faults(
 
     Faults are sized for degrees Celsius, and then multiplied by `scale`.
     """
-    clean = _rounded(clean, resolution)
+    clean = rounded(clean, resolution)
     readings, labels = clean.copy(), np.zeros(len(clean) // WINDOW_SLOTS, np.float32)
     faults, shares = np.zeros(len(labels), int), [share for share, _ in FAULTS.values()]
     end, fault, recurrence = first, rng.choice(len(FAULTS), p=shares), rng.choice([0, 0.9])
@@ -107,7 +107,7 @@ def add_faults(
         span = start + np.flatnonzero(clean[start:end] == clean[start:end])
         if len(span) < 2:
             continue
-        readings[span] = _rounded(_faulty_values(kind, clean, span, scale, fault_rng), resolution)
+        readings[span] = rounded(_faulty_values(kind, clean, span, scale, fault_rng), resolution)
         windows = slice(start // WINDOW_SLOTS, (end - 1) // WINDOW_SLOTS + 1)
         by_window = readings.reshape(-1, WINDOW_SLOTS), clean.reshape(-1, WINDOW_SLOTS)
         changes = by_window[0][windows] - by_window[1][windows]
@@ -165,5 +165,5 @@ def _faulty_values(
     return np.asarray(changed, np.float32)
 
 
-def _rounded(values: Floats, resolution: float) -> Floats:
+def rounded(values: Floats, resolution: float) -> Floats:
     return np.asarray(np.round(values / resolution) * resolution if resolution else values, "f4")

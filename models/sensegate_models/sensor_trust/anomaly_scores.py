@@ -17,16 +17,24 @@ import numpy as np
 
 from sensegate_models.network import Floats
 from sensegate_models.sensor_trust import nanstats
-from sensegate_models.sensor_trust.context_features import site_indicators, update_context
+from sensegate_models.sensor_trust.context_features import (
+    closest_past_windows,
+    site_indicators,
+    update_context,
+)
+from sensegate_models.sensor_trust.fault_rules import is_unsupported
 from sensegate_models.sensor_trust.fault_types import Fault
+from sensegate_models.sensor_trust.noise_features import noise_features, step_measures
 from sensegate_models.sensor_trust.site_model import SiteModel
 from sensegate_models.sensor_trust.state import NO_ROW, Records, Rows, drop_links
 from sensegate_models.sensor_trust.window_features import SiteWindow, WindowFeatures
+from sensegate_models.sensor_trust.window_stats import Stat
 
 _MAX_BATCH_SIZE = 256  # streams; small enough to stay in the processor's cache
 # A stream that looks suspect is scored again, without any neighbour that looks faulty.
 _MIN_LOGIT_TO_RESCORE = -1.5
 _MIN_LOGIT_OF_FAULTY_NEIGHBOUR = 2.0
+_MIN_SPIKE_RATIO = 4  # of the largest step to the median second difference; noise has about 2
 
 
 class AnomalyScores(NamedTuple):
@@ -35,6 +43,7 @@ class AnomalyScores(NamedTuple):
     scores: Floats  # the log-odds of a fault
     likeliest_faults: Rows  # the `Fault` that it has, if it has one
     window: WindowFeatures  # the features that the scores were computed from
+    noise_scores: Floats  # the noise network's log-odds of spikes or noise
 
 
 def score_streams(
@@ -53,6 +62,8 @@ def score_streams(
     indicators = site_indicators(site, rows, window, logits)
     scores, faults = np.empty(len(rows), np.float32), np.empty(len(rows), np.intp)
     hidden_states = site.streams["context"]["hidden_state"]
+    steps, noise_scores = site.summary.steps, np.empty(len(rows), np.float32)
+    measures = np.concatenate([step_measures(steps[b]) for b in batches(np.arange(len(steps)))])
     for batch in batches(np.arange(len(rows))) if len(rows) else ():
         batch_rows, part = rows[batch], WindowFeatures(*(array[batch] for array in window))
         context = update_context(site, history, batch_rows, part, indicators)
@@ -61,8 +72,30 @@ def score_streams(
         )
         scores[batch] = recurrent_logits + model.logit_correction(part.features, logits[batch])
         faults[batch] = fault_probabilities.argmax(axis=1)
+        links = neighbours[batch_rows]
+        more = noise_features(site, history, measures, batch_rows, links, scores[batch])
+        noise_scores[batch] = model.noise_logits(np.hstack([part.features, more]))
     faults[(faults == Fault.DRIFT) & np.isnan(window.error)] = Fault.UNUSUAL_LEVEL  # no neighbours
-    return AnomalyScores(scores, faults, window)
+    return AnomalyScores(scores, faults, window, noise_scores)
+
+
+def review_alarms(
+    site: SiteWindow, history: Records, rows: Rows, found: AnomalyScores, thresholds: Floats
+) -> tuple[Floats, Rows]:
+    """The final scores and types of fault of the streams in `rows`, which have these thresholds.
+
+    An alarm that the readings do not bear out loses its score, which becomes NaN. Where the
+    recurrent network raises no alarm and the noise network does, the noise network's score counts.
+    """
+    scores, faults, stats = found.scores.copy(), found.likeliest_faults, found.window.stats
+    if len(alarms := np.flatnonzero(scores > thresholds)):
+        distances = closest_past_windows(site, history, rows[alarms])[0][:, 0]
+        profiles = site.streams["profile"][rows[alarms]]
+        scores[alarms[is_unsupported(profiles, stats[alarms], faults[alarms], distances)]] = np.nan
+    is_rough = ~(scores > thresholds) & (found.noise_scores > thresholds)
+    has_spikes = stats[:, Stat.MAX_STEP] > _MIN_SPIKE_RATIO * stats[:, Stat.MEDIAN_SECOND_DIFF]
+    rough_faults = np.where(has_spikes, Fault.SPIKES, Fault.NOISE)
+    return np.where(is_rough, found.noise_scores, scores), np.where(is_rough, rough_faults, faults)
 
 
 def _run_window_network(

@@ -21,20 +21,18 @@ import numpy as np
 
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import nanstats
-from sensegate_models.sensor_trust.anomaly_scores import batches, score_streams
+from sensegate_models.sensor_trust.anomaly_scores import batches, review_alarms, score_streams
 from sensegate_models.sensor_trust.cold_start import (
     MIN_EARLY_WINDOWS,
     MIN_OWN_WINDOWS,
     borrow_profiles,
     early_trust,
 )
-from sensegate_models.sensor_trust.context_features import closest_past_windows
 from sensegate_models.sensor_trust.fault_injection import synthetic_examples
 from sensegate_models.sensor_trust.fault_rules import (
     find_certain_faults,
     is_minor,
     is_smooth,
-    is_unsupported,
     update_slow_drift,
 )
 from sensegate_models.sensor_trust.fault_types import Fault
@@ -210,20 +208,13 @@ class Detector:
         thresholds = alarm_thresholds(streams, self.history, self._false_alarm_rate)
         neighbours = drop_links(streams["profile"]["neighbours"], certainly_faulty | was_faulty)
         scores = np.full(len(streams), np.nan, np.float32)
-        scores[rows], likeliest_faults, features = score_streams(
-            self.model, site, self.history, rows, neighbours
+        found = score_streams(self.model, site, self.history, rows, neighbours)
+        scores[rows], likeliest_faults = review_alarms(
+            site, self.history, rows, found, thresholds[rows]
         )
+        features = found.window
         # The margin is above 0 for a fault. A stream with no score counts as clearly normal.
         margin = nanstats.fill_nan(scores - thresholds, -_CLEAR_MARGIN)
-        alarms = np.flatnonzero(margin[rows] > 0)
-        if len(alarms):
-            unsupported = is_unsupported(
-                streams["profile"][rows[alarms]],
-                features.stats[alarms],
-                likeliest_faults[alarms],
-                closest_past_windows(site, self.history, rows[alarms])[0][:, 0],
-            )
-            margin[rows[alarms[unsupported]]] = scores[rows[alarms[unsupported]]] = np.nan
         faulty = certainly_faulty | (ready & (margin > 0) & (not calibrating))
         normal = has_readings & ~faulty
 

@@ -1,6 +1,6 @@
 """Runs the sensor-fault networks for one site, and fine-tunes them on that site's own examples.
 
-There are two pretrained networks. Each gives the log-odds (logit) that a two-hour window of a
+The pretrained networks each give the log-odds (logit) that a two-hour window of a
 sensor's readings is faulty. The *recurrent network* gives the main score, and never changes. The
 site calibrates that score by fine-tuning a copy of the smaller *window network*, a perceptron:
 
@@ -20,7 +20,7 @@ from sensegate_models.federation.mixture import Mixture, MixtureShape
 from sensegate_models.network import Floats, Network, sigmoid
 from sensegate_models.runtimes import Runtime
 from sensegate_models.sensor_trust.feature_names import WINDOW_FEATURES
-from sensegate_models.sensor_trust.networks import TrustNetworks, load_networks
+from sensegate_models.sensor_trust.networks import TrustNetworks, load_networks, load_noise_network
 from sensegate_models.sensor_trust.state import Mask, Records, Rows
 
 PredictProba = Callable[[Floats], Floats]
@@ -73,6 +73,7 @@ class SiteModel:
         self._runtime = runtime
         self._run_window = runtime.load_model(networks.window)
         self._run_recurrent = runtime.load_model(networks.recurrent)
+        self._run_noise = runtime.load_model(load_noise_network())
         self._pretrained = _as_mixture(networks.window.network)
         self._fleet_model: PredictProba | None = None
         self.weight_change = np.zeros_like(self._pretrained.weights)  # from on-site training
@@ -90,6 +91,10 @@ class SiteModel:
     def recurrent_step(self, all_features: Floats, hidden_state: Floats) -> list[Floats]:
         """The log-odds of a fault, the probability of each type of fault, and the next state."""
         return self._run_recurrent(all_features, hidden_state)
+
+    def noise_logits(self, features: Floats) -> Floats:
+        """The noise network's log-odds of spikes or noise."""
+        return self._run_noise(features)[0]
 
     def logit_correction(self, window_features: Floats, bundled_logits: Floats) -> Floats:
         """What training on site and in the fleet adds to the pretrained log-odds."""

@@ -1,0 +1,107 @@
+"""Computes the noise network's inputs, which show spikes and noise in a window of few readings.
+
+A *stream* is one quantity of one device, and its *neighbours* are the streams that correlate best
+with it. At a reading every ten minutes a two-hour window has twelve, and a median over them hides
+a short burst. So the measures here are sums and extremes of how the steps change direction. Each is
+compared with the stream's usual step, and with its neighbours' measure in the same window, since
+sun and wind make neighbours rough together. The network also takes the window network's features,
+and the recurrent network's score.
+"""
+
+import numpy as np
+
+from sensegate_models.network import Floats
+from sensegate_models.sensor_trust import nanstats
+from sensegate_models.sensor_trust.feature_columns import Columns, named_columns, stack_columns
+from sensegate_models.sensor_trust.feature_names import WINDOW_FEATURES
+from sensegate_models.sensor_trust.state import Records, Rows, from_bfloat16, take_rows
+from sensegate_models.sensor_trust.window_features import SiteWindow
+from sensegate_models.sensor_trust.window_stats import Stat
+from sensegate_models.sensor_trust.windows import HISTORY_WINDOWS
+
+# A reversal is the smaller of two steps in a row that go opposite ways. The zigzag is the standard
+# deviation of the white noise that would explain the steps' negative autocovariance.
+_SHARED = ("rms_second_diff", "mean_reversal", "max_reversal", "zigzag", "mean_step", "max_step")
+_MEASURES = (*_SHARED, "max_double_reversal", "calm_step", "first_step", "last_step")
+_VS_USUAL = [f"noise.{name}_vs_usual" for name in _MEASURES]
+_VS_MEDIAN = [f"noise.{name}_vs_median_neighbour" for name in _SHARED]
+_VS_MAX = [f"noise.{name}_vs_roughest_neighbour" for name in _SHARED]
+_CONTEXT = ("recurrent_score", "last_window_step", "last_window_faulty", "neighbours_usual_step")
+_OWN_FEATURES = (
+    *(*_VS_USUAL, *_VS_MEDIAN, *_VS_MAX),
+    *(f"noise.{name}" for name in (*_CONTEXT, "rms_second_diff_vs_tolerance", "tolerance_known")),
+)
+NOISE_FEATURES = (*WINDOW_FEATURES, *_OWN_FEATURES)
+
+
+def step_measures(steps: Floats) -> Floats:
+    """From streams x slots of steps, with NaN in empty slots, to streams x measures."""
+    known = steps == steps
+    counts = known.sum(axis=1)
+    used = np.arange(max(counts.max(initial=0), 3)) < counts[:, None]
+    packed = np.full(used.shape, np.nan, np.float32)
+    packed[used] = steps[known]
+    sizes, before, after = np.abs(packed), packed[:, :-1], packed[:, 1:]
+    reversals = _reversals(before, after)
+    measures = [
+        np.sqrt(nanstats.mean((after - before) ** 2)),
+        nanstats.mean(reversals),
+        nanstats.maximum(reversals),
+        np.sqrt(np.maximum(-nanstats.mean(before * after), 0)),
+        nanstats.mean(sizes),
+        nanstats.maximum(sizes),
+        nanstats.maximum(_reversals(packed[:, :-2], packed[:, 2:])),  # two spikes in a row
+        nanstats.quantiles(sizes, 0.3)[0],
+        sizes[:, 0],
+        sizes[np.arange(len(steps)), np.maximum(counts - 1, 0)],
+    ]
+    return np.stack(measures, axis=1)
+
+
+def noise_features(
+    site: SiteWindow,
+    history: Records,
+    measures: Floats,
+    rows: Rows,
+    neighbours: Rows,
+    scores: Floats,
+) -> Floats:
+    """The features of the streams in `rows` that the window network does not have.
+
+    Args:
+        site: This window's summary for all streams, and their state.
+        history: Summaries of the last week, as streams x windows.
+        measures: `step_measures` of every stream of the site.
+        rows: The streams to compute features for.
+        neighbours: For each of `rows`, the rows to compare it with.
+        scores: For each of `rows`, the recurrent network's log-odds of a fault.
+    """
+    profiles, tolerance = site.streams["profile"], site.streams["tolerance"][rows]
+    floor, usual_steps = profiles["noise_floor"][rows], profiles["median"][:, Stat.MEAN_STEP]
+
+    def log(sizes: Floats) -> Floats:
+        return np.asarray(np.log(sizes.T + floor).T)
+
+    own, usual = log(measures[rows]), log(usual_steps[rows])
+    theirs = take_rows(measures[:, : len(_SHARED)], neighbours)
+    shared = own[:, : len(_SHARED)]
+    last_window = from_bfloat16(history["stats"][rows, (site.window - 1) % HISTORY_WINDOWS])
+    their_usual = nanstats.median(take_rows(usual_steps, neighbours))
+    columns: Columns = {
+        **named_columns(_VS_USUAL, own - usual[:, None]),
+        **named_columns(_VS_MEDIAN, shared - log(nanstats.median_of_few(theirs))),
+        **named_columns(_VS_MAX, shared - log(np.fmax.reduce(theirs, axis=1))),
+        "noise.recurrent_score": scores / 3,
+        "noise.last_window_step": log(last_window[:, Stat.MEAN_STEP]) - usual,
+        "noise.last_window_faulty": site.streams["faulty_run"][rows] > 0,
+        "noise.neighbours_usual_step": log(their_usual) - usual,
+        "noise.rms_second_diff_vs_tolerance": np.log1p(
+            nanstats.ratio(5 * measures[rows, 0], tolerance)
+        ),
+        "noise.tolerance_known": tolerance > 0,
+    }
+    return stack_columns(columns, _OWN_FEATURES)
+
+
+def _reversals(before: Floats, after: Floats) -> Floats:
+    return np.asarray(np.minimum(np.abs(before), np.abs(after)) * (before * after < 0))
