@@ -2,7 +2,7 @@
 
 Usage: python -m scripts.bench.trust DATA_FOLDER [PART]... [--seeds N]
 
-The parts are faults, published, alerts and cost. With none named, all are run.
+The parts are faults, published, alerts, sound, glitches and cost. With none named, all are run.
 """
 
 import time
@@ -18,6 +18,7 @@ from scripts.bench import trust_cases, trust_data
 from scripts.bench.trust_cases import Case, outcomes
 from scripts.bench.trust_faults import NINE_KINDS
 from scripts.bench.trust_methods import METHODS, new_scorer, run_scorer
+from scripts.bench.trust_readings import glitches, sound
 
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_edge.core.readings import Field, Sample, layout_of
@@ -151,7 +152,7 @@ def _share(windows: pd.DataFrame) -> str:
     return f"{windows['alerted'].mean():.2%}"
 
 
-PARTS = {part.__name__: part for part in (faults, published, alerts, cost)}
+PARTS = {part.__name__: part for part in (faults, published, alerts, sound, glitches, cost)}
 
 
 @click.command(help=__doc__)

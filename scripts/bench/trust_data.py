@@ -12,6 +12,40 @@ DAY = 86400
 TRAINING_MOTES, TEST_MOTES = (1, 4, 19, 22, 33), (6, 23, 34, 45)
 # The stations of the public fault benchmark, whose days end on 6 October.
 BENCHMARK_STATIONS = (2, 6, 7, 9, 15, 17, 18, 19, 20, 29)
+_AIR = ("temperature", "humidity", "illuminance")
+# Buildings with no known fault: the file, its columns of sensors and times, and its attributes.
+BUILDINGS = {
+    "flat": (
+        "flat.csv.gz",
+        "device",
+        "time",
+        {**{name: name for name in _AIR}, "setpoint": "temperature_setpoint"},
+    ),
+    "ROBOD": (
+        "robod-sde4-5min.csv.gz",
+        "room",
+        "timestamp",
+        {
+            "air_temperature": "temperature",
+            "indoor_relative_humidity": "humidity",
+            "illuminance": "illuminance",
+            "indoor_co2": "co2",
+            "sound_pressure_level": "sound_level",
+            "occupant_count": "people_count",
+        },
+    ),
+    "UCI office": (
+        "uci-occupancy-1min.csv.gz",
+        "room",
+        "date",
+        {
+            "Temperature": "temperature",
+            "Humidity": "humidity",
+            "Light": "illuminance",
+            "CO2": "co2",
+        },
+    ),
+}
 
 
 def seconds(date: str) -> float:
@@ -54,3 +88,11 @@ def robod(data: Path) -> pd.DataFrame:
     """The first collection period of ROBOD, which has only the weekends missing."""
     table = read(data / "buildings" / "robod-sde4-5min.csv.gz", "room", "timestamp")
     return table[table["time"] < seconds("2021-10-05")]
+
+
+def building(data: Path, name: str) -> pd.DataFrame:
+    """One of `BUILDINGS`, with `sensor`, `time`, `attribute` and `value` for each reading."""
+    file, sensor, time, attributes = BUILDINGS[name]
+    table = read(data / "buildings" / file, sensor, time).rename(columns=attributes)
+    rows = table.melt(["sensor", "time"], list(attributes.values()), "attribute").dropna()
+    return rows.astype({"sensor": str}).sort_values("time", kind="stable", ignore_index=True)

@@ -7,6 +7,7 @@ import torch
 from scripts.trust_training import fitting, simulated_sites
 from scripts.trust_training.climates import simulate_climate
 
+from scripts import train_noise_network
 from sensegate_models.runtimes import open_runtime
 from sensegate_models.runtimes.onnx_reader import read_onnx
 from sensegate_models.sensor_trust.feature_names import ALL_FEATURES
@@ -76,3 +77,16 @@ def test_the_script_trains_and_saves_both_networks(monkeypatch, tmp_path):
         for name, tensor in shipped.tensors.items():
             assert saved.tensors[name].shape == tensor.shape
             assert np.isfinite(saved.tensors[name]).all()
+
+
+@pytest.mark.slow
+def test_a_short_training_of_the_noise_network_learns_to_tell_bursts(monkeypatch):
+    monkeypatch.setattr(training, "SIMULATED_SHARE", 1)
+    monkeypatch.setattr(train_noise_network, "STREAMS_PER_DRAW", 30)
+    monkeypatch.setattr(train_noise_network, "STEPS", 200)
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    examples = train_noise_network.draw_examples([], rng)
+    network = train_noise_network.fit(examples, rng).network
+    logits = network.logits(examples["features"].astype("f4"))
+    assert np.median(logits[examples["faulty"]]) > np.quantile(logits[~examples["faulty"]], 0.95)

@@ -26,7 +26,7 @@ ACTIONS = {
     "fields": "sensegate_edge.runtime.actions.list_fields:list_fields",
     "devices": "sensegate_edge.runtime.actions.list_devices:list_devices",
     "mark": "sensegate_edge.runtime.actions.mark:mark",
-    "alerts": "sensegate_edge.runtime.actions.list_alerts:list_alerts",
+    "alerts": "sensegate_edge.runtime.actions.list_alerts:explain_alerts",
     "reload": "sensegate_edge.runtime.reloading:reload_config",
     "status": "sensegate_edge.runtime.actions.status:live_status",
     "retry": "sensegate_edge.runtime.actions.replay_rejected:replay_rejected",

@@ -4,6 +4,7 @@ In order, they find error codes and power-on values, values that are physically 
 that no quantity of that kind can make, and spikes and noise (see `spike_check`).
 """
 
+import re
 from math import inf, nan
 from typing import NamedTuple
 
@@ -27,9 +28,12 @@ _CONFIRMS = UNKNOWN._replace(settles="trusted")
 
 MAX_MAGNITUDE = 1e15  # beyond any real measurement
 MIN_CO2 = 250  # ppm; outdoor air has about 420, and a sound sensor may be off by 100
+MIN_AIR_PRESSURE = 1  # hPa; a balloon may get near it, but 0 stands for "no barometer"
+_BAROMETER = re.compile("baro|atmos|sea_?level|qnh", re.IGNORECASE)
 POWER_ON_CELSIUS = 85.0  # what a DS18B20 holds until its first conversion
 MIN_POWER_ON_STEP = 2.0  # degrees; a stream that was nearer than this has really reached it
 _MIN_FLOAT_LIMIT = 9e36  # the largest float32 is 3.4e38, and NetCDF's fill value is 9.97e36
+_MIN_WRAPPED_STEP = 200  # the smallest wrapped value is 327.67
 _MAX_WRAPPED_COUNTS = 500  # how far under zero a wrapped value is taken to reach
 # For each width of integer, the numbers of counts to a unit in which it is commonly sent.
 _SCALES = {16: (1, 10, 100), 32: (1, 10, 100, 1000)}
@@ -87,6 +91,11 @@ class InstantChecks:
         self.jump_rate = 0.0
         self.power_on_readings = 0  # in a row
 
+    def note_path(self, attribute: str, unit: str | None, path: str | None) -> None:
+        """Narrow the range if a field's name shows that its pressure is the atmosphere's."""
+        if (attribute, unit) == ("pressure", "hPa") and _BAROMETER.search(path or ""):
+            self.low = MIN_AIR_PRESSURE
+
     def check(self, value: float, time: float) -> Judgement | None:
         """Check a reading and remember it. Returns None if there is nothing to say of it.
 
@@ -97,19 +106,18 @@ class InstantChecks:
             return self._fail(failure)
         if self.power_on_readings and self._confirms_power_on(value):
             return self._accept_jump(value, time)
+        distance = abs(value - self.accepted)
+        if not distance < _MIN_WRAPPED_STEP and self._has_wrapped(value, distance):
+            return ERROR_CODE
         step = abs(value - self.previous)
         if self.jump_rate or step > self.limit.size:
             self._update_jump_rate(step, time)
         self.previous, self.previous_time = value, time
-        if (distance := abs(value - self.accepted)) > self.allowed_step:
-            if distance > self.limit.per_second * abs(time - self.accepted_time):
-                return self._check_impossible_step(value, time, step)
-        elif self.accepted != self.accepted and _is_wrapped(value, 32):  # NaN: it has no past
-            return ERROR_CODE
-        finding = self.spikes.check(value, time, self.accepted_time)
-        if finding and self._is_wrapped_jump(finding, value):
-            self.spikes.accept(self.spikes.level, 0)
-            return ERROR_CODE._replace(settles=finding.settles)
+        gap = time - self.accepted_time
+        if distance > self.allowed_step and distance > self.limit.per_second * abs(gap):
+            return self._check_impossible_step(value, time, step)
+        # The step to an older reading, as from a backlog, means nothing.
+        finding = None if gap < 0 else self.spikes.check(value, time, gap)
         self.accepted, self.accepted_time, self.confirmations = value, time, 0
         return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else finding
 
@@ -182,9 +190,12 @@ class InstantChecks:
         self.accepted, self.accepted_time, self.confirmations = value, time, 0
         return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else _CONFIRMS
 
-    def _is_wrapped_jump(self, finding: Judgement, value: float) -> bool:
-        """A wrapped integer may last, so it must not be accepted as a new level."""
-        return finding.provisional and self.spikes.is_extreme and _is_wrapped(value, 16, 32)
+    def _has_wrapped(self, value: float, distance: float) -> bool:
+        """A wrapped integer may last, so it must never be accepted as a new level."""
+        if distance != distance:  # NaN: with no past, a 16-bit value could well be true
+            return _is_wrapped(value, 32)
+        extreme = self.spikes.min_extreme(self.spikes.min_jump(self.accepted), 0)
+        return distance > extreme and _is_wrapped(value, 16, 32)
 
     def _update_jump_rate(self, step: float, time: float) -> None:
         size, per_second = self.limit
@@ -197,8 +208,6 @@ class InstantChecks:
 
     def _check_impossible_step(self, value: float, time: float, step: float) -> Judgement:
         """The verdict on a value that had no time to get so far from the last accepted one."""
-        if _is_wrapped(value, 16, 32):
-            return ERROR_CODE
         # After a real jump the readings go on varying a little. A faulty sensor returns to the
         # old level, jumps again or freezes.
         if step > abs(value - self.accepted) / 2:

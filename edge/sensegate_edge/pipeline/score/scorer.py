@@ -314,6 +314,7 @@ class Scorer:
             if index in sample.bad_quality:
                 judgements.append(BAD_QUALITY)
             elif stream and (type(value) is float or type(value) is int):
+                stream.checks.note_path(field.attribute, field.unit, field.path)
                 judgements.append(stream.checks.check_untimed(value) or stream.judgement)
             else:
                 judgements.append(UNKNOWN)
@@ -361,6 +362,7 @@ class Scorer:
         for index, field in enumerate(sample.layout.fields):
             quantity = Quantity(field.attribute, field.channel, field.unit)
             if stream := self._registry.get_or_add_stream(device, quantity):
+                stream.checks.note_path(field.attribute, field.unit, field.path)
                 found.setdefault(quantity, (index, stream))
         layout = _LayoutStreams(
             device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields)

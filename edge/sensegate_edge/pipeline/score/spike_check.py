@@ -26,7 +26,8 @@ MAX_HELD = 7  # provisional readings in a row
 MAX_SPIKE_SECONDS = 1200  # a real event can be over in a longer time
 MIN_BURST_REVERSALS = 2.5  # as a decaying count, which three in a row exceed
 _REVERSAL_DECAY = 0.85  # for each reading
-_BURST_LEARNING_RATE = 1 / 64  # of the usual step, so that lasting roughness becomes usual
+MAX_LEARNED_STEPS = 3  # a larger step counts as this many usual ones
+_NOISY_SPAN = 48  # of that average while large steps reverse; lasting roughness does become usual
 # The share of the largest real jump that is left after each window.
 _GRADUAL_DECAY, _SWITCHED_DECAY = 0.98, 0.999
 
@@ -55,9 +56,10 @@ class SpikeCheck:
         self.held, self.is_extreme = 0, False  # how many readings since it are provisional
         self.reversals, self.in_burst = 0.0, False
 
-    def check(self, value: float, time: float, previous_time: float) -> Judgement | None:
+    def check(self, value: float, time: float, gap: float) -> Judgement | None:
         """Check a reading and remember it. Returns None if there is nothing to say of it.
 
+        `gap` is the seconds since the reading before.
         The result may be UNKNOWN with `settles`: the reading passed, and decides earlier ones.
         """
         step = value - self.previous
@@ -69,7 +71,7 @@ class SpikeCheck:
             return None
         if step != step:  # NaN: this is the first reading
             return None
-        result = self._check_step(value, step, time, abs(time - previous_time))
+        result = self._check_step(value, step, time, gap)
         self.last_step = step or self.last_step
         self._update_calm_step()
         return result
@@ -84,6 +86,13 @@ class SpikeCheck:
             usual = max(usual, median(other.usual_step for other in self.neighbours) / 2)
         own = usual * MIN_JUMP_STEPS * (1 if spike else 2)
         return max(spike, share * abs(level), own, 0 if gradual else 3 * self.real_jump)
+
+    def min_extreme(self, min_jump: float, gap: float) -> float:
+        """The smallest jump that is extreme, `gap` seconds after the reading before."""
+        event = self.limits.event or MIN_EXTREME_JUMPS * min_jump
+        if self.limits.gradual and gap > MAX_SPIKE_SECONDS:  # it had time to go further
+            event *= sqrt(gap / MAX_SPIKE_SECONDS)
+        return max(event, 1.5 * self.real_jump, min_jump)
 
     def accept(self, value: float, jump: float) -> None:
         """Go on from a value that another check has found to be real, after a jump of this size."""
@@ -123,7 +132,7 @@ class SpikeCheck:
             self.held += 1
             return verdict
         self.held, self.real_jump = 0, max(self.real_jump, abs(self.jump))
-        self._learn(min(abs(self.jump), limit))
+        self._learn(abs(self.jump))
         # The rest of a real event, such as its decay, is no new jump.
         limit = max(self.min_jump(before), 1.5 * abs(self.jump))
         return (self._check_for_jump(before, step, time, gap, limit) or UNKNOWN)._replace(
@@ -140,15 +149,18 @@ class SpikeCheck:
                 self._learn(size)
             return None
         self.level, self.jump, self.jump_time, self.held = before, step, time, 1
-        event = self.limits.event or MIN_EXTREME_JUMPS * limit
-        if self.limits.gradual and gap > MAX_SPIKE_SECONDS:  # it had time to go further
-            event *= sqrt(gap / MAX_SPIKE_SECONDS)
-        self.is_extreme = size > max(event, 1.5 * self.real_jump, limit)
+        self.is_extreme = size > self.min_extreme(limit, gap)
         return _EXTREME_JUMP if self.is_extreme else _JUMP
 
     def _learn(self, size: float) -> None:
-        self.steps = min(self.steps + 1, MIN_STEPS)
-        self.usual_step += (size - self.usual_step) / self.steps
+        """Move the usual step towards this one, slowly enough that noise does not hide itself."""
+        if self.steps < MIN_STEPS:
+            self.steps += 1
+            self.usual_step += (size - self.usual_step) / self.steps
+        else:
+            size = min(size, max(MAX_LEARNED_STEPS * self.usual_step, self.limits.spike / 2))
+            span = _NOISY_SPAN if self.reversals else MIN_STEPS
+            self.usual_step += (size - self.usual_step) / span
 
     def _is_spike(self, value: float, time: float) -> bool:
         """Whether this reading shows the provisional ones before it to have been false."""
@@ -197,7 +209,8 @@ class SpikeCheck:
     def _check_in_burst(self, value: float, step: float, limit: float) -> Judgement | None:
         """In a burst, only the readings near the level from before it pass."""
         was_held, self.held = self.held, 0
-        self.usual_step += (min(abs(step), limit) - self.usual_step) * _BURST_LEARNING_RATE
+        if step:
+            self._learn(abs(step))
         distance = value - self.level
         self.level += max(-limit, min(distance, limit)) / MIN_STEPS
         verdict = NOISE if abs(distance) > limit / 2 else UNKNOWN

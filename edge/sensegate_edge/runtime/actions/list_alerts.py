@@ -5,6 +5,7 @@ from typing import Any
 from sensegate_common.errors import UserError
 from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.timestamps import format_time
+from sensegate_edge.pipeline.score.evidence import Finding
 from sensegate_edge.runtime.agent import Agent
 
 
@@ -32,6 +33,31 @@ def list_alerts(agent: Agent, handle: str | None = None, last: int = 100) -> lis
             "than the journal keeps."
         )
     return sorted(rows.values(), key=lambda row: (row["open"], row["raised"] or row["cleared"]))
+
+
+def explain_alerts(
+    agent: Agent, handle: str | None = None, last: int = 100
+) -> list[dict[str, Any]]:
+    """As `list_alerts`. The newest alert on each distrusted stream also has its `evidence`."""
+    rows, explained = list_alerts(agent, handle, last), set()
+    for row in reversed(rows):
+        row["evidence"] = []
+        stream = row["device"], row["attribute"], row["channel"]
+        if row["kind"] != "untrusted" or stream in explained:
+            continue
+        explained.add(stream)
+        for quantity, findings in agent.pipeline.scorer.evidence(row["device"]).items():
+            if quantity[:2] == stream[1:]:
+                row["evidence"] += [_evidence(finding, quantity.unit) for finding in findings]
+    return rows
+
+
+def _evidence(finding: Finding, unit: str | None) -> dict[str, Any]:
+    return finding._asdict() | {
+        "time": format_time(finding.time),
+        "unit": None if finding.measure == "repeats" else unit,
+        "neighbours": [neighbour._asdict() for neighbour in finding.neighbours],
+    }
 
 
 def _row(incident: Incident) -> dict[str, Any]:
