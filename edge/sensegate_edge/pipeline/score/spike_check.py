@@ -24,7 +24,7 @@ MIN_JUMP_STEPS = 6  # a jump is this many usual steps, or twice that if the unit
 MIN_EXTREME_JUMPS = 20  # with no size of an everyday event, this many jumps make an extreme one
 MAX_HELD = 7  # provisional readings in a row
 MAX_SPIKE_SECONDS = 1200  # a real event can be over in a longer time
-MIN_BURST_REVERSALS = 2.5  # as a decaying count, which three in a row exceed
+MIN_BURST_REVERSALS = 1.7  # as a decaying count, which two in three readings exceed
 _REVERSAL_DECAY = 0.85  # for each reading
 MAX_LEARNED_STEPS = 3  # a larger step counts as this many usual ones
 _NOISY_SPAN = 48  # of that average while large steps reverse; lasting roughness does become usual
@@ -212,6 +212,6 @@ class SpikeCheck:
         if step:
             self._learn(abs(step))
         distance = value - self.level
-        self.level += max(-limit, min(distance, limit)) / MIN_STEPS
+        self.level += max(-limit, min(distance, limit)) / _NOISY_SPAN
         verdict = NOISE if abs(distance) > limit / 2 else UNKNOWN
         return verdict._replace(settles="untrusted") if was_held else verdict

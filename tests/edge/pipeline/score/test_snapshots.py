@@ -5,10 +5,12 @@ import json
 from pathlib import Path
 from zipfile import ZipFile
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sensegate_models.sensor_trust.site_model import SiteModel
 from support.scoring import DAY, HOUR, START, feed, new_scorer, noisy, play
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -44,7 +46,9 @@ def test_a_restored_scorer_carries_on_alike():
     assert saved(restored) == saved(scorer)
 
 
-def test_the_first_releases_state_loads_whole_and_carries_on_as_it_did():
+def test_the_first_releases_state_loads_whole_and_carries_on_as_it_did(monkeypatch):
+    # That release had no noise network, which stores nothing and only adds alarms.
+    monkeypatch.setattr(SiteModel, "noise_logits", lambda _, rows: np.full(len(rows), -np.inf))
     scorer, expected = new_scorer(), json.loads((FORMAT_1 / "expected.json").read_text())
     scorer.restore(*((FORMAT_1 / name).read_bytes() for name in ("snapshot.bin", "history.npz")))
     assert [[a.device, a.kind, a.reason] for a in scorer.open_alerts()] == expected["open_alerts"]
