@@ -66,6 +66,7 @@ _FLOWS = _by_word(
     reactive="reactive kvarh varh",
     apparent="apparent kvah vah",
     net="net netto saldo balance",
+    dc="dc",
     discharged="discharge discharged discharging",
     charged="charged",
     export="export exported exp returned return ret out reverse sold sell feed feedin einspeisung "
@@ -73,7 +74,6 @@ _FLOWS = _by_word(
     generated="generated generation produced production yield yieldtotal yieldday pv solar "
     "erzeugung ertrag",
     battery="battery batt bat",
-    dc="dc",
     cooling="cooling cold",
     heat="heat thermal waerme",
     gas="gas",

@@ -9,7 +9,6 @@ has. No aggregate spans two of them.
 """
 
 import logging
-from dataclasses import dataclass, field
 from functools import lru_cache
 from math import inf
 from typing import Any
@@ -24,7 +23,6 @@ from sensegate_edge.core.readings import (
     MeterTotal,
     Place,
     Sample,
-    Verdict,
 )
 from sensegate_edge.core.senses import sense_of
 from sensegate_edge.pipeline.release.aggregates import (
@@ -34,7 +32,9 @@ from sensegate_edge.pipeline.release.aggregates import (
     MeterIncrease,
     Stream,
 )
+from sensegate_edge.pipeline.release.held_readings import HeldReadings
 from sensegate_edge.pipeline.release.meters import Increase, MeterReading, MeterSeries, MeterTotals
+from sensegate_edge.pipeline.release.open_buckets import Bucket, StageState, is_within
 from sensegate_edge.pipeline.release.redactor import Redactor
 from sensegate_edge.pipeline.release.sample_redaction import SampleRedactor
 from sensegate_edge.pipeline.release.settings import PrivacySettings
@@ -52,39 +52,9 @@ log = logging.getLogger(__name__)
 
 MAX_OPEN_STREAMS = 200_000  # over all of an output's open buckets
 MAX_HELD_ALERTS = 10_000  # in one bucket; beyond this, alerts that have ended again are dropped
-MAX_HELD_READINGS = 8  # of one stream in one bucket; beyond this, provisional verdicts stand
 MAX_WAIT_SECONDS = 900  # for which a bucket that is due waits for final verdicts
 _MAX_CACHED_ROUTES = 50_000
 _NO_TOTALS: dict[int, MeterTotal] = {}
-
-
-@dataclass(slots=True)
-class StageState:
-    """What all of an output's aggregators share. The counts are of readings."""
-
-    due: float = inf  # when the next bucket closes
-    alerts_due: float = inf  # when the next bucket that holds alerts does
-    late: int = 0
-    withheld: int = 0
-    overflowed: int = 0  # those of `withheld` that found `MAX_OPEN_STREAMS` reached
-    pending: int = 0  # in open buckets
-    diverted: int = 0  # put into buckets by an output that otherwise sends at once
-    open_streams: int = 0
-    released_earlier: Spans = field(default_factory=Spans)  # under other settings
-
-
-@dataclass(slots=True)
-class Bucket:
-    """One stretch of time that is not yet released."""
-
-    redactor: Redactor  # of the strictest settings that have held since it opened
-    aggregates: dict[Stream, Aggregate] = field(default_factory=dict)
-    alerts: list[Incident] = field(default_factory=list)
-    postponed_to: float = 0.0  # it waits for final verdicts, or for other meters after an outage
-    # A cache: for a device, place and layout, the aggregate that each value's index goes to.
-    routes: dict[tuple[str, Place, Layout], list[tuple[int, Aggregate]]] = field(
-        default_factory=dict
-    )
 
 
 class Aggregator:
@@ -102,7 +72,7 @@ class Aggregator:
         self.open: dict[Span, Bucket] = {}
         self.released = Spans()
         self.meters: MeterTotals[Stream] = MeterTotals()
-        self._holding: dict[str, list[Aggregate]] = {}  # by device, those with held readings
+        self._held = HeldReadings(state, self._add)
         self.columns = lru_cache(maxsize=4096)(self._find_columns)
         self._state = state
         self._grace = redactor.settings.grace_seconds
@@ -117,8 +87,8 @@ class Aggregator:
 
     def add_to_bucket(self, sample: Sample) -> None:
         """Add a sample's readings to their bucket. Each counts as pending, late or withheld."""
-        if self._holding and sample.device in self._holding and sample.earliest != 0:
-            self._settle_by(sample)
+        if sample.device in self._held.by_device and sample.earliest != 0:
+            self._held.settle_by(sample)
         time, span = sample.time - sample.clock_error, self._last_span
         watermark = sample.arrival if sample.watermark is None else sample.watermark
         if not span[0] <= time < span[1]:
@@ -152,8 +122,9 @@ class Aggregator:
                 total = totals.get(index)
                 meter = MeterReading(total, time, sample.arrival) if total else None
                 reading = Held(values[index], judgement.verdict, meter)
-                add = self._hold if judgement.provisional else self._add
-                added += add(aggregate, reading)
+                if judgement.provisional:
+                    self._held.hold(aggregate, reading)
+                added += judgement.provisional or self._add(aggregate, reading)
             elif judgement.verdict != "untrusted":
                 added += aggregate.add(values[index])
         self._state.pending += added
@@ -176,10 +147,10 @@ class Aggregator:
                 bucket.postponed_to = end + steps * MIN_BUCKET_SECONDS
                 break
             for aggregate in holding:
-                self._settle(aggregate, None)
+                self._held.settle(aggregate, None)
             due.append(span)
         if due:
-            self._find_holding()
+            self._index_held()
         return due
 
     @property
@@ -221,7 +192,7 @@ class Aggregator:
                 if matches(stream.device, aggregate.topic, stream.place):
                     self._state.withheld += bucket.aggregates.pop(stream).pending
         self.meters.forget(lambda stream, last: matches(stream.device, last.topic, stream.place))
-        self._find_holding()
+        self._index_held()
 
     def dump(self) -> dict[str, Any]:
         """The aggregator's part of the stage's snapshot."""
@@ -271,57 +242,24 @@ class Aggregator:
         for (start, end), time in saved.get("postponed", ()):
             if bucket := self.open.get((start, end)):
                 bucket.postponed_to = time
-        self._find_holding()
+        self._index_held()
 
     def _add(self, aggregate: Aggregate, reading: Held) -> bool:
         """Add a reading whose verdict is final. Returns whether it was of use."""
         value, verdict, meter = reading
         if meter is None:
             self.meters.note_missed(aggregate.stream)
-        elif increase := self.meters.advance(aggregate.stream, meter, aggregate.topic):
+        elif increase := self.meters.advance(
+            aggregate.stream, meter, aggregate.topic, aggregate.second_total or 0.0
+        ):
             self._share_out(increase, aggregate)
         if meter and meter.total.mode == "amounts":
             value = meter.total.value
         return verdict != "untrusted" and aggregate.add(value)
 
-    def _hold(self, aggregate: Aggregate, reading: Held) -> bool:
-        if len(aggregate.held) >= MAX_HELD_READINGS:
-            self._settle(aggregate, None)
-        aggregate.held.append(reading)
-        holding = self._holding.setdefault(aggregate.stream.device, [])
-        if aggregate not in holding:
-            holding.append(aggregate)
-        return True
-
-    def _settle_by(self, sample: Sample) -> None:
-        """Settle the held readings of the sample's streams, even if the sample itself is late."""
-        holding = self._holding[sample.device]
-        positions = {field[:3]: index for index, field in enumerate(sample.layout.fields)}
-        for aggregate in holding:
-            index = positions.get(aggregate.stream[2:5])
-            if index is not None and isinstance(sample.values[index], float | int):
-                judgement = sample.judgements[index] if sample.judgements else UNKNOWN
-                if judgement.settles or not judgement.provisional:
-                    self._settle(aggregate, judgement.settles)
-        holding[:] = [one for one in holding if one.held]
-        if not holding:
-            del self._holding[sample.device]
-
-    def _settle(self, aggregate: Aggregate, verdict: Verdict | None) -> None:
-        """Give an aggregate's held readings this verdict, or with None, their own."""
-        held, aggregate.held = aggregate.held, []
-        for value, own, meter in held:
-            final = Held(value, verdict or own, None if verdict == "untrusted" else meter)
-            if not self._add(aggregate, final):
-                self._state.pending -= 1
-                self._state.withheld += 1
-
-    def _find_holding(self) -> None:
-        self._holding = {}
-        for span in sorted(self.open):
-            for aggregate in self.open[span].aggregates.values():
-                if aggregate.held:
-                    self._holding.setdefault(aggregate.stream.device, []).append(aggregate)
+    def _index_held(self) -> None:
+        buckets = (self.open[span] for span in sorted(self.open))
+        self._held.index(one for bucket in buckets for one in bucket.aggregates.values())
 
     def _share_out(self, increase: Increase, latest: Aggregate) -> None:
         """Give each bucket its share. The share of one that has gone passes to the next."""
@@ -368,7 +306,7 @@ class Aggregator:
             self._state.open_streams -= len(bucket.aggregates)
             bucket.aggregates.clear()
             bucket.routes.clear()
-            self._find_holding()
+            self._index_held()
 
     def _count_late(self, sample: Sample) -> None:
         late = len(self.columns(sample.layout))
@@ -413,12 +351,6 @@ class Aggregator:
                 bucket.routes.clear()
             bucket.routes[sample.device, sample.place, sample.layout] = route
         return route
-
-
-def is_within(sample: Sample, span: Span) -> bool:
-    """Whether the true time of a sample whose `time` is in a span must be in that span too."""
-    earliest = sample.earliest or 0.0
-    return not sample.time_unknown or (earliest > 0 and span[0] <= earliest <= sample.time)
 
 
 def _is_counter(attribute: str, channel: str | None) -> bool:

@@ -8,8 +8,8 @@ noise added.
 import logging
 
 from sensegate_edge.core.readings import Released
-from sensegate_edge.pipeline.release.aggregator import Bucket
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
+from sensegate_edge.pipeline.release.open_buckets import Bucket
 from sensegate_edge.pipeline.release.summary import summarise, why_nothing
 from sensegate_models.privacy.buckets import Span
 

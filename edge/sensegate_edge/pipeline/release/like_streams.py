@@ -42,10 +42,24 @@ def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | No
     _add_silent_meters(additive, aggregates)
     for senses in additive.values():
         channels |= {one: senses[one].name for one in _disjoint(senses) if one in aggregates}
+    _drop_combined(channels)
     meters = (one for one in map(aggregates.get, channels) if isinstance(one, MeterIncrease))
     for stream in list(_repeated(meters, channels)):
         del channels[stream]
     return channels
+
+
+def _drop_combined(channels: dict[Stream, str | None]) -> None:
+    """A hub's sum over other devices counts only in a room where none of them reports."""
+
+    def group(stream: Stream) -> tuple[object, ...]:
+        return stream.place[:3], stream.attribute, channels[stream]
+
+    if sums := {one for one in channels if "combined" in sense_of(one.attribute, one.channel).part}:
+        covered = {group(stream) for stream in channels if stream not in sums}
+        for stream in sums:
+            if group(stream) in covered:
+                del channels[stream]
 
 
 def _is_chip(aggregate: Aggregate, attributes: set[str]) -> bool:
@@ -85,6 +99,8 @@ def _disjoint(senses: Mapping[Stream, Sense]) -> list[Stream]:
         for part in best
         if not any(other < part for word in ("", *part) for other in containing.get(word, ()))
     ]
+    # What comes from the grid is also in what the loads take.
+    parts = [part for part in parts if "grid" not in part] or parts
     # Phases and tariffs each divide the whole, so only one of the two is used.
     if any(_has(part, "tariff") for part in parts):
         parts = [part for part in parts if _has(part, "tariff") or not _has(part, "phase")]

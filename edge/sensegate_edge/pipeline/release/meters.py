@@ -71,7 +71,7 @@ class MeterSeries:
         series.interval, series.largest_step = saved.get("interval", 0.0), old["largest_step"]
         return series
 
-    def advance(self, total: MeterTotal, time: float) -> Increase | None:
+    def advance(self, total: MeterTotal, time: float, in_bucket: float) -> Increase | None:
         """The increase since the last reading, or None if the count has started afresh."""
         start, seconds, step = self.time, time - self.time, total.value - self.total
         is_fresh = total.origin != self.origin or seconds > MAX_BUCKET_SECONDS or self.is_amounts
@@ -81,14 +81,17 @@ class MeterSeries:
             self.total = total.value
             return None
         if step < 0 and total.mode != "net":
-            step = 0.0  # an earlier total was too high, which the next increases make up for
+            # An earlier total was too high. The next increases make up for what has been released.
+            step = max(step, -max(in_bucket, 0.0))
+            self.total += step
         else:
             self.total = total.value
         # A meter that reports seldom, or only on change, has long gaps too, but no unusual steps.
         is_outage = 0 < 1.5 * self.interval < seconds and abs(step) > 2 * self.largest_step > 0
         if seconds > 0 and (missed or is_outage):
             readings = round(seconds / self.interval) if self.interval else 0
-            return Increase(step, start, time, max(readings, missed + 1))
+            is_refund = step < 0 and total.mode != "net"
+            return Increase(step, start, time, 1 if is_refund else max(readings, missed + 1))
         self.interval = seconds or self.interval
         self.largest_step = max(0.99 * self.largest_step, abs(step))
         return Increase(step, start, time)
@@ -101,15 +104,20 @@ class MeterTotals(Generic[Key]):
         # The live series, and perhaps a second one for replayed history, which must not disturb it.
         self.series: dict[Key, list[MeterSeries]] = {}
 
-    def advance(self, key: Key, reading: MeterReading, topic: str) -> Increase | None:
-        """The increase since the last reading. It is None for a first one, or one out of order."""
+    def advance(
+        self, key: Key, reading: MeterReading, topic: str, in_bucket: float
+    ) -> Increase | None:
+        """The increase since the last reading. It is None for a first one, or one out of order.
+
+        `in_bucket` is the increase that the reading's bucket has so far, which may be taken back.
+        """
         total, time, arrival = reading
         known = self.series.setdefault(key, [])
         for series in known:
             if series.arrival <= arrival + _MAX_CLOCK_SETBACK:
                 series.arrival, series.topic = arrival, topic
                 is_next = time >= series.time or total.origin != series.origin
-                return series.advance(total, time) if is_next else None
+                return series.advance(total, time, in_bucket) if is_next else None
         is_amounts = total.mode == "amounts"
         known[1:] = [MeterSeries(arrival, time, total.value, total.origin, topic, is_amounts)]
         return None

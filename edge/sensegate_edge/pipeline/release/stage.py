@@ -22,14 +22,12 @@ from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
 from sensegate_edge.pipeline.release.aggregator import (
     MAX_OPEN_STREAMS,
     Aggregator,
-    Bucket,
-    StageState,
-    is_within,
 )
 from sensegate_edge.pipeline.release.alert_redaction import alert_order, redact_alerts
 from sensegate_edge.pipeline.release.bucket_release import release_bucket
 from sensegate_edge.pipeline.release.deferral import MAX_DEFERRED_SAMPLES, DeferredSamples
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
+from sensegate_edge.pipeline.release.open_buckets import Bucket, StageState, is_within
 from sensegate_edge.pipeline.release.policy_terms import PolicyTerms
 from sensegate_edge.pipeline.release.redactor import Redactor, check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings

@@ -22,6 +22,7 @@ from sensegate_edge.pipeline.score.meters.steps import (
     distance_to_rollover,
     resolution,
 )
+from sensegate_edge.pipeline.score.meters.totals import Resets, Run, Total
 
 SOUND = Judgement(0.95, "trusted")
 ZERO = Judgement(0.0, "untrusted", "total fell to zero")
@@ -33,7 +34,6 @@ MIN_READINGS = 3  # that agree, before any is trusted or contradicted
 MIN_REPLACEMENT_SECONDS = HOUR  # for which a new total must count before it is accepted
 MAX_RUN_SECONDS = 3 * DAY  # after this, a new total is accepted although it has not moved
 MAX_PROVISIONAL_SECONDS = 1200  # of a run; aggregates do not wait for the end of a longer one
-_PERIOD_SECONDS = {"session": 0, "day": DAY, "week": 7 * DAY, "month": 28 * DAY, "year": 365 * DAY}
 
 
 class Outcome(NamedTuple):
@@ -41,42 +41,6 @@ class Outcome(NamedTuple):
 
     judgement: Judgement
     total: float | None
-
-
-@dataclass(slots=True)
-class Total:
-    """An accepted reading. The corrected total is `value + offset`."""
-
-    time: float
-    value: float
-    offset: float = 0.0
-    changed_at: float = 0.0
-    steps: StepHistory = field(default_factory=StepHistory)
-
-
-@dataclass(slots=True)
-class Run:
-    """Readings that agree with each other, and not with the accepted total.
-
-    Attributes:
-        jump: From the accepted total to the first of them.
-        counted: What was probably counted since the accepted total, if that jump is not real.
-        is_from_zero: The first could have been counted since a reset.
-        expects_reset: A reset was due, as at a daily counter's midnight or a register's limit.
-        fast_rises: The rises at about the jump's own rate, which show that it was real.
-    """
-
-    start: float
-    last: Total
-    jump: float
-    counted: float
-    is_from_zero: bool
-    expects_reset: bool
-    judgement: Judgement
-    readings: int = 1
-    rises: int = 0
-    fast_rises: int = 0
-    falls: int = 0
 
 
 @dataclass(slots=True)
@@ -102,8 +66,7 @@ class Meter:
     jump: float = 0.0
     is_unconfirmed: bool = False
     is_net: bool = False
-    resets: int = 0
-    reset_at: float = 0.0
+    resets: Resets = field(default_factory=Resets)
     power: PowerIntegral = field(default_factory=PowerIntegral)
     amounts: AmountEvidence = field(default_factory=AmountEvidence)
 
@@ -183,12 +146,12 @@ class Meter:
         return Grade.POSSIBLE if is_possible else Grade.IMPOSSIBLE
 
     def _possible(self, spec: MeterSpec, last: Total) -> float:
-        """Some meters update their total only hourly, and one that was frozen catches up."""
+        """Some meters update only hourly, and a frozen one that never rests catches up."""
         steps, unchanged = self.accepted.steps, self.time - last.changed_at
-        seconds = max(self.time - last.time, min(unchanged, HOUR))
+        seconds = max(self.time - last.time, 0 if steps.peak_rate else min(unchanged, HOUR))
         total = min(abs(last.value), abs(self.accepted.value))
         possible = steps.possible(spec, total, seconds, self.power.expected is not None)
-        return max(possible, steps.peak_rate * min(unchanged, DAY))
+        return max(possible, 1.5 * steps.peak_rate * min(unchanged, HOUR if steps.rests else DAY))
 
     def _is_small(self, spec: MeterSpec, step: float) -> bool:
         return spec.may_fall and abs(step) <= self._possible(spec, self.accepted) / 2
@@ -214,6 +177,7 @@ class Meter:
         if step := value - last.value:
             spans_gap = spans_gap or abs(self.power.expected or 0.0) > 4 * last.steps.largest > 0
             last.steps.learn(step, self.time - last.changed_at, spans_gap)
+            last.steps.rests |= self.time - last.changed_at > max(HOUR, 3 * self.interval)
             last.changed_at = self.time
             if self.power.last is not None:
                 self.power.restart(step)
@@ -260,55 +224,36 @@ class Meter:
     def _start_run(self, spec: MeterSpec, value: float) -> Outcome:
         last, steps, seconds = self.accepted, self.accepted.steps, self.time - self.accepted.time
         jump, zero = value - last.value, Total(last.time, 0.0, changed_at=last.time)
-        if not last.value and not steps.peak_rate and jump > 0:
-            counted = 0.0  # it has only ever said zero
-        elif (expected := self.power.expected) is not None:
-            counted = expected
-        else:
+        is_unproven = self.readings < MIN_READINGS or not (last.value or steps.peak_rate)
+        if (counted := self.power.expected) is None:
             counted = steps.last_rate * min(seconds, HOUR)
         wrap = distance_to_rollover(last.value)
-        wraps = wrap + value <= steps.usual(spec, seconds)
-        is_due = jump < 0 and (wraps or self._is_reset_due(spec, seconds))
+        wraps = spec.sense.period == "lifetime" and wrap < last.value / (100 if value else 1000)
+        wraps = wraps and wrap + value <= 2 * max(counted, steps.largest)
+        is_due = jump < 0 and (wraps or self.resets.is_due(spec, last, self.time))
         from_zero = self._grade(spec, zero, value, may_fall=False)
         is_from_zero = jump < 0 and from_zero <= is_due and (is_due or value < last.value / 2)
         is_from_zero = is_from_zero and value < 0.99 * last.value
         if is_from_zero:
             counted = wrap + value if wraps else max(counted, value)
+        judgement = LEAP if jump > 0 else DIP
         if not value and not is_due:
             judgement = ZERO
-        elif is_from_zero or self.readings < MIN_READINGS or self._may_be_net(spec, jump):
+        elif is_from_zero or is_unproven or self._is_slight_fall(spec, jump):
             judgement = UNKNOWN
-        else:
-            judgement = LEAP if jump > 0 and (last.value or steps.peak_rate) else DIP
-            judgement = UNKNOWN if jump > 0 and judgement is DIP else judgement
-        settles = "untrusted" if self.run and self.run.judgement is UNKNOWN else None
+        settles = "untrusted" if self.run and self.run.judgement == UNKNOWN else None
         first = Total(self.time, value, changed_at=self.time)
         self.run = Run(
             self.time, first, jump, counted, is_from_zero, is_from_zero and is_due, judgement
         )
         return self._outcome_of(self.run, settles)
 
-    def _may_be_net(self, spec: MeterSpec, jump: float) -> bool:
+    def _is_slight_fall(self, spec: MeterSpec, jump: float) -> bool:
         """Whether a fall is as small as jitter, or as the start of a net meter's export."""
         largest = self.accepted.steps.largest
         if (self.power.expected or 0.0) > largest / 4:
             return -largest / 10 <= jump < 0
         return -2 * (largest or self.accepted.steps.usual(spec, self.interval)) <= jump < 0
-
-    def _is_reset_due(self, spec: MeterSpec, seconds: float) -> bool:
-        """Whether a counter that restarts each period could do so now."""
-        last, since_reset = self.accepted, self.time - self.reset_at
-        if (period := _PERIOD_SECONDS.get(spec.sense.period)) is not None:
-            return since_reset >= 0.8 * period
-        if last.value <= 3 * last.steps.largest:  # it may be an amount for each interval
-            return True
-        passes_half_hour = self.time % 1800 <= seconds + MIN_STEP_SECONDS
-        fits_a_day = last.value <= 1.1 * DAY * last.steps.peak_rate
-        if self.resets:
-            slack = max(seconds, HOUR) + MIN_STEP_SECONDS
-            is_same_hour = since_reset > DAY / 2 and (since_reset + slack) % DAY <= 2 * slack
-            return is_same_hour or (self.resets > 1 and fits_a_day and since_reset < DAY / 2)
-        return fits_a_day and passes_half_hour
 
     def _is_as_fast(self, spec: MeterSpec, run: Run, value: float) -> bool:
         """Whether a leap goes on at its own rate, as when a large machine has been started."""
@@ -335,11 +280,12 @@ class Meter:
             return self._accept(value, True, "trusted")
         age, moves = self.time - run.start, run.rises + run.falls * self.is_net
         if run.is_from_zero and moves:
-            self.resets, self.reset_at = self.resets + 1, run.start
+            self.resets = Resets(self.resets.count + 1, run.start)
         elif not (
-            (is_new and value and (moves or run.readings > self.readings < MIN_READINGS))
+            (value and moves and (is_new or run.readings > self.readings))
+            or (value and run.readings > self.readings and self.readings < MIN_READINGS)
             or (is_new and not last.value)
-            or (moves >= 3 and age >= MIN_REPLACEMENT_SECONDS)
+            or (moves >= 2 and age >= MIN_REPLACEMENT_SECONDS)
             or age >= MAX_RUN_SECONDS
         ):
             return self._outcome_of(run, None)

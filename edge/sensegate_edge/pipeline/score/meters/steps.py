@@ -86,6 +86,7 @@ class StepHistory:
     peak_rate: float = 0.0
     largest: float = 0.0
     last_rate: float = 0.0
+    rests: bool = False  # its total has stood still for over an hour
 
     def learn(self, step: float, seconds: float, spans_gap: bool) -> None:
         """Note a step that took `seconds` since the total last changed."""

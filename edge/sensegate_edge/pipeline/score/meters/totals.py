@@ -1,0 +1,73 @@
+"""What a meter remembers: an accepted total, a run of readings that left it, and its resets."""
+
+from dataclasses import dataclass, field
+
+from sensegate_edge.core.readings import Judgement
+from sensegate_edge.pipeline.score.meters.steps import (
+    DAY,
+    HOUR,
+    MIN_STEP_SECONDS,
+    MeterSpec,
+    StepHistory,
+)
+
+_PERIOD_SECONDS = {"session": 0, "day": DAY, "week": 7 * DAY, "month": 28 * DAY, "year": 365 * DAY}
+
+
+@dataclass(slots=True)
+class Total:
+    """An accepted reading. The corrected total is `value + offset`."""
+
+    time: float
+    value: float
+    offset: float = 0.0
+    changed_at: float = 0.0
+    steps: StepHistory = field(default_factory=StepHistory)
+
+
+@dataclass(slots=True)
+class Run:
+    """Readings that agree with each other, and not with the accepted total.
+
+    Attributes:
+        jump: From the accepted total to the first of them.
+        counted: What was probably counted since the accepted total, if that jump is not real.
+        is_from_zero: The first could have been counted since a reset.
+        expects_reset: A reset was due, as at a daily counter's midnight or a register's limit.
+        fast_rises: The rises at about the jump's own rate, which show that it was real.
+    """
+
+    start: float
+    last: Total
+    jump: float
+    counted: float
+    is_from_zero: bool
+    expects_reset: bool
+    judgement: Judgement
+    readings: int = 1
+    rises: int = 0
+    fast_rises: int = 0
+    falls: int = 0
+
+
+@dataclass(slots=True)
+class Resets:
+    """How often a meter has restarted from zero, and when it last did."""
+
+    count: int = 0
+    last: float = 0.0
+
+    def is_due(self, spec: MeterSpec, last: Total, time: float) -> bool:
+        """Whether a counter that restarts each period could do so now."""
+        seconds, since_reset = time - last.time, time - self.last
+        if (period := _PERIOD_SECONDS.get(spec.sense.period)) is not None:
+            return since_reset >= 0.8 * period
+        if last.value <= 3 * last.steps.largest:  # it may be an amount for each interval
+            return True
+        passes_half_hour = time % 1800 <= seconds + MIN_STEP_SECONDS
+        fits_a_day = last.value <= 1.1 * DAY * last.steps.peak_rate
+        if self.count:
+            slack = max(seconds, HOUR) + MIN_STEP_SECONDS
+            is_same_hour = since_reset > DAY / 2 and (since_reset + slack) % DAY <= 2 * slack
+            return is_same_hour or (self.count > 1 and fits_a_day and since_reset < DAY / 2)
+        return fits_a_day and passes_half_hour

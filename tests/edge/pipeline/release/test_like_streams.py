@@ -1,0 +1,162 @@
+"""Aggregates combine only like things, and count each thing once."""
+
+from datetime import UTC
+from math import inf
+
+import pytest
+
+from sensegate_edge.core.readings import Field, Place, Sample, layout_of
+from sensegate_edge.core.senses import SENSE_NAMES, sense_of
+from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
+from sensegate_edge.pipeline.release.settings import NoiseSettings
+from sensegate_edge.pipeline.score import Scorer
+from sensegate_edge.pipeline.score.settings import ScoreSettings
+from sensegate_models.attributes.vocabulary import STANDARD
+from sensegate_models.runtimes import open_runtime
+
+T0 = 1_772_409_600
+
+
+def released(devices, privacy="3134", rooms=1, doubtful=(), **settings):
+    """The figures of the second hour, by attribute and channel.
+
+    Each device has fields named attribute__channel. A meter's is its total and what it counts in an
+    hour, and a third number makes it report only in every so many hours.
+    """
+    stage = ReleaseStage(PrivacySettings(privacy=privacy, **settings), UTC, STANDARD, bytes(32))
+    scorer = Scorer(ScoreSettings(), open_runtime("numpy"), STANDARD)
+    for step in range(12):
+        for room in range(rooms):
+            for device, data in devices.items():
+                fields, values = [], []
+                for name, value in data.items():
+                    attribute, _, channel = name.partition("__")
+                    if isinstance(value, tuple):
+                        if step % (6 * value[2] if value[2:] else 1):
+                            continue
+                        value = value[0] + value[1] * step / 6
+                    unit, path = STANDARD[attribute].unit, f"/{name}"
+                    field = Field(attribute, channel or None, unit, path)
+                    fields.append(field._replace(unit_doubtful=device in doubtful))
+                    values.append(value)
+                time, layout = T0 + 600 * step, layout_of(tuple(fields))
+                sample = Sample(f"{room}/{device}", time, time, "", layout, values)
+                sample.place = Place("B", "1", str(room))
+                scorer.score(sample)
+                stage.add_to_bucket(sample)
+    return {
+        field.attribute + (f"__{field.channel}" if field.channel else ""): round(value, 6)
+        for one in stage.close(inf)
+        for field, value in zip(one.layout.fields, one.values, strict=True)
+        if one.time > T0
+    }
+
+
+@pytest.mark.parametrize(
+    ("channels", "others"),
+    [
+        ({"total": (310, 2), "today": (0, 2), "yesterday": (48, 0)}, {}),
+        ({"": (310, 2), "daily": (1, 2), "monthly": (9, 2)}, {}),
+        ({"today": (1, 2), "week": (20, 2)}, {}),
+        ({"import": (700, 2), "export": (80, 0.5)}, {"energy__export": 0.5}),
+        (
+            {"delivered_tariff_1": (70, 1.5), "delivered_tariff_2": (30, 0.5), "returned": (9, 1)},
+            {"energy__export": 1},
+        ),
+        ({"l1": (10, 1), "l2": (20, 0.5), "l3": (30, 0.5), "t1": (55, 2), "t2": (5, 0)}, {}),
+        ({"total_act": (60, 2), "a_total_act": (40, 1.5), "b_total_act": (20, 0.5)}, {}),
+        ({"switch_0_total": (11, 0.5), "switch_1_total": (22, 1.5)}, {}),
+        (
+            {"total": (60, 2), "yield_total": (90, 3), "yield_today": (2, 3)},
+            {"energy__generated": 3},
+        ),
+    ],
+)
+def test_a_meters_two_kilowatts_count_once(channels, others):
+    meter = {f"energy__{channel}": value for channel, value in channels.items()}
+    assert released({"meter": meter}) == {"energy": 2} | others
+
+
+def test_a_total_that_reports_seldom_still_stands_for_its_daily_counter():
+    assert released({"meter": {"energy__total": (310, 2, 2), "energy__today": (0, 2)}}) == {}
+
+
+def test_one_meter_on_two_topics_counts_once_and_two_alike_count_twice():
+    status, events = {"energy__total": (640, 2)}, {"energy__switch_0_total": (640, 2)}
+    assert released({"relay/status/switch": status, "relay/events": events}) == {"energy": 2}
+    assert released({"plugs/a": status, "plugs/b": status}) == {"energy": 4}
+
+
+def test_a_hubs_sum_counts_only_without_its_devices():
+    hub = {"hub": {"energy__generated_combined": (900, 3)}}
+    inverters = {"a": {"energy__generated": (100, 1)}, "b": {"energy__generated": (800, 2)}}
+    assert released(hub) == released(hub | inverters) == {"energy__generated": 3}
+
+
+def test_a_devices_power_is_its_total_or_the_sum_of_its_phases():
+    phases = {"power__l1": 100, "power__l2": 200, "power__l3": 600}
+    assert released({"m": phases}) == released({"m": phases | {"power": 900}}) == {"power": 900}
+
+
+def test_only_room_air_joins_a_floors_mean():
+    devices = {
+        "wall": {"temperature": 19.5, "temperature__max": 27, "temperature__min": 12},
+        "thermostat": {"temperature__local": 19.5, "power": 80},
+        "relay": {"temperature": 51, "power": 80},
+        "heating": {"temperature__supply": 38, "temperature__boiler_water": 60},
+        "outdoor": {"temperature": 3, "temperature__max": 9},
+        "unsure": {"temperature": 195},
+    }
+    assert released(devices, "2134", rooms=5, doubtful=["unsure"]) == {
+        "temperature": 19.5,
+        "temperature__maximum": 27,
+        "temperature__minimum": 12,
+        "temperature__device": 51,
+        "temperature__supply": 38,
+        "temperature__water": 60,
+        "temperature__outdoor": 3,
+        "power": 80,
+    }
+
+
+def test_a_channel_shows_no_name_and_needs_its_own_k_rooms():
+    devices = {"s": {"temperature__annas_bed": 18, "temperature__annas_pool": 25}}
+    assert released(devices) == {"temperature": 18, "temperature__water": 25}
+    assert released(devices, "2134", rooms=4) == {}
+
+
+def test_noise_spends_its_budget_on_the_main_sense_alone():
+    pytest.importorskip("opendp")
+    devices, noise = {"s": {"co2": 500, "co2__outdoor": 420}}, NoiseSettings(4, 100)
+    assert released(devices, "2134", rooms=5, noise=noise).keys() == {"co2"}
+
+
+def test_a_named_device_keeps_its_own_channels_but_no_finished_period():
+    meter = {"energy__total": (310, 2), "energy__today": (0, 2), "energy__yesterday": (48, 0)}
+    assert released({"meter": meter}, "4434") == {"energy__total": 2, "energy__today": 2}
+
+
+def test_the_new_attributes_have_fitting_aggregates():
+    data = {"run_time": (400, 1), "smoke": False, "radon": 40, "position": 30, "running": True}
+    assert released({"d": data}, "2134", rooms=5) == {"run_time": 5, "smoke": 0, "radon": 40}
+
+
+@pytest.mark.parametrize(
+    ("attribute", "channel", "path", "name"),
+    [
+        ("temperature", "out", "/outTemp", "outdoor"),
+        ("temperature", "Rücklauf", None, "return_water"),
+        ("temperature", "esp32", None, "device"),
+        ("temperature", "ds18b20", None, None),
+        ("temperature_setpoint", "supply", None, "supply"),
+        ("energy", "total_out", None, "export"),
+        ("energy", None, "/solar_energy", "generated"),
+        ("energy", "heat_pump", None, None),
+        ("power", "dc_generated_1", None, "dc"),
+        ("voltage", "l1_l2", None, "line_to_line"),
+        ("volume", "gas", None, "gas"),
+    ],
+)
+def test_names_give_a_sense_from_the_fixed_list(attribute, channel, path, name):
+    assert sense_of(attribute, channel, path).name == name
+    assert name is None or name in SENSE_NAMES
