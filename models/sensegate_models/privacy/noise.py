@@ -10,6 +10,21 @@ from typing import Any
 
 from sensegate_models.privacy.aggregates import mean
 
+# A typical value for a room and the spread around it, in the attribute's standard unit. They are
+# fixed, since bounds that were taken from a site's own readings would spend privacy.
+USUAL_BOUNDS: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(("temperature", "temperature_setpoint"), (21, 4)),
+    **dict.fromkeys(("humidity", "humidity_setpoint"), (45, 20)),
+    **dict.fromkeys(("position", "fill_level", "battery_level"), (50, 50)),
+    **dict.fromkeys(("occupancy", "contact", "leak", "running", "smoke", "battery_low"), (0.5, 1)),
+    **dict.fromkeys(("pm1", "pm2_5", "pm10", "no2", "o3", "so2", "formaldehyde"), (15, 25)),
+    "co2": (450, 175),
+    "co2_setpoint": (800, 400),
+    "co": (1, 5),
+    "voc": (200, 300),
+    "radon": (50, 100),
+    "aqi": (40, 50),
+}
 _USUAL_STEP = 0.15  # how far a true mean moves between releases, as a share of the spread
 
 

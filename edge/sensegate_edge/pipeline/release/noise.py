@@ -45,10 +45,10 @@ class PrivacyBudget:
         self, settings: NoiseSettings, place: Place, attribute: str, rooms: Sequence[float]
     ) -> float:
         """The differentially private mean of the values of a group's rooms."""
-        [bounds] = (one for one in settings.attributes if one.name == attribute)
+        [(typical, spread)] = (one.bounds for one in settings.attributes if one.name == attribute)
         key = repr((attribute, *place))
         last, epsilon = self._centres.pop(key, None), settings.epsilon / len(settings.attributes)
-        value = noisy_mean(rooms, bounds.typical if last is None else last, bounds.spread, epsilon)
+        value = noisy_mean(rooms, typical if last is None else last, spread, epsilon)
         if last is not None:
             value = smoothed(last, value, len(rooms), epsilon)
         self._centres[key] = value

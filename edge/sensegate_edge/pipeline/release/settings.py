@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from sensegate_models.privacy.levels import Policy
+from sensegate_models.privacy.noise import USUAL_BOUNDS
 
 
 @dataclass(frozen=True)
@@ -12,13 +13,25 @@ class NoisyAttribute:
 
     name: str
     """The attribute, which must be a level or a state."""
-    typical: float
-    """A usual value of the attribute. It stands in for a group's mean until one is released."""
-    spread: float
-    """A room that is further than this from its group's recent mean counts as this far."""
+    typical: float | None = None
+    """A usual value of the attribute. It stands in for a group's mean until one is released.
+    States, indoor climate and air quality, setpoints and percentages have a default."""
+    spread: float | None = None
+    """A room that is further than this from its group's recent mean counts as this far. It has a
+    default where `typical` does."""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """`typical` and `spread`, or the attribute's defaults."""
+        typical, spread = USUAL_BOUNDS.get(self.name, (inf, inf))
+        return (
+            typical if self.typical is None else self.typical,
+            spread if self.spread is None else self.spread,
+        )
 
     def __post_init__(self) -> None:
-        if not (0 < self.spread < inf and abs(self.typical) < inf):
+        typical, spread = self.bounds
+        if not (0 < spread < inf and abs(typical) < inf):
             raise ValueError(f"{self.name} needs a finite typical value, and a spread above 0")
 
 

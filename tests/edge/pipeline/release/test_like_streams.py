@@ -8,7 +8,7 @@ import pytest
 from sensegate_edge.core.readings import Field, Place, Sample, layout_of
 from sensegate_edge.core.senses import SENSE_NAMES, sense_of
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
-from sensegate_edge.pipeline.release.settings import NoiseSettings
+from sensegate_edge.pipeline.release.settings import NoiseSettings, NoisyAttribute
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_models.attributes.vocabulary import STANDARD
@@ -129,6 +129,13 @@ def test_noise_spends_its_budget_on_the_main_sense_alone():
     pytest.importorskip("opendp")
     devices, noise = {"s": {"co2": 500, "co2__outdoor": 420}}, NoiseSettings(4, 100)
     assert released(devices, "2134", rooms=5, noise=noise).keys() == {"co2"}
+
+
+def test_noise_has_default_bounds_only_where_rooms_are_alike():
+    assert NoisyAttribute("radon").bounds == (50, 100)
+    assert NoisyAttribute("radon", spread=30).bounds == (50, 30)
+    with pytest.raises(ValueError, match="weight needs a finite typical value"):
+        NoisyAttribute("weight")
 
 
 def test_a_named_device_keeps_its_own_channels_but_no_finished_period():

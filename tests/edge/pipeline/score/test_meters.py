@@ -9,8 +9,9 @@ import pytest
 from scripts.bench import meters as bench
 from scripts.bench.meter_series import EVENTS, LOADS, make_series
 
-from sensegate_edge.core.readings import Field, Sample, layout_of
+from sensegate_edge.core.readings import Field, MeterTotal, Sample, layout_of
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
+from sensegate_edge.pipeline.release.meters import MeterSeries
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.store.records import SAMPLES
@@ -239,3 +240,16 @@ def test_power_and_current_that_are_sampled_apart_are_no_fault(lag):
     marked, hours = follow(power=watts, voltage=[230] * 60, current=amps.tolist())
     assert not any(marked.values())
     assert list(hours.values()) == pytest.approx(np.reshape(watts, (-1, 6)).mean(axis=1))
+
+
+def test_power_without_current_is_marked_once_the_two_have_switched_together():
+    watts = ([0] * 7 + [1900] * 5) * 5
+    amps = [power / 230 for power in watts]
+    watts[50] = 3200
+    assert follow(power=watts, voltage=[230] * 60, current=amps)[0]["power"] == [50]
+
+
+def test_the_meters_of_the_first_journal_format_carry_on():
+    old = {"time": 50, "value": 812.5, "largest_step": 1.0, "steps": 30.0, "falls": 0.0}
+    series = MeterSeries.load({"arrival": 50, "meter": old})
+    assert series.advance(MeterTotal(0, 813.0, "rising", 0.0), 650, 0.0).amount == 0.5

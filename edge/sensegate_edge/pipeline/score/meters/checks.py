@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import fsum, inf
+from math import inf
 from typing import NamedTuple
 
 from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, MeterTotal, Sample
@@ -82,12 +82,13 @@ class DeviceChecks:
     def check(self, sample: Sample, changes: list[tuple[int, Judgement]]) -> None:
         """Set `sample.totals`, and add to `changes`, which has the instant checks' verdicts."""
         judged, values, time = dict(changes), sample.values, sample.time - sample.clock_error
-        numbers = {
-            at: float(value)
-            for at in self._streams
-            if (type(value := values[at]) is float or type(value) is int)
-            and (at not in judged or judged[at].verdict != "untrusted" or judged[at].provisional)
-        }
+        numbers: dict[int, float] = {}
+        for at in self._streams:
+            if type(value := values[at]) is float or type(value) is int:
+                numbers[at] = value
+        for at, judgement in changes:
+            if judgement.verdict == "untrusted" and not judgement.provisional:
+                numbers.pop(at, None)
         for circuit in self._circuits:
             self._check_circuit(circuit, time, numbers, judged, changes)
         for at, stream in self._powers:
@@ -99,7 +100,7 @@ class DeviceChecks:
         for one in self._meters:
             if (value := numbers.get(one.position)) is None:
                 continue
-            meter, (judgement, total) = _advance(one, value, time, sample.arrival)
+            meter, (judgement, total) = _advance(one, float(value), time, sample.arrival)
             changes.append((one.position, judgement))
             if judgement.verdict == "untrusted":
                 _note_failure(one.stream, judgement, time, value, *meter.expected(one.spec))
@@ -118,8 +119,11 @@ class DeviceChecks:
         """A value that is found wrong is taken out of `numbers`."""
         check = self._streams[circuit.power].power_check
         try:
-            volts = fsum([abs(numbers[at]) for at in circuit.voltages]) / len(circuit.voltages)
-            amps = fsum([abs(numbers[at]) for at in circuit.currents])
+            volts = amps = 0.0
+            for at in circuit.voltages:
+                volts += abs(numbers[at]) / len(circuit.voltages)
+            for at in circuit.currents:
+                amps += abs(numbers[at])
             watts = abs(numbers[circuit.power])
         except KeyError:
             return

@@ -59,6 +59,7 @@ class Meter:
     time: float
     arrival: float
     accepted: Total
+    resets: Resets
     interval: float = 0.0
     readings: int = 1
     run: Run | None = None
@@ -66,7 +67,6 @@ class Meter:
     jump: float = 0.0
     is_unconfirmed: bool = False
     is_net: bool = False
-    resets: Resets = field(default_factory=Resets)
     power: PowerIntegral = field(default_factory=PowerIntegral)
     amounts: AmountEvidence = field(default_factory=AmountEvidence)
 
@@ -74,7 +74,7 @@ class Meter:
     def starting(cls, time: float, arrival: float, value: float) -> "Meter":
         """A meter with this first reading."""
         first = Total(time, value, changed_at=time)
-        return cls(time, time, arrival, first, amounts=AmountEvidence(value))
+        return cls(time, time, arrival, first, Resets(time), amounts=AmountEvidence(value))
 
     def mode(self, spec: MeterSpec) -> Literal["rising", "net", "amounts"]:
         """Whether its total only rises, can also fall, or is an amount for each interval."""
@@ -95,7 +95,7 @@ class Meter:
         self.time, self.interval = time, seconds or self.interval
         if spec.sense.period == "lifetime" and self.accepted.value >= 0:
             self.amounts.observe(value, spec.max_rate * max(seconds, MIN_STEP_SECONDS))
-        if self.mode(spec) == "amounts":
+        if self.amounts.found or spec.sense.period == "interval":
             return self._take_amount(spec, value, seconds)
         step = value - self.accepted.value
         is_exporting = power is not None and power < 0
@@ -120,7 +120,11 @@ class Meter:
         if run:
             in_run = self._grade(spec, run.last, value, may_fall=not run.is_from_zero)
             is_fast = self._is_as_fast(spec, run, value)
-            if is_fast or (in_run != Grade.IMPOSSIBLE and in_run < grade + run.expects_reset):
+            # Once a periodic counter has stayed low for a while, its old total is no longer likely.
+            is_periodic = spec.sense.period != "lifetime" or self.resets.count > 0
+            has_lasted = is_periodic and self.time - run.start > MAX_PROVISIONAL_SECONDS
+            lead = run.expects_reset * (1 + has_lasted)
+            if is_fast or (in_run != Grade.IMPOSSIBLE and in_run < grade + lead):
                 return self._extend(spec, run, value, is_fast)
         if grade == Grade.IMPOSSIBLE:
             return self._start_run(spec, value)
@@ -164,6 +168,8 @@ class Meter:
         if self.jump and not 0 < (self.accepted.value - value) / self.jump < 1.1:
             return False
         step, usual = value - earlier.value, earlier.steps.usual(spec, self.time - earlier.time)
+        if not self.jump and 0 <= value - self.accepted.value <= step:
+            return False  # the new count has overtaken the old
         return (-usual if self.is_net else 0) <= step <= usual
 
     def _is_frozen(self, value: float) -> bool:
@@ -175,7 +181,7 @@ class Meter:
     def _accept(self, value: float, spans_gap: bool, settles: Verdict | None) -> Outcome:
         last = self.accepted
         if step := value - last.value:
-            spans_gap = spans_gap or abs(self.power.expected or 0.0) > 4 * last.steps.largest > 0
+            spans_gap = spans_gap or self.power.sums[0] > 4 * last.steps.largest > 0
             last.steps.learn(step, self.time - last.changed_at, spans_gap)
             last.steps.rests |= self.time - last.changed_at > max(HOUR, 3 * self.interval)
             last.changed_at = self.time
@@ -185,6 +191,8 @@ class Meter:
             last.steps.last_rate = 0.0
         last.time, last.value, self.run, self.is_unconfirmed = self.time, value, None, False
         self.readings += 1
+        if not value:
+            self.resets.low_at = self.time
         is_known = self.readings >= MIN_READINGS and (value or last.steps.peak_rate)
         judgement = SOUND if is_known else UNKNOWN
         return Outcome(_settling(judgement, settles), value + last.offset)
@@ -270,7 +278,7 @@ class Meter:
         run.rises, run.falls = run.rises + (step > 0), run.falls + (step < 0)
         is_new = not last.steps.peak_rate
         if is_new or run.is_from_zero or abs(step) <= last.steps.usual(spec, self.interval):
-            run.counted += step
+            run.counted, run.is_counting = run.counted + step, run.is_counting or step != 0
         is_falling = run.jump < 0 < run.falls and self._is_small(spec, run.jump)
         if is_fast or is_falling:
             run.judgement = UNKNOWN
@@ -280,7 +288,7 @@ class Meter:
             return self._accept(value, True, "trusted")
         age, moves = self.time - run.start, run.rises + run.falls * self.is_net
         if run.is_from_zero and moves:
-            self.resets = Resets(self.resets.count + 1, run.start)
+            self.resets = Resets(self.time, self.resets.count + 1, run.start)
         elif not (
             (value and moves and (is_new or run.readings > self.readings))
             or (value and run.readings > self.readings and self.readings < MIN_READINGS)
@@ -299,7 +307,7 @@ class Meter:
 
     def _outcome_of(self, run: Run, settles: Verdict | None) -> Outcome:
         """A run's total is an estimate, so that a long glitch does not leave its hours empty."""
-        counted = run.counted if run.expects_reset or run.rises > run.fast_rises else None
+        counted = run.counted if run.expects_reset or run.is_counting else None
         if not run.expects_reset:
             counted = self.power.expected or counted
         is_provisional = self.time - run.start <= MAX_PROVISIONAL_SECONDS

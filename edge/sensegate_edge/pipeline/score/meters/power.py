@@ -31,6 +31,7 @@ class PowerCheck:
         last: The last power, voltage and current that agreed.
         doubted: The power and volt-amperes of the last reading, if they disagreed.
         is_skewed: The values have been seen to change one reading apart.
+        joint_switches: How often a load was switched on, and all three showed that at once.
     """
 
     watts: float | None = None
@@ -41,6 +42,7 @@ class PowerCheck:
     doubted: tuple[float, float] | None = None
     suspect: Suspect = "power"
     is_skewed: bool = False
+    joint_switches: int = 0
 
     def check(
         self, watts: float, volts: float, amps: float, factor: float | None
@@ -58,6 +60,7 @@ class PowerCheck:
             last_watts, last_volts, last_amps = self.last
             self.last, self.doubted = (watts, volts, amps), None
             if doubted is None:
+                self.joint_switches += last_amps <= MIN_AMPS < amps and last_volts > 0
                 return self.suspect, None, None
             # The load had really changed if the value that moved first has stayed there.
             is_lag = (_is_near(watts, doubted[0]) and not _is_near(watts, last_watts)) or (
@@ -74,7 +77,9 @@ class PowerCheck:
         self.doubted = watts, apparent
         was_idle, is_idle = self.last[2] <= MIN_AMPS, amps <= MIN_AMPS or not watts
         is_switching = was_idle or (is_idle and self.suspect != "voltage")
-        may_lag = doubted is None and (self.is_skewed or is_switching)
+        is_stale = doubted is None or watts == self.last[0] or amps == self.last[2]
+        is_unproven = is_switching and self.joint_switches < MIN_AGREEMENTS
+        may_lag = is_stale and (self.is_skewed or is_unproven)
         return self.suspect, (UNKNOWN if may_lag else MISMATCH)._replace(provisional=True), None
 
     def _agree(self, watts: float, volts: float, amps: float, factor: float | None) -> bool:

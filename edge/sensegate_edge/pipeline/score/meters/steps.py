@@ -67,14 +67,15 @@ class PowerIntegral:
         if last is None or power is None:
             self.is_complete = False
             return
-        for at, mean in enumerate(((last + power) / 2, last, power)):
-            self.sums[at] += mean * seconds / 3.6e6
+        before, after, sums = last * seconds / 3.6e6, power * seconds / 3.6e6, self.sums
+        self.sums = [sums[0] + (before + after) / 2, sums[1] + before, sums[2] + after]
 
     def restart(self, step: float | None = None) -> None:
         """Start from a new total. `step` is what the meter counted, if that is known."""
         if step is not None and self.is_complete:
-            pairs = zip(self.errors, self.sums, strict=True)
-            self.errors = [0.95 * error + abs(step - energy) for error, energy in pairs]
+            errors, sums = self.errors, self.sums
+            for at in range(3):
+                errors[at] = 0.95 * errors[at] + abs(step - sums[at])
             self.counted, self.steps = 0.95 * self.counted + abs(step), self.steps + 1
         self.sums, self.is_complete = [0.0] * 3, True
 

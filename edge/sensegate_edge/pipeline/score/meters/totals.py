@@ -48,12 +48,18 @@ class Run:
     rises: int = 0
     fast_rises: int = 0
     falls: int = 0
+    is_counting: bool = False  # it has moved by usual steps, which `counted` includes
 
 
 @dataclass(slots=True)
 class Resets:
-    """How often a meter has restarted from zero, and when it last did."""
+    """How often a meter has restarted from zero, and when it last did.
 
+    Attributes:
+        low_at: When it was last at or near zero, or else when it was first read.
+    """
+
+    low_at: float
     count: int = 0
     last: float = 0.0
 
@@ -65,7 +71,9 @@ class Resets:
         if last.value <= 3 * last.steps.largest:  # it may be an amount for each interval
             return True
         passes_half_hour = time % 1800 <= seconds + MIN_STEP_SECONDS
-        fits_a_day = last.value <= 1.1 * DAY * last.steps.peak_rate
+        fits_a_day = (
+            last.value <= 1.1 * DAY * last.steps.peak_rate and time - self.low_at < 1.1 * DAY
+        )
         if self.count:
             slack = max(seconds, HOUR) + MIN_STEP_SECONDS
             is_same_hour = since_reset > DAY / 2 and (since_reset + slack) % DAY <= 2 * slack
