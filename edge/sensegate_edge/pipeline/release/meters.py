@@ -75,6 +75,8 @@ class MeterSeries:
         """The increase since the last reading, or None if the count has started afresh."""
         start, seconds, step = self.time, time - self.time, total.value - self.total
         is_fresh = total.origin != self.origin or seconds > MAX_BUCKET_SECONDS or self.is_amounts
+        # A fall far beyond anything that was counted corrects nothing, and must not be made up for.
+        is_fresh = is_fresh or (total.mode == "rising" and -step > 10 * self.largest_step)
         missed, self.missed = self.missed, 0
         self.time, self.origin, self.is_amounts = time, total.origin, total.mode == "amounts"
         if is_fresh or self.is_amounts:

@@ -44,6 +44,7 @@ from sensegate_models.runtimes import Runtime
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.operator_labels import label_span
 from sensegate_models.sensor_trust.site_model import PredictProba, SiteModel
+from sensegate_models.sensor_trust.state import StreamKind
 from sensegate_models.sensor_trust.windows import (
     HISTORY_WINDOWS,
     SLOT_SECONDS,
@@ -315,7 +316,8 @@ class Scorer:
                 judgements.append(BAD_QUALITY)
             elif stream and (type(value) is float or type(value) is int):
                 stream.checks.note_path(field.attribute, field.unit, field.path)
-                judgements.append(stream.checks.check_untimed(value) or stream.judgement)
+                usual = UNKNOWN if stream.kind == StreamKind.METER else stream.judgement
+                judgements.append(stream.checks.check_untimed(value) or usual)
             else:
                 judgements.append(UNKNOWN)
         sample.judgements = _shared(tuple(judgements))
