@@ -12,7 +12,7 @@ from sensegate_edge.pipeline.interpret.companions import choose_form, mark_quali
 from sensegate_edge.pipeline.interpret.declared_units import DeclaredUnits, Scale, parse_unit_text
 from sensegate_edge.pipeline.interpret.device_and_time import looks_like_id, looks_like_time
 from sensegate_edge.pipeline.interpret.topic_names import is_quantity
-from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
+from sensegate_edge.pipeline.interpret.tree import TEXT_KEYS, Node, ValueReader, normalise_key
 from sensegate_edge.pipeline.interpret.value_types import TEXT
 from sensegate_models.attributes.obis import obis_concept
 from sensegate_models.attributes.units import parse_unit
@@ -179,7 +179,7 @@ def _find_value(
         tag = child.tag
         if not child.is_leaf and not _holds_bare_values(child):
             continue
-        if tag == "text" and child.key != "#text":
+        if tag == "text" and child.key not in TEXT_KEYS:
             continue
         if (
             tag == "v"

@@ -295,7 +295,8 @@ class _SchemaWalker:
 def _continues_name(leaf: Node, scope: Scope) -> bool:
     """Whether a key such as `max` or `L1` only says which value of its object's quantity it is."""
     is_phase = bool(scope.named_value and key_patterns.is_phase(leaf.tag))
-    return is_phase or leaf.tag in keywords.STATISTICS or leaf.tag in TARGETS
+    is_degrees = leaf.tag in ("c", "f", "k") and "temp" in scope.names[0].lower()
+    return is_phase or is_degrees or leaf.tag in keywords.STATISTICS or leaf.tag in TARGETS
 
 
 def _as_item(

@@ -109,9 +109,10 @@ def _tuple_columns(cells: list[Node], reader: ValueReader, needs_unit: bool) -> 
         return []
     names: list[str] = []
     for cell in cells:
+        may_be_time = cell.kind == TEXT or "value" in names
         if not cell.is_numeric and cell.kind != TEXT:
             name = "status"
-        elif "timestamp" not in names and cell.kind == TEXT and reader.holds(cell, _could_be_time):
+        elif may_be_time and "timestamp" not in names and reader.holds(cell, _could_be_time):
             name = "timestamp"
         elif cell.is_numeric:
             name = "value"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from sensegate_edge.core.readings import Value
-from sensegate_edge.formats.document import Leaf
+from sensegate_edge.formats.document import OWN_TEXT, Leaf
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.limits import MAX_OBJECTS, MAX_PATH_BYTES, over_limit
 from sensegate_edge.pipeline.interpret.value_types import TEXT, as_number, is_numeric, repair_text
@@ -17,6 +17,9 @@ from sensegate_models.attributes.words import MAX_NAME_LENGTH
 
 _BYTES_PER_STEP = 8
 _PUNCTUATION = re.compile(r"[\W_]")
+# The keys that converters from XML to JSON give to an element's text and its attributes.
+TEXT_KEYS = frozenset((OWN_TEXT, "_", "_text", "$t"))
+_XML_AS_JSON = {"$": "attributes", **dict.fromkeys(TEXT_KEYS, "text")}
 
 
 def normalise_key(key: str) -> str:
@@ -46,7 +49,7 @@ class Node:
     tag: str = field(init=False)  # the normalised key
 
     def __post_init__(self) -> None:
-        self.tag = normalise_key(self.key)
+        self.tag = _XML_AS_JSON.get(self.key) or normalise_key(self.key)
 
     @property
     def is_leaf(self) -> bool:
