@@ -80,7 +80,7 @@ def test_status_shows_the_flow_and_what_is_failing(tmp_path, mosquitto):
     config = write_config(tmp_path, mosquitto)
     config.write_text(config.read_text().replace("4444", "3143"))
     with running_agent(config):
-        mosquitto.publish([("in/a", '{"co2": 500}')])
+        mosquitto.publish([("in/a", '{"co2": 500, "power": 1.75}')])
         wait_for(lambda: read_lines(tmp_path / "out"))
         mosquitto.stop()
         wait_for(lambda: "Trying again" in config.with_suffix(".log").read_text())
@@ -89,6 +89,7 @@ def test_status_shows_the_flow_and_what_is_failing(tmp_path, mosquitto):
     assert report["running"] and report["messages_a_minute"] > 0
     assert f"Failing: input {mosquitto.url}" in shown
     assert "withholds zones, device names, decimals" in shown
+    assert '{ device = "in/a", path = "/power", attribute = "power", unit = "W" },' in shown
     assert "Not running" in edge("status", "--config", config).stdout
 
 

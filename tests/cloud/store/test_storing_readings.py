@@ -146,6 +146,15 @@ def test_an_unknown_or_replaced_time_is_marked(engine):
     assert marks == [{}, {"time_unknown": True}, {"time_replaced": True}]
 
 
+def test_a_doubtful_unit_is_marked(engine):
+    releases = [release(1), release(2)]
+    releases[0].layout = layout_of((Field("power", None, "W", None, True, True),))
+    releases[1].layout = layout_of((Field("power", None, "W", None, True, False),))
+    with engine.connect() as connection:
+        store(connection, releases)
+        assert [one.get("unit_doubtful") for one in stored(connection)] == [True, None]
+
+
 def test_nodes_and_streams_are_numbered_apart(engine):
     with engine.connect() as connection:
         for node, stream in ("as", "at", "bs"):

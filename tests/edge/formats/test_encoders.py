@@ -145,3 +145,11 @@ def test_csv_holds_no_formula_and_keeps_negative_numbers():
 @pytest.mark.parametrize("name", ["senml", "senml-xml", "influx"])
 def test_formats_that_need_a_value_leave_nulls_out(name):
     assert open_format(name).document([release("a", 0, [None] * 3)]) == b""
+
+
+@pytest.mark.parametrize("name", ["jsonl", "json", "xml", "senml", "senml-xml", "csv", "influx"])
+@pytest.mark.parametrize("is_doubtful", [True, False])
+def test_every_format_marks_a_doubtful_unit(name, is_doubtful):
+    layout = layout_of((Field("power", None, "W", "/p", True, is_doubtful),))
+    release = Released("plug", 1767258000.0, Place(), layout, [1.7], (Judgement(None, "unknown"),))
+    assert bool(re.search(b"unit.doubtful", open_format(name).encode(release))) == is_doubtful

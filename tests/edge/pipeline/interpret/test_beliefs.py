@@ -1,0 +1,248 @@
+"""A unit that nothing states is a belief, which evidence changes and a fault does not."""
+
+import random
+from datetime import UTC
+
+import orjson
+import pytest
+
+from sensegate_edge.core.readings import Message
+from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
+from sensegate_edge.pipeline.interpret.overrides import FieldRule
+from sensegate_edge.pipeline.interpret.unit_priors import PriorKey, find_prior, load_prior
+from sensegate_models.attributes.vocabulary import STANDARD
+from sensegate_models.runtimes import open_runtime
+
+RUNTIME = open_runtime()
+OTHER = "other"
+
+
+class Site:
+    def __init__(self, *rules, snapshot=b""):
+        self.interpreter = Interpreter(RUNTIME, UTC, STANDARD, rules)
+        self.interpreter.restore(snapshot)
+        self.time, self.doubtful, self.restarted = 1_767_258_000.0, [], []
+
+    def sends(self, payload, topic="site/a", after=60):
+        self.time += after
+        [sample] = self.interpreter.interpret(Message(topic, orjson.dumps(payload), self.time))
+        fields = sample.layout.fields
+        self.doubtful = [field.path[1:] for field in fields if field.unit_doubtful]
+        self.restarted += [fields[position].path[1:] for position in sample.restarted]
+        return [
+            OTHER if field.attribute == OTHER else round(value, 4)
+            for field, value in zip(fields, sample.values, strict=True)
+        ]
+
+    def series(self, name, values, topic="site/a", after=60):
+        return [self.sends({name: value}, topic, after)[0] for value in values]
+
+    def restart(self, *rules):
+        site = Site(*rules, snapshot=self.interpreter.snapshot())
+        site.time = self.time
+        return site
+
+
+@pytest.mark.parametrize(
+    ("payload", "expected"),
+    [
+        ({"temp": 21.5, "humidity": 44, "pressure": 1008}, [21.5, 44, 1008]),
+        ({"temperature": 71.6, "humidity": 40}, [22, 40]),
+        ({"temperature": 226, "humidity": 512, "temperature_setpoint": 210}, [22.6, 51.2, 21]),
+        ({"oven_temperature": 190}, [190]),
+        ({"pressure": 99_870}, [998.7]),
+        ({"water_pressure": 1.6}, [1600]),
+        ({"duct_static_pressure": 180}, [1.8]),
+        ({"voltage": 229.0, "current": 9.1, "power": 2.05}, [229, 9.1, 2050]),
+        ({"voltage": 229, "current": 380, "power": 84}, [229, 0.38, 84]),
+        ({"power": 2.05, "apparent_power_VA": 2100}, [2050, 2100]),
+        ({"temperature": 59, "humidity": 50, "dew_point": 40.4}, [15, 50, 4.6667]),
+        ({"temp_f": 68, "wind_speed": 10}, [20, 4.4704]),
+        ({"energy_today": 5400}, [5.4]),
+        ({"frequency": 4998, "power_factor": 93}, [49.98, 0.93]),
+    ],
+)
+def test_one_message_is_read_without_doubt_where_its_evidence_is_clear(payload, expected):
+    site = Site()
+    assert site.sends(payload) == expected
+    assert (site.doubtful, site.restarted) == ([], [])
+
+
+def test_a_split_between_two_units_is_marked_until_a_later_value_decides():
+    site = Site()
+    assert site.sends({"power": 1.75}) == [1.75]
+    assert site.doubtful == ["power"]
+    assert site.series("power", [1.62, 850.25]) == [1.62, 850.25]
+    assert (site.doubtful, site.restarted) == ([], [])
+
+
+@pytest.mark.parametrize("payload", [{"energy": 6200}, {"pressure": 45}, {"flow_rate": 14.5}])
+def test_a_field_with_no_clear_unit_is_other(payload):
+    assert Site().sends(payload) == [OTHER]
+
+
+def test_a_fahrenheit_sibling_does_not_make_a_furnace_of_any_number():
+    assert Site().sends({"tempF": 69.8, "t": 690})[1] in (OTHER, 20.5556)
+
+
+def test_a_capital_prefix_in_a_name_is_not_milli():
+    assert Site().sends({"voltage_MV": 11, "voltage_mV": 11}) == [OTHER, 0.011]
+
+
+@pytest.mark.parametrize("glitch", [-100, 85, -127, 0, 7777.7])
+def test_a_first_value_that_is_no_reading_carries_no_weight(glitch):
+    assert Site().series("temperature", [glitch, 19.62, 19.7])[1:] == [19.62, 19.7]
+    assert Site().series("temperature", [glitch, 196, 197])[1:] == [19.6, 19.7]
+
+
+def test_a_barometer_that_has_only_sent_zero_gives_no_pressure():
+    assert Site().series("barometric_pressure", [0, 0, 1002.5]) == [OTHER, OTHER, 1002.5]
+
+
+@pytest.mark.parametrize("cooling", [[190, 140, 70, 24], [200, 185, 160, 131, 104, 80, 55, 38, 24]])
+def test_a_hot_start_is_not_tenths_for_good(cooling):
+    site = Site()
+    assert site.series("temperature", cooling)[-1] == 24
+    assert (site.doubtful, site.restarted) == ([], ["temperature"])
+
+
+def test_tenths_that_fall_slowly_stay_tenths():
+    site, falling = Site(), range(190, 10, -7)
+    assert site.series("temperature", falling, after=600) == [one / 10 for one in falling]
+    assert site.restarted == []
+
+
+def test_a_daily_yield_that_starts_at_dawn_is_never_taken_for_kilowatt_hours():
+    readings = Site().series("yieldday", [0, 3, 7, 410, 2600], after=900)
+    assert readings == [0, OTHER, OTHER, 0.41, 2.6]
+
+
+@pytest.mark.parametrize(("step", "after", "kwh"), [(10, 60, 0.001), (1, 6000, 1)])
+def test_a_meters_unit_follows_from_the_power_that_it_integrates(step, after, kwh):
+    site = Site()
+    readings = [
+        site.sends({"power_W": 600, "energy": 7000 + step * n}, after=after)[1] for n in range(5)
+    ]
+    assert (readings[0], readings[-1]) == (OTHER, round((7000 + step * 4) * kwh, 4))
+
+
+def test_a_powers_unit_follows_from_a_meter_on_another_topic_of_its_device():
+    site = Site()
+    for minute in range(40):
+        site.sends(round(310 + 0.04 * minute, 2), "plant/pump/energy_kWh", after=59)
+        [power] = site.sends(2.4, "plant/pump/power", after=1)
+    assert power == 2400
+
+
+def test_a_total_that_rises_with_todays_counter_shares_its_unit():
+    site = Site()
+    for n in range(4):
+        readings = site.sends({"energy_today_Wh": 900 + 20 * n, "energy_total": 52_000 + 20 * n})
+    assert readings == [0.96, 52.06]
+
+
+def test_a_run_time_that_keeps_pace_with_the_clock_is_in_seconds():
+    class Described:
+        def describe(self, record):
+            return [FieldDescription("a profile", "run_time")]
+
+    site = Site()
+    site.interpreter = Interpreter(RUNTIME, UTC, STANDARD, (), Described())
+    assert site.series("x", range(7020, 7201, 60))[-1] == 2
+
+
+def test_like_devices_decide_what_one_devices_values_cannot_until_they_are_erased():
+    site = Site()
+    for room, value in enumerate((214, 223, 208)):
+        site.sends({"temp": value}, f"rooms/{room}")
+    site = site.restart()
+    assert site.sends({"temp": 64}, "rooms/cellar") == [6.4]
+    assert site.sends({"temp": 21.5}, "rooms/hall") == [21.5]
+    site.interpreter.forget(lambda device: True)
+    assert b"rooms" not in site.interpreter.snapshot()
+    assert site.sends({"temp": 64}, "rooms/loft") == [64]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_fault_flips_a_settled_unit(seed):
+    rng, site = random.Random(seed), Site()
+
+    def healthy():
+        amps = rng.uniform(4, 9)
+        return {
+            "temperature": rng.randint(212, 218) if seed % 2 else round(rng.uniform(20, 22), 1),
+            "voltage": 230.0,
+            "current": round(amps, 2),
+            "power": round(0.23 * amps, 3),
+        }
+
+    for _ in range(25):
+        site.sends(healthy())
+    site = site.restart() if seed % 3 else site
+    for _ in range(60):
+        size = 10 ** rng.uniform(-2, 6)
+        site.sends({name: round(rng.uniform(-size, size), rng.randint(0, 3)) for name in healthy()})
+    sent = healthy()
+    temperature, *_, power = site.sends(sent)
+    assert temperature == sent["temperature"] / (10 if seed % 2 else 1)
+    assert power == round(1000 * sent["power"], 4)
+    assert (site.doubtful, site.restarted) == ([], [])
+
+
+def test_a_spike_does_not_flip_a_meter_whose_belief_is_still_open():
+    site = Site()
+    totals = [round(925.3 + 0.1 * n, 1) for n in range(8)]
+    assert site.series("energy", [*totals, 84_499_000.5, 926.2])[-1] == 926.2
+    assert (site.doubtful, site.restarted) == ([], [])
+
+
+def test_an_open_belief_survives_a_restart():
+    site = Site()
+    site.series("temperature", [190, 140, 70])
+    assert site.restart().series("temperature", [24]) == [24]
+
+
+def test_settled_beliefs_are_no_longer_shown_messages(monkeypatch):
+    site = Site()
+    for n in range(25):
+        site.sends({"temp": 215 + n % 3, "humidity": 40, "power": 12.5})
+    monkeypatch.setattr(Interpreter, "_review", None)
+    assert site.sends({"temp": 95, "humidity": 40, "power": 1.5}) == [9.5, 40, 1.5]
+
+
+def test_only_a_rule_that_changes_the_conversion_restarts_a_stream():
+    site = Site()
+    site.series("temp", [215] * 25)
+    for rule in (FieldRule("/temp", unit="degC", scale=0.1), FieldRule("/temp", channel="a")):
+        site = site.restart(rule)
+        assert (site.series("temp", [95]), site.restarted) == ([9.5], [])
+    site = site.restart(FieldRule("/temp", unit="degF"))
+    assert (site.series("temp", [212, 212]), site.restarted) == ([100, 100], ["temp"])
+    site = site.restart()
+    assert (site.series("temp", [95, 95]), site.restarted) == ([9.5, 9.5], ["temp"])
+
+
+def test_units_and_scales_that_each_message_states_restart_nothing():
+    site = Site()
+    for exponent in (0, 1, -1):
+        site.sends({"W": 25, "W_SF": exponent})
+        site.sends({"power": f"2 {'kW' if exponent else 'W'}"})
+    assert site.restarted == []
+
+
+@pytest.mark.parametrize("attribute", STANDARD)
+def test_every_prior_loads_and_stays_within_what_is_physically_possible(attribute):
+    priors = [find_prior(attribute, (), "", (), False)] if STANDARD[attribute].unit else []
+    for context in range(9):
+        try:
+            priors.append(load_prior(PriorKey(attribute, context, False)))
+        except LookupError:
+            break
+    for prior in filter(None, priors):
+        for candidate in prior.candidates:
+            limits = STANDARD[candidate.attribute]
+            is_converted = candidate.attribute not in ("rssi", "voc")
+            assert not is_converted or all(
+                limits.minimum <= low < high <= limits.maximum for low, high, _ in candidate.ranges
+            )
