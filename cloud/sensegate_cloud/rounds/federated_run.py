@@ -21,7 +21,7 @@ from sensegate_cloud.rounds.transport import Transport
 from sensegate_cloud.selection.fairness import select_fairly
 from sensegate_cloud.selection.selector import NodeStats, RoundContext, RoundFeedback, Selector
 from sensegate_common.errors import UserError
-from sensegate_models.federation.aggregation import MIN_ROWS, Update
+from sensegate_models.federation.aggregation import FIRST_CLIP_RMS, MIN_ROWS, Update, next_clip_rms
 from sensegate_models.federation.label_leakage import leakage_warning
 from sensegate_models.federation.metrics import sum_matrices
 from sensegate_models.federation.mixture import Mixture
@@ -109,6 +109,7 @@ class FederatedRun:
         self._transport = transport
         self._selector = selector
         self._empty_rounds = 0
+        self._clip_rms = 0.0  # until a cohort has trained
         self._next_phase: _TrainingPhase | None = None  # if the next round has trained already
 
     async def start(self) -> None:
@@ -139,7 +140,7 @@ class FederatedRun:
     def resume(self, saved: Checkpoint) -> None:
         """Go on from a checkpoint, in place of `start`."""
         self.round, self.best, self.notes = saved.round, saved.best, list(saved.notes)
-        self._next_phase = None
+        self._next_phase, self._clip_rms = None, saved.clip_rms
         self.spec = wire.ModelSpec.FromString(saved.spec)
         shape = ModelSpec.from_message(self.spec).shape
         weights, velocity = (
@@ -160,6 +161,7 @@ class FederatedRun:
             nodes=[Checkpoint.Node(**vars(stats)) for stats in self.nodes.stats.values()],
             best=self.best,
             notes=self.notes,
+            clip_rms=self._clip_rms,
         )
 
     def best_model(self, version: int) -> wire.AdoptStep:
@@ -190,6 +192,7 @@ class FederatedRun:
         accuracy = sum_matrices(map(evaluation.confusion_of, reports)).accuracy
         self._selector.learn(RoundFeedback(deltas, accuracy))
         used = self._aggregate(deltas, phase.reports)
+        self._adapt_clipping(phase.reports)
         self.round += 1
         result = Round(
             number=self.round,
@@ -226,6 +229,7 @@ class FederatedRun:
                     seed=int(rng.integers(2**32)),
                     learning_rate_scale=scale,
                     leave_out_misfits=leave_out_misfits,
+                    clip_rms=self._clip_rms or FIRST_CLIP_RMS,
                 )
             )
             for node in selected
@@ -248,6 +252,16 @@ class FederatedRun:
             seconds=ended - started,
             traffic_bytes=nodes.traffic_bytes - bytes_before,
         )
+
+    def _adapt_clipping(self, reports: Mapping[str, wire.Evaluation | None]) -> None:
+        """Keep the norm to which cohorts' members clip near that of a usual update."""
+        if members := sum(len(self.nodes.stats[name].cohort) for name in reports):
+            clipped = sum(
+                min(report.clipped, len(self.nodes.stats[name].cohort))
+                for name, report in reports.items()
+                if report
+            )
+            self._clip_rms = next_clip_rms(self._clip_rms or FIRST_CLIP_RMS, clipped / members)
 
     def _most_nodes_fit(self) -> bool:
         """Whether the model has lately beaten a random guess on most of the nodes that tried it."""

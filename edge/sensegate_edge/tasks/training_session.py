@@ -106,18 +106,20 @@ class TrainingSession:
         """What `plain_reply` holds, as this node's part of the sum of a cohort."""
         began = thread_time()
         evaluation = self._evaluate()[2]
-        figures = evaluation_figures(evaluation)
         if step is None:
-            return Summand.of(figures)
+            return Summand.of(evaluation_figures(evaluation))
         scale, rows = step.learning_rate_scale, len(self._training.labels)
         delta = self.local_update(step)
-        delta = clip_norm(delta, max_member_norm(rows, delta.size, scale))
+        max_norm = max_member_norm(rows, delta.size, step.clip_rms * scale)
+        report = wire.Evaluation(clipped=int(np.linalg.norm(delta) > max_norm))
+        report.MergeFrom(evaluation)
+        delta = clip_norm(delta, max_norm)
         if step.leave_out_misfits and evaluation.misfits:
             # Zeros would leave the other members' updates with less to hide them.
             delta *= self._rng.choice(np.float32([-1, 1]), delta.shape)
         levels = to_levels(delta, members, scale, self._rng)
         self.last_training_seconds = thread_time() - began
-        return Summand.of(figures, levels)
+        return Summand.of(evaluation_figures(report), levels)
 
     def noised_reply(self, step: wire.TrainStep, rho: float) -> wire.TrainingReply:
         """Train with differential privacy, at a zCDP cost of `rho`."""

@@ -31,7 +31,12 @@ _MIN_NODES_FOR_OUTLIERS = 5
 _MIN_UPDATES_FOR_OUTLIERS = 3
 _MIN_LOSSES_FOR_OUTLIERS = 3
 RANDOM_GUESS_LOSS = 0.7  # about ln 2, the cross-entropy of a random guess
-_MAX_STEP_RMS = 0.0015  # see `max_member_norm`
+
+# A cohort's members clip their own updates, by a limit that follows the fleet's.
+FIRST_CLIP_RMS = 0.008
+_MIN_CLIP_RMS, _MAX_CLIP_RMS = 1e-4, 0.05
+_CLIPPED_SHARE = 0.5  # of the members, at which the limit stays as it is
+_CLIP_LEARNING_RATE = 1.0
 
 
 class Update(NamedTuple):
@@ -110,13 +115,21 @@ def clip_norm(delta: Floats, max_norm: float = MAX_UPDATE_NORM) -> Floats:
     return delta * (max_norm / norm) if norm > max_norm else delta
 
 
-def max_member_norm(rows: int, weights: int, learning_rate_scale: float) -> float:
-    """The norm to which a member of a cohort clips its update: about that of a sound one.
+def max_member_norm(rows: int, weights: int, rms: float) -> float:
+    """The norm to which a member of a cohort clips its update, since the cloud cannot.
 
-    The cloud cannot tell a long update from the others in the sum, so the limit has to be tight.
+    :param rms: The root mean square that is allowed to the weights' changes after one step.
     """
-    usual = _MAX_STEP_RMS * learning_rate_scale * _norm_growth(rows) * math.sqrt(weights)
-    return min(usual, MAX_UPDATE_NORM)
+    return min(rms * _norm_growth(rows) * math.sqrt(weights), MAX_UPDATE_NORM)
+
+
+def next_clip_rms(rms: float, clipped_share: float) -> float:
+    """Move the members' limit towards the median of their norms, knowing only how many it clipped.
+
+    Andrew et al., "Differentially Private Learning with Adaptive Clipping", NeurIPS 2021.
+    """
+    rms *= math.exp(_CLIP_LEARNING_RATE * (clipped_share - _CLIPPED_SHARE))
+    return min(max(rms, _MIN_CLIP_RMS), _MAX_CLIP_RMS)
 
 
 def cap_by_median(reported: ArrayLike, ratio: float) -> NDArray[np.float64]:

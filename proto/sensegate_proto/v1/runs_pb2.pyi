@@ -411,6 +411,7 @@ class Checkpoint(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     BEST_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    CLIP_RMS_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     """How many rounds are complete."""
     spec: _builtins.bytes
@@ -418,6 +419,8 @@ class Checkpoint(_message.Message):
     weights: _builtins.bytes
     """The global weights, and the server's momentum buffer. Both are little-endian float32."""
     velocity: _builtins.bytes
+    clip_rms: _builtins.float
+    """For the next round's TrainStep. It is 0 until a cohort has trained."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Checkpoint.Node]: ...
     @_builtins.property
@@ -434,10 +437,11 @@ class Checkpoint(_message.Message):
         nodes: _abc.Iterable[Global___Checkpoint.Node] | None = ...,
         best: Global___Checkpoint.Candidate | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        clip_rms: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["best", b"best"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["best", b"best", "nodes", b"nodes", "notes", b"notes", "round", b"round", "spec", b"spec", "velocity", b"velocity", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best", b"best", "clip_rms", b"clip_rms", "nodes", b"nodes", "notes", b"notes", "round", b"round", "spec", b"spec", "velocity", b"velocity", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -302,6 +302,7 @@ class TrainStep(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     LEARNING_RATE_SCALE_FIELD_NUMBER: _builtins.int
     LEAVE_OUT_MISFITS_FIELD_NUMBER: _builtins.int
+    CLIP_RMS_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """Seeds the minibatches and the stochastic rounding, but never the privacy noise."""
     learning_rate_scale: _builtins.float
@@ -310,6 +311,8 @@ class TrainStep(_message.Message):
     """To a member of a cohort: most of the fleet fits these weights, so a gateway that does not has
     wrong labels, and is to send noise in place of its update.
     """
+    clip_rms: _builtins.float
+    """To a member of a cohort: sets the norm to which it clips its update. See aggregation.py."""
     @_builtins.property
     def start(self) -> Global___Weights: ...
     def __init__(
@@ -319,10 +322,11 @@ class TrainStep(_message.Message):
         seed: _builtins.int = ...,
         learning_rate_scale: _builtins.float = ...,
         leave_out_misfits: _builtins.bool = ...,
+        clip_rms: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["learning_rate_scale", b"learning_rate_scale", "leave_out_misfits", b"leave_out_misfits", "seed", b"seed", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clip_rms", b"clip_rms", "learning_rate_scale", b"learning_rate_scale", "leave_out_misfits", b"leave_out_misfits", "seed", b"seed", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -517,6 +521,7 @@ class Evaluation(_message.Message):
     CURRENT_MODEL_ERRORS_FIELD_NUMBER: _builtins.int
     OBJECTIONS_FIELD_NUMBER: _builtins.int
     MISFITS_FIELD_NUMBER: _builtins.int
+    CLIPPED_FIELD_NUMBER: _builtins.int
     loss: _builtins.float
     """The mean cross-entropy on the training rows."""
     true_positives: _builtins.int
@@ -532,6 +537,8 @@ class Evaluation(_message.Message):
     """
     misfits: _builtins.int
     """On how many of them the loss is above that of a random guess."""
+    clipped: _builtins.int
+    """With a cohort's update: how many members have clipped theirs."""
     def __init__(
         self,
         *,
@@ -543,10 +550,11 @@ class Evaluation(_message.Message):
         current_model_errors: _builtins.int | None = ...,
         objections: _builtins.int = ...,
         misfits: _builtins.int = ...,
+        clipped: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "current_model_errors", b"current_model_errors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "clipped", b"clipped", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__current_model_errors: _TypeAlias = _typing.Literal["current_model_errors"]  # noqa: Y015
     _WhichOneofArgType__current_model_errors: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors"]  # noqa: Y015

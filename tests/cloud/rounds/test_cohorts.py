@@ -7,6 +7,7 @@ from sensegate_cloud.rounds.evaluation import is_promotable
 from sensegate_cloud.rounds.model_delivery import deliver_models
 from sensegate_cloud.rounds.transport import LiveTransport
 from sensegate_common.errors import UserError
+from sensegate_edge.core.clock import RecordedClock
 from sensegate_edge.store.names import TRAINING_SNAPSHOT
 from sensegate_models.federation.cohort_sums import MIN_IDLE_SECONDS
 from sensegate_proto.v1 import training_pb2 as wire
@@ -37,7 +38,7 @@ class Fleet(dict):
 
     def wait_a_week(self):
         for task in self.values():
-            task.state.now = lambda later=task.state.now() + MIN_IDLE_SECONDS + 1: later
+            task.state.now = RecordedClock(task.state.now() + MIN_IDLE_SECONDS + 1).now
 
     def status(self, name):
         return self.contexts[name].journal.load_json(TRAINING_SNAPSHOT)[TASK]
