@@ -24,10 +24,13 @@ _MIN_FEATURE_COUNT = 12  # times that a named feature must occur
 _BATCH_SIZE = 512
 _LABEL_SMOOTHING = 0.02  # keeps the probabilities calibrated
 _EPOCHS = 5  # over the synthetic fields
-_FINE_TUNING_STEPS = 250
-_REAL_SHARE = 0.2  # of each batch, in tuning
+_FINE_TUNING_STEPS = 500
+_REAL_SHARE = 0.1  # of each batch, in tuning
 # How often training drops a kind of feature, so that the model can do without it.
 _LETTER_DROPOUT, _SIBLING_DROPOUT, _FEATURE_DROPOUT = 0.5, 0.25, 0.04
+# Each step shrinks these embeddings by this much more, times the learning rate. Letters and
+# surroundings then decide only where the name's words and the value leave a doubt.
+_LETTER_DECAY, _CONTEXT_DECAY = 0.2, 0.6
 
 
 class _Encoded(NamedTuple):
@@ -68,6 +71,9 @@ class AttributeTrainer:
         self._of_siblings = np.array(
             [False] * LETTER_BUCKETS + [name.startswith("beside ") for name in kept]
         )
+        is_context = [name.startswith(("beside ", "above ", "path ")) for name in kept]
+        decay = [_LETTER_DECAY] * LETTER_BUCKETS + [_CONTEXT_DECAY * one for one in is_context]
+        self._decay = torch.tensor(decay)[:, None]
         self._synthetic = self._encode(synthetic, named)
         self._net = _Net(LETTER_BUCKETS + len(kept))
         steps = _EPOCHS * len(synthetic) // _BATCH_SIZE
@@ -92,7 +98,7 @@ class AttributeTrainer:
                 net,
                 [(self._synthetic, _BATCH_SIZE - size), (encoded, size)],
                 _FINE_TUNING_STEPS,
-                0.004,
+                0.002,
             )
         tensors = {name: tensor.numpy() for name, tensor in net.state_dict().items()}
         step = np.abs(tensors["vectors.weight"]).max() / 127
@@ -131,6 +137,8 @@ class AttributeTrainer:
             optimiser.zero_grad()
             torch.autograd.backward(loss)
             optimiser.step()
+            with torch.no_grad():
+                net.vectors.weight *= 1 - self._decay * schedule.get_last_lr()[0]
             schedule.step()
 
     def _drop_features(

@@ -1,22 +1,43 @@
 """Generates synthetic labelled fields, for pre-training the attribute classifier.
 
 Names come from the grammar, with random parents, siblings and topics. Some are hard negatives, such
-as `temp_setpoint`, which look like a measurement and are not one.
+as `temp_threshold`, which look like a measurement and are not one.
 """
 
 from collections import defaultdict
 from random import Random
 
 from scripts.attribute_training.grammar import Grammar, Pattern
+from scripts.attribute_training.spelling import Speller
 from scripts.attribute_training.values import random_value
 
-from sensegate_models.attributes.field_context import FieldContext
+from sensegate_models.attributes.field_context import FieldContext, Value
+from sensegate_models.attributes.lexicon import terms
 from sensegate_models.attributes.vocabulary import OTHER, SETPOINTS, STANDARD
+from sensegate_models.attributes.words import words
 
 Example = tuple[FieldContext, str]
 
-_KNOWN_FIELD_SHARE = 0.18
+_KNOWN_FIELD_SHARE = 0.25
+_ALL_DECIMAL_SHARE = 0.08  # of sources that send even whole numbers with a decimal point
+_PLAIN_FIELD_SHARE = 0.06
+_ROUNDED_SHARE = 0.05
+_SIBLING_NAMES_PER_LABEL = 400
 _HARD_NEGATIVE_SHARE = 0.27
+# Attributes whose own name leaves no doubt. The commonest are listed more than once.
+_AMBIGUOUS_NAMES = {"position", "speed", "frequency", "weight", "volume", "voltage", "co", "ph"}
+_PLAIN_NAMES = [
+    *(one.name for one in STANDARD.values() if one.kind != "label"),
+    *["temperature"] * 8,
+    *["humidity", "power", "energy", "current", "pressure", "battery_level"] * 3,
+]
+_PLAIN_NAMES = [name for name in _PLAIN_NAMES if name not in _AMBIGUOUS_NAMES]
+# A name that ends in one of these keeps its meaning, whatever device or part is named before it.
+_HEADS = {
+    *(f"topic.{name}" for name in ("temp", "humidity", "pressure", "voltage", "amps", "power")),
+    *(f"topic.{name}" for name in ("current", "energy", "rpm", "flowrate", "runtime", "soc")),
+    *(f"unit.{name}" for name in ("watt", "watthour", "va", "var", "flow", "celsius", "volt")),
+}
 # Attributes that are found in one message.
 _THEMES = [
     theme.split()
@@ -47,10 +68,12 @@ _HARD_NEGATIVES = (
     ("ALARM|MODE|RATIO|COST|QUALITY|PERIOD {}", OTHER, ""),
     ("BOUND / {}", OTHER, ""),
     ("CONFIG|FORECAST|LIMIT / WORD|N / {}", OTHER, ""),
+    ("thd|harmonics|QUALITY|ALARM|COST / {} / PHASE|VALUE", OTHER, ""),
     ("{} HIGH|LOW|WORD?", OTHER, "true false $state"),
     ("{}", OTHER, "$state $product"),
     # Among real names, a word that the lexicon lacks mostly marks a setting or a flag.
-    *[("{} WORD", OTHER, "0 1 0:10 0:100 0:3600")] * 3,
+    *[("{} WORD", OTHER, "0 1 0:10 0:100 0:3600 true")] * 2,
+    ("{} HINT", OTHER, "0 1 0:10 0:100"),
     ("{} / SYSTEM|ABOUT|TYPE|id|COUNT|MEASURED", OTHER, "$anything"),
     ("{} MEASURED|SYSTEM|THING", OTHER, "$anything"),
     ("{} UNIT", "unit", "$unit"),
@@ -84,93 +107,148 @@ class FieldGenerator:
     def __init__(self, seed: int) -> None:
         self._random = Random(seed)
         self._grammar = Grammar(self._random)
+        self._speller = Speller(self._random, self._grammar)
         self._names = defaultdict[str, list[str]](list)  # so far, by label, to serve as siblings
 
     def examples(self, count: int) -> list[Example]:
         patterns = self._grammar.patterns
         chosen = self._random.choices(patterns, [pattern.weight for pattern in patterns], k=count)
-        return [
-            self._known_field() if self._chance(_KNOWN_FIELD_SHARE) else self._field(pattern)
-            for pattern in chosen
-        ]
+        return [self._example(pattern) for pattern in chosen]
+
+    def _example(self, pattern: Pattern) -> Example:
+        if self._chance(_KNOWN_FIELD_SHARE):
+            return self._known_field()
+        if self._chance(_PLAIN_FIELD_SHARE):
+            return self._plain_field()
+        return self._point(pattern) if pattern.is_point else self._field(pattern)
 
     def _chance(self, share: float) -> bool:
         return self._random.random() < share
 
     def _known_field(self) -> Example:
         label, context, values = self._random.choice(self._grammar.known_fields)
-        siblings = self._random.sample(
-            context.siblings, self._random.randrange(len(context.siblings))
-        )
-        is_zero = STANDARD[label].kind != "label" and self._chance(_zero_share(label) / 2)
+        count = self._random.randrange(min(len(context.siblings), 24))
+        siblings = self._random.sample(context.siblings, count)
+        # Otherwise the model would recognise the device by its siblings, and ignore the name.
+        if len(context.name) > 3 and self._chance(0.6):
+            siblings = self._siblings(label)
+        elif len(context.name) <= 2 and self._chance(0.3):  # elsewhere, it may be anything
+            siblings = self._grammar.expand("SHORT WORD SHORT? SYSTEM? PLAIN? STATE?")
+            value = self._value("$anything 0:255", 0)
+            return FieldContext(context.name, value, (), tuple(siblings)), OTHER
+        parents = context.parents
+        if not parents and self._chance(0.3):
+            parents = (self._speller.name(self._grammar.expand("NEUTRAL N?")),)
         return context._replace(
-            value=0 if is_zero else random_value(values, self._random),
+            name=self._speller.reworded(context.name) if self._chance(0.4) else context.name,
+            value=self._value(values, _zero_share(label) / 2),
+            parents=parents,
             siblings=tuple(siblings),
             unit=context.unit
             or (None if label == OTHER else self._unit(self._grammar.usual[label])),
         ), label
 
+    def _plain_field(self) -> Example:
+        """A field that is named exactly as its attribute, with any value and surroundings."""
+        label = self._random.choice(_PLAIN_NAMES)
+        usual = self._grammar.usual[label]
+        is_level = STANDARD[label].kind != "state" and self._chance(0.4)
+        value = self._value("0:20 0:100 -20..200 20 25 50 70" if is_level else usual.values, 0.15)
+        parents = self._grammar.expand("ANYTHING? ANYTHING|NEUTRAL?")
+        siblings = self._siblings(self._random.choice(_PLAIN_NAMES))
+        name = self._speller.name([*label.split("_"), *self._grammar.expand("N?")])
+        name = name.replace("temperature", "temp") if self._chance(0.5) else name
+        return FieldContext(name, value, tuple(parents), tuple(siblings)), label
+
+    def _point(self, pattern: Pattern) -> Example:
+        name = self._speller.point_name(self._grammar.expand(pattern.slots))
+        value = self._value(pattern.values, _zero_share(pattern.label) / 3)
+        parents = self._grammar.expand("EQUIPMENT|NEUTRAL?")
+        siblings = self._siblings(pattern.label) if self._chance(0.5) else []
+        context = FieldContext(name, value, tuple(parents), tuple(siblings))
+        return context._replace(unit=self._unit(pattern)), pattern.label
+
     def _field(self, pattern: Pattern) -> Example:
-        random, attribute = self._random, STANDARD[pattern.label]
-        label, slots, values = pattern.label, pattern.slots, pattern.values
-        measurement = attribute.kind != "label"
-        if label != OTHER and self._chance(_HARD_NEGATIVE_SHARE if measurement else 0.1):
-            special = {"state": _STATE_HARD_NEGATIVES, "label": _LABEL_HARD_NEGATIVES}
-            forms = special.get(attribute.kind, _HARD_NEGATIVES)
-            form, label, other_values = random.choice(forms)
-            slots, values = form.format(slots), other_values or values
-            if label == _SETPOINT:
-                label = _SETPOINT_OF.get(pattern.label, OTHER)
+        random, measurement = self._random, STANDARD[pattern.label].kind != "label"
+        slots, label, values = self._variant(pattern)
+        unit = self._unit(pattern) if label in (pattern.label, OTHER, *SETPOINTS) else None
         levels = [self._grammar.expand(level) for level in slots.split(" / ")]
         levels[-1] = levels[-1] or ["value"]
         if len(levels) == 1:
             levels = self._rearrange(levels[0], may_nest=measurement or label == OTHER)
-        *parents, name = (self._spell(level) for level in levels)
-        if not parents and self._chance(0.35):
-            stray = len(name) > 6 and self._chance(0.25)
-            parents = [self._spell(self._grammar.expand("STRAY" if stray else "NEUTRAL N?"))]
-        if parents and self._chance(0.1):
-            parents += self._grammar.expand("N|dc|ac|VALUE|WRAPPER")
-        if self._chance(0.15):
-            parents[:0] = self._grammar.expand("NEUTRAL")
+        if any(term.concept in _HEADS for term in terms(levels[-1][-1])[-1:]):
+            levels[-1][:0] = self._grammar.expand("ANYTHING?")
+        if unit and measurement and label != OTHER and self._chance(0.2):
+            # Beside a stated unit, a word such as `boost` or `range` does not make a setting.
+            levels[-1].insert(random.choice((0, 0, len(levels[-1]))), *self._grammar.expand("HINT"))
+        if unit and len("".join(words(unit))) > 1 and self._chance(0.25):
+            levels[-1], unit = [*levels[-1], *words(unit)], None
+        if label == pattern.label and measurement and self._chance(0.01):
+            levels[-1] += self._grammar.expand("x10|x100|raw|data_n_1")
+        *parents, name = (self._speller.name(level) for level in levels)
+        parents = self._more_parents(parents, name)
         topic = self._grammar.expand("NEUTRAL NEUTRAL|STRAY NEUTRAL?") if self._chance(0.4) else []
         if topic and self._chance(0.3):  # a bare value, whose parents are its topic's levels
             topic, parents = [*topic, *parents, name], []
         elif topic and not parents and measurement and self._chance(0.04):  # a command
             topic, label = [*topic, random.choice(("set", "config", "cmd"))], OTHER
 
-        value = random_value(values, random)
-        unit = self._unit(pattern) if label in (pattern.label, OTHER) else None
-        if measurement and not isinstance(value, str | bool) and self._chance(_zero_share(label)):
-            value = random.choice((0, 0, 0, 0.0, 0.0, None, str(value)))
-        self._names[label].append(name)
+        value = self._value(values, _zero_share(label) if measurement else 0)
+        if len(self._names[label]) < _SIBLING_NAMES_PER_LABEL:
+            self._names[label].append(name)
         siblings = self._grammar.expand(pattern.siblings) or self._siblings(pattern.label)
+        if pattern.siblings and self._chance(0.4):
+            siblings += self._siblings(pattern.label)[:6]
         return FieldContext(
             name, value, tuple(parents), tuple(siblings), "/".join(topic), unit
         ), label
 
-    def _rearrange(self, words: list[str], may_nest: bool) -> list[list[str]]:
-        """Nests some words in a parent, or reorders them as other languages do."""
-        if len(words) > 1 and may_nest and self._chance(0.17):
-            cut = self._random.randrange(1, len(words))
-            return [words[:cut], words[cut:]]
-        if len(words) > 1 and self._chance(0.25):
-            rest = words[1:] if self._chance(0.5) else words[:0:-1]
-            words = [*rest, *self._grammar.expand("GLUE?"), words[0]]
-        if self._chance(0.06):
-            words.insert(self._random.choice((0, len(words))), *self._grammar.expand("WORD"))
-        return [words]
+    def _variant(self, pattern: Pattern) -> tuple[str, str, str]:
+        """The pattern's slots, label and values, or those of a hard negative made from it."""
+        kind = STANDARD[pattern.label].kind
+        share = 0.1 if kind == "label" else _HARD_NEGATIVE_SHARE
+        if pattern.label == OTHER or not self._chance(share):
+            return pattern.slots, pattern.label, pattern.values
+        special = {"state": _STATE_HARD_NEGATIVES, "label": _LABEL_HARD_NEGATIVES}
+        form, label, values = self._random.choice(special.get(kind, _HARD_NEGATIVES))
+        if label == _SETPOINT:
+            label = _SETPOINT_OF.get(pattern.label, OTHER)
+        return form.format(pattern.slots), label, values or pattern.values
 
-    def _spell(self, words: list[str]) -> str:
-        random = self._random
-        if self._chance(0.02) and len(longest := max(words, key=len)) > 7:
-            typo_at = random.randrange(3, len(longest))
-            words = [
-                word.replace(longest, longest[:typo_at] + longest[typo_at + 1 :]) for word in words
+    def _more_parents(self, parents: list[str], name: str) -> list[str]:
+        """Adds parents that do not change the field's meaning."""
+        if not parents and self._chance(0.35):
+            stray = len(name) > 6 and self._chance(0.4)
+            parents = [
+                self._speller.name(
+                    self._grammar.expand("STRAY|ANYTHING" if stray else "NEUTRAL N?")
+                )
             ]
-        if self._chance(0.3):
-            return "".join(word.title() for word in words)
-        return ("" if self._chance(0.1) else "_").join(words)
+        if parents and self._chance(0.1):
+            parents += self._grammar.expand("N|dc|ac|VALUE|WRAPPER")
+        return [*self._grammar.expand("NEUTRAL"), *parents] if self._chance(0.15) else parents
+
+    def _value(self, description: str, zero_share: float) -> Value:
+        value = random_value(description.removeprefix("!"), self._random)
+        if isinstance(value, str | bool) or value is None or description.startswith("!"):
+            return value
+        if self._chance(zero_share):
+            return self._random.choice((0, 0, 0, type(value)(), type(value)(), None, str(value)))
+        if abs(value) > 10 and self._chance(_ROUNDED_SHARE):
+            value = type(value)(round(value / 5) * 5)
+        return float(value) if self._chance(_ALL_DECIMAL_SHARE) else value
+
+    def _rearrange(self, parts: list[str], may_nest: bool) -> list[list[str]]:
+        """Nests some words in a parent, or reorders them as other languages do."""
+        if len(parts) > 1 and may_nest and self._chance(0.17):
+            cut = self._random.randrange(1, len(parts))
+            return [parts[:cut], parts[cut:]]
+        if len(parts) > 1 and self._chance(0.25):
+            rest = parts[1:] if self._chance(0.5) else parts[:0:-1]
+            parts = [*rest, *self._grammar.expand("GLUE?"), parts[0]]
+        if self._chance(0.1):
+            parts.insert(self._random.choice((0, len(parts))), *self._grammar.expand("WORD"))
+        return [parts]
 
     def _unit(self, pattern: Pattern) -> str | None:
         units = pattern.units.removeprefix("!").split()
@@ -179,9 +257,9 @@ class FieldGenerator:
 
     def _siblings(self, label: str) -> list[str]:
         random = self._random
-        if self._chance(0.3):
+        if self._chance(0.2):
             return []
         themes = [theme for theme in _THEMES if label in theme]
-        theme = random.choice(themes if themes and self._chance(0.85) else _THEMES)
+        theme = random.choice(themes if themes and self._chance(0.6) else _THEMES)
         labels = random.choices(theme + _ANYWHERE, k=random.randint(1, random.choice((5, 10, 24))))
-        return [random.choice(self._names[label][:400]) for label in labels if self._names[label]]
+        return [random.choice(self._names[label]) for label in labels if self._names[label]]

@@ -1,9 +1,10 @@
-"""The grammar of synthetic field names: it reads patterns.txt and devices.txt, and expands them."""
+"""The grammar of synthetic field names: it reads the text files beside it, and expands them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from random import Random
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from scripts.attribute_training.values import unknown_word
@@ -12,6 +13,7 @@ from sensegate_models.attributes.field_context import FieldContext
 from sensegate_models.attributes.lexicon import concepts
 
 _OPTIONAL_SHARE = 0.3
+_INVENTED_SHARE = 0.85  # of WORD; the rest are ordinary words that say nothing of a quantity
 
 
 class Pattern(NamedTuple):
@@ -23,6 +25,7 @@ class Pattern(NamedTuple):
     values: str
     units: str
     siblings: str
+    is_point: bool  # of a building's control system, from points.txt
 
 
 class KnownField(NamedTuple):
@@ -40,14 +43,8 @@ class Grammar:
         self._random = random
         self._macros: dict[str, str] = {}
         self.patterns: list[Pattern] = []
-        self.usual: dict[str, Pattern] = {}  # each label's first
-        for line in _lines("patterns.txt"):
-            if line.startswith("["):
-                label = line.strip("[]")
-            elif line[0].isdigit():
-                self._add_pattern(label, line)
-            else:
-                name, _, self._macros[name] = line.partition(" = ")
+        self.usual = self._read_patterns("patterns.txt", is_point=False)
+        self._read_patterns("points.txt", is_point=True)
         self._concepts = defaultdict[str, list[str]](list)
         for concept in concepts():
             family, short = concept.upper().split(".")
@@ -65,7 +62,11 @@ class Grammar:
             return ""
         choice = random.choice(slot.rstrip("?").split("|"))
         if choice == "WORD":
-            return unknown_word(random)
+            return (
+                unknown_word(random) if random.random() < _INVENTED_SHARE else self._fill("PLAIN")
+            )
+        if choice == "SHORT":
+            return "".join(random.choices(ascii_lowercase, k=2))
         if choice in self._macros:
             return self._fill(self._macros[choice])
         if choice.isupper() or choice in self._concepts:
@@ -75,13 +76,22 @@ class Grammar:
             return spellings[int(len(spellings) * random.random() ** 2)]  # favours the commonest
         return choice
 
-    def _add_pattern(self, label: str, line: str) -> None:
-        weight, _, rest = line.partition(" ")
-        slots, values, units, siblings = (part.strip() for part in f"{rest};;;".split(";")[:4])
-        pattern = Pattern(label, int(weight), slots, values, units, siblings)
-        usual = self.usual.setdefault(label, pattern)
-        units = units or ("" if label == "other" else usual.units)
-        self.patterns.append(pattern._replace(values=values or usual.values, units=units))
+    def _read_patterns(self, file_name: str, is_point: bool) -> dict[str, Pattern]:
+        """Add a file's macros and patterns. Returns the first pattern of each label."""
+        first: dict[str, Pattern] = {}
+        for line in _lines(file_name):
+            if line.startswith("["):
+                label = line.strip("[]")
+            elif line[0].isdigit():
+                weight, _, rest = line.partition(" ")
+                slots, values, units, siblings = map(str.strip, f"{rest};;;".split(";")[:4])
+                pattern = Pattern(label, int(weight), slots, values, units, siblings, is_point)
+                usual = first.setdefault(label, pattern)
+                units = units or ("" if label == "other" else usual.units)
+                self.patterns.append(pattern._replace(values=values or usual.values, units=units))
+            else:
+                name, _, self._macros[name] = line.partition(" = ")
+        return first
 
     def _known_fields(self) -> Iterator[KnownField]:
         for block in "\n".join(_lines("devices.txt")).split("\n["):

@@ -44,7 +44,7 @@ def random_value(description: str, random: Random) -> Value:
 
 def unknown_word(random: Random) -> str:
     if random.random() < 0.2:  # an abbreviation
-        return "".join(random.choices("abcdefghiklmnoprstuvw", k=random.randint(3, 4)))
+        return "".join(random.choices("abcdefghiklmnoprstuvw", k=random.randint(2, 4)))
     syllables = range(random.randint(1, 3))
     stem = "".join(random.choice("bcdfghjklmnprstvwz") + random.choice("aeiou") for _ in syllables)
     return stem + random.choice(("r", "n", "k", "st", "x", "ng", "l", "ck"))

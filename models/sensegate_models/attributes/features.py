@@ -22,7 +22,10 @@ _MAX_SIBLINGS = 24
 _MAX_LEVELS = 5  # of parents, and of a topic
 _MAX_TEXT_LENGTH = 60
 _QUANTITIES = ("topic.", "foreign.")
-_SIBLING_CONCEPTS = ("topic.", "letter.", "setting.target", "foreign.water", "foreign.actuator")
+_SIBLING_CONCEPTS = (
+    *("topic.", "letter.", "setting.", "stat.mean", "about.mode"),
+    *("foreign.water", "foreign.actuator"),
+)
 _INDEX = re.compile(r"\d{0,3}")  # a longer number may be an LwM2M object
 _NUMBER_AND_UNIT = re.compile(r"([-+]?\d{1,19}(?:[.,]\d+)?) ?([^\d\s:.,+-]\S{0,11})?")
 _TEXT_FORMS = re.compile(
@@ -60,7 +63,10 @@ def named_features(context: FieldContext) -> list[str]:
     features += _context_features("above", above, ("topic.", "setting.", "about.", "place."))
     features += _context_features("path", levels, ("topic.", "place."))
     siblings = [name for name in context.siblings[:_MAX_SIBLINGS] if name != context.name]
-    return features + _context_features("beside", siblings, _SIBLING_CONCEPTS)
+    beside = _context_features("beside", siblings, _SIBLING_CONCEPTS)
+    if siblings and not any(" topic." in feature for feature in beside):
+        beside.append("beside no quantity")
+    return features + beside
 
 
 def letter_features(name: str) -> list[int]:
@@ -156,7 +162,8 @@ def _number_features(number: float) -> list[str]:
     return [
         "value number",
         form,
-        *(["value round"] if size % 5 == 0 else []),  # as limits and ratings are
+        # Limits, presets and ratings are mostly round numbers.
+        *(f"multiple of {step}" for step in (5, 50) if size % step == 0),
         "value negative" if number < 0 else "value positive",
         "value fraction" if size % 1 else "value one" if size == 1 else "value whole",
         f"size {digits // 1}",

@@ -18,6 +18,12 @@ _MAX_WORDS = 16
 _MAX_PHRASE_WORDS = 4  # words
 _MAX_COMPOUND_LETTERS = 40  # letters
 _MIN_EMBEDDED_WORD_LETTERS = 6  # letters that make a word recognisable inside an unknown one
+_MIN_FINAL_WORD_LETTERS = 4  # the same, for a quantity that ends an unknown word
+_MIN_ABBREVIATION_LETTERS = 4
+_STEM_LETTERS = 7
+_MAX_ENDING_LETTERS = 5  # after a stem
+_EVERYDAY_CONCEPTS = ("word.plain", "word.glue", "foreign.thing", "foreign.system")
+_VOWEL = re.compile("(?<=.)[aeiou]")
 _UMLAUT = re.compile("(?<=[aou])e")  # Zaehler and Zähler are one word
 
 
@@ -40,6 +46,26 @@ def concepts() -> dict[str, list[str]]:
 def _concept_of() -> dict[str, str]:
     listed = {word: concept for concept, spellings in concepts().items() for word in spellings}
     return {_UMLAUT.sub("", word): listed[word] for word in listed if len(word) > 4} | listed
+
+
+@cache
+def _concept_of_short_form() -> dict[str, str | None]:
+    """The concept of each long word's stem and consonants, or None where words disagree."""
+    found: dict[str, str | None] = {}
+    for concept, spellings in concepts().items():
+        for word in spellings:
+            if _STEM_LETTERS <= len(word) <= _STEM_LETTERS + _MAX_ENDING_LETTERS:
+                for form in (word[:_STEM_LETTERS], _VOWEL.sub("", word)):
+                    found[form] = concept if found.get(form, concept) == concept else None
+    return found
+
+
+def _guess(word: str) -> str:
+    """The concept of a known word with another ending, or without its vowels, as in `prssr`."""
+    if not _MIN_ABBREVIATION_LETTERS <= len(word) <= _STEM_LETTERS + _MAX_ENDING_LETTERS:
+        return UNKNOWN
+    known = _concept_of_short_form()
+    return known.get(word) or known.get(word[:_STEM_LETTERS]) or UNKNOWN
 
 
 def _look_up(word: str) -> str | None:
@@ -106,14 +132,33 @@ def _split(word: str) -> list[Term]:
                 if end not in best or cost < best[end][0]:
                     best[end] = cost, [*reached[1], Term(piece, concept)]
     pieces = best.get(len(word), (0, []))[1]
-    short = [len(piece.word) < 3 for piece in pieces]
-    # Any word can be spelt from single letters, so a few are allowed, and at one end only.
-    if pieces and (len(word) == 2 or (sum(short) <= 2 and not (short[0] and short[-1]))):
-        return pieces
+    if pieces and (len(word) == 2 or _is_compound(pieces)):
+        # An s between two words only joins them, as in Betriebsdruck.
+        inner = [piece for piece in pieces[1:-1] if piece.word != "s"]
+        return [pieces[0], *inner, *pieces[1:][-1:]]
+    embedded = embedded if embedded.word else _final_quantity(word)
     if not embedded.word:
-        return [Term(word, UNKNOWN)]
-    before, _, after = word.partition(embedded.word)
+        return [Term(word, _guess(word))]
+    before, _, after = word.rpartition(embedded.word)
     return [*_remainder(before), embedded, *_remainder(after)]
+
+
+def _is_compound(pieces: list[Term]) -> bool:
+    """Any word can be spelt from letters, so only a few count, and only beside a technical word."""
+    short = [len(piece.word) < 3 for piece in pieces]
+    is_technical = any(
+        len(word) > 2 and not concept.startswith(_EVERYDAY_CONCEPTS) for word, concept in pieces
+    )
+    return not any(short) or (is_technical and sum(short) <= 2 and not (short[0] and short[-1]))
+
+
+def _final_quantity(word: str) -> Term:
+    """The quantity that an unknown word ends in, as in `zorktemp`. Its word is empty if none."""
+    for length in range(_MIN_EMBEDDED_WORD_LETTERS - 1, _MIN_FINAL_WORD_LETTERS - 1, -1):
+        concept = _concept_of().get(word[-length:], "")
+        if concept.startswith("topic.") and len(word) > length + 1:
+            return Term(word[-length:], concept)
+    return Term("", UNKNOWN)
 
 
 def _remainder(letters: str) -> list[Term]:

@@ -37,6 +37,14 @@ def test_words_are_split_and_lose_their_accents(name, expected):
         ("0100100700ff", "topic.power"),
         ("32.7.0", "topic.voltage"),
         ("3.8.0", "foreign.misc"),
+        ("1-0:23.7.0", "topic.reactive"),
+        ("14.7.0", "topic.frequency"),
+        ("ciśnienie_wtr", "topic.pressure place.water"),
+        ("Flöde", "topic.flowrate"),
+        ("cndctvty", "topic.conductivity"),
+        ("temperatuuria", "topic.temp"),
+        ("zorktemp", f"{UNKNOWN} topic.temp"),
+        ("Kesselsdruck", "place.plant topic.pressure"),
     ],
 )
 def test_names_are_read_as_concepts(name, expected):

@@ -4,23 +4,31 @@ A field's role in the message counts first, then a name that the operator define
 classifier. Its prediction is checked against the field's other names and its unit.
 """
 
-import re
 from collections.abc import Sequence
 
 from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret.declared_units import parse_unit_text
 from sensegate_edge.pipeline.interpret.field_names import is_opaque, parse_name, split_levels
 from sensegate_edge.pipeline.interpret.schema import FieldSchema
+from sensegate_edge.pipeline.interpret.scope import SETTING_ROLE
 from sensegate_edge.pipeline.interpret.unit_selection import dimension_of
 from sensegate_edge.pipeline.interpret.value_types import NULL, TEXT, as_number, is_numeric
 from sensegate_models.attributes.classifier import Classifier, FieldContext, Prediction, words
 from sensegate_models.attributes.lexicon import terms
 from sensegate_models.attributes.units import converter, parse_unit
-from sensegate_models.attributes.vocabulary import DERIVED, OTHER, STANDARD, Vocabulary
+from sensegate_models.attributes.vocabulary import DERIVED, OTHER, SETPOINTS, STANDARD, Vocabulary
 from sensegate_models.runtimes import Runtime
 
 _NETWORK_ATTRIBUTES = frozenset(("latitude", "longitude", "location", "device_id", "sensor_name"))
 _NO_READING = ("setting.", "about.", "foreign.")  # kinds of concept in the lexicon
+# Concepts of names that have a reading's unit and are no reading.
+_OUTWEIGHS_A_UNIT = (
+    *("setting.", "about.alarm", "about.quality", "about.trend", "about.ratio", "about.cost"),
+    *("about.scale", "foreign.feels", "foreign.sky", "foreign.water", "foreign.motion"),
+    *("word.delta", "word.capacity", "word.tx"),
+)
+_SETPOINT_OF = {quantity: setpoint for setpoint, quantity in SETPOINTS.items()}
+_CONFIG_KEYS = frozenset(("config", "configuration", "cfg", "settings", "setting"))
 # What a unit says when the name says nothing.
 _BY_SPELLING = {"%rh": "humidity", "%el": "battery_level", "lat": "latitude", "lon": "longitude"}
 _BY_DIMENSION = {
@@ -35,7 +43,8 @@ _BY_DIMENSION = {
     "conductivity": "conductivity",
     "activity concentration": "radon",
 }
-_DISTINCTIVE_DIMENSIONS = frozenset((*_BY_DIMENSION, "speed"))
+_BY_SYMBOL = {"rpm": "rotation_speed"}
+_MIN_SURE_OF_OTHER = 0.9  # below this, a stated unit outweighs the classifier
 _PLAIN_UNITS = {
     "temperature": "degC", "pressure": "hPa", "illuminance": "lx", "energy": "kWh", "power": "W",
     "volume": "m3", "irradiance": "W/m2",
@@ -96,13 +105,22 @@ class AttributeSelector:
 
     def _known(self, field: FieldSchema) -> Prediction | None:
         """The attribute of a field that needs no classifier."""
-        if field.role:
+        if field.role and not _may_be_setpoint(field):
             return Prediction(field.role[0], 1.0, field.role[1], None)
         if not any(field.names) and not field.unit:
             return Prediction(OTHER, 1.0, "nothing names it", None)
         if attribute := self.defined(field):
             return Prediction(attribute, 1.0, "the config defines this name", None)
         return None
+
+
+def _may_be_setpoint(field: FieldSchema) -> bool:
+    """Whether a setting is named like a setpoint, directly under a key such as `config`."""
+    return (
+        field.role == SETTING_ROLE
+        and any(parent.lower() in _CONFIG_KEYS for parent in field.parents[-1:])
+        and _first_word_of(field.names, ("setting.target",)) is not None
+    )
 
 
 def _context_of(field: FieldSchema, name: str, value: Value, topic: str) -> FieldContext:
@@ -112,6 +130,8 @@ def _context_of(field: FieldSchema, name: str, value: Value, topic: str) -> Fiel
         above = field.parents[: field.parents.index(name)]
     else:
         above = (*field.parents, *field.names[:1])
+    if field.role:  # it may be a setpoint, and the classifier takes all under `config` for `other`
+        above = tuple(parent for parent in above if parent.lower() not in _CONFIG_KEYS)
     if is_numeric(field.kind):
         value = as_number(value)
     elif field.kind == TEXT:
@@ -141,7 +161,7 @@ def _in_plain_units(context: FieldContext) -> FieldContext | None:
     return context._replace(name=name, value=value, unit=plain) if plain != context.unit else None
 
 
-def _veto(names: Sequence[str], concepts: tuple[str, ...]) -> str | None:
+def _first_word_of(names: Sequence[str], concepts: tuple[str, ...]) -> str | None:
     """The first word in the names that belongs to one of these families of concepts."""
     found = (word for name in names for word, one in terms(name) if one.startswith(concepts))
     return next(found, None)
@@ -152,26 +172,44 @@ def _choose(field: FieldSchema, predictions: list[Prediction]) -> Prediction:
     best = next(
         (prediction for prediction in predictions if prediction.attribute != OTHER), predictions[0]
     )
-    # {"name": "Zone setpoint", "type": "temperature"} is no temperature.
+    # {"name": "Zone limit", "type": "temperature"} is no temperature.
     if best.attribute != OTHER and len(predictions) > 1:
         earlier = field.names[: predictions.index(best)]
-        if veto := _veto(field.names, ("setting.",)) or _veto(earlier, _NO_READING):
+        if best.attribute in _SETPOINT_OF and _first_word_of(field.names, ("setting.target",)):
+            best = best._replace(attribute=_SETPOINT_OF[best.attribute], runner_up=best.attribute)
+        if best.attribute in SETPOINTS:
+            veto = _first_word_of(field.names, ("setting.limit", "setting.offset", "about.alarm"))
+        else:
+            veto = _first_word_of(field.names, ("setting.",)) or _first_word_of(
+                earlier, _NO_READING
+            )
+        if veto:
             return Prediction(OTHER, 0.9, f"it is described as {veto!r}", best.attribute)
     if field.in_envelope and best.attribute in _NETWORK_ATTRIBUTES:
         return Prediction(OTHER, 0.95, "it describes the network, not the device", best.attribute)
-    if best.attribute == OTHER and field.kind not in (TEXT, NULL):
-        unit = parse_unit(field.unit) if field.unit else parse_name(field.name, None).unit
-        by_unit = _BY_SPELLING.get((field.unit or "").lower())
-        if unit and field.unit and all(map(is_opaque, field.names)):
-            by_unit = by_unit or _BY_DIMENSION.get(unit.dimension)
-        elif unit and unit.dimension in _DISTINCTIVE_DIMENSIONS and unit.symbol != "K":
-            # The classifier was nearly sure, and the unit bears it out.
-            near = (STANDARD.get(prediction.runner_up or "") for prediction in predictions)
-            fits = (one.name for one in near if one and dimension_of(one) == unit.dimension)
-            by_unit = by_unit or next(fits, None)
-            said = " ".join((*field.names, *field.parents[-1:])).lower()
-            if by_unit == "wind_speed" and not re.search("wind|vent|vient|gust", said):
-                by_unit = None
-        if by_unit and not _veto((*field.names, *field.parents[-1:]), _NO_READING):
-            return Prediction(by_unit, 0.85, "its unit says so", None)
+    if field.role and best.attribute not in SETPOINTS:
+        return Prediction(field.role[0], 1.0, field.role[1], None)
+    may_go_by_unit = best.attribute == OTHER and field.kind not in (TEXT, NULL)
+    if may_go_by_unit and (attribute := _attribute_of_unit(field, predictions)):
+        return Prediction(attribute, 0.85, "its unit says so", None)
     return best
+
+
+def _attribute_of_unit(field: FieldSchema, predictions: list[Prediction]) -> str | None:
+    """The attribute that the unit implies, for a field that the classifier left as `other`."""
+    if _first_word_of((*field.names, *field.parents[-1:]), _OUTWEIGHS_A_UNIT):
+        return None
+    if attribute := _BY_SPELLING.get((field.unit or "").lower()):
+        return attribute
+    unit = parse_unit(field.unit) if field.unit else parse_name(field.name, None).unit
+    if unit is None or unit.symbol == "K":  # kelvin is as often a difference or a colour
+        return "temperature" if unit and field.unit and all(map(is_opaque, field.names)) else None
+    if unit.dimension in _BY_DIMENSION:
+        # A runner-up is more exact than the unit: it tells a battery's voltage from another.
+        near = (STANDARD.get(prediction.runner_up or "") for prediction in predictions)
+        if fits := [one.name for one in near if one and dimension_of(one) == unit.dimension]:
+            return fits[0]
+    is_sure = min(prediction.confidence for prediction in predictions) >= _MIN_SURE_OF_OTHER
+    if field.unit and (not is_sure or all(map(is_opaque, field.names))):
+        return _BY_SYMBOL.get(unit.symbol) or _BY_DIMENSION.get(unit.dimension)
+    return None
