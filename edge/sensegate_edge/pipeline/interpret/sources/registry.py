@@ -29,15 +29,8 @@ log = logging.getLogger(__name__)
 MAX_DESCRIPTION_BYTES = 16 * 1024 * 1024  # a list of some hundred Zigbee devices has several MiB
 _MAX_ROUTES = 30_000
 _MAX_NAMER_BYTES = 4 * 1024 * 1024
-_DESCRIPTION_ENDINGS = (
-    "/bridge/devices",
-    "/$description",
-    "/$homie",
-    "/$name",
-    "/$settable",
-    "/$unit",
-)
-_has_discovery_key = re.compile(rb'(?:_topic|_t|"cmps)"\s*:').search
+_HOMIE_ENDINGS = ("/$description", "/$homie", "/$name", "/$settable", "/$unit")
+_has_description_key = re.compile(rb'(?:_topic|stat_t|cmd_t|cmps|ieee_address)"\s*:').search
 _PARSERS = {
     "home-assistant": home_assistant.parse,
     "homie": homie.parse,
@@ -47,9 +40,9 @@ _PARSERS = {
 
 def may_describe(topic: str, payload: bytes) -> bool:
     """Whether a message has the form of a description, or of the withdrawal of one."""
-    if topic.endswith("/config"):
-        return not payload or bool(_has_discovery_key(payload))
-    return topic.endswith(_DESCRIPTION_ENDINGS)
+    if topic.endswith(("/config", "/bridge/devices")):
+        return not payload or bool(_has_description_key(payload))
+    return topic.endswith(_HOMIE_ENDINGS)
 
 
 class _Namer(NamedTuple):
@@ -133,6 +126,14 @@ class Sources:
             return announced if route.described else None
         profiled = from_profile(match.profile, match.parts, record, paths)
         return list(map(combine, announced, profiled))
+
+    def is_former_name(self, device: str, topic: str, is_known: Callable[[str], bool]) -> bool:
+        """Whether a topic that once gave this device now gives another known one, or no readings."""
+        route = self._route(topic)
+        if any(one.kind != "availability" and not one.needs_payload for one in route.checks):
+            return True
+        names = {route.device, *(self._router.device(one) for one in route.readers)}
+        return device not in names and any(map(is_known, filter(None, names)))
 
     def announced_topics(self) -> Iterator[str]:
         """The topics of readings and availability that descriptions have named."""

@@ -43,6 +43,11 @@ class Check(NamedTuple):
     offline: tuple[str, ...] = ()
     has_readings: bool = False  # the same message also has readings
 
+    @property
+    def needs_payload(self) -> bool:
+        """Whether it holds only for some of the topic's messages."""
+        return bool(self.match and self.match.rule.payload)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Route:

@@ -127,6 +127,9 @@ READINGS = [
         {"battery_level": 75},
     ),
     (f"{INVERTER}/0/yieldday", "3", INVERTER, {"energy generated_today": 0.003}),
+    ("pv/shed/ch0/YieldDay", "12", "pv/shed", {"energy generated_today": 0.012}),
+    ("frigate/porch/person", "2", "frigate/porch", {"people_count": 2}),
+    ("home/hub/BTtoMQTT/AABBCC001122", {"id": "AA:BB:CC:00:11:22", "moi": 31, "distance": 2.5}, "AA:BB:CC:00:11:22", {"soil_moisture": 31}),
     (f"{INVERTER}/2/power", "140.5", INVERTER, {"power dc_2": 140.5}),
     (
         f"{VENUS}/grid/30/Ac/L2/Energy/Reverse",
@@ -282,6 +285,14 @@ def test_the_last_will_of_a_device_that_turns_out_to_sleep_is_taken_back():
     site = site.restarted()
     site.send("loft/online", "false")
     assert site.notices == []
+
+
+def test_a_name_that_a_profile_has_replaced_is_known_as_a_former_one():
+    sources, known = Site().sources, {"shed"}.__contains__
+    assert sources.is_former_name("shed/sensor", "shed/sensor/t/state", known)
+    assert sources.is_former_name("cmnd/kettle", "cmnd/kettle/POWER", known)
+    assert not sources.is_former_name("shed", "shed/sensor/t/state", known)
+    assert not sources.is_former_name("hall/sensor/t/state", "hall/sensor/t/state", known)
 
 
 def test_a_pin_in_a_lock_s_state_is_dropped():

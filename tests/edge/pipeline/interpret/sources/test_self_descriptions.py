@@ -259,7 +259,8 @@ def test_what_is_learned_is_bounded_and_can_be_erased(monkeypatch):
 
 KEYS = (
     "~ stat_t val_tpl dev ids cns name cmps p avty t dev_cla unit_of_meas cmd_t pos_t pos_open "
-    "pl_on homie nodes properties unit ieee_address friendly_name definition exposes features property"
+    "pl_on homie nodes properties unit ieee_address friendly_name definition exposes features "
+    "property"
 )
 JSON = st.recursive(
     st.sampled_from([None, True, 0, 1.5, "", "a/b", "~", "sensor", "°C", "{{ value }}"]),
