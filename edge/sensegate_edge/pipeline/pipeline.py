@@ -361,11 +361,19 @@ class Pipeline:
                 self._journal.save(name, without_open_buckets(saved.data), saved.position)
 
     def _raise(self, alerts: list[Alert], now: float) -> None:
+        alerts = [alert for alert in alerts if not self._is_about_former_name(alert)]
         if incidents := self.alerts.record(alerts, self.retention.attributes):
             for runner in self.runners:
                 runner.alert(incidents, now)
                 if runner.stage.sends_at_once:
                     runner.clear_alerts_except(self.alerts.open_handles())
+
+    def _is_about_former_name(self, alert: Alert) -> bool:
+        """A name that a profile or a description has replaced falls silent, which is no fault."""
+        if (alert.kind, alert.state) != ("silent", "raised") or alert.reason == "offline":
+            return False
+        is_known = self.retention.last_heard.__contains__
+        return self.interpreter.sources.is_former_name(alert.device, alert.topic, is_known)
 
     def _restore_stages(self) -> int:
         """Restore the interpreter and the scorer. Returns the position that the scorer covers."""

@@ -7,7 +7,7 @@ import pytest
 
 from sensegate_edge.cli.broker_survey import survey
 from sensegate_edge.config import load_config
-from sensegate_edge.core.clock import SystemClock
+from sensegate_edge.core.clock import RecordedClock, SystemClock
 from sensegate_edge.core.readings import Message
 from sensegate_edge.runtime.actions.erase import erase
 from sensegate_edge.runtime.opening import open_agent
@@ -54,6 +54,23 @@ async def test_only_readings_are_stored_and_the_rest_is_counted_learned_or_alert
         assert (sample.device, sample.values) == ("dairy/vat", [10])
         await erase(agent, ["dairy/vat"])
         assert b"dairy" not in agent.context.journal.load("sources").data
+
+
+async def test_the_name_that_a_description_has_replaced_raises_no_silent_alert(tmp_path):
+    (tmp_path / "gateway.toml").write_text("")
+    clock, start = RecordedClock(), 1_790_000_000
+    announced = [
+        (f"homeassistant/sensor/{key}/config", VAT | {"stat_t": f"{key}/temp"}) for key in "ab"
+    ]
+    with open_agent(load_config(tmp_path / "gateway.toml"), clock) as agent:
+        for step in range(30):
+            pairs = [("a/temp", 50), ("b/temp", 50)]
+            pairs += [("gone/temp", 50)] if step < 10 else announced
+            clock.advance(start + 600 * step)
+            for topic, payload in pairs:
+                agent.accept(Message(topic, json.dumps(payload).encode(), clock.now()))
+            await agent.commit()
+        assert {one.origin[0] for one in agent.pipeline.alerts.open.values()} == {"gone"}
 
 
 def test_init_takes_descriptions_first_and_leaves_out_what_has_no_readings():

@@ -231,4 +231,5 @@ def _dimension(unit: str | None) -> str | None:
 
 def _filled(first: _Record, second: _Record) -> _Record:
     """The first, with what it lacks from the second."""
-    return first._make(b if a is None else a for a, b in zip(first, second, strict=True))
+    lacking = (name for name, value in first._asdict().items() if value is None)
+    return first._replace(**{name: getattr(second, name) for name in lacking})

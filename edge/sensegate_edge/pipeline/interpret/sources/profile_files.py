@@ -1,6 +1,6 @@
 """Reads and checks profiles: data files that say what an ecosystem's topics and fields are.
 
-docs/sources.md explains their keys to users.
+docs/messages.md explains their keys to users.
 """
 
 import re

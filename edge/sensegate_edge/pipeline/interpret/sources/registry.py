@@ -128,7 +128,7 @@ class Sources:
         return list(map(combine, announced, profiled))
 
     def is_former_name(self, device: str, topic: str, is_known: Callable[[str], bool]) -> bool:
-        """Whether a topic that once gave this device now gives another known one, or no readings."""
+        """Whether a topic that gave this device now gives another known one, or no readings."""
         route = self._route(topic)
         if any(one.kind != "availability" and not one.needs_payload for one in route.checks):
             return True

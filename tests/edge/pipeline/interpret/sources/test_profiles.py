@@ -129,7 +129,12 @@ READINGS = [
     (f"{INVERTER}/0/yieldday", "3", INVERTER, {"energy generated_today": 0.003}),
     ("pv/shed/ch0/YieldDay", "12", "pv/shed", {"energy generated_today": 0.012}),
     ("frigate/porch/person", "2", "frigate/porch", {"people_count": 2}),
-    ("home/hub/BTtoMQTT/AABBCC001122", {"id": "AA:BB:CC:00:11:22", "moi": 31, "distance": 2.5}, "AA:BB:CC:00:11:22", {"soil_moisture": 31}),
+    (
+        "home/hub/BTtoMQTT/AABBCC001122",
+        {"id": "AA:BB:CC:00:11:22", "moi": 31, "distance": 2.5},
+        "AA:BB:CC:00:11:22",
+        {"soil_moisture": 31},
+    ),
     (f"{INVERTER}/2/power", "140.5", INVERTER, {"power dc_2": 140.5}),
     (
         f"{VENUS}/grid/30/Ac/L2/Energy/Reverse",
