@@ -159,10 +159,12 @@ class MqttInput:
                     "holds another program's subscription. Change client_id to start a new one.",
                 )
             return False
-        # An empty payload only clears its topic, but that is how a description is withdrawn.
-        is_spent = self._retained.is_repeat(message) or not payload
-        if is_spent and not may_describe(topic, payload):
-            return False
+        is_repeat = self._retained.is_repeat(message)
+        if is_repeat or not payload:
+            # An empty payload only clears its topic, but that is how a description is withdrawn.
+            is_needed = not is_repeat or self._subscriptions.lacked_descriptions
+            if not (is_needed and may_describe(topic, payload)):
+                return False
         if self._echoes.is_echo(topic, payload):
             self._warnings.add(
                 "echo",

@@ -33,7 +33,7 @@ class Subscriptions:
         self._marker = _HAS_DESCRIPTIONS + client_id
         saved, marker = journal.load(self._name), journal.load(self._marker)
         # An earlier version took the retained descriptions as readings, and learned nothing.
-        self._lacks_descriptions = saved is not None and not (marker and marker.data)
+        self.lacked_descriptions = saved is not None and not (marker and marker.data)
         self.has_subscribed = saved is not None  # if so, the broker should have a session
         recorded = orjson.loads(saved.data) if saved else []
         self._former = [one for one in recorded if one not in self._filters][-_MAX_FORMER_FILTERS:]
@@ -55,10 +55,9 @@ class Subscriptions:
         # Both go at once, the new first, so that no message falls between them or matches both.
         granted, _ = await asyncio.gather(
             client.subscribe(
-                self._filters, subscription_id, wants_retained=self._lacks_descriptions
+                self._filters, subscription_id, wants_retained=self.lacked_descriptions
             ),
             client.unsubscribe(self._former if client.session_present else ()),
         )
-        self._lacks_descriptions = False
         self._journal.save(self._marker, b"1")
         return dict(zip(self._filters, granted, strict=True))

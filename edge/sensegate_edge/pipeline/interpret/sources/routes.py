@@ -153,7 +153,9 @@ class Router:
             is_bridge = len(names) != 1
             device = topic.rpartition("/")[0] or topic if is_bridge else min(names)
             has_readings = bool(paths - {path})
-            yield Check("availability", None, device, is_bridge, path, (online,), (offline,), has_readings)
+            yield Check(
+                "availability", None, device, is_bridge, path, (online,), (offline,), has_readings
+            )
         elif not paths and self.catalogue.is_command(topic):
             yield Check("command")
         elif not paths:
@@ -162,7 +164,9 @@ class Router:
     def _check(self, match: Match) -> Check:
         rule = match.rule
         online, offline = (tuple(map(str.lower, words)) for words in (rule.online, rule.offline))
-        return Check(rule.kind, match, self.device(match), rule.is_bridge, rule.path, online, offline)
+        return Check(
+            rule.kind, match, self.device(match), rule.is_bridge, rule.path, online, offline
+        )
 
     def _default_name(self, entity: Entity) -> DefaultName:
         """The name that an entity's device has without any description."""
