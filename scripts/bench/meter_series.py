@@ -1,7 +1,7 @@
 """Makes seeded meter series: many kinds of load, with glitches and with sound events.
 
 Each series has the true increase at each reading, and says which readings are wrong. The kinds in
-`HELD_OUT_LOADS` and `HELD_OUT_EVENTS` were not run while the checks were being written.
+`HELD_OUT_LOADS` and `HELD_OUT_EVENTS` were first run after the checks had been written.
 """
 
 from collections.abc import Callable

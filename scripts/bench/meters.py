@@ -1,6 +1,6 @@
 """Measures how meter glitches are marked, and how far they move the hourly increase.
 
-    python -m scripts.bench.meters [--held-out] [--seeds N] [--by load|event] [RECORDING...]
+    python -m scripts.bench.meters [--held-out [SEED]] [--seeds N] [--by load|event] [RECORDING...]
 
 SenseGate's scorer and release stage run beside two filters. After a filter, the increase is taken
 as Home Assistant does for a `total_increasing` sensor: a fall of over 10% starts a new cycle.
@@ -8,12 +8,11 @@ A recording is JSON Lines of one meter whose total only rises. Its glitches are 
 """
 
 import argparse
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC
 from math import inf
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ import orjson
 from numpy.typing import NDArray
 from scripts.bench import meter_series
 from scripts.bench.meter_series import Floats, Series, make_series
+from scripts.bench.outlier_filters import hampel, home_assistant_outlier
 
 from sensegate_edge.core.readings import Field, Message, Sample, Value, layout_of
 from sensegate_edge.pipeline.interpret import Interpreter
@@ -65,37 +65,25 @@ def sensegate(series: Series) -> Result:
     return Result(np.array(marks), hours)
 
 
-def hampel(series: Series) -> Result:
-    """Replaces a value over 3 scaled MADs from the median of 7. It sees three readings ahead."""
-    values = series.values[series.is_sent]
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(values, 3, "reflect"), 7)
-    medians = np.median(windows, axis=1)
-    deviations = 1.4826 * np.median(np.abs(windows - medians[:, None]), axis=1)
-    is_marked = np.abs(values - medians) > 3 * deviations
-    return Result(is_marked, _total_increasing(series, np.where(is_marked, medians, values)))
-
-
-def outlier_filter(radius_of: Callable[[Series], float]) -> Callable[[Series], Result]:
-    """Home Assistant's: replaces a value too far from the median of the 4 raw ones before it."""
+def after(apply: Callable[[Floats, Series], Floats]) -> Callable[[Series], Result]:
+    """A method that filters the values, and takes its increases from what is left."""
 
     def run(series: Series) -> Result:
-        radius, window = radius_of(series), deque[float](maxlen=4)
-        raw, filtered = series.values[series.is_sent], []
-        for value in raw.tolist():
-            is_outlier = len(window) == 4 and abs(value - median(window)) > radius
-            filtered.append(median(window) if is_outlier else value)
-            window.append(value)
-        return Result(raw != filtered, _total_increasing(series, np.array(filtered)))
+        values = series.values[series.is_sent]
+        filtered = apply(values, series)
+        return Result(values != filtered, _total_increasing(series, filtered))
 
     return run
 
 
 METHODS = {
     "SenseGate": sensegate,
-    "Hampel filter": hampel,
-    "Outlier filter, default radius": outlier_filter(lambda series: 2.0),
-    # The best radius that marks nothing on the clean series, which no user can know in advance.
-    "Outlier filter, ideal radius": outlier_filter(lambda s: 2.6 * np.abs(s.increases).max()),
+    "Hampel filter": after(lambda values, _: hampel(values)),
+    "Outlier filter, radius 2": after(lambda values, _: home_assistant_outlier(values, 2)),
+    # The least radius that marks nothing on the clean series, which no user can know in advance.
+    "Outlier filter, ideal radius": after(
+        lambda values, series: home_assistant_outlier(values, 2.6 * np.abs(series.increases).max())
+    ),
 }
 
 
@@ -130,11 +118,11 @@ def measure(series: Series, result: Result) -> dict[str, float]:
     }
 
 
-def synthetic(held_out: bool, seeds: int) -> Iterator[tuple[str, str, Series]]:
-    """Each load with each event. Held out are other seeds, of pairs with a held-out kind."""
+def synthetic(held_out: int, seeds: int) -> Iterator[tuple[str, str, Series]]:
+    """Each load with each event. With a seed to start from, the pairs with a held-out kind."""
     loads = meter_series.LOADS | (meter_series.HELD_OUT_LOADS if held_out else {})
     events = meter_series.EVENTS | (meter_series.HELD_OUT_EVENTS if held_out else {})
-    seed = HELD_OUT_SEED * held_out
+    seed = held_out
     for load in loads:
         for event in events:
             is_seen = load in meter_series.LOADS and event in meter_series.EVENTS
@@ -163,7 +151,7 @@ def main() -> None:
     """Print a table with a row for each method, or for each of SenseGate's loads or events."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recordings", nargs="*", type=Path)
-    parser.add_argument("--held-out", action="store_true")
+    parser.add_argument("--held-out", nargs="?", type=int, const=HELD_OUT_SEED, default=0)
     parser.add_argument("--seeds", type=int, default=4)
     parser.add_argument("--by", choices=["load", "event"])
     options = parser.parse_args()

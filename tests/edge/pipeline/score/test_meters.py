@@ -95,6 +95,17 @@ def test_a_wrong_first_reading_adds_nothing(first):
     assert hours == pytest.approx({0: 0.4} | dict.fromkeys(range(1, 12), 0.6))
 
 
+@pytest.mark.parametrize("glitch", ["misread digit", "lost decimal point"])
+def test_a_wrong_digit_is_no_replacement_although_it_counts_on_for_hours(glitch):
+    marked, hours = follow(energy=changed(steady(), range(18, 48), GLITCHES[glitch]))
+    assert (marked["energy"], hours) == (list(range(18, 48)), STEADY_HOURS)
+
+
+def test_zeros_soon_after_a_reset_are_no_second_reset():
+    totals = changed(steady()[:31] + steady(0.1, 41), [34, 35, 36], lambda _: 0)
+    assert follow(energy=totals)[1] == STEADY_HOURS
+
+
 def test_an_inverter_that_says_zero_all_night():
     day = steady(480, 30)
     totals = day + [day[-1]] * 6 + [0] * 54 + steady(day[-1], 30)

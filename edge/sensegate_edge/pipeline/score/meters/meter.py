@@ -20,6 +20,7 @@ from sensegate_edge.pipeline.score.meters.steps import (
     PowerIntegral,
     StepHistory,
     distance_to_rollover,
+    is_digit_error,
     resolution,
 )
 from sensegate_edge.pipeline.score.meters.totals import Resets, Run, Total
@@ -31,6 +32,7 @@ LEAP = Judgement(0.0, "untrusted", "impossible increase")
 FROZEN = Judgement(0.0, "untrusted", "stuck while power flows")
 
 MIN_READINGS = 3  # that agree, before any is trusted or contradicted
+MIN_HISTORY = 12  # readings, after which the accepted total and its usual steps are established
 MIN_REPLACEMENT_SECONDS = HOUR  # for which a new total must count before it is accepted
 MAX_RUN_SECONDS = 3 * DAY  # after this, a new total is accepted although it has not moved
 MAX_PROVISIONAL_SECONDS = 1200  # of a run; aggregates do not wait for the end of a longer one
@@ -118,13 +120,8 @@ class Meter:
             self.power.is_complete = self.is_unconfirmed = False
             return self._accept(value, True, "untrusted")
         if run:
-            in_run = self._grade(spec, run.last, value, may_fall=not run.is_from_zero)
             is_fast = self._is_as_fast(spec, run, value)
-            # Once a periodic counter has stayed low for a while, its old total is no longer likely.
-            is_periodic = spec.sense.period != "lifetime" or self.resets.count > 0
-            has_lasted = is_periodic and self.time - run.start > MAX_PROVISIONAL_SECONDS
-            lead = run.expects_reset * (1 + has_lasted)
-            if is_fast or (in_run != Grade.IMPOSSIBLE and in_run < grade + lead):
+            if is_fast or self._fits_run(spec, run, value, grade):
                 return self._extend(spec, run, value, is_fast)
         if grade == Grade.IMPOSSIBLE:
             return self._start_run(spec, value)
@@ -204,7 +201,7 @@ class Meter:
         last = self.accepted
         self.earlier, self.jump = replace(last, steps=replace(last.steps)), value - last.value
         is_wild = (
-            self.readings > 4 * MIN_READINGS
+            self.readings > MIN_HISTORY
             and self.power.expected is None
             and abs(self.jump) > self._possible(spec, last) / 2 + resolution(last.value, value)
         )
@@ -258,10 +255,23 @@ class Meter:
 
     def _is_slight_fall(self, spec: MeterSpec, jump: float) -> bool:
         """Whether a fall is as small as jitter, or as the start of a net meter's export."""
-        largest = self.accepted.steps.largest
-        if (self.power.expected or 0.0) > largest / 4:
-            return -largest / 10 <= jump < 0
-        return -2 * (largest or self.accepted.steps.usual(spec, self.interval)) <= jump < 0
+        last, is_new = self.accepted, self.time - self.origin < DAY
+        limit = last.steps.largest / 10
+        if spec.may_fall and is_new and (self.power.expected or 0.0) <= last.steps.largest / 4:
+            limit = 2 * (last.steps.largest or last.steps.usual(spec, self.interval))
+        return 0 < -jump <= max(limit, 1e-6 * last.value)
+
+    def _fits_run(self, spec: MeterSpec, run: Run, value: float, grade: Grade) -> bool:
+        """Whether a value continues the run, and not the accepted total, which gives it `grade`."""
+        in_run = self._grade(spec, run.last, value, may_fall=not run.is_from_zero)
+        if in_run == Grade.IMPOSSIBLE:
+            return False
+        if run.expects_reset and self.time - run.start > MIN_REPLACEMENT_SECONDS:
+            return in_run <= grade or spec.sense.period != "lifetime" or self.resets.count > 0
+        if grade != Grade.IMPOSSIBLE and run.judgement.verdict == "untrusted":
+            # Given time, any total is within reach of the accepted one, so the nearer one wins.
+            return abs(value - run.last.value) < abs(value - self.accepted.value - run.counted)
+        return in_run < grade
 
     def _is_as_fast(self, spec: MeterSpec, run: Run, value: float) -> bool:
         """Whether a leap goes on at its own rate, as when a large machine has been started."""
@@ -287,13 +297,17 @@ class Meter:
             self.is_net = self.is_net or is_falling
             return self._accept(value, True, "trusted")
         age, moves = self.time - run.start, run.rises + run.falls * self.is_net
+        is_misread = is_digit_error(
+            last.value, run.jump, last.steps.usual(spec, run.start - last.time)
+        )
+        outnumbers = self.readings < min(run.readings, MIN_HISTORY)  # the first ones were wrong
         if run.is_from_zero and moves:
             self.resets = Resets(self.time, self.resets.count + 1, run.start)
         elif not (
-            (value and moves and (is_new or run.readings > self.readings))
-            or (value and run.readings > self.readings and self.readings < MIN_READINGS)
+            (value and moves and (is_new or outnumbers))
+            or (value and outnumbers and self.readings < MIN_READINGS)
             or (is_new and not last.value)
-            or (moves >= 2 and age >= MIN_REPLACEMENT_SECONDS)
+            or (moves >= 2 and age >= (DAY if is_misread else MIN_REPLACEMENT_SECONDS))
             or age >= MAX_RUN_SECONDS
         ):
             return self._outcome_of(run, None)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import IntEnum
-from math import ceil, inf, log10
+from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
 from sensegate_edge.core.senses import Sense
@@ -113,7 +113,7 @@ class StepHistory:
         if not spec.max_rate:
             return 100 * usual or inf
         rate = max(spec.max_rate, abs(total) / MIN_LIFETIME_HOURS / HOUR) / (4 if has_power else 1)
-        return max(rate * min(seconds, MAX_FULL_LOAD_SECONDS), 3 * usual)
+        return max(rate * min(seconds, MAX_FULL_LOAD_SECONDS), 1.5 * usual)
 
 
 def resolution(first: float, second: float) -> float:
@@ -121,6 +121,16 @@ def resolution(first: float, second: float) -> float:
     if first % 1 == 0 == second % 1:
         return 1.0
     return 0.1 if round(first, 1) == first and round(second, 1) == second else 0.0
+
+
+def is_digit_error(total: float, jump: float, slack: float) -> bool:
+    """Whether a jump changes one digit or moves the decimal point, give or take a usual step."""
+    size, after = abs(jump), total + jump
+    if size < 10 * slack or total <= 0 or after <= 0:
+        return False
+    digit = 10.0 ** floor(log10(size + slack))
+    scale = 10.0 ** round(log10(after / total))
+    return abs(size - round(size / digit) * digit) <= slack or abs(after / scale - total) <= slack
 
 
 def distance_to_rollover(total: float) -> float:

@@ -66,11 +66,13 @@ class Resets:
     def is_due(self, spec: MeterSpec, last: Total, time: float) -> bool:
         """Whether a counter that restarts each period could do so now."""
         seconds, since_reset = time - last.time, time - self.last
+        passes_half_hour = time % 1800 <= seconds + MIN_STEP_SECONDS  # as any zone's midnight is
         if (period := _PERIOD_SECONDS.get(spec.sense.period)) is not None:
-            return since_reset >= 0.8 * period
+            # An inverter restarts its day at dusk or dawn, and a charger its session, while idle.
+            is_likely = passes_half_hour or abs(last.steps.last_rate) <= last.steps.peak_rate / 10
+            return not period or (is_likely and since_reset >= 0.8 * period)
         if last.value <= 3 * last.steps.largest:  # it may be an amount for each interval
             return True
-        passes_half_hour = time % 1800 <= seconds + MIN_STEP_SECONDS
         fits_a_day = (
             last.value <= 1.1 * DAY * last.steps.peak_rate and time - self.low_at < 1.1 * DAY
         )
