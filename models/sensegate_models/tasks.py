@@ -10,14 +10,15 @@ from typing import NamedTuple
 from sensegate_common.errors import UserError
 from sensegate_models.network import Network
 from sensegate_models.sensor_trust import bundled_network
+from sensegate_models.traffic.network import bundled_traffic_network
 
 
 class TaskSpec(NamedTuple):
     """What is declared of a task outside its own module.
 
     :param settings: Its settings class, as "module:Class" within the agent's `tasks` package.
-    :param pretrained: Loads the network that a run starts from. Without one, the task is tabular:
-        a run starts from random weights, for the columns that the gateways describe.
+    :param pretrained: Loads the network that a run starts from. Without one, or if a gateway has a
+        labelled table, a run starts from random weights for the columns that gateways describe.
     :param learning_rate_scale: Multiplies the learning rate. Pretrained weights need a lower one.
     """
 
@@ -28,7 +29,7 @@ class TaskSpec(NamedTuple):
 
 TASK_SPECS = {
     "sensor-trust": TaskSpec("sensor_trust:SensorTrustSettings", bundled_network, 0.4),
-    "traffic-trust": TaskSpec("traffic_trust:TrafficTrustSettings"),
+    "traffic-trust": TaskSpec("traffic_trust:TrafficTrustSettings", bundled_traffic_network),
 }
 
 

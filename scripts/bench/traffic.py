@@ -47,13 +47,19 @@ def feed(task: TrafficTrustTask, messages: Iterable[Message]) -> Iterator[Alert]
     yield from task.new_alerts()
 
 
+def open_task(folder: Path) -> tuple[TrafficTrustTask, Journal]:
+    """A new gateway's task, and its journal, which the caller closes."""
+    journal = Journal(folder)
+    context = AgentContext(folder, UTC, STANDARD, RecordedClock(), journal, open_runtime("numpy"))
+    return TrafficTrustTask(TrafficTrustSettings(), context, ()), journal
+
+
 def raised(messages: Iterable[Message]) -> list[Alert]:
     """The alerts that a new gateway raises."""
-    with tempfile.TemporaryDirectory() as name, closing(Journal(Path(name))) as journal:
-        runtime = open_runtime("numpy")
-        context = AgentContext(Path(name), UTC, STANDARD, RecordedClock(), journal, runtime)
-        task = TrafficTrustTask(TrafficTrustSettings(), context, ())
-        return [alert for alert in feed(task, messages) if alert.state == "raised"]
+    with tempfile.TemporaryDirectory() as name:
+        task, journal = open_task(Path(name))
+        with closing(journal):
+            return [alert for alert in feed(task, messages) if alert.state == "raised"]
 
 
 def attack_messages(attack: Attack, device: str, start: float, seed: int) -> list[Message]:

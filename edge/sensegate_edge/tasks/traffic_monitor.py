@@ -69,26 +69,26 @@ class TrafficMonitor:
     def observe(self, flow: DeviceFlow, message: Message) -> None:
         """Judge a device by one more flow."""
         name, end, connection = flow
-        now = self._last_arrival = message.arrival
+        self._last_arrival = message.arrival
         device = self._find(name, message)
         monitor = device.monitor
         if end // 60 != device.time // 60 and name in self._unscored:
-            self._score(device, now)
+            self._score(device)
         if not device.time - MAX_DISORDER_SECONDS < end < device.time:
             device.time = end
-        device.arrival, device.flows = now, device.flows + 1
+        device.arrival, device.flows = message.arrival, device.flows + 1
         monitor.advance(end)
         if connection:
             monitor.observe(connection, self.predict)
         self._unscored[name] = device
         if (monitor.finding is None) != (device.alert is None):
-            self._report(device, device.time, now)
-        self.due = min(self.due, now + _SWEEP_SECONDS)
+            self._report(device, device.time)
+        self.due = min(self.due, message.arrival + _SWEEP_SECONDS)
 
-    def sweep(self, now: float) -> None:
+    def sweep(self) -> None:
         """Score the devices that have new flows, and clear the alerts of those that went quiet."""
         for device in list(self._unscored.values()):
-            self._score(device, now)
+            self._score(device)
         # Quiet counts only while other flows arrive. Otherwise the log may have stopped.
         for device in list(self._untrusted.values()) if self.due < inf else ():
             device.arrival = min(device.arrival, self._last_arrival)
@@ -97,7 +97,7 @@ class TrafficMonitor:
                 min(device.time, device.monitor.clock + MAX_DISORDER_SECONDS) + quiet
             )
             if device.monitor.finding is None:
-                self._report(device, device.time + quiet, now)
+                self._report(device, device.time + quiet)
         self.due = inf
 
     def open_alerts(self) -> list[Alert]:
@@ -161,14 +161,15 @@ class TrafficMonitor:
         for table in (self._new, self._settled, self._unscored, self._untrusted):
             table.pop(name, None)
 
-    def _score(self, device: _Device, now: float) -> None:
+    def _score(self, device: _Device) -> None:
         del self._unscored[device.name]
         device.monitor.score(self.predict)
-        self._report(device, device.time, now)
+        self._report(device, device.time)
 
-    def _report(self, device: _Device, time: float, now: float) -> None:
+    def _report(self, device: _Device, time: float) -> None:
         """Raise or clear the device's alert, and publish its trust if that is due."""
         finding, trust = device.monitor.finding, round(device.monitor.trust, 3)
+        now = self._last_arrival  # a later arrival could make the reading late for its bucket
         dated = min(time, now)
         if finding and not device.alert:
             device.alert, self._untrusted[device.name] = _alert(device, dated), device

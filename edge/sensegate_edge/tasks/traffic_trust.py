@@ -171,7 +171,7 @@ class TrafficTrustTask(FederatedTask):
     def collect(self, now: float) -> list[Sample]:
         """Score the waiting flows, and return the devices' trust readings that are due."""
         self._tables.score_batch()
-        self.monitor.sweep(now)
+        self.monitor.sweep()
         # A table's model is personalised again whenever the labelled rows have about doubled.
         fitted_at, head = self.counts.labelled_at_last_fit, self._tables.store.total
         is_due = head >= fitted_at + min(fitted_at + MIN_ROWS, self._max_rows)
@@ -253,13 +253,13 @@ class TrafficTrustTask(FederatedTask):
         # Each gateway draws other attacks, and the same ones each time.
         seed = zlib.crc32(self._journal.secret)
         sound = np.random.default_rng(seed).permutation(sound)[:_MAX_SOUND_ROWS]
-        count = min(len(sound), _MAX_SYNTHETIC_ATTACKS)
+        count = min(len(sound) // 2 + 1, _MAX_SYNTHETIC_ATTACKS)
         attacks = await asyncio.to_thread(attack_rows, count, seed)
         features, labels = with_attacks(sound, attacks, seed)
-        # Twins are on the same side, and so are the rows that share an attack.
-        origins = np.vstack([sound, np.resize(attacks, (len(labels) - len(sound), sound.shape[1]))])
-        is_held_out = [zlib.crc32(row.tobytes()) % HOLD_OUT_ONE_IN == 0 for row in origins]
-        training, held_out, _ = split_examples(features, labels, np.array(is_held_out, bool))
+        # Rows that share an attack are on the same side. Sound minutes are so alike that keeping
+        # twins together would leave one side with none.
+        origins = np.r_[: len(sound), np.arange(len(labels) - len(sound)) % count]
+        training, held_out, _ = split_examples(features, labels, origins % HOLD_OUT_ONE_IN == 0)
         if not len(held_out.labels):
             return DataSplit(training, held_out, 0)
         errors = confusion_matrix(self.monitor.predict(held_out.features), held_out.labels).errors

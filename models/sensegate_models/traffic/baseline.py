@@ -6,6 +6,7 @@ it was first seen: endless retries to an unusual port, and reconnecting to a bot
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from sensegate_models.traffic.connections import (
@@ -16,18 +17,21 @@ from sensegate_models.traffic.connections import (
     WEB_PORTS,
     Connection,
     Finding,
+    address_key,
     describe_port,
+    network_key,
     remember,
+    target_key,
 )
-from sensegate_models.traffic.endpoints import Endpoint, endpoint_key
+from sensegate_models.traffic.endpoints import Endpoint
 
 HOUR, DAY = 3600, 86400
-MAX_ENDPOINTS = 256
+MAX_ENDPOINTS = 512
 MAX_UNCONFIRMED_ENDPOINTS = 64
 MIN_AGE_SECONDS = 900  # what a device does in its first minutes is its baseline
 _MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS = 300
-_MIN_AGE_FOR_PEERS_SECONDS = 2 * HOUR
-_MIN_BROWSER_ENDPOINTS = 100  # on web ports. A phone, computer or router has this many.
+_MIN_AGE_FOR_PEERS_SECONDS = 3 * HOUR  # by when at least one whole hour has been learned
+_MIN_BROWSER_NETWORKS = 60  # a phone, a computer or a resolver uses this many providers
 _MIN_PAGE_BYTES = 3000  # a TLS handshake alone brings this much
 _MIN_NEW_PEERS = 12  # in this hour and the last
 _MIN_UPLOAD_BYTES = 10e6  # likewise
@@ -94,14 +98,13 @@ class Baseline:
         """Compare a connection with the baseline, and then add it."""
         if connection.port == NTP_PORT and connection.bytes_sent <= 150 * connection.packets_sent:
             return None  # time servers come from a pool, and are polled on a schedule
-        key, finding = endpoint_key(connection), None
+        key, finding = target_key(address_key(connection.peer), connection.port), None
         endpoint = self.known.get(key) or self.unconfirmed.pop(key, None)
         if endpoint is None:
-            # A long flow is logged when it ends, and was there from its start.
-            endpoint = Endpoint(self.age - connection.duration, connection.start)
-            finding = self._check_new_peer(connection)
+            endpoint = self._new_endpoint(connection)
+            finding = self._check_new_peer(connection, endpoint)
         elif key not in self.known and endpoint.contacts[-1] // HOUR < connection.start // HOUR:
-            finding = self._check_new_peer(connection)  # it is new until it has been learned
+            finding = self._check_new_peer(connection, endpoint)  # it is new until it is learned
         is_contact = endpoint.add(connection)
         if key in self.known or (is_learning and (endpoint.answers or endpoint.count > 1)):
             remember(self.known, key, endpoint, MAX_ENDPOINTS)
@@ -113,18 +116,28 @@ class Baseline:
             )
         return self._check_upload(connection, endpoint) or finding
 
-    def _is_browser(self) -> bool:
-        """Whether it visits so many web servers that one more says nothing."""
-        return (
-            len(self.known) >= _MIN_BROWSER_ENDPOINTS
-            and sum(key & 65535 in WEB_PORTS for key in self.known) >= _MIN_BROWSER_ENDPOINTS
-        )
+    def _new_endpoint(self, connection: Connection) -> Endpoint:
+        network, siblings = network_key(connection), 0
+        if connection.is_answered:
+            # Those of the last two hours may belong to the attack that is being judged.
+            siblings = sum(
+                one.first_age < max(MIN_AGE_SECONDS, self.age - 2 * HOUR) and not one.is_beacon
+                for one in self.known.values()
+                if one.network == network
+            )
+        # A long flow is logged when it ends, and was there from its start.
+        return Endpoint(self.age - connection.duration, connection.start, network, siblings >= 2)
+
+    def _uses_many_providers(self, ports: Container[int]) -> bool:
+        """Whether it has so many on these ports that one more says nothing."""
+        networks = {one.network for key, one in self.known.items() if key & 65535 in ports}
+        return len(networks) >= _MIN_BROWSER_NETWORKS
 
     def _on_port(self, port: int) -> list[Endpoint]:
         return [endpoint for key, endpoint in self.known.items() if key & 65535 == port]
 
-    def _check_new_peer(self, connection: Connection) -> Finding | None:
-        if self.age < MIN_AGE_SECONDS:
+    def _check_new_peer(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
+        if self.age < MIN_AGE_SECONDS or endpoint.is_familiar:
             return None
         hour, last_hour = self.hour, self.last_hour
         hour.new_endpoints += 1
@@ -136,7 +149,7 @@ class Baseline:
         if (
             self.age < _MIN_AGE_FOR_PEERS_SECONDS
             or count < max(_MIN_NEW_PEERS, 3 * self.peak_new_endpoints, everyday / 2)
-            or self._is_browser()
+            or self._uses_many_providers(WEB_PORTS)
         ):
             return None
         detail = f"{count} within two hours, where its usual most is {self.peak_new_endpoints}"
@@ -156,16 +169,18 @@ class Baseline:
             return None
         hour = self.hour
         hour.uploaded += sent
-        if endpoint.first_age > MIN_AGE_SECONDS and connection.start - endpoint.first_time < DAY:
+        is_new = endpoint.first_age > MIN_AGE_SECONDS and not endpoint.is_familiar
+        if is_new and connection.start - endpoint.first_time < DAY:
             hour.uploaded_to_new += sent
         # A device may well upload to its usual server only once a day.
         if self.age - connection.duration >= DAY:
             uploaded = hour.uploaded + self.last_hour.uploaded
         else:
             uploaded = hour.uploaded_to_new + self.last_hour.uploaded_to_new
-        if uploaded < max(_MIN_UPLOAD_BYTES, 5 * self.peak_uploaded) or self._is_browser():
+        if uploaded < max(_MIN_UPLOAD_BYTES, 5 * self.peak_uploaded):
             return None
-        if sent < uploaded / 1000:  # it is one of the device's usual flows, after the upload
+        # A small flow is one of the device's usual ones, after the upload.
+        if sent < uploaded / 10_000 or self._uses_many_providers(WEB_PORTS):
             return None
         return Finding(
             "it uploads far more than usual",
@@ -194,9 +209,8 @@ class Baseline:
 
     def _check_beacon(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
         is_common = connection.port in COMMON_PORTS
-        if endpoint.regular_seconds < (2 * HOUR if is_common else HOUR / 2):
-            return None
-        if endpoint.is_beacon is None:
+        is_regular = endpoint.regular_seconds >= (2 * HOUR if is_common else HOUR / 2)
+        if is_regular and endpoint.is_beacon is None:
             endpoint.is_beacon = self._is_new_schedule(endpoint, connection.port)
         if not endpoint.is_beacon:
             return None
@@ -210,13 +224,13 @@ class Baseline:
         """Whether an endpoint's regular contacts are small, and unlike any earlier ones."""
         is_common = port in COMMON_PORTS
         min_age = MIN_AGE_SECONDS if is_common else _MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS
-        on_port = self._on_port(port)
-        earlier = [one for one in on_port if one.first_time < endpoint.first_time]
+        earlier = [one for one in self._on_port(port) if one.first_time < endpoint.first_time]
         return not (
             # A schedule that the device always had would have shown within about one period.
             endpoint.first_age <= max(min_age, 1.5 * endpoint.period)
             or max(endpoint.log_sent, endpoint.log_received) > math.log(_MAX_BEACON_BYTES)
-            or (is_common and (self._is_browser() or len(on_port) >= _MIN_BROWSER_ENDPOINTS))
+            or (is_common and self._uses_many_providers({port, *WEB_PORTS}))
+            or endpoint.is_familiar
             or any(map(endpoint.takes_over_from, earlier))
         )
 

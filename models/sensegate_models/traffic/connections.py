@@ -74,6 +74,14 @@ def target_key(peer: int, port: int) -> int:
     return peer << 16 | port
 
 
+def network_key(connection: Connection) -> int:
+    """A `target_key` for an outside peer's provider (its /16, or /32 in IPv6), or a local peer."""
+    peer = connection.peer
+    if not connection.is_peer_local:
+        peer = " ".join(peer.split(":" if ":" in peer else ".")[:2])
+    return target_key(address_key(peer), connection.port)
+
+
 def remember(table: dict[KeyT, ValueT], key: KeyT, value: ValueT, limit: int) -> None:
     """Put an entry last in a table, and drop the least recently used if it is over the limit."""
     table.pop(key, None)

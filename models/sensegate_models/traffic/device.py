@@ -121,8 +121,11 @@ class DeviceMonitor:
         for old in [one for one in waiting if abs(number - one) >= _QUARANTINE_MINUTES]:
             if len(self.sound_rows) < MAX_SOUND_ROWS:
                 self.sound_rows.append(waiting.pop(old))
-            else:  # a random one makes room, so that the sample reaches back further
-                self.sound_rows[Random(old).randrange(MAX_SOUND_ROWS)] = waiting.pop(old)
+            else:
+                # The quietest of a few makes room. Busy minutes teach most, and so stay longest.
+                rows, few = self.sound_rows, Random(old).sample(range(MAX_SOUND_ROWS), 4)
+                quietest = min(few, key=lambda at: float(np.frombuffer(rows[at], "<f2").sum()))
+                rows[quietest] = waiting.pop(old)
 
     def _explain(self, minute: Minute, row: Floats, predict: Predict) -> Finding:
         """Say what the network has found, by scoring the features of scans and of floods apart."""
@@ -157,7 +160,7 @@ class DeviceMonitor:
         baseline = self.baseline
         return {
             "probes": list(self.activity.probes.items()),
-            "answered": list(self.activity.answered),
+            "answered": list(self.activity.answered.items()),
             "age": baseline.age,
             "known": [(key, _values(one)) for key, one in baseline.known.items()],
             "unconfirmed": [(key, _values(one)) for key, one in baseline.unconfirmed.items()],
@@ -178,7 +181,7 @@ class DeviceMonitor:
         )
         hour, last_hour = (HourCounts(*values) for values in saved["hours"])
         return cls(
-            Activity(dict(saved["probes"]), dict.fromkeys(saved["answered"])),
+            Activity(dict(saved["probes"]), dict(saved["answered"])),
             Baseline(saved["age"], known, unconfirmed, hour, last_hour, *saved["peaks"]),
             saved["clock"],
             saved["finding"] and Finding(*saved["finding"]),

@@ -1,7 +1,6 @@
 """What a device has exchanged with one endpoint, and whether it does so at regular intervals.
 
-An endpoint is a port on a local peer, or on an outside network (a /24, or a /48 in IPv6). Cloud
-services move between the addresses of a network, so single outside addresses would all seem new.
+An endpoint is one port on one peer.
 """
 
 import math
@@ -10,20 +9,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
 
-from sensegate_models.traffic.connections import Connection, address_key, target_key
+from sensegate_models.traffic.connections import Connection
 
 _MIN_CONTACT_GAP_SECONDS = 10  # connections closer together than this are one contact
 _MIN_CONTACTS = 8  # before regularity is judged
 _MAX_CONTACTS = 13
 _MAX_SIZE_RATIO = 1.25  # between exchanges that count as alike
-
-
-def endpoint_key(connection: Connection) -> int:
-    """The number under which a connection's endpoint is remembered."""
-    peer = connection.peer
-    if not connection.is_peer_local:
-        peer = ":".join(peer.split(":")[:3]) if ":" in peer else peer.rpartition(".")[0]
-    return target_key(address_key(peer), connection.port)
 
 
 @dataclass(slots=True)
@@ -32,23 +23,30 @@ class Endpoint:
 
     :param first_age: For how many seconds the device had been watched when it first went there.
     :param first_time: When that was.
+    :param network: Its `network_key`.
+    :param is_familiar: The device already used several addresses of that network, as it does for a
+        cloud service whose name resolves to many.
     :param contacts: The start times of the latest contacts, in order.
     :param count: The contacts ever made.
     :param answers: The connections that were answered.
     :param log_sent: A running mean of the log of their bytes, as is `log_received`.
     :param period: The median seconds between contacts, or 0 before there are three.
+    :param regularity: The share of the latest gaps between contacts that are near the period.
     :param regular_since: When the present run of regular contacts began, if there is one.
     :param is_beacon: The verdict on its regular contacts, once there is one.
     """
 
     first_age: float
     first_time: float
+    network: int
+    is_familiar: bool
     contacts: list[float] = field(default_factory=list)
     count: int = 0
     answers: int = 0
     log_sent: float = 0
     log_received: float = 0
     period: float = 0
+    regularity: float = 0
     regular_since: float | None = None
     is_beacon: bool | None = None
 
@@ -86,24 +84,30 @@ class Endpoint:
     def takes_over_from(self, older: "Endpoint") -> bool:
         """Whether this looks like an older service at a new address.
 
-        It does if it exchanges the same amounts, or like ones on the schedule that the older left.
+        It does if it exchanges the same amounts on a like schedule. The amounts may differ more if
+        it is with the same provider, or began just as the older one stopped.
         """
         if not (older.period and older.answers and self.answers) or older.is_beacon:
             return False
         sent, received = self.log_sent - older.log_sent, self.log_received - older.log_received
         size_ratio = math.exp(max(abs(sent), abs(received)))
-        handover = self.first_time - older.contacts[-1]
-        return size_ratio < _MAX_SIZE_RATIO or (
-            size_ratio < 2
-            and -self.period < handover < 3 * self.period
-            and 2 / 3 < self.period / older.period < 1.5
+        if self.network == older.network:
+            return size_ratio < 2
+        if older.regularity < 0.75 or older.count < 5:
+            return False
+        period_ratio = max(self.period / older.period, older.period / self.period)
+        is_handover = -self.period < self.first_time - older.contacts[-1] < 3 * self.period
+        return (size_ratio < _MAX_SIZE_RATIO and period_ratio < 3) or (
+            size_ratio < 2 and period_ratio < 1.5 and is_handover
         )
 
     def _update_regularity(self) -> None:
         gaps = [later - earlier for earlier, later in pairwise(self.contacts)]
         self.period = period = median(gaps)
         # The band allows for a jitter of 50%. Random times have 40% of their gaps in it.
-        share = sum(0.45 * period <= gap <= 1.7 * period for gap in gaps) / len(gaps)
+        self.regularity = share = sum(0.45 * period <= gap <= 1.7 * period for gap in gaps) / len(
+            gaps
+        )
         if len(self.contacts) < _MIN_CONTACTS or share < 0.5 or max(gaps) > 10 * period:
             self.regular_since = None
         elif share >= 0.8 and self.regular_since is None:

@@ -20,6 +20,7 @@ from sensegate_models.traffic.connections import (
     WEB_PORTS,
     Connection,
     address_key,
+    network_key,
     remember,
     target_key,
 )
@@ -40,8 +41,8 @@ class ScanCounts(NamedTuple):
     """The probes of the last 2, 10 and 60 minutes. All are 0 for a minute that has no probe.
 
     Counts "on one port" are for the worst port that was probed in this minute. A device that has
-    many peers on a port also meets dead ones, so they are divided by a quarter of the peers, past
-    ten, that have answered on it. Web ports, DNS and NTP are counted apart.
+    many peers on a port also meets dead ones, so they are divided by a quarter of the providers
+    and local peers, past ten, that have answered on it. Web ports, DNS and NTP are counted apart.
     """
 
     peers_2_minutes: float = 0
@@ -122,11 +123,11 @@ class Activity:
     """One device's recent connections, in bounded memory. They may be added in any order.
 
     :param probes: The time of each recent probe, by target.
-    :param answered: The targets that have answered, with the most recent last.
+    :param answered: The `network_key` of each target that has answered, with the most recent last.
     """
 
     probes: dict[int, float] = field(default_factory=dict)
-    answered: dict[int, None] = field(default_factory=dict)
+    answered: dict[int, int] = field(default_factory=dict)
     minutes: dict[int, Minute] = field(default_factory=dict)
 
     def add(self, connection: Connection, is_learning: bool = True) -> Minute:
@@ -155,7 +156,8 @@ class Activity:
         if connection.is_answered:
             if is_learning:
                 self.probes.pop(target, None)
-                remember(self.answered, target, None, MAX_ANSWERED_TARGETS)
+                network = self.answered.get(target) or network_key(connection)
+                remember(self.answered, target, network, MAX_ANSWERED_TARGETS)
         elif target not in self.answered:
             load.unanswered_by_stranger += 1
             # Replies to multicast discovery are logged as flows to the asker's ephemeral port.
@@ -179,7 +181,7 @@ class Activity:
     def scan_counts(self, minute: Minute) -> ScanCounts:
         if not minute.probed_ports:
             return ScanCounts()
-        served = Counter(target & 65535 for target in self.answered)
+        served = Counter(network & 65535 for network in set(self.answered.values()))
         peers, other, web, infrastructure, ports = [], [], [], [], []
         for seconds in (120, 600, 3600):
             probes = self.recent_probes(minute, seconds)
