@@ -24,17 +24,19 @@ from sensegate_edge.pipeline.interpret.value_types import is_informative
 _MIN_CHOSEN = 0.66  # below this, the field is `other`
 _MIN_CHOSEN_IF_NAMED = 0.4
 _MIN_UNDOUBTED = 0.74
-_MIN_SURE = 0.98
 _HYSTERESIS = 0.1  # a choice is kept this far below its threshold, so that it does not flap
 
-# A belief without doubt settles after this many readings.
-_MIN_READINGS_IF_SURE = 5
-_MIN_READINGS = 20
-_MAX_WAIT_SECONDS = 86_400  # for a meter's increase to be compared with its rate
+# A belief without doubt settles once it has one of these probabilities, after that many readings.
+_SETTLING = ((0.993, 2), (0.98, 5), (0.0, 20))
+_SETTLING_IF_BURSTY = ((0.993, 2), (0.98, 5), (0.93, 20))
+# One that is less sure, or that awaits a meter's increase, settles after this long without doubt.
+_MAX_WAIT_SECONDS = 86_400
+_MIN_READINGS_AFTER_WAITING = 20
 
 _MAX_VALUES = 8
 _MIN_NOVEL_RATIO = 1.25  # values that are closer to each other say the same
-_MAX_JUMP_RATIO = 10  # after the first few readings, a larger jump is a fault
+_MAX_METER_JUMP = 10  # a factor; after the first few readings, a larger jump is a fault
+_MIN_READINGS_BEFORE_JUMP = 5
 _MAX_CHANGES = 3
 _MAX_STEPS = 3
 _MAX_STEP_SECONDS = 660
@@ -70,8 +72,8 @@ class Belief:
     # For each kind of outside evidence: how often it was seen, and each candidate's mean log
     # likelihood.
     evidence: dict[str, tuple[int, list[float]]] = field(default_factory=dict)
-    is_changed: bool = True  # its evidence, since `choose`
-    probability: float = 0.0  # of the likeliest candidate, at that time
+    probability: float = 0.0  # of the likeliest candidate, at the last `choose`
+    is_changed: bool = True  # its evidence, since then
     _last: tuple[float, float, float] = _NO_VALUE  # a value, the step to it, and its time
     _has_odd_value: bool = False  # the latest value is one that carries no weight
 
@@ -98,17 +100,18 @@ class Belief:
             self.is_changed |= is_odd != self._has_odd_value
             self._has_odd_value = is_odd
             return False
-        is_trusted = not self.is_in_doubt
-        is_jump = last and not 1 / _MAX_JUMP_RATIO < abs(value / last) < _MAX_JUMP_RATIO
-        if is_trusted and is_jump and self.readings >= _MIN_READINGS_IF_SURE:
+        is_meter = bool(self.prior.rates)
+        is_jump = is_meter and last and abs(value) > _MAX_METER_JUMP * abs(last)
+        if is_jump and not self.is_in_doubt and self.readings >= _MIN_READINGS_BEFORE_JUMP:
             return False
+        # Only a meter's values go on counting, since it may have started from zero.
+        is_complete = self._is_sure and not is_meter
         self.readings += 1
         if self.first_time is None:
             self.first_time = time
         step = value - last if abs(time - last_time) < _MAX_STEP_SECONDS else 0.0
         self._last = (value, step, time)
-        # Only a meter's values go on counting, since it may have started from zero.
-        if value == last or (is_trusted and self.readings > _MIN_READINGS and not self.prior.rates):
+        if value == last or is_complete:
             return True
         before = (self.changes, self.decimals, self.steps)
         self.changes = min(self.changes + 1, _MAX_CHANGES)
@@ -192,9 +195,10 @@ class Belief:
             return
         if self.is_in_doubt:
             return
-        needed = _MIN_READINGS_IF_SURE if self.probability >= _MIN_SURE else _MIN_READINGS
-        is_waiting = awaits_increase and abs(time - self.first_time) < _MAX_WAIT_SECONDS
-        if self.readings >= needed and not is_waiting:
+        has_waited = abs(time - self.first_time) >= _MAX_WAIT_SECONDS
+        if (self._is_sure and not awaits_increase) or (
+            has_waited and self.readings >= _MIN_READINGS_AFTER_WAITING
+        ):
             self.settle()
 
     def settle(self) -> None:
@@ -212,7 +216,7 @@ class Belief:
             *(tuple(self.prior.key), self.model, self.is_named, self.is_provisional),
             *(chosen and chosen.label, is_doubtful, self.is_settled, self.vote, self.values),
             *(self.decimals, self.changes, self.steps, self.readings, self.first_time),
-            self.evidence,
+            *(self.evidence, self.probability),
         ]
 
     @classmethod
@@ -222,6 +226,15 @@ class Belief:
         prior = load_prior(PriorKey(*key))
         chosen = next((one for one in prior.candidates if one.label == label), None)
         return cls(prior, model, is_named, is_provisional, Choice(chosen, is_doubtful), *rest)
+
+    @property
+    def _is_sure(self) -> bool:
+        return not self.is_in_doubt and any(
+            self.probability >= probability and self.readings >= readings
+            for probability, readings in (
+                _SETTLING_IF_BURSTY if self.prior.is_bursty else _SETTLING
+            )
+        )
 
     def _is_reading(self, value: float) -> bool:
         """Zero, an error code and a value that is impossible in every unit carry no weight."""

@@ -37,7 +37,7 @@ _MIN_PROBABILITY = 0.002  # of a candidate that is tried in a relation
 _MIN_PROBABILITY_WITHOUT_INCREASE = 0.97
 _MAX_VALUE = 1e30
 # A device whose beliefs stay open has only some runs of its messages looked at.
-_MAX_LOOKS_IN_A_ROW, _LOOK_PERIOD, _LOOKS_IN_A_RUN = 128, 128, 8
+_MAX_LOOKS_IN_A_ROW, _LOOK_PERIOD, _LOOKS_IN_A_RUN = 128, 127, 8
 
 
 class Term(NamedTuple):
@@ -121,7 +121,8 @@ class DeviceEvidence:
             _compare_values(device, heard, time)
         for latest in heard:
             _compare_increase(device, latest, time)
-        for belief in beliefs:
+        units_heard = {latest.term.unit for latest in heard}
+        for belief in (one for one in beliefs if one.is_changed or one in units_heard):
             choice = belief.choice
             self._conclude(device, belief, time)
             if belief.choice is not choice:

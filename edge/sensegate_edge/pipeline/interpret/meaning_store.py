@@ -18,7 +18,7 @@ from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.unit_selection import SourceUnit
 from sensegate_models.attributes.vocabulary import Vocabulary
 
-_BYTES_PER_MEANING = 700
+_BYTES_PER_MEANING = 600
 _CHECKSUM_BYTES = 4
 _CHECKSUM_SEED = 1_045_564_484  # the first release's, so it must not change
 _FIRST_RELEASE_UNIT_COLUMNS = 6

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from sys import intern
 
 from sensegate_edge.pipeline.interpret.beliefs import Belief
 from sensegate_edge.pipeline.interpret.field_names import parse_name
@@ -38,7 +39,7 @@ def new_belief(
     is_named = bool(field.role or (description and description.attribute)) or (
         prior.named is not None and bool(re.search(prior.named, f"{above} {own}"))
     )
-    model = digest(attribute.name, field.names, field.parents, field.siblings, is_scaled)
+    model = intern(digest(attribute.name, field.names, field.parents, field.siblings, is_scaled))
     is_provisional = not is_informative(observed.value)
     belief = Belief(prior, model, is_named, is_provisional)
     systems = {text.lower() for _, text in field.hints}

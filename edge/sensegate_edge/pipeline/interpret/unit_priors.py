@@ -91,6 +91,7 @@ class Prior:
     key: PriorKey
     candidates: tuple[Candidate, ...]
     no_reading: frozenset[float]
+    is_bursty: bool
     named: str | None
     shared: float
     max_step: float | None
@@ -161,6 +162,7 @@ def load_prior(key: PriorKey) -> Prior:
         key,
         tuple(one for one in candidates if one.weight and (one.scale == 1 or not key.is_scaled)),
         frozenset(entry.get("no_reading", ())),
+        entry.get("bursty", False),
         entry.get("named"),
         entry.get("shared", _USUALLY_SHARED),
         entry.get("max_step"),

@@ -190,6 +190,12 @@ def test_no_fault_flips_a_settled_unit(seed):
     assert (site.doubtful, site.restarted) == ([], [])
 
 
+def test_a_long_standby_is_not_taken_for_kilowatts_for_good():
+    site = Site()
+    site.series("power", [0.412, 0.398] * 20)
+    assert site.series("power", [1850.2, 0.405]) == [1850.2, 0.405]
+
+
 def test_a_spike_does_not_flip_a_meter_whose_belief_is_still_open():
     site = Site()
     totals = [round(925.3 + 0.1 * n, 1) for n in range(8)]
@@ -206,7 +212,7 @@ def test_an_open_belief_survives_a_restart():
 def test_settled_beliefs_are_no_longer_shown_messages(monkeypatch):
     site = Site()
     for n in range(25):
-        site.sends({"temp": 215 + n % 3, "humidity": 40, "power": 12.5})
+        site.sends({"temp": 215 + n % 3, "humidity": 40, "power": 412.5})
     monkeypatch.setattr(Interpreter, "_review", None)
     assert site.sends({"temp": 95, "humidity": 40, "power": 1.5}) == [9.5, 40, 1.5]
 

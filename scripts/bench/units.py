@@ -1,0 +1,126 @@
+"""Measures how often unstated units are guessed right, and which readings carry each mark.
+
+Usage: python -m scripts.bench.units DATA_FOLDER [--split train|test]
+
+There are two trials. In the first, real temperature series, with their real faults, are sent in
+several units and scales under a name that states none. In the second, each labelled field whose
+unit is known from its source's own metadata is sent once, without that unit.
+"""
+
+import argparse
+import csv
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import UTC
+from math import isclose
+from pathlib import Path
+
+import pandas as pd
+
+from sensegate_edge.core.readings import Field, Message, Value
+from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_models.attributes.units import converter
+from sensegate_models.attributes.vocabulary import OTHER, STANDARD
+from sensegate_models.runtimes import open_runtime
+
+READINGS = 150  # from the start of each series, and as many again from all the rest of it
+ENCODINGS: dict[str, Callable[[float], float]] = {
+    "degC": lambda celsius: round(celsius, 1),
+    "degF": lambda celsius: round(celsius * 1.8 + 32, 1),
+    "K": lambda celsius: round(celsius + 273.15, 2),
+    "0.1 degC": lambda celsius: round(celsius * 10),
+    "0.01 degC": lambda celsius: round(celsius * 100),
+}
+# A file, and its columns of sensor, time and temperature.
+SERIES = (
+    ("sensors/intel_lab_9motes.csv.gz", "moteid", "timestamp", "temperature"),
+    ("sensors/sensorscope_23stations.csv.gz", "station", "unix_time", "ambient_temp"),
+    ("buildings/robod-sde4-5min.csv.gz", "room", "timestamp", "air_temperature"),
+)
+RUNTIME = open_runtime()
+
+
+class Tally(Counter[str]):
+    """Readings by outcome and by mark."""
+
+    def add(self, field: Field, is_right: bool) -> None:
+        outcome = OTHER if field.attribute == OTHER else "right" if is_right else "wrong"
+        self[outcome] += 1
+        self[f"{outcome} guessed"] += field.unit_guessed
+        self[f"{outcome} doubtful"] += field.unit_doubtful
+
+    def __str__(self) -> str:
+        total = self["right"] + self["wrong"] + self[OTHER]
+        parts = [
+            f"{outcome} {self[outcome] / total:.1%} (guessed {self[f'{outcome} guessed']},"
+            f" doubtful {self[f'{outcome} doubtful']}, of {self[outcome]})"
+            for outcome in ("right", "wrong")
+        ]
+        return f"{total} readings: {', '.join(parts)}, other {self[OTHER] / total:.1%}"
+
+
+def real_series(data: Path) -> Iterator[list[tuple[float, float]]]:
+    """Each sensor's times and temperatures."""
+    for name, sensor, time, value in SERIES:
+        table = pd.read_csv(data / name, usecols=[sensor, time, value]).dropna()
+        if not pd.api.types.is_numeric_dtype(table[time]):
+            times = pd.to_datetime(table[time], format="mixed", utc=True)
+            table[time] = (times - pd.Timestamp(0, tz=UTC)).dt.total_seconds()
+        for _, rows in table.sort_values(time).groupby(sensor):
+            pairs = list(zip(rows[time].tolist(), rows[value].tolist(), strict=True))
+            yield pairs[:READINGS] + pairs[READINGS :: len(pairs) // READINGS]
+
+
+def read(interpreter: Interpreter, payload: object, time: float) -> tuple[Field, Value] | None:
+    """The reading of a message with one field."""
+    samples = interpreter.interpret(Message("site/a", json.dumps(payload).encode(), time))
+    return (samples[0].layout.fields[0], samples[0].values[0]) if samples else None
+
+
+def series_trial(data: Path) -> None:
+    series = list(real_series(data))
+    for label, encode in ENCODINGS.items():
+        tally, right_at_the_end = Tally(), 0
+        for one in series:
+            interpreter, is_right = Interpreter(RUNTIME, UTC, STANDARD), False
+            for time, celsius in one:
+                if reading := read(interpreter, {"temperature": encode(celsius)}, time):
+                    field, value = reading
+                    is_right = isinstance(value, int | float) and abs(value - celsius) < 0.11
+                    tally.add(field, is_right)
+            right_at_the_end += is_right
+        print(f"{label}: {right_at_the_end} of {len(series)} series end right; {tally}")
+
+
+def fields_trial(data: Path, split: str) -> None:
+    """Fields that are given another attribute than their label's are left out."""
+    tally = Tally()
+    with (data / "messages/attributes.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            if (row["split"], row["unit_origin"]) != (split, "upstream"):
+                continue
+            try:
+                sent = json.loads(row["example_value"])
+                expected = converter(row["unit"], STANDARD[row["label"]].unit or "")(sent + 0)
+            except (ValueError, TypeError):
+                continue
+            reading = read(Interpreter(RUNTIME, UTC, STANDARD), {row["name"]: sent}, 1.8e9)
+            if sent and reading and reading[0].attribute in (row["label"], OTHER):
+                field, value = reading
+                is_number = isinstance(value, int | float)
+                tally.add(field, is_number and isclose(float(value or 0), expected, rel_tol=0.01))
+    print(f"Single fields ({split}): {tally}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--split", choices=("train", "test"), default="test")
+    arguments = parser.parse_args()
+    fields_trial(arguments.data, arguments.split)
+    series_trial(arguments.data)
+
+
+if __name__ == "__main__":
+    main()
