@@ -67,11 +67,11 @@ LOADS = {
     "plug": Load(lambda rng: _bursts(rng, 4, 4, 2), 300, 2),
     "car charger": Load(lambda rng: _bursts(rng, 0.7, 180, 11), 9000, 2),
     "solar": Load(_sun, 30_000, 3),
-    "factory": Load(lambda rng: 20 + 400.0 * ((_HOURS > 7) & (_HOURS < 17)), 4e6, 0),
+    "factory": Load(lambda rng: np.where((_HOURS > 7) & (_HOURS < 17), 420.0, 20.0), 4e6, 0),
     "net meter": Load(lambda rng: _house(rng) - _sun(rng), 20_000, 3),
     "water": Load(lambda rng: _bursts(rng, 15, 3, 0.6), 2000, 3, "volume", "m3"),
     "rain": Load(lambda rng: _bursts(rng, 1, 90, 6), 900, 1, "rain", "mm"),
-    "pump hours": Load(lambda rng: 1.0 * (_bursts(rng, 6, 60, 1) > 0), 20_000, 2, "run_time", "h"),
+    "pump hours": Load(lambda rng: np.sign(_bursts(rng, 6, 60, 1)), 20_000, 2, "run_time", "h"),
 }
 HELD_OUT_LOADS = {
     "heat pump": Load(lambda rng: 0.03 + _bursts(rng, 14, 35, 3), 25_000, 1),

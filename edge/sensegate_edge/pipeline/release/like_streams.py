@@ -115,7 +115,7 @@ def _repeated(
     meters: Iterable[MeterIncrease], channels: Mapping[Stream, str | None]
 ) -> Iterable[Stream]:
     """The meters that show the same total and increase as another one in their room or device."""
-    alike = defaultdict(list)
+    alike: dict[object, list[MeterIncrease]] = defaultdict(list)
     for meter in meters:
         stream = meter.stream
         if meter.last_value and meter.result() and not meter.meters.is_per_interval(stream):

@@ -25,10 +25,10 @@ from sensegate_edge.core.readings import (
     layout_of,
 )
 from sensegate_edge.pipeline.score import snapshots
+from sensegate_edge.pipeline.score.device_checks import DeviceChecks
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import Findings, only_neighbours
 from sensegate_edge.pipeline.score.instant_checks import BAD_QUALITY
-from sensegate_edge.pipeline.score.meters.checks import DeviceChecks
 from sensegate_edge.pipeline.score.registry import StreamRegistry
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.silence import (

@@ -76,6 +76,7 @@ GLITCHES = {
     "dip": lambda total: total - 40,
     "leap": lambda total: total + 655_360,
     "misread digit": lambda total: total + 100,
+    "misread last digit": lambda total: total + 4,
     "lost decimal point": lambda total: total * 10,
 }
 

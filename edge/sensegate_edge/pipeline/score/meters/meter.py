@@ -33,6 +33,7 @@ FROZEN = Judgement(0.0, "untrusted", "stuck while power flows")
 
 MIN_READINGS = 3  # that agree, before any is trusted or contradicted
 MIN_HISTORY = 12  # readings, after which the accepted total and its usual steps are established
+MIN_ROUND_LEAP = 3.0  # in the meter's unit
 MIN_REPLACEMENT_SECONDS = HOUR  # for which a new total must count before it is accepted
 MAX_RUN_SECONDS = 3 * DAY  # after this, a new total is accepted although it has not moved
 MAX_PROVISIONAL_SECONDS = 1200  # of a run; aggregates do not wait for the end of a longer one
@@ -123,7 +124,7 @@ class Meter:
             is_fast = self._is_as_fast(spec, run, value)
             if is_fast or self._fits_run(spec, run, value, grade):
                 return self._extend(spec, run, value, is_fast)
-        if grade == Grade.IMPOSSIBLE:
+        if grade == Grade.IMPOSSIBLE or (grade and self._is_round_leap(spec, value)):
             return self._start_run(spec, value)
         settles: Verdict | None = None
         if run and run.judgement.verdict != "untrusted":
@@ -153,6 +154,15 @@ class Meter:
         total = min(abs(last.value), abs(self.accepted.value))
         possible = steps.possible(spec, total, seconds, self.power.expected is not None)
         return max(possible, 1.5 * steps.peak_rate * min(unchanged, HOUR if steps.rests else DAY))
+
+    def _is_round_leap(self, spec: MeterSpec, value: float) -> bool:
+        """Whether a step that a load could make is too large and too round to be one."""
+        last, seconds = self.accepted, self.time - self.accepted.time
+        step, slack = value - last.value, 2 * abs(last.steps.last_rate) * seconds + 1e-6
+        if self.readings < MIN_HISTORY or resolution(last.value, value) == 1:
+            return False
+        is_large = abs(step) >= max(MIN_ROUND_LEAP, 2 * last.steps.usual(spec, seconds))
+        return is_large and is_digit_error(last.value, step, slack)
 
     def _is_small(self, spec: MeterSpec, step: float) -> bool:
         return spec.may_fall and abs(step) <= self._possible(spec, self.accepted) / 2
@@ -246,10 +256,15 @@ class Meter:
             judgement = ZERO
         elif is_from_zero or is_unproven or self._is_slight_fall(spec, jump):
             judgement = UNKNOWN
-        settles = "untrusted" if self.run and self.run.judgement == UNKNOWN else None
+        settles: Verdict | None = (
+            "untrusted" if self.run and self.run.judgement == UNKNOWN else None
+        )
         first = Total(self.time, value, changed_at=self.time)
         self.run = Run(
             self.time, first, jump, counted, is_from_zero, is_from_zero and is_due, judgement
+        )
+        self.run.is_misread = self._is_round_leap(spec, value) or is_digit_error(
+            last.value, jump, steps.usual(spec, seconds)
         )
         return self._outcome_of(self.run, settles)
 
@@ -297,9 +312,6 @@ class Meter:
             self.is_net = self.is_net or is_falling
             return self._accept(value, True, "trusted")
         age, moves = self.time - run.start, run.rises + run.falls * self.is_net
-        is_misread = is_digit_error(
-            last.value, run.jump, last.steps.usual(spec, run.start - last.time)
-        )
         outnumbers = self.readings < min(run.readings, MIN_HISTORY)  # the first ones were wrong
         if run.is_from_zero and moves:
             self.resets = Resets(self.time, self.resets.count + 1, run.start)
@@ -307,7 +319,7 @@ class Meter:
             (value and moves and (is_new or outnumbers))
             or (value and outnumbers and self.readings < MIN_READINGS)
             or (is_new and not last.value)
-            or (moves >= 2 and age >= (DAY if is_misread else MIN_REPLACEMENT_SECONDS))
+            or (moves >= 2 and age >= (DAY if run.is_misread else MIN_REPLACEMENT_SECONDS))
             or age >= MAX_RUN_SECONDS
         ):
             return self._outcome_of(run, None)

@@ -48,6 +48,7 @@ class Run:
     rises: int = 0
     fast_rises: int = 0
     falls: int = 0
+    is_misread: bool = False  # the jump looks like a wrong digit, and not like another meter
     is_counting: bool = False  # it has moved by usual steps, which `counted` includes
 
 
