@@ -279,7 +279,7 @@ class Pipeline:
             runner.update_counts()
             if everything or runner.unsaved:
                 runner.save()
-        if self.interpreter.sources.unsaved:  # a broker sends a retained description only once
+        if self.interpreter.sources.needs_saving(everything):
             self._journal.save("sources", self.interpreter.sources.snapshot())
         # After a crash, an older conversion would come back without its stream starting afresh.
         if everything or self.interpreter.unsaved:

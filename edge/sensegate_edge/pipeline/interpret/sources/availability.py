@@ -49,7 +49,7 @@ class Presence:
         # By topic: the device, and the payload.
         self._offline: FIFOCache[str, tuple[str, str]] = FIFOCache(MAX_REMEMBERED_DEVICES)
         self._sleepers: FIFOCache[str, bool] = FIFOCache(MAX_REMEMBERED_DEVICES)
-        self._unsaved = False
+        self.unsaved = False
 
     def note(self, notice: Notice, payload: bytes) -> list[Notice]:
         """The notices to act on, when a source has given this one."""
@@ -62,25 +62,20 @@ class Presence:
             if not notice.is_online:
                 text = payload[:_MAX_KEPT_PAYLOAD_BYTES].decode(errors="replace")
                 self._offline[notice.topic] = notice.device, text
-        self._unsaved |= earlier != self._offline.get(notice.topic)
+        self.unsaved |= earlier != self._offline.get(notice.topic)
         return notices
 
     def note_sleeper(self, device: str) -> list[Notice]:
         """The notices to act on, when a device turns out to sleep between its reports."""
         if device in self._sleepers:
             return []
-        self._sleepers[device] = self._unsaved = True
+        self._sleepers[device] = self.unsaved = True
         topics = [topic for topic, (name, _) in self._offline.items() if name == device]
         return [Notice(self._offline.pop(topic)[0], True, topic) for topic in topics]
 
     def last_payload(self, topic: str) -> bytes | None:
         """The payload by which a topic last said offline, if it has not said online since."""
         return self._offline[topic][1].encode() if topic in self._offline else None
-
-    def take_unsaved(self) -> bool:
-        """Whether anything has changed since the last call."""
-        unsaved, self._unsaved = self._unsaved, False
-        return unsaved
 
     def erase(self, matches: Callable[[str, str], bool]) -> None:
         for topic in [topic for topic, (name, _) in self._offline.items() if matches(name, topic)]:

@@ -6,7 +6,7 @@ same. Once readings have gone out under a name, it stays.
 """
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from sensegate_edge.pipeline.interpret.sources.announcements import (
 
 log = logging.getLogger(__name__)
 
+MAX_ENTITIES_PER_DEVICE = 2000
 MAX_CATALOGUE_BYTES = 8 * 1024 * 1024  # as JSON; about 25,000 of Home Assistant's entities
 
 
@@ -48,7 +49,7 @@ class Catalogue:
     def put(self, source: str, announcements: Sequence[Announcement]) -> bool:
         """Replace what came on a topic. Returns whether that changes anything.
 
-        Raises ValueError if the catalogue is full.
+        Raises ValueError if the catalogue is full, or a device has too many entities.
         """
         old = self._announced.get(source, ())
         new = _with_earlier_names(announcements, old)
@@ -59,6 +60,7 @@ class Catalogue:
             raise ValueError(
                 f"the descriptions of devices are over the limit of {MAX_CATALOGUE_BYTES >> 20} MiB"
             )
+        self._check_entities(new, old)
         self._size_bytes, self._names = size_bytes, None
         for announcement in new:
             self._index(announcement, 1)
@@ -147,6 +149,18 @@ class Catalogue:
         for source, rows in state["announced"].items():
             self.put(source, [from_row(row) for row in rows])
         self._in_use = {key: (name, topic) for key, (name, topic) in state["names"].items()}
+
+    def _check_entities(self, new: Sequence[Announcement], old: Sequence[Announcement]) -> None:
+        added: Counter[str] = Counter()
+        for sign, announcements in ((1, new), (-1, old)):
+            for one in announcements:
+                added[one.identifier] += sign * len(one.entities)
+        for identifier, count in added.items():
+            known = self._by_identifier.get(identifier, ())
+            if count + sum(len(one.entities) for one in known) > MAX_ENTITIES_PER_DEVICE:
+                raise ValueError(
+                    f"a device is over the limit of {MAX_ENTITIES_PER_DEVICE:,} entities"
+                )
 
     def _about(self, topic: str) -> Iterator[Announcement]:
         return iter(self._by_topic.get(topic, ()))

@@ -2,33 +2,36 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.descriptions import DescribedRecord, FieldDescription
 from sensegate_edge.pipeline.interpret.field_names import channel_of
 from sensegate_edge.pipeline.interpret.sources.announcements import Announcement, Entity
-from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue
+from sensegate_edge.pipeline.interpret.sources.catalogue import MAX_ENTITIES_PER_DEVICE, Catalogue
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
 from sensegate_edge.pipeline.interpret.sources.profile_files import Profile, ProfileField
-from sensegate_edge.pipeline.interpret.topic_names import topic_name
+from sensegate_edge.pipeline.interpret.topic_names import is_quantity, topic_name
 from sensegate_edge.pipeline.interpret.value_types import FLAG, TEXT
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import OTHER, STANDARD
 from sensegate_models.attributes.words import words
 
 _MAX_MATCHED_PATH_LENGTH = 512
+_topic_name = lru_cache(MAX_ENTITIES_PER_DEVICE)(topic_name)  # each is compared with its siblings
+_NO_CHANNEL = frozenset((*keywords.CONTAINERS, "degrees", "percent", "relative"))
 _Record = TypeVar("_Record", Entity, FieldDescription)
 # A device class is wider than an attribute. The first of these to be in the name narrows it.
 _NARROWER = {
     "temperature": {
         r"dew|taupunkt": "dew_point",
         r"set ?point|target|soll": "temperature_setpoint",
-        r"\b(cpu|chip|mcu|soc|core|board|device|internal|esp)\b": "device_temperature",
+        r"\b(cpu|chip|mcu|board|device|internal|esp)\b": "device_temperature",
         r"feels|apparent|chill|heat index|offset|calibration|delta": OTHER,
     },
     "humidity": {r"set ?point|target|soll": "humidity_setpoint", r"soil": "soil_moisture"},
-    "voltage": {r"\bbat": "battery_voltage"},
+    "voltage": {r"\bbat(t|\b)": "battery_voltage"},
     "rssi": {r"\bsnr\b": "snr"},
 }
 _is_setpoint = re.compile(r"^temperature$|set ?point|target|soll|desired").search
@@ -140,12 +143,15 @@ def _apply(
     return description
 
 
+def can_have_kind(attribute: str | None, kind: str) -> bool:
+    """Whether a value of this type can be the attribute. "unavailable" is no temperature."""
+    known = STANDARD.get(attribute or OTHER)
+    return kind not in (TEXT, FLAG) or not known or known.kind not in ("level", "meter")
+
+
 def _fits_type(rule: ProfileField, kind: str) -> bool:
-    """Whether a value's type is the rule's. A word such as "low" is no level and no meter."""
-    attribute = STANDARD.get(rule.attribute or OTHER)
-    if rule.type == "number" or (attribute and attribute.kind in ("level", "meter")):
-        return kind not in (TEXT, FLAG)
-    return rule.type is None or kind == TEXT
+    fits = {None: True, "text": kind == TEXT, "number": kind not in (TEXT, FLAG)}[rule.type]
+    return fits and can_have_kind(rule.attribute, kind)
 
 
 def _describe(
@@ -155,7 +161,8 @@ def _describe(
     name = _own_words(entity, announcement)
     attribute = _attribute(entity, " ".join(name or key), " ".join(key))
     channel = None  # which leaves it to the field's key, as it was before the description came
-    if attribute != OTHER and not set(name) <= set(key):
+    is_key_enough = set(name) <= set(key) and (name or not attribute or is_quantity(" ".join(key)))
+    if attribute != OTHER and not is_key_enough:
         channel = _channel(" ".join(name), attribute)
     twins = [
         other
@@ -197,7 +204,7 @@ def _attribute(entity: Entity, name: str, key: str) -> str | None:
 
 def _key(entity: Entity) -> str:
     """What the message itself calls the field."""
-    return entity.path or topic_name(entity.topic).name
+    return entity.path or _topic_name(entity.topic).name
 
 
 def _own_words(entity: Entity, announcement: Announcement) -> list[str]:
@@ -209,7 +216,7 @@ def _own_words(entity: Entity, announcement: Announcement) -> list[str]:
 def _channel(label: str, attribute: str | None) -> str:
     if attribute == OTHER:
         return label.replace(" ", "_")
-    kept = tuple(word for word in label.split() if word not in keywords.CONTAINERS)
+    kept = tuple(word for word in label.split() if word not in _NO_CHANNEL)
     return channel_of((), kept, attribute or "") or ""
 
 

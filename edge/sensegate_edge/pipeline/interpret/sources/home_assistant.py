@@ -79,11 +79,9 @@ def parse(topic: str, payload: bytes) -> list[Announcement]:
     levels = topic.split("/")
     if "components" in config:
         shared = {key: value for key, value in config.items() if key != "components"}
-        parts = [
-            shared | _expanded(table_of(one)) for one in table_of(config["components"]).values()
-        ]
+        parts = [_expanded(table_of(one)) for one in table_of(config["components"]).values()]
         # A component with nothing but its platform is one that is being removed.
-        found = [(str(one.get("platform")), one) for one in parts if len(one) > len(shared) + 1]
+        found = [(str(one.get("platform")), shared | one) for one in parts if len(one) > 1]
     else:  # <prefix>/<component>/[<node>/]<object>/config
         known = [one for one in levels[-4:-2] if one in _PARSED_COMPONENTS]
         found = [(known[0] if known else "", config)]

@@ -19,7 +19,12 @@ from sensegate_edge.pipeline.interpret.overrides import FieldRule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.sources import home_assistant, homie, zigbee2mqtt
 from sensegate_edge.pipeline.interpret.sources.availability import Notice, Presence, read_state
-from sensegate_edge.pipeline.interpret.sources.field_descriptions import Leaf, combine, from_profile
+from sensegate_edge.pipeline.interpret.sources.field_descriptions import (
+    Leaf,
+    can_have_kind,
+    combine,
+    from_profile,
+)
 from sensegate_edge.pipeline.interpret.sources.patterns import fill, placeholders
 from sensegate_edge.pipeline.interpret.sources.profile_files import Kind, Profile, built_in_profiles
 from sensegate_edge.pipeline.interpret.sources.routes import Check, Match, Route, Router
@@ -115,15 +120,20 @@ class Sources:
     def describe(self, record: DescribedRecord) -> Sequence[FieldDescription | None] | None:
         """The `Describer` of the message in hand."""
         route = self._route(record.topic)
-        paths = self._paths_in_hand()
-        match = route.reader(paths)
+        match = route.reader(self._paths_in_hand())
         if match:
             self._note_match(match, record.device)
         if not (match and match.parts) and self._catalogue.note_name(record.topic, record.device):
             self._learned()
-        announced = [route.described.get(path) for path in record.paths]
+        if not (match or route.described):
+            return None
+        paths = self._paths_in_hand()
+        announced = [
+            one if one and can_have_kind(one.attribute, paths[path].kind) else None
+            for path, one in zip(record.paths, map(route.described.get, record.paths), strict=True)
+        ]
         if not match:
-            return announced if route.described else None
+            return announced
         profiled = from_profile(match.profile, match.parts, record, paths)
         return list(map(combine, announced, profiled))
 
@@ -146,9 +156,16 @@ class Sources:
         self._namers.clear()
         self._learned()
 
+    def needs_saving(self, is_checkpoint: bool) -> bool:
+        """A broker sends a retained description only once, so it must be saved with that commit.
+
+        Which devices are offline may change often, so that waits for a checkpoint.
+        """
+        return self.unsaved or (is_checkpoint and self._presence.unsaved)
+
     def snapshot(self) -> bytes:
         """All that has been learned."""
-        self.unsaved = False
+        self.unsaved = self._presence.unsaved = False
         return orjson.dumps(self._router.state() | self._presence.state(), default=list)
 
     def restore(self, snapshot: bytes) -> None:
@@ -228,7 +245,6 @@ class Sources:
             self._tell(self._presence.note_sleeper(device))
 
     def _tell(self, notices: list[Notice]) -> None:
-        self.unsaved |= self._presence.take_unsaved()
         for notice in notices:
             self.on_notice(notice)
 

@@ -14,7 +14,7 @@ from sensegate_edge.pipeline.interpret.sources.catalogue import Catalogue, Defau
 from sensegate_edge.pipeline.interpret.sources.field_descriptions import from_announcements
 from sensegate_edge.pipeline.interpret.sources.patterns import fill
 from sensegate_edge.pipeline.interpret.sources.profile_files import Kind, MessageRule, Profile
-from sensegate_edge.pipeline.interpret.topic_names import topic_name
+from sensegate_edge.pipeline.interpret.topic_names import is_quantity, topic_name
 from sensegate_models.attributes.vocabulary import OTHER
 
 MAX_LEARNED_BASES = 20_000
@@ -178,9 +178,11 @@ class Router:
                 return DefaultName(True, self.device(match))
         if entity.path != "":
             return DefaultName(False, topic)
-        name = topic_name(topic).device
-        # There, the levels before the object's id are the same for all devices.
-        is_vague = name.startswith(_DISCOVERY_PREFIX) and name.count("/") < 2
+        name, last_level, _ = topic_name(topic)
+        # In sensors/kitchen/state, the level that was taken for the value's name is the device.
+        is_vague = ("/" not in name and not is_quantity(last_level)) or (
+            name.startswith(_DISCOVERY_PREFIX) and name.count("/") < 2
+        )
         return DefaultName(False, "" if is_vague else name)
 
 

@@ -128,6 +128,13 @@ def test_a_device_is_renamed_only_if_its_topics_name_it_wrongly():
     assert first[0] == second[0] == "ok/a" and first[1].keys() != second[1].keys()
 
 
+def test_a_bare_state_takes_its_device_s_name_and_a_word_is_no_reading_of_it():
+    site = Site()
+    site.send(*sensor("things/attic/state", "attic", name=None))
+    assert site.read("things/attic/state", "180") == ("Attic", {"temperature": 180})
+    assert site.read("things/attic/state", "unavailable") == ("Attic", {})
+
+
 def test_our_own_discovery_messages_teach_nothing():
     site = Site()
     before = site.sources.snapshot()
@@ -252,6 +259,9 @@ def test_what_is_learned_is_bounded_and_can_be_erased(monkeypatch):
     site.send("dev/vat/$name", "Vat")
     site.sources.erase(lambda device, topic: device in ("dairy/vat/data", "dev/vat"))
     assert site.sources.snapshot() == empty
+    nodes = {"n": {"properties": {f"p{n}": {"unit": "V"} for n in range(2001)}}}
+    with pytest.raises(BadMessageError, match="2,000 entities"):
+        site.send("homie/5/big/$description", {"homie": "5.0", "nodes": nodes})
     monkeypatch.setattr(catalogue, "MAX_CATALOGUE_BYTES", 100)
     with pytest.raises(BadMessageError, match="over the limit"):
         site.send(PROBE_TOPIC, PROBE)
