@@ -226,8 +226,8 @@ class Baseline:
         min_age = MIN_AGE_SECONDS if is_common else _MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS
         earlier = [one for one in self._on_port(port) if one.first_time < endpoint.first_time]
         return not (
-            # A schedule that the device always had would have shown within about one period.
-            endpoint.first_age <= max(min_age, 1.5 * endpoint.period)
+            # A schedule that the device always had would have shown within two periods.
+            endpoint.first_age <= max(min_age, 2 * endpoint.period)
             or max(endpoint.log_sent, endpoint.log_received) > math.log(_MAX_BEACON_BYTES)
             or (is_common and self._uses_many_providers({port, *WEB_PORTS}))
             or endpoint.is_familiar

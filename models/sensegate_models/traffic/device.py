@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
+from functools import lru_cache
 from random import Random
 from typing import Any
 
@@ -21,6 +22,11 @@ MAX_SOUND_ROWS = 128  # of one device, kept for training
 _QUARANTINE_MINUTES = 15  # a minute counts as sound once this many more have passed with no finding
 _MIN_BURST_FLOWS = 16  # a minute is scored at once when it has this many, and at each doubling
 MAX_DISORDER_SECONDS = 900  # flows that are older than this mean that the log has gone back
+
+
+@lru_cache(maxsize=256)  # most minutes are quiet, and have the same features
+def _attack_probability(predict: Predict, row: bytes) -> float:
+    return float(predict(np.frombuffer(row, np.float32)[None].copy())[0])
 
 
 @dataclass(slots=True)
@@ -87,7 +93,7 @@ class DeviceMonitor:
                 continue
             minute.is_scored = True
             row = self.activity.features(minute)
-            self.attack_probability = float(predict(row[None])[0])
+            self.attack_probability = _attack_probability(predict, row.tobytes())
             if self.attack_probability > 0.5:
                 self._distrust(self._explain(minute, row, predict), minute.end)
                 self.baseline.discount_new_peers()

@@ -8,6 +8,7 @@ a peer that has never served it on that port. So retries and outages make few pr
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -199,9 +200,13 @@ class Activity:
         return ScanCounts._make([*peers, *other, *web, *infrastructure, admin, ports[0], ports[2]])
 
     def features(self, minute: Minute) -> Floats:
-        """The network's input for one of this device's minutes."""
-        counts = np.array([*self.scan_counts(minute), *minute.flood_counts()], np.float32)
-        return np.minimum(np.log1p(counts) / 5, _MAX_SCALED)
+        """The network's input for one of this device's minutes. It must not be changed."""
+        return _scaled((*self.scan_counts(minute), *minute.flood_counts()))
+
+
+@lru_cache(maxsize=256)  # most minutes are quiet, and have the same few counts
+def _scaled(counts: tuple[float, ...]) -> Floats:
+    return np.minimum(np.log1p(np.array(counts, np.float32)) / 5, _MAX_SCALED)
 
 
 def is_one_way(connection: Connection) -> bool:
