@@ -150,7 +150,8 @@ class FederatedRun:
         self._set_model(Mixture(shape, weights), velocity)
         for node in saved.nodes:
             fields = {field.name: value for field, value in node.ListFields()}
-            self.nodes.stats[node.name] = NodeStats(**fields | {"cohort": tuple(node.cohort)})
+            fields["cohort"] = tuple(node.cohort)
+            self.nodes.stats[node.name] = NodeStats(**fields)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(

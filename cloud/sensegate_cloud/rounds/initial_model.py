@@ -12,7 +12,7 @@ from sensegate_models.federation.aggregation import (
     RobustMean,
     cap_by_median,
 )
-from sensegate_models.federation.feature_encoding import SENT_FIELDS, ColumnStats, fit_encoder
+from sensegate_models.federation.feature_encoding import ColumnStats, fit_encoder
 from sensegate_models.federation.mixture import (
     COMPONENTS,
     HIDDEN_UNITS,
@@ -57,9 +57,7 @@ def initial_model(
         mixture = mixture_from_network(task.pretrained(), rng)
         return mixture, ModelSpec(**mixture.shape._asdict())
     encoder = fit_encoder(
-        ColumnStats(*(getattr(column, key) for key in SENT_FIELDS))
-        for summary in summaries
-        for column in summary.columns
+        ColumnStats.from_message(column) for summary in summaries for column in summary.columns
     )
     if not encoder.width:
         raise UserError(

@@ -134,7 +134,7 @@ class NodeManager:
         :param quorum: Stop waiting once this many cohorts have sent their updates.
         """
         cohorts = {name: self._enlisted[name] for name in sorted(requests)}
-        by_node = {}
+        by_node: dict[str, wire.TrainingRequest] = {}
         for name, cohort in cohorts.items():
             request = requests[name]
             if len(cohort) > 1:

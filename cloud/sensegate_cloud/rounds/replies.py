@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from sensegate_models.federation import cohort_sums, masking, summaries
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.cohort_sums import EVALUATION_FIGURES
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS, SENT_FIELDS
+from sensegate_models.federation.feature_encoding import MAX_COLUMNS
 from sensegate_models.federation.quantization import UPDATE_BITS, dequantize
 from sensegate_models.federation.summaries import SharedColumns
 from sensegate_models.network import Floats
@@ -33,7 +33,7 @@ def read_summary(replies: Sequence[TrainingReply], shared: SharedColumns) -> Dat
         summary = DataSummary(
             rows=rows,
             positives=positives,
-            columns=[dict(zip(SENT_FIELDS, column, strict=False)) for column in columns],
+            columns=[DataSummary.Column(**column.message_fields()) for column in columns],
             leaking_columns=shared.leaking,
         )
     if not _is_plausible(summary):
@@ -59,7 +59,8 @@ def read_update(
         [reply.masked for reply in replies], EVALUATION_FIGURES, math.prod(size)
     )
     total = cohort_sums.from_levels(levels, members, step.learning_rate_scale).reshape(size)
-    return total / members, Evaluation(**cohort_sums.evaluation_fields(totals, members))
+    total /= members
+    return total, Evaluation(**cohort_sums.evaluation_fields(totals, members))
 
 
 def _is_plausible(summary: DataSummary) -> bool:

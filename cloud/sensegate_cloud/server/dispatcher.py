@@ -104,6 +104,11 @@ class Dispatcher:
                 self._connections.drop(node)
                 states.pop(node, None)
         await asyncio.gather(*(self._update(*each) for each in states.items()))
+        # An operator may have insisted on a model that a node has refused, under the same value.
+        revised = [node for node in states if sent[node] != states[node].revision]
+        for node, task in await self._database.read(rollouts.refused_models, revised):
+            for hook in self._hooks:
+                hook(task, node)
 
     async def _update(self, node: str, state: DesiredState) -> None:
         if node in self._just_connected:  # its welcome may be newer than this state

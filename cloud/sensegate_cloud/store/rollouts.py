@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select
 
 from sensegate_cloud.store import node_selection, revisions
 from sensegate_cloud.store.labels import Labels, matcher
-from sensegate_cloud.store.schema import nodes, rollouts
+from sensegate_cloud.store.schema import nodes, outcomes, rollouts
 from sensegate_common.errors import UserError
 from sensegate_models.privacy.levels import EVERYTHING, Policy
 from sensegate_proto.rollout_subjects import MAPPINGS, POLICY
@@ -94,6 +94,16 @@ def desired_values(connection: Connection, names: Collection[str]) -> dict[str, 
     return values
 
 
+def refused_models(connection: Connection, names: Collection[str]) -> set[tuple[str, str]]:
+    """Each of these nodes that did not take the last model it was given, with the task."""
+    query = select(outcomes.c.node, outcomes.c.subject).where(
+        outcomes.c.problem != "",
+        outcomes.c.subject.not_in((POLICY, MAPPINGS)),
+        node_selection.is_in(outcomes.c.node, names),
+    )
+    return {(node, task) for node, task in connection.execute(query)}
+
+
 def held_policies(connection: Connection, names: Collection[str] | None = None) -> dict[str, str]:
     """The tightenings that nodes keep from before a restore (see `policy_holds`), by node.
 
@@ -142,7 +152,8 @@ def start(
     live = newest_first(connection, new.subject, only_live=True)
     holds = held_policies(connection, scope).values() if new.subject == POLICY else ()
     lifts_a_hold = any(_lifts(new.value, held) for held in holds)
-    if not lifts_a_hold and _changes_nothing(
+    insists = any(task == new.subject for _, task in refused_models(connection, scope))
+    if not (lifts_a_hold or insists) and _changes_nothing(
         new, live, node_selection.labels_of(connection, scope)
     ):
         return None

@@ -20,7 +20,7 @@ from sensegate_edge.tasks.training_session import DataSplit, TrainingSession
 from sensegate_models.federation import feature_encoding
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.cohort_sums import Summand
-from sensegate_models.federation.feature_encoding import SENT_FIELDS, ColumnStats, FeatureEncoder
+from sensegate_models.federation.feature_encoding import ColumnStats, FeatureEncoder
 from sensegate_models.federation.fedem import Dataset, Personalisation
 from sensegate_models.federation.model_spec import ModelSpec
 from sensegate_models.federation.summaries import SharedColumns, rounded_summary
@@ -196,7 +196,7 @@ class FederatedTask(Task):
         summary = wire.DataSummary(
             rows=stats.rows,
             positives=stats.positives,
-            columns=[dict(zip(SENT_FIELDS, column, strict=False)) for column in columns],
+            columns=[wire.DataSummary.Column(**column.message_fields()) for column in columns],
             leaking_columns=stats.leaking_columns,
         )
         return wire.TrainingReply(summary=summary)

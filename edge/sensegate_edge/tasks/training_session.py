@@ -116,7 +116,7 @@ class TrainingSession:
         delta = clip_norm(delta, max_norm)
         if step.leave_out_misfits and evaluation.misfits:
             # Zeros would leave the other members' updates with less to hide them.
-            delta *= self._rng.choice(np.float32([-1, 1]), delta.shape)
+            delta *= self._rng.choice(np.array([-1, 1], np.float32), delta.shape)
         levels = to_levels(delta, members, scale, self._rng)
         self.last_training_seconds = thread_time() - began
         return Summand.of(evaluation_figures(report), levels)

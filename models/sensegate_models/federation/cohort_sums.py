@@ -57,7 +57,7 @@ def sum_masked(
 ) -> tuple[list[int], NDArray[np.int8]]:
     """The sums of a cohort's figures and levels. Raises ValueError unless the masks cancel."""
     parts = [Summand.from_bytes(data, 1 + figures, levels) for data in messages]
-    members, *totals = np.sum([part.figures for part in parts], 0, dtype=np.int32).tolist()
+    members, *totals = np.stack([part.figures for part in parts]).sum(0, np.int32).tolist()
     if members != len(messages):
         raise ValueError("the masks do not cancel")
     return totals, np.sum([part.levels for part in parts], 0, dtype=np.int8)
@@ -93,7 +93,7 @@ def to_levels(
     max_level = 127 // members
     levels = delta.ravel() * np.float32(1 / _step(members, learning_rate_scale))
     levels += rng.random(len(levels), np.float32)
-    return np.floor(levels, out=levels).clip(-max_level, max_level).astype(np.int8)
+    return np.asarray(np.floor(levels, out=levels).clip(-max_level, max_level), np.int8)
 
 
 def from_levels(total: NDArray[np.int8], members: int, learning_rate_scale: float) -> Floats:

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,8 +68,14 @@ class ColumnStats(NamedTuple):
         """How many cells are not empty."""
         return self.texts + self.identifiers + self.numbers
 
+    @classmethod
+    def from_message(cls, message: Any) -> "ColumnStats":
+        """Read a DataSummary.Column message of training.proto."""
+        return cls(*(getattr(message, name) for name in cls._fields[:-1]))
 
-SENT_FIELDS = ColumnStats._fields[:-1]  # those of DataSummary.Column in training.proto
+    def message_fields(self) -> dict[str, Any]:
+        """The fields of such a message, which has no `categories`."""
+        return dict(zip(self._fields[:-1], self, strict=False))
 
 
 class NumericColumn(NamedTuple):

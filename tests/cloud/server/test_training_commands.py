@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from sensegate_cloud.cli.main import sensegate
+from sensegate_cloud.server import run_manager
 from sensegate_cloud.store import models
 from sensegate_common.errors import UserError
 from sensegate_edge.store.counters import ModelInUse
@@ -67,6 +68,23 @@ async def test_models_are_promoted_rejected_caught_up_with_and_rolled_back(tmp_p
                 for line, wanted in [("use {} 2", 2), ("rollback {}", 1), ("rollback {}", 0)]:
                     await command(operated, "models " + line.format("traffic-trust"))
                     await until(lambda wanted=wanted: version() == late_version() == wanted)
+
+
+async def test_a_gateway_keeps_its_better_model_until_an_operator_insists(tmp_path, monkeypatch):
+    async with operated_cloud(tmp_path) as operated:
+        north, version = await gateway(operated, "north", 1000)
+        async with north:
+            await until(lambda: "north" in operated.cloud.connections)
+            await command(operated, f"{START} 5")
+            learns_nothing = TASK_SPECS["traffic-trust"]._replace(learning_rate_scale=1e-4)
+            monkeypatch.setitem(TASK_SPECS, "traffic-trust", learns_nothing)
+            # As when the rest of a fleet does better with the model.
+            monkeypatch.setattr(run_manager, "is_promotable", lambda _: True)
+            await command(operated, f"{START} 1")
+            assert "more errors" in (await query(operated, "nodes show north"))["problem"]
+            assert version() == 1
+            await command(operated, "models use traffic-trust 2")
+            await until(lambda: version() == 2)
 
 
 async def test_errors_name_their_cause(tmp_path):
