@@ -166,11 +166,12 @@ class MqttInput:
             if not (is_needed and may_describe(topic, payload)):
                 return False
         if self._echoes.is_echo(topic, payload):
-            self._warnings.add(
-                "echo",
-                "The input hears what an output of this agent publishes, and ignores it. "
-                "Change the output's topic, or narrow the input's topics.",
-            )
+            if not may_describe(topic, payload):  # the discovery prefix is meant to be shared
+                self._warnings.add(
+                    "echo",
+                    "The input hears what an output of this agent publishes, and ignores it. "
+                    "Change the output's topic, or narrow the input's topics.",
+                )
             return False
         return True
 
