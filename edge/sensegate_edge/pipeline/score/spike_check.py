@@ -24,10 +24,12 @@ MIN_JUMP_STEPS = 6  # a jump is this many usual steps, or twice that if the unit
 MIN_EXTREME_JUMPS = 20  # with no size of an everyday event, this many jumps make an extreme one
 MAX_HELD = 7  # provisional readings in a row
 MAX_SPIKE_SECONDS = 1200  # a real event can be over in a longer time
+MIN_REVERSAL = 0.7  # as a share of a jump, for both of its steps
 MIN_BURST_REVERSALS = 1.7  # as a decaying count, which two in three readings exceed
 _REVERSAL_DECAY = 0.85  # for each reading
 MAX_LEARNED_STEPS = 3  # a larger step counts as this many usual ones
 _NOISY_SPAN = 48  # of that average while large steps reverse; lasting roughness does become usual
+_DAILY_RISE, _DAILY_FALL = 1 / 3, 1 / 24  # of the way to the usual step, at each window
 # The share of the largest real jump that is left after each window.
 _GRADUAL_DECAY, _SWITCHED_DECAY = 0.98, 0.999
 
@@ -39,7 +41,7 @@ class SpikeCheck:
     STATE = (
         *("previous", "last_step", "usual_step", "steps", "real_jump", "largest_spike"),
         *("level", "jump", "jump_time", "held", "is_extreme", "reversals", "in_burst"),
-        "calm_step",
+        *("calm_step", "calm_level", "daily_step"),
     )
     __slots__ = ("limits", "neighbours", *STATE)
 
@@ -51,7 +53,9 @@ class SpikeCheck:
         self.usual_step, self.steps = 0.0, 0  # the mean of those that are not zero, and its count
         self.real_jump = 0.0  # the largest that has proved real; it decays
         self.largest_spike = 0.0
-        self.level = nan  # before the last jump or burst
+        self.daily_step = 0.0  # the usual step in the rougher hours of the last days
+        self.level = nan  # before the last jump
+        self.calm_level = nan  # before the large steps that may be a burst
         self.jump, self.jump_time = 0.0, nan  # the last one, with its sign
         self.held, self.is_extreme = 0, False  # how many readings since it are provisional
         self.reversals, self.in_burst = 0.0, False
@@ -59,8 +63,8 @@ class SpikeCheck:
     def check(self, value: float, time: float, gap: float) -> Judgement | None:
         """Check a reading and remember it. Returns None if there is nothing to say of it.
 
-        `gap` is the seconds since the reading before.
-        The result may be UNKNOWN with `settles`: the reading passed, and decides earlier ones.
+        `gap` is the seconds since the reading before. The result may be UNKNOWN with `settles`,
+        which means that the reading passed and decides earlier ones.
         """
         step = value - self.previous
         self.previous = value
@@ -70,6 +74,7 @@ class SpikeCheck:
                 self.last_step = step
             return None
         if step != step:  # NaN: this is the first reading
+            self.calm_level = value
             return None
         result = self._check_step(value, step, time, gap)
         self.last_step = step or self.last_step
@@ -81,9 +86,9 @@ class SpikeCheck:
         gradual, spike, event, share = self.limits
         if self.steps < MIN_STEPS and (gradual or not spike):
             return max(event, share * abs(level)) if event else inf
-        usual = self.usual_step
+        usual = max(self.usual_step, self.daily_step)
         if self.neighbours:
-            usual = max(usual, median(other.usual_step for other in self.neighbours) / 2)
+            usual = max(usual, median(other.usual_step for other in self.neighbours))
         own = usual * MIN_JUMP_STEPS * (1 if spike else 2)
         return max(spike, share * abs(level), own, 0 if gradual else 3 * self.real_jump)
 
@@ -106,10 +111,12 @@ class SpikeCheck:
         decay = _GRADUAL_DECAY if self.limits.gradual else _SWITCHED_DECAY
         self.real_jump *= decay
         self.largest_spike *= decay
+        change = self.usual_step - self.daily_step
+        self.daily_step += change * (_DAILY_RISE if change > 0 else _DAILY_FALL)
         self._update_calm_step()
 
     def _update_calm_step(self) -> None:
-        """A reversal counts from half of a jump, so every step over that takes the full check."""
+        """Steps of up to half the smallest possible jump can skip the full check."""
         gradual, spike, _, share = self.limits
         if self.held or self.reversals or self.steps < MIN_STEPS:
             self.calm_step = -1.0
@@ -195,23 +202,25 @@ class SpikeCheck:
 
     def _update_burst(self, step: float, before: float, limit: float) -> None:
         """Count large steps that change direction, which start and end a burst of noise."""
-        reverses = step * self.last_step < 0 and min(abs(step), abs(self.last_step)) > limit / 2
-        if reverses and not (self.reversals or self.held):
-            self.level = before - self.last_step
+        reverses = (
+            step * self.last_step < 0 and min(abs(step), abs(self.last_step)) > limit * MIN_REVERSAL
+        )
+        if not (self.reversals or self.held or abs(self.last_step) > limit / 4):
+            self.calm_level = before
         self.reversals = self.reversals * _REVERSAL_DECAY + reverses
         if self.reversals < 0.5:
             self.reversals = 0.0
-        if self.reversals > MIN_BURST_REVERSALS:
-            self.in_burst = self.limits.gradual
-        elif self.reversals < 1 or max(abs(step), abs(self.last_step)) < limit / 6:
+        if self.reversals < 1 or abs(step) < limit / 10:
             self.in_burst = False
+        elif self.reversals > MIN_BURST_REVERSALS and self.limits.gradual:
+            self.in_burst, self.level = True, self.calm_level
 
     def _check_in_burst(self, value: float, step: float, limit: float) -> Judgement | None:
         """In a burst, only the readings near the level from before it pass."""
         was_held, self.held = self.held, 0
         if step:
             self._learn(abs(step))
-        distance = value - self.level
-        self.level += max(-limit, min(distance, limit)) / _NOISY_SPAN
+        distance = value - self.calm_level
+        self.calm_level += max(-limit, min(distance, limit)) / _NOISY_SPAN
         verdict = NOISE if abs(distance) > limit / 2 else UNKNOWN
         return verdict._replace(settles="untrusted") if was_held else verdict
