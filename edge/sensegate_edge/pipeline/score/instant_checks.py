@@ -108,7 +108,7 @@ class InstantChecks:
             return self._accept_jump(value, time)
         distance = abs(value - self.accepted)
         if not distance < _MIN_WRAPPED_STEP and self._has_wrapped(value, distance):
-            return ERROR_CODE
+            return self._fail(ERROR_CODE)
         step = abs(value - self.previous)
         if self.jump_rate or step > self.limit.size:
             self._update_jump_rate(step, time)
@@ -172,6 +172,7 @@ class InstantChecks:
 
     def _fail(self, failure: Judgement) -> Judgement:
         """The first power-on value is provisional, since a boiler may have jumped to it."""
+        self.spikes.held = 0  # this reading cannot settle a jump, so its verdict stands
         self.power_on_readings = self.power_on_readings + 1 if failure is POWER_ON else 0
         return failure._replace(provisional=True) if self.power_on_readings == 1 else failure
 
@@ -215,6 +216,7 @@ class InstantChecks:
         elif step:
             self.confirmations += 1
         if self.confirmations < MIN_CONFIRMATIONS:
+            self.spikes.held = 0
             return IMPOSSIBLE_STEP._replace(provisional=step > 0)
         return self._accept_jump(value, time)
 

@@ -118,8 +118,10 @@ class SpikeCheck:
     def _update_calm_step(self) -> None:
         """Steps of up to half the smallest possible jump can skip the full check."""
         gradual, spike, _, share = self.limits
-        if self.held or self.reversals or self.steps < MIN_STEPS:
+        if self.held or self.reversals:
             self.calm_step = -1.0
+        elif self.steps < MIN_STEPS:
+            self.calm_step = -1.0 if spike else 0.0
         else:
             self.calm_step = (spike or share * abs(self.previous) / (1 if gradual else 5)) / 2
 
@@ -133,6 +135,7 @@ class SpikeCheck:
             return self._check_for_jump(before, step, time, gap, limit)
         if self._is_spike(value, time):
             self.held, self.largest_spike = 0, max(self.largest_spike, abs(self.jump))
+            self._learn(abs(self.jump))  # or a coarse sensor's flicker would never become usual
             return UNKNOWN._replace(settles="untrusted")
         has_returned = abs(value - self.level) < abs(self.jump) / 2
         if not has_returned and (verdict := self._hold_longer(step)):
@@ -152,7 +155,8 @@ class SpikeCheck:
         size = abs(step)
         continues_trend = self.last_step * step >= step * step / 2
         if size <= limit or (continues_trend and not self.reversals):
-            if size:
+            # Where the unit gives the size of a spike, a stream that rests has shown enough.
+            if size or (self.limits.spike and self.steps < MIN_STEPS):
                 self._learn(size)
             return None
         self.level, self.jump, self.jump_time, self.held = before, step, time, 1
@@ -212,7 +216,7 @@ class SpikeCheck:
             self.reversals = 0.0
         if self.reversals < 1 or abs(step) < limit / 10:
             self.in_burst = False
-        elif self.reversals > MIN_BURST_REVERSALS and self.limits.gradual:
+        elif reverses and self.reversals > MIN_BURST_REVERSALS and self.limits.gradual:
             self.in_burst, self.level = True, self.calm_level
 
     def _check_in_burst(self, value: float, step: float, limit: float) -> Judgement | None:

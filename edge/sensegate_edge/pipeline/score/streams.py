@@ -105,6 +105,9 @@ class Stream:
 
     def note_check(self, result: Judgement, value: float, time: float, slot: int) -> Judgement:
         """Take an instant check's result on a reading, and return the reading's verdict."""
+        is_other_check = self.failure_reason not in (SPIKE.reason, result.reason)
+        if self.held_failures and result.provisional and is_other_check:
+            result = result._replace(settles="untrusted")  # it must not restore that one's readings
         if result.settles == "trusted" and self.held_failures:
             self.failures -= self.held_failures
             if not self.failures and self.findings and self.findings[-1].measure == "reading":

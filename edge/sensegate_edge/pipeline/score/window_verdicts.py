@@ -6,20 +6,21 @@ from math import isnan
 import numpy as np
 
 from sensegate_edge.core.readings import UNKNOWN, Judgement
+from sensegate_edge.core.senses import sense_of
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import Finding, Neighbour, figure
 from sensegate_edge.pipeline.score.streams import Quantity, Stream
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.explanations import explain_window
-from sensegate_models.sensor_trust.fault_types import REASONS
+from sensegate_models.sensor_trust.fault_types import REASONS, Fault
 from sensegate_models.sensor_trust.state import NO_ROW
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS, WINDOW_SLOTS
 
-Entries = Iterable[tuple[Device, Quantity, Stream]]
+Entry = tuple[Device, Quantity, Stream]
 
 
 def score_window(
-    detector: Detector, entries: Entries, window: int, calibrating: bool
+    detector: Detector, entries: Iterable[Entry], window: int, calibrating: bool
 ) -> dict[int, Judgement]:
     """A verdict for each of the detector's rows that had readings. Faults leave their evidence."""
     by_row = {entry[2].row: entry for entry in entries if entry[2].row != NO_ROW}
@@ -35,31 +36,41 @@ def score_window(
     result = detector.score_and_learn(window, slots, failed, calibrating)
     trusts, faults = result.trust.tolist(), result.faults.tolist()
     verdicts = {}
-    for row, (_, _, stream) in by_row.items():
+    for row, (device, quantity, stream) in by_row.items():
         if failed[row]:
             verdicts[row] = stream.failure()
         elif counts[row]:
             verdict = verdicts[row] = _judgement(trusts[row], REASONS.get(faults[row]))
-            stream.has_minor_fault = bool(result.minor[row])
             if verdict.reason:
-                measure, value, low, high, used = explain_window(detector, row, faults[row])
-                figures = figure(value), figure(low), figure(high)
-                neighbours = tuple(
-                    Neighbour(by_row[other][0].name, by_row[other][1].channel, figure(theirs))
-                    for other, theirs in used.items()
-                    if other in by_row
-                )
-                end = float((window + 1) * WINDOW_SECONDS)
-                stream.add_finding(Finding(end, verdict.reason, measure, *figures, neighbours))
+                is_weather = faults[row] == Fault.UNUSUAL_LEVEL and _is_outdoors(device, quantity)
+                stream.has_minor_fault = bool(result.minor[row]) or is_weather
+                stream.add_finding(_finding(detector, by_row, row, faults[row]))
     return verdicts
 
 
-def link_neighbours(detector: Detector, entries: Entries) -> None:
+def link_neighbours(detector: Detector, entries: Iterable[Entry]) -> None:
     """Give each stream's spike check those of the neighbours that the detector has chosen."""
     checks = {stream.row: stream.checks.spikes for _, _, stream in entries if stream.row != NO_ROW}
     links = detector.streams["profile"]["neighbours"].tolist()
     for row, check in checks.items():
         check.neighbours = [checks[link] for link in links[row] if link in checks]
+
+
+def _finding(detector: Detector, by_row: dict[int, Entry], row: int, fault: Fault) -> Finding:
+    measure, value, low, high, used = explain_window(detector, row, fault)
+    neighbours = tuple(
+        Neighbour(by_row[other][0].name, by_row[other][1].channel, figure(theirs))
+        for other, theirs in used.items()
+        if other in by_row
+    )
+    end = float((detector.window + 1) * WINDOW_SECONDS)
+    return Finding(
+        end, REASONS[fault], measure, figure(value), figure(low), figure(high), neighbours
+    )
+
+
+def _is_outdoors(device: Device, quantity: Quantity) -> bool:
+    return sense_of(quantity.attribute, quantity.channel, None, device.name).name == "outdoor"
 
 
 def _judgement(trust: float, reason: str | None) -> Judgement:

@@ -219,3 +219,12 @@ def test_a_restart_at_any_reading_changes_no_verdict(seed):
         history = scorer.changed_history() or history
         scorer.restore(scorer.snapshot(), history)
     assert found == judge("temperature", values, 300)
+
+
+def test_a_real_jump_does_not_restore_the_power_on_value_before_it():
+    values = [*calm(20, 0.05), 85.0, 24, 24.1, 24.2]
+    assert marked(judge("temperature", values)) == ([24], [24])
+
+
+def test_a_stream_that_has_never_moved_has_its_spikes_found():
+    assert marked(judge("pm2_5", [*[2] * 12, 400, 2, 2])) == ([], [12])
