@@ -149,10 +149,12 @@ def test_a_daily_counter_is_sound_at_midnight_and_not_at_noon(name):
     assert hours == pytest.approx({0: 0.5} | dict.fromkeys(range(1, 72), 0.6))
 
 
-def test_a_net_meter_runs_backwards():
-    totals = steady(rows=24) + steady(7302.2, 24, -0.1) + steady(7300, 24)
-    marked, hours = follow(energy=changed(totals, [40], lambda _: 0))
-    assert marked["energy"] == [40]
+@pytest.mark.parametrize("start", [7300, 99_998.55], ids=["plain", "wraps both ways"])
+def test_a_net_meter_runs_backwards(start):
+    totals = steady(start, 24) + steady(start + 2.2, 24, -0.1) + steady(start, 24)
+    totals = [round(total % 100_000, 3) for total in totals]
+    marked, hours = follow(energy=changed(totals, [44], lambda _: 4120.5))
+    assert marked["energy"] == [44]
     assert list(hours.values()) == pytest.approx([0.5] + [0.6] * 3 + [-0.6] * 4 + [0.6] * 4)
 
 

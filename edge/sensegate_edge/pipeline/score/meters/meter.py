@@ -104,6 +104,8 @@ class Meter:
         is_exporting = power is not None and power < 0
         if spec.sense.name == "net" or (is_exporting and step < 0 and self._is_small(spec, step)):
             self.is_net = True
+        if self.is_net and self.accepted.value < step:
+            self.accepted.roll_back_to(value)
         if power is not None or last_power is not None:
             self.power.add(0.0 if is_exporting and not self.is_net else power, seconds)
             if seconds > HOUR:
@@ -244,7 +246,7 @@ class Meter:
             counted = steps.last_rate * min(seconds, HOUR)
         wrap = distance_to_rollover(last.value)
         wraps = spec.sense.period == "lifetime" and wrap < last.value / (100 if value else 1000)
-        wraps = wraps and wrap + value <= 2 * max(counted, steps.largest)
+        wraps = wraps and wrap + value <= max(2 * counted, 2 * steps.largest, last.value / 10_000)
         is_due = jump < 0 and (wraps or self.resets.is_due(spec, last, self.time))
         from_zero = self._grade(spec, zero, value, may_fall=False)
         is_from_zero = jump < 0 and from_zero <= is_due and (is_due or value < last.value / 2)
@@ -317,7 +319,7 @@ class Meter:
             self.resets = Resets(self.time, self.resets.count + 1, run.start)
         elif not (
             (value and moves and (is_new or outnumbers))
-            or (value and outnumbers and self.readings < MIN_READINGS)
+            or (value and outnumbers and is_new)
             or (is_new and not last.value)
             or (moves >= 2 and age >= (DAY if run.is_misread else MIN_REPLACEMENT_SECONDS))
             or age >= MAX_RUN_SECONDS

@@ -9,6 +9,7 @@ from sensegate_edge.pipeline.score.meters.steps import (
     MIN_STEP_SECONDS,
     MeterSpec,
     StepHistory,
+    distance_to_rollover,
 )
 
 _PERIOD_SECONDS = {"session": 0, "day": DAY, "week": 7 * DAY, "month": 28 * DAY, "year": 365 * DAY}
@@ -23,6 +24,12 @@ class Total:
     offset: float = 0.0
     changed_at: float = 0.0
     steps: StepHistory = field(default_factory=StepHistory)
+
+    def roll_back_to(self, value: float) -> None:
+        """If a net meter has run below zero and wrapped to this value, restate the total there."""
+        wrap = distance_to_rollover(value)
+        if self.value >= 0 and self.value + wrap <= min(3 * self.steps.largest, value / 1000):
+            self.value, self.offset = self.value + value + wrap, self.offset - value - wrap
 
 
 @dataclass(slots=True)
