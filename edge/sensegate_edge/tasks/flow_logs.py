@@ -13,6 +13,7 @@ from sensegate_edge.core.timestamps import parse_time
 from sensegate_models.federation.frames import Cell
 from sensegate_models.traffic.connections import remember
 
+MAX_DURATION_SECONDS = 100_000_000  # three years
 MAX_TOPICS = 256  # whose headers are remembered
 # The columns with which every conn.log begins, unless its site has removed some.
 STANDARD_COLUMNS = tuple(
@@ -100,7 +101,8 @@ def is_connection(record: Mapping[str, Cell]) -> bool:
 def time_span(record: Mapping[str, Cell], arrival: float, zone: tzinfo) -> tuple[float, float]:
     """A connection's start and duration. Without a time, it starts at `arrival`."""
     stated = record.get("ts")
-    duration = number(record, "duration")
+    if (duration := number(record, "duration")) > MAX_DURATION_SECONDS:
+        raise ValueError(f"a flow may last at most {MAX_DURATION_SECONDS:,} seconds")
     return arrival if stated is None else parse_time(stated, zone), duration
 
 

@@ -159,7 +159,9 @@ class DeviceMonitor:
             else f"{flows:,} connections"
         )
         detail = f"{amount} in a minute to {describe_peer(load.last)}"
-        return Finding("it is flooding another host", detail, trust)
+        # The next flow of a flood is not logged until it has lasted as long as this one.
+        hold = HOUR / 2 + min(load.last.duration, 6 * HOUR)
+        return Finding("it is flooding another host", detail, trust, hold)
 
     def to_json(self) -> dict[str, Any]:
         """What must survive a restart, which is all but the counts of the last minutes."""

@@ -14,8 +14,7 @@ from sensegate_models.traffic.connections import Connection
 _MIN_CONTACT_GAP_SECONDS = 10  # connections closer together than this are one contact
 _MIN_CONTACTS = 8  # before regularity is judged
 _MAX_CONTACTS = 13
-_MAX_SAME_SIZE_RATIO = 1.08
-_MAX_SIZE_RATIO = 1.25  # between exchanges that count as alike
+_MAX_SIZE_RATIO = 1.05  # between exchanges that count as alike
 
 
 @dataclass(slots=True)
@@ -85,22 +84,19 @@ class Endpoint:
     def takes_over_from(self, older: "Endpoint") -> bool:
         """Whether this looks like an older service at a new address.
 
-        It does if it exchanges the same amounts. They may differ a little if the schedule is alike,
-        and more if the provider is the same or it began just as the older one stopped.
+        It does if it exchanges the same amounts. They may differ by a factor of two if the
+        provider is the same, or if it took up the schedule just as the older one left it.
         """
         if not (older.period and older.answers and self.answers) or older.is_beacon:
             return False
         sent, received = self.log_sent - older.log_sent, self.log_received - older.log_received
         size_ratio = math.exp(max(abs(sent), abs(received)))
-        if self.network == older.network:
-            return size_ratio < 2
-        if older.regularity < 0.75 or older.count < 5:  # its addresses may be drawn from a pool
-            return size_ratio < _MAX_SAME_SIZE_RATIO
-        period_ratio = max(self.period / older.period, older.period / self.period)
-        is_handover = -self.period < self.first_time - older.contacts[-1] < 3 * self.period
-        return size_ratio < (_MAX_SIZE_RATIO if period_ratio < 3 else _MAX_SAME_SIZE_RATIO) or (
-            size_ratio < 2 and period_ratio < 1.5 and is_handover
+        is_handover = (
+            2 / 3 < self.period / older.period < 1.5
+            and -self.period < self.first_time - older.contacts[-1] < 3 * self.period
+            and older.regularity >= 0.75
         )
+        return size_ratio < (2 if is_handover or self.network == older.network else _MAX_SIZE_RATIO)
 
     def _update_regularity(self) -> None:
         gaps = [later - earlier for earlier, later in pairwise(self.contacts)]
