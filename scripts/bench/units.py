@@ -3,8 +3,9 @@
 Usage: python -m scripts.bench.units DATA_FOLDER [--split train|test]
 
 There are two trials. In the first, real temperature series, with their real faults, are sent in
-several units and scales under a name that states none. In the second, each labelled field whose
-unit is known from its source's own metadata is sent once, without that unit.
+several units and scales under a name that states none, alone and beside the humidity.
+In the second, each labelled field whose unit is known from its source's own metadata is sent once,
+without that unit.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC
+from itertools import product
 from math import isclose
 from pathlib import Path
 
@@ -32,11 +34,17 @@ ENCODINGS: dict[str, Callable[[float], float]] = {
     "0.1 degC": lambda celsius: round(celsius * 10),
     "0.01 degC": lambda celsius: round(celsius * 100),
 }
-# A file, and its columns of sensor, time and temperature.
+# A file, and its columns of sensor, time, temperature and humidity.
 SERIES = (
-    ("sensors/intel_lab_9motes.csv.gz", "moteid", "timestamp", "temperature"),
-    ("sensors/sensorscope_23stations.csv.gz", "station", "unix_time", "ambient_temp"),
-    ("buildings/robod-sde4-5min.csv.gz", "room", "timestamp", "air_temperature"),
+    ("sensors/intel_lab_9motes.csv.gz", "moteid", "timestamp", "temperature", "humidity"),
+    ("sensors/sensorscope_23stations.csv.gz", "station", "unix_time", "ambient_temp", "humidity"),
+    (
+        "buildings/robod-sde4-5min.csv.gz",
+        "room",
+        "timestamp",
+        "air_temperature",
+        "indoor_relative_humidity",
+    ),
 )
 RUNTIME = open_runtime()
 
@@ -60,37 +68,41 @@ class Tally(Counter[str]):
         return f"{total} readings: {', '.join(parts)}, other {self[OTHER] / total:.1%}"
 
 
-def real_series(data: Path) -> Iterator[list[tuple[float, float]]]:
-    """Each sensor's times and temperatures."""
-    for name, sensor, time, value in SERIES:
-        table = pd.read_csv(data / name, usecols=[sensor, time, value]).dropna()
+def real_series(data: Path) -> Iterator[list[tuple[float, float, float]]]:
+    """Each sensor's times, temperatures and humidities."""
+    for name, sensor, time, *values in SERIES:
+        table = pd.read_csv(data / name, usecols=[sensor, time, *values]).dropna()
         if not pd.api.types.is_numeric_dtype(table[time]):
             times = pd.to_datetime(table[time], format="mixed", utc=True)
             table[time] = (times - pd.Timestamp(0, tz=UTC)).dt.total_seconds()
         for _, rows in table.sort_values(time).groupby(sensor):
-            pairs = list(zip(rows[time].tolist(), rows[value].tolist(), strict=True))
-            yield pairs[:READINGS] + pairs[READINGS :: len(pairs) // READINGS]
+            readings = list(rows[[time, *values]].itertuples(index=False, name=None))
+            yield readings[:READINGS] + readings[READINGS :: len(readings) // READINGS]
 
 
 def read(interpreter: Interpreter, payload: object, time: float) -> tuple[Field, Value] | None:
-    """The reading of a message with one field."""
+    """The first reading of a message."""
     samples = interpreter.interpret(Message("site/a", json.dumps(payload).encode(), time))
     return (samples[0].layout.fields[0], samples[0].values[0]) if samples else None
 
 
 def series_trial(data: Path) -> None:
     series = list(real_series(data))
-    for label, encode in ENCODINGS.items():
+    for has_humidity, (label, encode) in product((False, True), ENCODINGS.items()):
         tally, right_at_the_end = Tally(), 0
         for one in series:
             interpreter, is_right = Interpreter(RUNTIME, UTC, STANDARD), False
-            for time, celsius in one:
-                if reading := read(interpreter, {"temperature": encode(celsius)}, time):
+            for time, celsius, humidity in one:
+                payload = {"temperature": encode(celsius)}
+                if has_humidity:  # a device that scales one value scales the other
+                    payload["humidity"] = encode(humidity) if " " in label else round(humidity, 1)
+                if reading := read(interpreter, payload, time):
                     field, value = reading
                     is_right = isinstance(value, int | float) and abs(value - celsius) < 0.11
                     tally.add(field, is_right)
             right_at_the_end += is_right
-        print(f"{label}: {right_at_the_end} of {len(series)} series end right; {tally}")
+        beside = " beside humidity" if has_humidity else ""
+        print(f"{label}{beside}: {right_at_the_end} of {len(series)} series end right; {tally}")
 
 
 def fields_trial(data: Path, split: str) -> None:

@@ -98,7 +98,7 @@ class LikeDevices:
     def vote(self, belief: Belief) -> None:
         """Count what a belief has found without like devices, so that no error spreads."""
         sure = belief.sure([LIKE_DEVICES], _MIN_PROBABILITY)
-        if (label := sure and sure.label) != belief.vote:
+        if (label := sure.label if sure else None) != belief.vote:
             votes = self._votes.setdefault(belief.model, Counter())
             votes[belief.vote] -= 1
             votes[label] += 1

@@ -190,12 +190,14 @@ def _candidates(attribute: str, entry: dict[str, Any]) -> Iterator[Candidate]:
     values, is_signed = entry["values"], entry.get("signed", False)
     for spelling, share in entry["units"].items():
         written, unit = _SPELLING.findall(spelling)[0]
-        ranges = _ranges(values.get(unit, values["usual"]) if isinstance(values, dict) else values)
+        rows = (values.get(unit) or values["usual"]) if isinstance(values, dict) else values
         scale = float(written or 1)
         convert = converter(unit, STANDARD[attribute].unit or "", scale)
-        conversion = (scale, *linear(convert))
-        expected = (share, _decimals(attribute, "scaled" if written else unit), ranges, is_signed)
-        yield Candidate(f"{attribute} {spelling}", attribute, unit or None, *conversion, *expected)
+        factor, offset = linear(convert)
+        decimals = _decimals(attribute, "scaled" if written else unit)
+        expected = (share, decimals, _ranges(rows), is_signed)
+        label = f"{attribute} {spelling}"
+        yield Candidate(label, attribute, unit or None, scale, factor, offset, *expected)
     for unit, (low, high, share) in entry.get("unconverted", {}).items():
         expected = (share, _decimals(attribute, unit), ((low, high, 1.0),), False)
         yield Candidate(f"{attribute} {unit}", attribute, unit or None, 1.0, 1.0, 0.0, *expected)
