@@ -59,6 +59,14 @@ def test_a_file_that_hides_anything_refuses_them(tmp_path, text):
         assert meaning(agent) == ("other", 215)
 
 
+def test_they_cannot_bring_back_a_dropped_field(tmp_path):
+    with agent_with(tmp_path, MINE + '[[field]]\nname = "zq"\ndrop = true\n') as agent:
+        agent.pipeline.mappings.follow(TENTHS)
+        assert agent.pipeline.interpreter.interpret(Message("a", b'{"zq": 215}', 0.0)) == []
+        with pytest.raises(ValueError, match="own file"):
+            agent.pipeline.mappings.follow('[{"name": "pin", "drop": false}]')
+
+
 def test_the_owner_can_allow_them_and_their_own_win(tmp_path):
     allowed = SHARED + "accept_mappings = true\n"
     for own, expected in (("", "temperature"), ('[[field]]\nname="z*"\nattribute="co2"', "co2")):

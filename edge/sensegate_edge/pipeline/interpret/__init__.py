@@ -4,7 +4,8 @@ It follows "MSSI: Middleware for Unified Semantic and Syntactic Interoperability
 parses a message whatever its format and then classifies each field. The steps are:
 
 1. `tree`, `tabular` and `schema_inference` find each value's names, unit, device and time.
-2. `meanings` decides each field's attribute (`attribute_selection`) and unit (`unit_selection`).
+2. `meanings` decides each field's attribute (`attribute_selection`) and unit. A unit is stated
+   (`unit_selection`), or else it is a belief (`beliefs`) that `device_evidence` updates.
 3. `conversion_plans` compiles those decisions, and `interpreter` caches and applies the plans.
 """
 

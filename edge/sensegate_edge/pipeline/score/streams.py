@@ -237,9 +237,10 @@ def _kind_of(attribute: Attribute) -> StreamKind:
         return StreamKind.METER
     if attribute.kind != "level" or attribute.name in _NEVER_MODELLED:
         return StreamKind.UNUSED
+    if isinstance(attribute, CustomAttribute):
+        return StreamKind.SMOOTH
     if attribute.name in _SWITCHED:
         return StreamKind.SWITCHED
     if attribute.name in _RESTING:
         return StreamKind.RESTING
-    user_defined = isinstance(attribute, CustomAttribute)
-    return StreamKind.SMOOTH if attribute.name in _SMOOTH or user_defined else StreamKind.BURSTY
+    return StreamKind.SMOOTH if attribute.name in _SMOOTH else StreamKind.BURSTY

@@ -70,7 +70,11 @@ def test_a_changed_description_is_planned_again():
         assert source.sends(p=2) == [("power", 2)]
     source.described["p"] = says("power", "kW")
     source.interpreter.replan(lambda topic: topic == "a")
-    assert source.sends(p=2) == [("power", 2000)]
+    [first], [second] = (
+        source.interpreter.interpret(Message("a", b'{"p": 2}', 1.8e9)) for _ in "12"
+    )
+    assert first.values == second.values == [2000]
+    assert (list(first.restarted), list(second.restarted)) == ([0], [])
 
 
 def test_a_description_can_depend_on_another_value_of_the_message():
