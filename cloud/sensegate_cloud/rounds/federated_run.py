@@ -279,7 +279,8 @@ class FederatedRun:
         self._empty_rounds = self._empty_rounds + 1 if is_empty else 0
         if self._empty_rounds >= min(_MAX_EMPTY_ROUNDS, self._config.rounds):
             raise UserError(
-                f"No node sent an update in {self._empty_rounds} rounds. Check that the gateways "
+                f"No node sent an update in {self._empty_rounds} rounds. A cohort sends none if "
+                "any member is late or missing. Check that the gateways "
                 f"are connected with `sensegate nodes list`. {self.nodes.last_problem}".strip()
             )
 

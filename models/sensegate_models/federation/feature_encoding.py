@@ -36,7 +36,7 @@ _FREQUENCIES = (3, 10)
 # In statistics, a number counts as at most 2**64. One sentinel such as 1e308 would otherwise
 # inflate the standard deviation, and squash every other value of its column.
 _MAX_LOG = math.log(2**64)
-_MIN_STD = 1e-3
+MIN_STD = 1e-3
 _DEFAULT_STD = 4.0  # of signed logs, for a column of which no node sends totals
 # The logs of Unix times from 1998 to 2096, in seconds, milli-, micro- and nanoseconds.
 _UNIX_TIME_RANGES = [(math.log(9e8 * unit), math.log(4e9 * unit)) for unit in (1, 1e3, 1e6, 1e9)]
@@ -251,7 +251,7 @@ def fit_encoder(stats: Iterable[ColumnStats]) -> FeatureEncoder:
             std = math.sqrt(max(column.total_of_squares / column.numbers - mean * mean, 0))
             if not (std < 0.05 and any(low < mean < high for low, high in _UNIX_TIME_RANGES)):
                 has_missing = column.missing > column.numbers / 1000
-                numeric.append(NumericColumn(column.name, mean, max(std, _MIN_STD), has_missing))
+                numeric.append(NumericColumn(column.name, mean, max(std, MIN_STD), has_missing))
     return FeatureEncoder(tuple(numeric), tuple(text))
 
 

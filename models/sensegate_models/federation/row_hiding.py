@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.feature_encoding import FeatureEncoder
 from sensegate_models.federation.fedem import Dataset, Examples, RowIndex, batches
-from sensegate_models.federation.summaries import MAX_SHARE, MIN_MATCHES, MIN_SPREAD
+from sensegate_models.federation.summaries import MAX_SHARE, MIN_MATCHES, tolerance
 from sensegate_models.network import Floats
 
 _MAX_LEFT_OUT = 0.25  # of a small set of rows; a larger one loses about MIN_ROWS
@@ -59,9 +59,9 @@ def constant_columns(dataset: Dataset, encoder: FeatureEncoder) -> set[str]:
     constant = set()
     for column, z_scores in zip(encoder.numeric, features.T, strict=False):
         logs = z_scores[z_scores != 0] * column.std + column.mean  # a missing number has z = 0
-        usual = np.sort(logs)[len(logs) // 2] if len(logs) else 0
-        varying = np.count_nonzero(np.abs(logs - usual) > MIN_SPREAD)
-        if abs(usual) > MIN_SPREAD:
+        usual = float(np.sort(logs)[len(logs) // 2]) if len(logs) else 0
+        varying = np.count_nonzero(np.abs(logs - usual) > tolerance(usual))
+        if abs(usual) > tolerance(usual):
             if varying < max(MIN_MATCHES, (1 - MAX_SHARE) * len(logs)):
                 constant.add(column.name)
         elif 0 < varying < MIN_MATCHES:

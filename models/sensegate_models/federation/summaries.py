@@ -12,14 +12,21 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sensegate_models.federation.aggregation import MIN_ROWS
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS, ColumnStats, fit_encoder
+from sensegate_models.federation.feature_encoding import (
+    MAX_COLUMNS,
+    MIN_STD,
+    ColumnStats,
+    fit_encoder,
+)
 
 MAX_CATEGORIES = 1024
-MIN_SPREAD = 0.05  # a column whose signed logs vary by less counts as constant
+_MIN_SPREAD = 0.05
 MIN_MATCHES = 5  # the fewest rows of a label or a category that are ever reported
 MAX_SHARE = 0.95  # a column with one value in more of its rows counts as constant
 _LOG_STEP = 0.25  # of a column's mean signed log, so about 28% of its typical value
-_VARIANCE_UNITS = 16  # in one squared step
+_LOG_UNITS = 2**15  # in 1, as means are sent
+_LOW_PART = 2**24  # a sum of squares needs two figures
+_COLUMN_FIGURES = 4
 _NUMERIC, _TEXT, _LEAKING, _CATEGORY = b"n", b"t", b"l", b"c"
 
 
@@ -39,7 +46,7 @@ class SharedColumns(NamedTuple):
         numeric = [
             column.name
             for column in encoder.numeric
-            if by_name[column.name].numbers >= MIN_ROWS and column.std >= MIN_SPREAD
+            if by_name[column.name].numbers >= MIN_ROWS and column.std > tolerance(column.mean)
         ]
         common = {
             name: [
@@ -77,9 +84,14 @@ class SharedColumns(NamedTuple):
         }
 
 
+def tolerance(log: float) -> float:
+    """How far signed logs may lie from this one and count as the same number: about 5%."""
+    return max(_MIN_SPREAD * min(abs(log), 1), MIN_STD)
+
+
 def summary_size(columns: Collection[str]) -> int:
     """How many figures `rounded_summary` gives."""
-    return 2 + 3 * len(columns)
+    return 2 + _COLUMN_FIGURES * len(columns)
 
 
 def rounded_summary(
@@ -89,7 +101,7 @@ def rounded_summary(
     columns: Sequence[str],
     secret: bytes,
 ) -> list[int]:
-    """A member's figures: its rows of each label, and three for each of the numeric `columns`.
+    """A member's figures: its rows of each label, and four for each of the numeric `columns`.
 
     :param secret: Decides which way each figure is rounded. It stays the same from run to run, so
         that repeating a run cannot average the rounding away.
@@ -109,10 +121,12 @@ def rounded_summary(
     ]
     for name in columns:
         (column,) = fit_encoder([stats[name]]).numeric
-        mean = dithered(column.mean / _LOG_STEP, f"mean {name}")
-        std = on_log_scale(max(column.std / _LOG_STEP, 0.5), f"std {name}")
+        # The log of a number below 1 is about the number itself, so its step must shrink with it.
+        step = _LOG_STEP * min(on_log_scale(math.hypot(column.mean, column.std), f"size {name}"), 1)
+        mean = round(_LOG_UNITS * step * dithered(column.mean / step, f"mean {name}"))
+        std = round(_LOG_UNITS * on_log_scale(max(column.std, step / 2), f"std {name}"))
         often_missing = stats[name].missing >= MIN_ROWS and column.has_missing
-        figures += [mean, round(_VARIANCE_UNITS * (mean**2 + std**2)), often_missing]
+        figures += [mean, *divmod(mean**2 + std**2, _LOW_PART), often_missing]
     return figures
 
 
@@ -123,8 +137,8 @@ def cohort_summary(
     rows = max(totals[0] + totals[1], MIN_ROWS)
     stats = [ColumnStats(name, texts=rows) for name in shared.text]
     for at, name in enumerate(shared.numeric):
-        means, squares, missing = totals[2 + 3 * at : 5 + 3 * at]
-        total = rows * _LOG_STEP * means / members
-        total_of_squares = rows * _LOG_STEP**2 * squares / _VARIANCE_UNITS / members
+        means, high, low, missing = totals[2 + _COLUMN_FIGURES * at :][:_COLUMN_FIGURES]
+        total = rows * means / _LOG_UNITS / members
+        total_of_squares = rows * (high * _LOW_PART + low) / _LOG_UNITS**2 / members
         stats.append(ColumnStats(name, 0, 0, rows, total, total_of_squares, rows * (missing > 0)))
     return rows, totals[1], stats

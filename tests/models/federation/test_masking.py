@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from sensegate_models.federation.cohort_sums import Summand, from_levels, sum_masked, to_levels
-from sensegate_models.federation.feature_encoding import column_stats
+from sensegate_models.federation.feature_encoding import column_stats, fit_encoder
 from sensegate_models.federation.frames import frame_from_records
 from sensegate_models.federation.masking import KeyPair, PairwiseMasks, intersection
-from sensegate_models.federation.summaries import SharedColumns, rounded_summary
+from sensegate_models.federation.summaries import SharedColumns, cohort_summary, rounded_summary
 
 
 def cohort(size, nonce=b"n"):
@@ -76,6 +76,19 @@ def test_constant_and_rare_columns_and_values_are_not_offered():
     offered = SharedColumns.offered(stats_of(records), ["size", "site"])
     assert offered[:3] == (["size"], ["proto"], ["size"]) and len(offered.categories) == 2
     assert SharedColumns.from_items(offered.items()).items() == offered.items()
+
+
+@pytest.mark.parametrize("size", [0.01, 1, -300, 1e15])
+def test_a_cohorts_rounded_summary_scales_numbers_of_any_size(size):
+    rng = np.random.default_rng(0)
+    stats = [stats_of([{"x": x} for x in size * rng.lognormal(0, 0.5, 200)])[0] for _ in range(3)]
+    figures = [rounded_summary(200, 50, {"x": one}, ["x"], rng.bytes(32)) for one in stats]
+    rows, _, columns = cohort_summary(
+        np.sum(figures, 0).tolist(), 3, SharedColumns.offered(stats, ())
+    )
+    (rough,), (exact,) = fit_encoder(columns).numeric, fit_encoder(stats).numeric
+    assert rows == pytest.approx(600, rel=0.42) and rough.std == pytest.approx(exact.std, rel=0.5)
+    assert abs(rough.mean - exact.mean) < exact.std
 
 
 def test_one_more_row_seldom_changes_a_summary():
