@@ -166,7 +166,8 @@ class MqttInput:
             if not (is_needed and may_describe(topic, payload)):
                 return False
         if self._echoes.is_echo(topic, payload):
-            if not may_describe(topic, payload):  # the discovery prefix is meant to be shared
+            # Home Assistant's prefix is shared, so an output's messages under it are expected.
+            if not (may_describe(topic, payload) or topic.endswith("/availability")):
                 self._warnings.add(
                     "echo",
                     "The input hears what an output of this agent publishes, and ignores it. "

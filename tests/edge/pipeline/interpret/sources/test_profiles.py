@@ -231,6 +231,7 @@ def test_an_ecosystem_gives_its_device_and_its_units(topic, payload, device, rea
         ("bridge", "tasmota/discovery/AABBCCDDEEFF/sensors", {"sn": {"ENERGY": {"Power": 5}}}),
         ("bridge", "eu868/gateway/0011223344556677/event/up", "\x00\x01"),
         ("bridge", "v3/farm/devices/probe/join", {"join_accept": {"app_s_key": "00"}}),
+        ("bridge", "homeassistant/sensegate0123456789abcd/availability", "offline"),
         ("bridge", "shellies/shellyht-AB12/online", "false"),
     ],
 )
