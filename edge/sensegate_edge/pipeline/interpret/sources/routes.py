@@ -75,7 +75,9 @@ class Router:
     def __init__(self, profiles: Sequence[Profile], rules: Sequence[FieldRule]) -> None:
         self.catalogue = Catalogue(self._default_name)
         self._profiles = sorted(profiles, key=lambda profile: profile.fallback)
-        self._mapped_topics = {rule.topic for rule in rules if rule.attribute != OTHER}
+        self._mapped_topics = {
+            rule.topic for rule in rules if rule.attribute != OTHER and not rule.drop
+        }
         self._has_device_rules = any(rule.attribute == "device_id" for rule in rules)
         self._bases: FIFOCache[str, str] = FIFOCache(MAX_LEARNED_BASES)  # each with its profile
         any_topic = (Match(p, r, {}) for p in self._profiles for r in p.message if not r.topic)
