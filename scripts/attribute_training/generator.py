@@ -63,7 +63,8 @@ _HARD_NEGATIVES = (
     ("{} TARGET|COMMAND", _SETPOINT, ""),
     ("TARGET|COMMAND {}", _SETPOINT, ""),
     *[("{} ABOUT", OTHER, "")] * 2,
-    *[("{} ABOUT|STATE|TYPE|EVENT WORD?", OTHER, "$anything")] * 2,
+    ("{} ABOUT|TYPE|EVENT WORD?", OTHER, "$anything"),
+    ("{} STATE WORD?", OTHER, "true false 0 1 0:9 $state"),
     ("{} HIGH|LOW|EXTREME|MIN ALARM|LIMIT", OTHER, ""),
     ("ALARM|MODE|RATIO|COST|QUALITY|PERIOD {}", OTHER, ""),
     ("BOUND / {}", OTHER, ""),
@@ -154,7 +155,7 @@ class FieldGenerator:
         usual = self._grammar.usual[label]
         is_level = STANDARD[label].kind != "state" and self._chance(0.4)
         value = self._value("0:20 0:100 -20..200 20 25 50 70" if is_level else usual.values, 0.15)
-        parents = self._grammar.expand("ANYTHING? ANYTHING|NEUTRAL?")
+        parents = self._grammar.expand("ANYTHING? ANYTHING|NEUTRAL|HINT?")
         siblings = self._siblings(self._random.choice(_PLAIN_NAMES))
         name = self._speller.name([*label.split("_"), *self._grammar.expand("N?")])
         name = name.replace("temperature", "temp") if self._chance(0.5) else name
@@ -184,7 +185,7 @@ class FieldGenerator:
         if unit and len("".join(words(unit))) > 1 and self._chance(0.25):
             levels[-1], unit = [*levels[-1], *words(unit)], None
         if label == pattern.label and measurement and self._chance(0.01):
-            levels[-1] += self._grammar.expand("x10|x100|raw|data_n_1")
+            levels[-1] += self._grammar.expand("x10|x100|raw|data_n_1|state")
         *parents, name = (self._speller.name(level) for level in levels)
         parents = self._more_parents(parents, name)
         topic = self._grammar.expand("NEUTRAL NEUTRAL|STRAY NEUTRAL?") if self._chance(0.4) else []
@@ -221,7 +222,7 @@ class FieldGenerator:
             stray = len(name) > 6 and self._chance(0.4)
             parents = [
                 self._speller.name(
-                    self._grammar.expand("STRAY|ANYTHING" if stray else "NEUTRAL N?")
+                    self._grammar.expand("STRAY|ANYTHING|ANYTHING|HINT|MODE" if stray else "NEUTRAL N?")
                 )
             ]
         if parents and self._chance(0.1):

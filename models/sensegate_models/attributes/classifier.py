@@ -23,7 +23,7 @@ __all__ = ["Classifier", "FieldContext", "Prediction", "words"]
 _MIN_RUNNER_UP_PROBABILITY = 0.02
 # If the two likeliest classes are one of these pairs, their summed probability is what counts.
 _RELATED_PAIRS = ({"voltage", "battery_voltage"}, {"temperature", "device_temperature"})
-_MIN_PAIR_PROBABILITY = 0.9
+_MIN_PAIR_PROBABILITY = 0.85
 _NOT_A_READING = {
     "setting": "marks a setting",
     "about": "marks a fact about a reading",

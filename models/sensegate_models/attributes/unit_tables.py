@@ -13,7 +13,7 @@ UNITS: dict[str, dict[str, float]] = {
         "K kelvin °K degK deg_kelvin": 1,
     },
     "fraction": {
-        "% percent pct perc percentage /100 %RH RH% RH %rF %HR %Hum %EL %vol vol% %VWC "
+        "% percent pct pc perc percentage /100 %RH RH% RH %rF %HR %Hum %EL %vol vol% %VWC "
         "percent_relative_humidity percent_RH prozent pourcent porcentaje procent %open": 1,
         "/ ratio fraction m3/m3 cm3/cm3": 100,
         "permille ‰ /1000": 0.1,
