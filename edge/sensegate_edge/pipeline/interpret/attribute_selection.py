@@ -204,11 +204,13 @@ def _attribute_of_unit(field: FieldSchema, predictions: list[Prediction]) -> str
     unit = parse_unit(field.unit) if field.unit else parse_name(field.name, None).unit
     if unit is None or unit.symbol == "K":  # kelvin is as often a difference or a colour
         return "temperature" if unit and field.unit and all(map(is_opaque, field.names)) else None
-    if unit.dimension in _BY_DIMENSION:
-        # A runner-up is more exact than the unit: it tells a battery's voltage from another.
-        near = (STANDARD.get(prediction.runner_up or "") for prediction in predictions)
-        if fits := [one.name for one in near if one and dimension_of(one) == unit.dimension]:
-            return fits[0]
+    if unit.dimension != "temperature" and _first_word_of(field.names, ("topic.temp",)):
+        return None  # the name and the unit contradict each other
+    # A runner-up is more exact than the unit: it tells a battery's voltage from another.
+    near = (STANDARD.get(prediction.runner_up or "") for prediction in predictions)
+    fits = [one.name for one in near if one and dimension_of(one) == unit.dimension]
+    if fits and unit.dimension in _BY_DIMENSION:
+        return fits[0]
     is_sure = min(prediction.confidence for prediction in predictions) >= _MIN_SURE_OF_OTHER
     if field.unit and (not is_sure or all(map(is_opaque, field.names))):
         return _BY_SYMBOL.get(unit.symbol) or _BY_DIMENSION.get(unit.dimension)
