@@ -208,6 +208,8 @@ class FieldGenerator:
         """The pattern's slots, label and values, or those of a hard negative made from it."""
         kind = STANDARD[pattern.label].kind
         share = 0.1 if kind == "label" else _HARD_NEGATIVE_SHARE
+        if kind != "label" and " / " not in pattern.slots and self._chance(0.02):
+            return f"{pattern.slots} / N|VALUE", pattern.label, pattern.values
         if pattern.label == OTHER or not self._chance(share):
             return pattern.slots, pattern.label, pattern.values
         special = {"state": _STATE_HARD_NEGATIVES, "label": _LABEL_HARD_NEGATIVES}
@@ -222,7 +224,9 @@ class FieldGenerator:
             stray = len(name) > 6 and self._chance(0.4)
             parents = [
                 self._speller.name(
-                    self._grammar.expand("STRAY|ANYTHING|ANYTHING|HINT|MODE" if stray else "NEUTRAL N?")
+                    self._grammar.expand(
+                        "STRAY|ANYTHING|ANYTHING|HINT|MODE" if stray else "NEUTRAL N?"
+                    )
                 )
             ]
         if parents and self._chance(0.1):

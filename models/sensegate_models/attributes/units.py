@@ -11,7 +11,9 @@ from sensegate_models.attributes.unit_tables import CODES, OFFSETS, UNITS, WORDS
 _MAX_SPELLING_LENGTH = 100
 # As in obix:units/celsius, unit:DEG_C, unitEnumSet.degF and
 # http://qudt.org/vocab/unit/DEG_C.
-_NAMESPACE = re.compile(r"^(https?://.*[/#]|\w+:(units?/)?|unit(s|EnumSet)?[._](?=\w))", re.IGNORECASE)
+_NAMESPACE = re.compile(
+    r"^(https?://.*[/#]|\w+:(units?/)?|unit(s|EnumSet)?[._](?=\w))", re.IGNORECASE
+)
 _WORD = re.compile(r"[^\W\d_]+")
 _PUNCTUATION = re.compile(r"[\s_\-.·*^()\[\]{}]")
 _MILLI_OR_MEGA = re.compile(r"m(W[ .·*-]?h|W|Pa|J|V|VA|var|Ah|A|Hz|l|m|cal)(/.+)?", re.IGNORECASE)

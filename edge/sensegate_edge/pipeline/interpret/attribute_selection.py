@@ -25,7 +25,8 @@ _NO_READING = ("setting.", "about.", "foreign.")  # kinds of concept in the lexi
 _OUTWEIGHS_A_UNIT = (
     *("setting.", "about.alarm", "about.quality", "about.trend", "about.ratio", "about.cost"),
     *("about.scale", "foreign.feels", "foreign.sky", "foreign.water", "foreign.motion"),
-    *("word.delta", "word.capacity", "word.tx"),
+    *("word.delta", "word.capacity", "word.tx", "about.code"),
+    *("topic.id", "topic.serial", "topic.model"),
 )
 _SETPOINT_OF = {quantity: setpoint for setpoint, quantity in SETPOINTS.items()}
 _CONFIG_KEYS = frozenset(("config", "configuration", "cfg", "settings", "setting"))
