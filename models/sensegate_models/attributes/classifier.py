@@ -2,7 +2,7 @@
 
 "MSSI: Middleware for Unified Semantic and Syntactic Interoperability in IoT" classifies a field by
 the letters of its name and five facts about its value. This model uses the words of the name in
-four languages, the value, the unit and the neighbouring fields (see features.py). It sums an
+several languages, the value, the unit and the neighbouring fields (see features.py). It sums an
 embedding for each feature, and passes the sum through one hidden layer.
 """
 
