@@ -61,7 +61,8 @@ def fit(features: Floats, labels: Floats) -> Network:
         with torch.no_grad():
             hidden.weight.clamp_(min=0)
             output.weight.clamp_(min=0)
-    return Network(*(np.ascontiguousarray(one.detach().numpy().T) for one in model.parameters()))
+    arrays = [np.ascontiguousarray(one.detach().numpy().T) for one in model.parameters()]
+    return Network(arrays[0], arrays[1], arrays[2], arrays[3])
 
 
 @click.command()

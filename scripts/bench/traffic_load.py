@@ -45,7 +45,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             (config := Path(name, "sensegate.toml")).write_text(_CONFIG)
             flows = _write_log(log := Path(name, "conn.log"), devices, scanned)
-            command = [sys.executable, "-m", "sensegate_edge", "replay", log, "--config", config]
+            command = [sys.executable, "-m", "sensegate_edge", "replay", str(log)]
+            command += ["--config", str(config)]
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
                 _, status, used = os.wait4(process.pid, 0)
             if status:

@@ -31,8 +31,8 @@ class SensorHealth:
     def _of_forgotten_sensors(self, now: float) -> list[Alert]:
         """Clear the alerts that the scorer or a task has forgotten, since nothing else would."""
         raised = [alert for alert in self._open_alerts() if alert.kind in SENSOR_KINDS]
-        owners = (self._scorer, *self._tasks) if raised else ()
-        tracked = {key_of(alert) for owner in owners for alert in owner.open_alerts()}
+        tracked = set(map(key_of, self._scorer.open_alerts())) if raised else set()
+        tracked.update(key_of(alert) for task in self._tasks for alert in task.open_alerts())
         return [
             alert._replace(time=now, state="cleared", reason=_FORGOTTEN)
             for alert in raised
