@@ -14,7 +14,7 @@ from sensegate_edge.core.readings import Field, Layout, Message, Value
 from sensegate_edge.formats.table import Table
 from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.score.recorded import Row
-from sensegate_models.attributes.vocabulary import Attribute, Vocabulary
+from sensegate_models.attributes.vocabulary import CustomAttribute, Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def interpret_columns(
         field = _recognise(header, median_low(numbers), interpreter, vocabulary)
         if field is None:
             field = Field(f"column {header}", None, None, None)
-            extended[field.attribute] = Attribute(field.attribute)
+            extended[field.attribute] = CustomAttribute(field.attribute)
         fields.append(field._replace(channel=header))
     uses = Counter(field.attribute for field in fields)
     names = [

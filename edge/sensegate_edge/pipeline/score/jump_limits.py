@@ -9,7 +9,7 @@ that apply. A stream that shows larger steps gets larger ones.
 from math import inf
 from typing import NamedTuple
 
-from sensegate_models.attributes.vocabulary import STANDARD, Attribute
+from sensegate_models.attributes.vocabulary import Attribute, CustomAttribute
 
 
 class JumpLimits(NamedTuple):
@@ -76,7 +76,8 @@ def jump_limits(attribute: Attribute, unit: str | None) -> JumpLimits:
     """The limits of a stream. An attribute that a user defines is taken to be gradual."""
     if attribute.kind != "level":
         return NO_SPIKES
-    limits = _LIMITS.get(attribute.name, _SWITCHED if attribute.name in STANDARD else _GRADUAL)
+    is_custom = isinstance(attribute, CustomAttribute)
+    limits = _GRADUAL if is_custom else _LIMITS.get(attribute.name, _SWITCHED)
     if unit == attribute.unit or limits is NO_SPIKES:
         return limits
     general = _GRADUAL if limits.gradual else _SWITCHED
