@@ -75,7 +75,7 @@ LOADS = {
 }
 HELD_OUT_LOADS = {
     "heat pump": Load(lambda rng: 0.03 + _bursts(rng, 14, 35, 3), 25_000, 1),
-    "fridge": Load(lambda rng: 0.09 * (np.arange(MINUTES) % 47 < 18), 500, 3),
+    "fridge": Load(lambda rng: np.where(np.arange(MINUTES) % 47 < 18, 0.09, 0.0), 500, 3),
     "gas": Load(lambda rng: _bursts(rng, 10, 25, 2), 15_000, 2, "volume", "m3"),
     "office": Load(lambda rng: 5 + _bursts(rng, 30, 90, 8), 600_000, 1),
 }

@@ -267,3 +267,19 @@ def test_the_meters_of_the_first_journal_format_carry_on():
     old = {"time": 50, "value": 812.5, "largest_step": 1.0, "steps": 30.0, "falls": 0.0}
     series = MeterSeries.load({"arrival": 50, "meter": old})
     assert series.advance(MeterTotal(0, 813.0, "rising", 0.0), 650, 0.0).amount == 0.5
+
+
+@pytest.mark.parametrize("name", ["energy", "energy__net", "rain__today", "run_time"])
+def test_any_values_give_finite_figures_and_survive_a_restart(name):
+    rng = random.Random(name)
+    for _ in range(8):
+        wild = [0, -40.5, 1e14, 5e-324, float("nan"), 7, "error"]
+        columns = {
+            name: [rng.choice([total] * 8 + wild) for total in steady()],
+            "power": rng.choices([0, 600, -300, 1e9], k=72),
+            "voltage": rng.choices([230, 230, 0], k=72),
+            "current": rng.choices([0, 2.6, 1e-300], k=72),
+        }
+        marked, hours = follow(**columns)
+        assert np.isfinite(list(hours.values())).all()
+        assert follow(40, **columns)[1] == hours, marked

@@ -126,7 +126,7 @@ def resolution(first: float, second: float) -> float:
 def is_digit_error(total: float, jump: float, slack: float) -> bool:
     """Whether a jump changes one digit or moves the decimal point, give or take a usual step."""
     size, after = abs(jump), total + jump
-    if size < 10 * slack or total <= 0 or after <= 0:
+    if size < 10 * slack or min(size, total, after) < 1e-6:
         return False
     digit = 10.0 ** floor(log10(size + slack))
     scale = 10.0 ** round(log10(after / total))
