@@ -36,6 +36,7 @@ class ReleasedAlert(NamedTuple):
     attribute: str | None
     channel: str | None
     reason: str | None
+    rule: str | None = None
 
 
 class Incident(NamedTuple):

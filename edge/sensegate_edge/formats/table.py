@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 200
 _NEGATIVE = re.compile(r"^(?:\((?!0\d)(.+)\)|(.+)-)$")  # a meter's (00325) is no negative
+_IP_ADDRESS = re.compile(r"\d{2,3}(\.(1\d\d|2[0-4]\d|25[0-5])){3}").fullmatch  # not billions
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
 
 
@@ -282,6 +283,8 @@ def _find_decimal_mark(rows: list[Row]) -> DecimalMark | None:
 
 def _numbers(cell: str) -> dict[DecimalMark, float | int]:
     """Spreadsheets also write full-width digits, and (3.25) or 3.25- for -3.25."""
+    if _IP_ADDRESS(cell):
+        return {}
     return possible_numbers(cell) or possible_numbers(
         _NEGATIVE.sub(r"-\1\2", cell.translate(_FULL_WIDTH))
     )
