@@ -6,13 +6,15 @@ result.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from operator import attrgetter
 
 import numpy as np
 
+from sensegate_cloud.selection.selector import NodeStats
 from sensegate_models.federation.aggregation import (
     MAX_ROWS_RATIO,
+    RANDOM_GUESS_LOSS,
     cap_by_median,
     max_plausible_loss,
 )
@@ -20,6 +22,7 @@ from sensegate_models.federation.metrics import ConfusionMatrix, sum_matrices
 from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
 from sensegate_proto.v1.training_pb2 import Evaluation
 
+_MAX_MEMBER_LOSS_RATIO = 2  # to the median of cohorts' losses, which wrong labels also raise
 _CONFUSION_FIELDS = attrgetter(*ConfusionMatrix._fields)
 
 
@@ -55,7 +58,8 @@ def score_candidate(
     result.MergeFrom(
         Round(accuracy=total.accuracy, tpr=total.tpr, fpr=total.fpr, held_out_rows=sum(total))
     )
-    if not sound:  # the counts would favour the wrong labels, so only the vote is of use
+    # If every cohort may hold wrong labels, the counts would favour them. Only the vote is of use.
+    if all(size > 1 and (report.misfits or report.objections) for report, size in tested):
         outvoted |= 2 * misfits >= voters
         return Checkpoint.Candidate(
             round=result, quantized=quantized, unranked=True, outvoted=outvoted
@@ -74,6 +78,18 @@ def score_candidate(
         extra_errors=sum(extra) if extra else None,
         outvoted=outvoted,
     )
+
+
+def max_member_loss(stats: Iterable[NodeStats]) -> float | None:
+    """The loss above which a member of a cohort is to take its own labels to be wrong.
+
+    There is none until the model has lately beaten a random guess on most nodes that tried it.
+    """
+    tried = [one for one in stats if one.loss is not None]
+    if 2 * sum(one.misfits for one in tried) >= sum(len(one.members) for one in tried):
+        return None
+    usual = float(np.median([one.loss or 0 for one in tried]))
+    return max(RANDOM_GUESS_LOSS, _MAX_MEMBER_LOSS_RATIO * usual)
 
 
 def is_promotable(candidate: Checkpoint.Candidate) -> bool:

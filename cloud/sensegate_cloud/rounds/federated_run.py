@@ -222,14 +222,14 @@ class FederatedRun:
         context, rng = self.selection_context(), self._rng(self.round + 1)
         selected, quorum = select_fairly(self._selector, context, rng)
         scale = _cosine_schedule(self.round, config.rounds) * self._task.learning_rate_scale
-        leave_out_misfits = self._most_nodes_fit()
+        max_loss = evaluation.max_member_loss(nodes.stats.values())
         requests = {
             node: wire.TrainingRequest(
                 train=wire.TrainStep(
                     start=nodes.weights_for(node, self.weights),
                     seed=int(rng.integers(2**32)),
                     learning_rate_scale=scale,
-                    leave_out_misfits=leave_out_misfits,
+                    max_loss=max_loss,
                     clip_rms=self._clip_rms or FIRST_CLIP_RMS,
                 )
             )
@@ -263,11 +263,6 @@ class FederatedRun:
                 if report
             )
             self._clip_rms = next_clip_rms(self._clip_rms or FIRST_CLIP_RMS, clipped / members)
-
-    def _most_nodes_fit(self) -> bool:
-        """Whether the model has lately beaten a random guess on most of the nodes that tried it."""
-        tried = [one for one in self.nodes.stats.values() if one.loss is not None]
-        return 2 * sum(one.misfits for one in tried) < sum(len(one.members) for one in tried)
 
     def _note_standby(self) -> None:
         """Tell the operator, once, why any nodes do not train."""

@@ -24,7 +24,7 @@ from sensegate_proto.v1 import training_pb2 as wire
 DatasetT = TypeVar("DatasetT", bound=Dataset, covariant=True)
 
 HOLD_OUT_ONE_IN = 10
-_FIRST_MODEL_MARGIN = 0.05  # of the held-out rows
+_FIRST_LOSS_RATIO, _FIRST_LOSS_MARGIN = 1.25, 0.05
 _PCG64_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance that numpy's PCG64.jumped uses
 
 
@@ -114,7 +114,7 @@ class TrainingSession:
         report = wire.Evaluation(clipped=int(np.linalg.norm(delta) > max_norm))
         report.MergeFrom(evaluation)
         delta = clip_norm(delta, max_norm)
-        if step.leave_out_misfits and evaluation.misfits:
+        if step.HasField("max_loss") and evaluation.loss > step.max_loss:
             # Zeros would leave the other members' updates with less to hide them.
             delta *= self._rng.choice(np.array([-1, 1], np.float32), delta.shape)
         levels = to_levels(delta, members, scale, self._rng)
@@ -171,10 +171,13 @@ class TrainingSession:
             probabilities, labels = self._predict(mixture, own), self.data.held_out.labels
             matrix = confusion_matrix(probabilities[self._counted], labels[self._counted])
             errors, current = self._errors(probabilities), self.data.current_model_errors
-            reference = self._errors_alone if current is None else current
+            if current is None:
+                is_worse = self._loss(probabilities) > self._max_first_loss
+            else:
+                is_worse = clearly_more(errors, current)
             evaluation = wire.Evaluation(
                 loss=loss,
-                objections=int(clearly_more(errors, reference)),
+                objections=int(is_worse),
                 misfits=int(loss > RANDOM_GUESS_LOSS),
                 **matrix._asdict(),
             )
@@ -184,22 +187,27 @@ class TrainingSession:
         return self._evaluated
 
     @cached_property
-    def _errors_alone(self) -> float:
-        """The held-out errors that are allowed to a first model, by those of training alone."""
+    def _max_first_loss(self) -> float:
+        """The held-out loss that is allowed to a first model, by that of one round alone."""
         rng, rate = np.random.default_rng(0), self._spec.positive_rate
         mixture = random_mixture(self._spec.shape, rng)
         weights, offset = fedem.personalise(mixture, self._training, rate)[0]
         mixture = mixture.plus(
             fedem.local_update(mixture, weights, self._training, 1, rng, self._config, offset)
         )
-        errors = self._errors(self._predict(mixture, Personalisation(weights, offset)))
-        return errors + _FIRST_MODEL_MARGIN * len(self.data.held_out.labels)
+        loss = self._loss(self._predict(mixture, Personalisation(weights, offset)))
+        return _FIRST_LOSS_RATIO * loss + _FIRST_LOSS_MARGIN
 
     def _predict(self, mixture: Mixture, own: Personalisation) -> Floats:
         """The probability of label 1 for each held-out row."""
         batches = fedem.batches(self.data.held_out)
         parts = [own.predict_proba(mixture.logits(features)) for features, _ in batches]
         return np.concatenate(parts or [np.zeros(0, np.float32)])
+
+    def _loss(self, probabilities: Floats) -> float:
+        """The mean cross-entropy on the held-out rows, in which no row counts for over 4.6."""
+        likelihoods = np.abs(1 - self.data.held_out.labels - probabilities)
+        return -float(np.log(likelihoods.clip(0.01)).sum()) / max(len(likelihoods), 1)
 
     def _errors(self, probabilities: Floats) -> int:
         return confusion_matrix(probabilities, self.data.held_out.labels).errors

@@ -383,7 +383,7 @@ class Checkpoint(_message.Message):
         outvoted: _builtins.bool
         """Whether half or more of the gateways that tested it object to it."""
         unranked: _builtins.bool
-        """Every report included a gateway with wrong labels, so there is no `error_rate`."""
+        """Every report included a gateway that may have wrong labels, so there is no `error_rate`."""
         @_builtins.property
         def round(self) -> Global___Round: ...
         def __init__(

@@ -301,15 +301,15 @@ class TrainStep(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     LEARNING_RATE_SCALE_FIELD_NUMBER: _builtins.int
-    LEAVE_OUT_MISFITS_FIELD_NUMBER: _builtins.int
+    MAX_LOSS_FIELD_NUMBER: _builtins.int
     CLIP_RMS_FIELD_NUMBER: _builtins.int
     seed: _builtins.int
     """Seeds the minibatches and the stochastic rounding, but never the privacy noise."""
     learning_rate_scale: _builtins.float
     """Multiplies the learning rate. It is above 0 and at most 1."""
-    leave_out_misfits: _builtins.bool
-    """To a member of a cohort: most of the fleet fits these weights, so a gateway that does not has
-    wrong labels, and is to send noise in place of its update.
+    max_loss: _builtins.float
+    """To a member of a cohort: with a loss above this, its labels are taken to be wrong, and it is to
+    send noise in place of its update.
     """
     clip_rms: _builtins.float
     """To a member of a cohort: sets the norm to which it clips its update. See aggregation.py."""
@@ -321,14 +321,16 @@ class TrainStep(_message.Message):
         start: Global___Weights | None = ...,
         seed: _builtins.int = ...,
         learning_rate_scale: _builtins.float = ...,
-        leave_out_misfits: _builtins.bool = ...,
+        max_loss: _builtins.float | None = ...,
         clip_rms: _builtins.float = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "max_loss", b"max_loss", "start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clip_rms", b"clip_rms", "learning_rate_scale", b"learning_rate_scale", "leave_out_misfits", b"leave_out_misfits", "seed", b"seed", "start", b"start"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss", "clip_rms", b"clip_rms", "learning_rate_scale", b"learning_rate_scale", "max_loss", b"max_loss", "seed", b"seed", "start", b"start"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_loss: _TypeAlias = _typing.Literal["max_loss"]  # noqa: Y015
+    _WhichOneofArgType__max_loss: _TypeAlias = _typing.Literal["_max_loss", b"_max_loss"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_loss) -> _WhichOneofReturnType__max_loss | None: ...
 
 Global___TrainStep: _TypeAlias = TrainStep  # noqa: Y015
 

@@ -59,6 +59,8 @@ def run_trial(table: LabelledTable, method: str, config: EmulationConfig) -> Tri
     if method in BASELINES:
         return Trial(method, config.seed, BASELINES[method](table, config))
     hyperparameters, selector = FEDERATED[method]
+    if method not in SELECTORS:  # the published methods have no masking
+        config = config._replace(updates="plain")
     chosen = create_selector(selector, config.target)
     return Trial(
         method,
