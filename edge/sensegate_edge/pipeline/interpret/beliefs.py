@@ -8,7 +8,7 @@ fails and reports 122 degrees is not taken to be sending Fahrenheit.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import exp, inf, isfinite, log
+from math import exp, inf, log
 from typing import Any, NamedTuple, Self
 
 from sensegate_edge.pipeline.interpret.unit_priors import (
@@ -22,9 +22,10 @@ from sensegate_edge.pipeline.interpret.value_types import is_informative
 
 # Of the likeliest candidate's probability:
 _MIN_CHOSEN = 0.66  # below this, the field is `other`
-_MIN_CHOSEN_IF_NAMED = 0.4
+_MIN_CHOSEN_IF_NAMED = 0.33
 _MIN_UNDOUBTED = 0.74
 _HYSTERESIS = 0.1  # a choice is kept this far below its threshold, so that it does not flap
+_MAX_LEAD_OF_RIVAL = 2  # as a ratio, for it to be kept
 
 # A belief without doubt settles once it has one of these probabilities, after that many readings.
 _SETTLING = ((0.993, 2), (0.98, 5), (0.0, 20))
@@ -33,16 +34,18 @@ _SETTLING_IF_BURSTY = ((0.993, 2), (0.98, 5), (0.93, 20))
 _MAX_WAIT_SECONDS = 86_400
 _MIN_READINGS_AFTER_WAITING = 20
 
+_MIN_SIZE = 1e-12
 _MAX_VALUES = 8
 _MIN_NOVEL_RATIO = 1.25  # values that are closer to each other say the same
 _MAX_METER_JUMP = 10  # a factor; after the first few readings, a larger jump is a fault
 _MIN_READINGS_BEFORE_JUMP = 5
+_MIN_GLITCH_LOG = log(3)
 _MAX_CHANGES = 3
 _MAX_STEPS = 3
-_MAX_STEP_SECONDS = 660
+_STEP_SECONDS = 600  # the interval that a prior's `max_step` is for
 _LARGE_STEP_LIKELIHOOD = 0.1
 MAX_COMPARISONS = 7  # for each relation; later ones are ignored, so that a fault changes nothing
-_NO_VALUE = (0.0, 0.0, -inf)
+_NO_VALUE = (0.0, 0.0, 0.0)
 
 
 class Choice(NamedTuple):
@@ -73,8 +76,8 @@ class Belief:
     # likelihood.
     evidence: dict[str, tuple[int, list[float]]] = field(default_factory=dict)
     probability: float = 0.0  # of the likeliest candidate, at the last `choose`
-    is_changed: bool = True  # its evidence, since then
-    _last: tuple[float, float, float] = _NO_VALUE  # a value, the step to it, and its time
+    _last: Sequence[float] = _NO_VALUE  # a value, the step to it, and its time
+    is_changed: bool = True  # its evidence, since the last `choose`
     _has_odd_value: bool = False  # the latest value is one that carries no weight
 
     @property
@@ -109,8 +112,11 @@ class Belief:
         self.readings += 1
         if self.first_time is None:
             self.first_time = time
-        step = value - last if abs(time - last_time) < _MAX_STEP_SECONDS else 0.0
+        # Over a longer time a larger step is usual, as in a random walk.
+        step = last and (value - last) / max(1, abs(time - last_time) / _STEP_SECONDS) ** 0.5
         self._last = (value, step, time)
+        if self.readings == _MIN_READINGS_BEFORE_JUMP and not (is_meter or self.prior.is_bursty):
+            self._drop_first_value_if_glitch(value)
         if value == last or is_complete:
             return True
         before = (self.changes, self.decimals, self.steps)
@@ -166,7 +172,10 @@ class Belief:
         """Bring `choice` up to date."""
         shares = dict(zip(self.prior.candidates, self.posterior(), strict=True))
         best, (chosen, was_doubtful) = max(shares, key=shares.__getitem__), self.choice
-        needed = _MIN_CHOSEN_IF_NAMED if self.is_named else _MIN_CHOSEN
+        # A bursty quantity's later values will never show a register's scale either.
+        is_register = self.prior.is_bursty and any(one.scale != 1 for one in self.rivals())
+        needed = _MIN_CHOSEN_IF_NAMED if self.is_named and not is_register else _MIN_CHOSEN
+        needed_to_stay = max(needed - _HYSTERESIS, shares[best] / _MAX_LEAD_OF_RIVAL)
         if not self.values:
             is_kept = self.is_named or not self._has_odd_value
             is_missing = self._has_odd_value and 0 in self.prior.no_reading
@@ -175,7 +184,7 @@ class Belief:
             )
         elif not any(map(best.explains, self.values)):
             choice = Choice(best, True) if self.is_named else Choice(None)
-        elif chosen and self.readings > 1 and shares[chosen] >= needed - _HYSTERESIS:
+        elif chosen and self.readings > 1 and shares[chosen] >= needed_to_stay:
             threshold = _MIN_UNDOUBTED - (0 if was_doubtful else _HYSTERESIS)
             choice = Choice(chosen, shares[chosen] < threshold)
         elif shares[best] >= needed:
@@ -216,7 +225,7 @@ class Belief:
             *(tuple(self.prior.key), self.model, self.is_named, self.is_provisional),
             *(chosen and chosen.label, is_doubtful, self.is_settled, self.vote, self.values),
             *(self.decimals, self.changes, self.steps, self.readings, self.first_time),
-            *(self.evidence, self.probability),
+            *(self.evidence, self.probability, self._last),
         ]
 
     @classmethod
@@ -236,10 +245,16 @@ class Belief:
             )
         )
 
+    def _drop_first_value_if_glitch(self, latest: float) -> None:
+        """A steady quantity's first value was no reading, if the next few are all far from it."""
+        first, *later = self.values
+        if later and all(abs(log(abs(one / first))) > _MIN_GLITCH_LOG for one in (*later, latest)):
+            self.values, self.is_changed = later, True
+
     def _is_reading(self, value: float) -> bool:
         """Zero, an error code and a value that is impossible in every unit carry no weight."""
         return (
-            isfinite(value)
+            _MIN_SIZE < abs(value) < inf
             and is_informative(value)
             and value not in self.prior.no_reading
             and any(candidate.explains(value) for candidate in self.prior.candidates)

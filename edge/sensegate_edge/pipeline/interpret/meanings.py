@@ -175,7 +175,7 @@ class MeaningResolver:
             settles = None
         else:
             if measure is None:
-                belief = new_belief(observed, attribute, topic, beside)
+                belief = new_belief(draft, attribute, topic, beside)
                 measure = guessed_unit(observed, attribute, belief)
             try:
                 measure = self._with_factor(observed, measure)

@@ -6,7 +6,7 @@ from sys import intern
 
 from sensegate_edge.pipeline.interpret.beliefs import Belief
 from sensegate_edge.pipeline.interpret.field_names import parse_name
-from sensegate_edge.pipeline.interpret.meaning_drafts import ObservedField
+from sensegate_edge.pipeline.interpret.meaning_drafts import Draft, ObservedField
 from sensegate_edge.pipeline.interpret.meaning_store import digest
 from sensegate_edge.pipeline.interpret.sibling_evidence import note_imperial_system
 from sensegate_edge.pipeline.interpret.unit_priors import find_prior
@@ -15,11 +15,12 @@ from sensegate_edge.pipeline.interpret.value_types import as_number, is_informat
 from sensegate_models.attributes.vocabulary import OTHER, Attribute, CustomAttribute
 from sensegate_models.attributes.words import words
 
+_MIN_CONFIDENCE_IF_UNNAMED = 0.9  # for an abbreviation to count as the attribute's name
 _IMPERIAL_SYSTEMS = frozenset(("imperial", "us", "english"))
 
 
 def new_belief(
-    observed: ObservedField, attribute: Attribute, topic: str, beside: Collection[str]
+    draft: Draft, attribute: Attribute, topic: str, beside: Collection[str]
 ) -> Belief | None:
     """A belief that expects the field's present value, or None if there is nothing to choose.
 
@@ -28,6 +29,7 @@ def new_belief(
     """
     if isinstance(attribute, CustomAttribute):
         return None
+    observed = draft.observed
     field, description = observed.field, observed.description
     label = description.label or "" if description else ""
     own, above, topic = _spaced(label, *field.names), _spaced(*field.parents), _spaced(topic)
@@ -37,7 +39,11 @@ def new_belief(
     if prior is None:
         return None
     is_named = bool(field.role or (description and description.attribute)) or (
-        prior.named is not None and bool(re.search(prior.named, f"{above} {own}"))
+        prior.named is not None
+        and (
+            draft.prediction.confidence >= _MIN_CONFIDENCE_IF_UNNAMED
+            or bool(re.search(prior.named, f"{above} {own}"))
+        )
     )
     model = intern(digest(attribute.name, field.names, field.parents, field.siblings, is_scaled))
     is_provisional = not is_informative(observed.value)

@@ -22,6 +22,7 @@ MAX_DECIMALS = 4  # more than three all count as this
 _ARBITRARY_LOG_SPAN = 25.0
 _FAULT_PROBABILITY = 0.002  # that a value is such a number, and no reading
 _MIN_LOGARITHMIC_RATIO = 5
+_MIN_SHARE_IF_ALWAYS_WHOLE = 0.98
 _USUALLY_SHARED = 3
 _UNUSUAL_RATE_LIKELIHOOD = 0.05
 _SPELLING = re.compile(r"(\d[\d.e-]*)? ?(.*)")
@@ -51,7 +52,7 @@ class Candidate:
 
     def explains(self, value: float) -> bool:
         """Whether a sound sensor could send the value."""
-        if self.scale != 1 and value % 1:
+        if value % 1 and self.decimals[0] >= _MIN_SHARE_IF_ALWAYS_WHOLE:
             return False
         size = abs(self.convert(value)) if self.is_signed else self.convert(value)
         return any(low <= size <= high for low, high, _ in self.ranges)

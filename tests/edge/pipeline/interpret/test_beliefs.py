@@ -96,14 +96,21 @@ def test_a_first_value_that_is_no_reading_carries_no_weight(glitch):
     assert Site().series("temperature", [glitch, 196, 197])[1:] == [19.6, 19.7]
 
 
+def test_a_plausible_glitch_at_the_start_is_outweighed_by_the_next_few_values():
+    site = Site()
+    assert site.series("temperature", [178, 21, 22, 21, 21, 22])[-1] == 22
+    assert site.doubtful == []
+
+
 def test_a_barometer_that_has_only_sent_zero_gives_no_pressure():
     assert Site().series("barometric_pressure", [0, 0, 1002.5]) == [OTHER, OTHER, 1002.5]
 
 
 @pytest.mark.parametrize("cooling", [[190, 140, 70, 24], [200, 185, 160, 131, 104, 80, 55, 38, 24]])
-def test_a_hot_start_is_not_tenths_for_good(cooling):
+@pytest.mark.parametrize("after", [1, 900])
+def test_a_hot_start_is_not_tenths_for_good(cooling, after):
     site = Site()
-    assert site.series("temperature", cooling)[-1] == 24
+    assert site.series("temperature", cooling, after=after)[-1] == 24
     assert (site.doubtful, site.restarted) == ([], ["temperature"])
 
 
