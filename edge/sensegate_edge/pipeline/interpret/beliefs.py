@@ -28,7 +28,7 @@ _HYSTERESIS = 0.1  # a choice is kept this far below its threshold, so that it d
 _MAX_LEAD_OF_RIVAL = 2  # as a ratio, for it to be kept
 
 # A belief without doubt settles once it has one of these probabilities, after that many readings.
-_SETTLING = ((0.993, 2), (0.98, 5), (0.0, 20))
+_SETTLING = ((0.99, 2), (0.98, 5), (0.0, 20))
 _SETTLING_IF_BURSTY = ((0.993, 2), (0.98, 5), (0.93, 20))
 # One that is less sure, or that awaits a meter's increase, settles after this long without doubt.
 _MAX_WAIT_SECONDS = 86_400
@@ -115,7 +115,8 @@ class Belief:
         # Over a longer time a larger step is usual, as in a random walk.
         step = last and (value - last) / max(1, abs(time - last_time) / _STEP_SECONDS) ** 0.5
         self._last = (value, step, time)
-        if self.readings == _MIN_READINGS_BEFORE_JUMP and not (is_meter or self.prior.is_bursty):
+        is_steady = not (is_meter or self.prior.is_bursty)
+        if is_steady and self.is_in_doubt and self.readings == _MIN_READINGS_BEFORE_JUMP:
             self._drop_first_value_if_glitch(value)
         if value == last or is_complete:
             return True
