@@ -45,12 +45,13 @@ def score_candidate(
     tested = [(report, size) for report, size in reports if sum(confusion_of(report))]
     voters = sum(size for _, size in tested)
     objections = sum(min(report.objections, size) for report, size in tested)
+    abstentions = sum(min(report.abstentions, size) for report, size in tested)
     misfits = sum(min(report.misfits, size) for report, size in tested)
     max_loss = max_plausible_loss([one.loss for one, _ in tested if math.isfinite(one.loss)])
     tested = [(report, size) for report, size in tested if report.loss <= max_loss]
     if not tested:
         return Checkpoint.Candidate(round=result, quantized=quantized, error_rate=1)
-    outvoted = 2 * objections >= voters
+    outvoted = objections > 0 and 2 * objections >= voters - abstentions
     # A cohort's counts cannot be parted from those of a member with wrong labels.
     sound = [report for report, size in tested if size == 1 or not report.misfits]
     counted = [(one, confusion_of(one)) for one in sound or (report for report, _ in tested)]

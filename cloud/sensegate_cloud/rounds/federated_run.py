@@ -21,7 +21,13 @@ from sensegate_cloud.rounds.transport import Transport
 from sensegate_cloud.selection.fairness import select_fairly
 from sensegate_cloud.selection.selector import NodeStats, RoundContext, RoundFeedback, Selector
 from sensegate_common.errors import UserError
-from sensegate_models.federation.aggregation import FIRST_CLIP_RMS, MIN_ROWS, Update, next_clip_rms
+from sensegate_models.federation.aggregation import (
+    FIRST_CLIP_RMS,
+    MIN_ROWS,
+    Update,
+    has_both_labels,
+    next_clip_rms,
+)
 from sensegate_models.federation.label_leakage import leakage_warning
 from sensegate_models.federation.metrics import sum_matrices
 from sensegate_models.federation.mixture import Mixture
@@ -290,7 +296,11 @@ class FederatedRun:
             if report and 0 <= report.loss < math.inf:
                 own.loss, own.misfits = report.loss, min(report.misfits, len(own.members))
             updates[node] = Update(delta, own.rows, own.positives, own.loss, len(own.members))
-        losses = [each.loss for each in stats.values() if each.loss is not None]
+        losses = [
+            each.loss
+            for each in stats.values()
+            if each.loss is not None and has_both_labels(each.rows, each.positives)
+        ]
         outliers = hyperparameters.aggregator.find_outliers(list(updates.values()), losses)
         for node, is_outlier in zip(updates, outliers, strict=True):
             stats[node].suspect = is_outlier

@@ -10,7 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sensegate_models.federation import fedem, row_hiding
-from sensegate_models.federation.aggregation import RANDOM_GUESS_LOSS, clip_norm, max_member_norm
+from sensegate_models.federation.aggregation import (
+    RANDOM_GUESS_LOSS,
+    clip_norm,
+    has_both_labels,
+    max_member_norm,
+)
 from sensegate_models.federation.cohort_sums import Summand, evaluation_figures, to_levels
 from sensegate_models.federation.differential_privacy import private_update
 from sensegate_models.federation.fedem import Dataset, Examples, Personalisation, RowIndex
@@ -178,6 +183,7 @@ class TrainingSession:
             evaluation = wire.Evaluation(
                 loss=loss,
                 objections=int(is_worse),
+                abstentions=int(not (is_worse or has_both_labels(len(labels), labels.sum()))),
                 misfits=int(loss > RANDOM_GUESS_LOSS),
                 **matrix._asdict(),
             )

@@ -30,6 +30,7 @@ _MIN_COHORT_COSINE = 0.0  # the means of several nodes agree better than single 
 _MIN_NODES_FOR_OUTLIERS = 5
 _MIN_UPDATES_FOR_OUTLIERS = 3
 _MIN_LOSSES_FOR_OUTLIERS = 3
+_MIN_LABEL_SHARE = 0.02
 RANDOM_GUESS_LOSS = 0.7  # about ln 2, the cross-entropy of a random guess
 
 # A cohort's members clip their own updates, by a limit that follows the fleet's.
@@ -107,6 +108,11 @@ class RobustMean(Aggregator):
 def effective_rows(rows: int, positives: int) -> float:
     """A row count discounted for class imbalance: one class alone says little of the boundary."""
     return positives * (rows - positives) / rows + rows / 100
+
+
+def has_both_labels(rows: int, positives: float) -> bool:
+    """Whether some rows can show that a model is good. With one label, any prior fits them."""
+    return min(positives, rows - positives) > _MIN_LABEL_SHARE * rows
 
 
 def clip_norm(delta: Floats, max_norm: float = MAX_UPDATE_NORM) -> Floats:

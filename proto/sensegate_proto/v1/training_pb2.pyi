@@ -524,6 +524,7 @@ class Evaluation(_message.Message):
     OBJECTIONS_FIELD_NUMBER: _builtins.int
     MISFITS_FIELD_NUMBER: _builtins.int
     CLIPPED_FIELD_NUMBER: _builtins.int
+    ABSTENTIONS_FIELD_NUMBER: _builtins.int
     loss: _builtins.float
     """The mean cross-entropy on the training rows."""
     true_positives: _builtins.int
@@ -541,6 +542,8 @@ class Evaluation(_message.Message):
     """On how many of them the loss is above that of a random guess."""
     clipped: _builtins.int
     """With a cohort's update: how many members have clipped theirs."""
+    abstentions: _builtins.int
+    """How many do not object, and have too few held-out rows of one label to approve."""
     def __init__(
         self,
         *,
@@ -553,10 +556,11 @@ class Evaluation(_message.Message):
         objections: _builtins.int = ...,
         misfits: _builtins.int = ...,
         clipped: _builtins.int = ...,
+        abstentions: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "current_model_errors", b"current_model_errors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "clipped", b"clipped", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "abstentions", b"abstentions", "clipped", b"clipped", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__current_model_errors: _TypeAlias = _typing.Literal["current_model_errors"]  # noqa: Y015
     _WhichOneofArgType__current_model_errors: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors"]  # noqa: Y015

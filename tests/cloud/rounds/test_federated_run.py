@@ -133,6 +133,13 @@ def test_the_deadline_follows_the_fleet_and_grows_for_a_node_that_misses_it():
     assert (manager.deadline("a"), manager.deadline("ab")) == (15, 30)
 
 
+def test_gateways_with_one_label_cannot_outvote_the_one_that_can_judge():
+    judge = Evaluation(true_negatives=50, false_negatives=50, objections=1), 1
+    for abstains in (0, 1):
+        other = Evaluation(true_negatives=100, abstentions=abstains), 1
+        assert score_candidate(Round(), b"x", [judge, other, other]).outvoted == abstains
+
+
 def test_a_worse_round_is_not_kept_and_one_node_that_claims_many_rows_cannot_decide():
     def tested(errors, *others):
         report = Evaluation(

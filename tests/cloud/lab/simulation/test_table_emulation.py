@@ -11,7 +11,7 @@ from sensegate_cloud.cli.main import sensegate
 from sensegate_cloud.lab.simulation.simulated_fleet import draw_timings
 from sensegate_cloud.lab.simulation.synthetic import synthetic_table
 from sensegate_cloud.lab.simulation.table_emulation import Emulation, EmulationConfig, partition
-from sensegate_cloud.lab.simulation.table_loading import load_table
+from sensegate_cloud.lab.simulation.table_loading import load_table, without_duplicates
 from sensegate_cloud.lab.studies.federation import METHODS
 from sensegate_cloud.selection.registry import create_selector
 from sensegate_edge.tasks.flow_files import flow_messages, is_published_layout
@@ -71,6 +71,13 @@ def test_the_split_and_the_uneven_fleet():
     assert np.std([labels[rows].mean() for rows, _ in partitions if len(rows)]) > 0.3
     drops = [one.drop_rate for one in draw_timings("uneven", [100] * 100, rng)]
     assert (drops.count(0.5), drops.count(0.02)) == (20, 80)
+
+
+def test_rows_that_differ_only_in_an_identifier_are_kept_once(tmp_path):
+    rows = [f"flow-{n},{n % 30},{('tcp', 'udp')[n % 4 // 2]},{n % 2}" for n in range(300)]
+    (tmp_path / "t.csv").write_text("\n".join(["uid,bytes,proto,label", *rows]))
+    table = without_duplicates(load_table(tmp_path / "t.csv", "label"))
+    assert len(table.labels) == table.frame.rows == 60 and "240 rows repeat" in table.notes[-1]
 
 
 def test_test_rows_have_no_part_in_training_selection_or_promotion():
