@@ -89,11 +89,14 @@ from sensegate_common.errors import UserError
 
 source, target, state = map(Path, sys.argv[1:])
 try:
-    load_config(source)
+    places = load_config(source).places_file
 except UserError as error:
     sys.exit(f"Error: {error}")
 document = tomlkit.parse(source.read_text(encoding="utf-8-sig"))
 document["state_dir"] = str(state)
+if places and not Path(document["places_file"]).is_absolute():
+    target.with_name("checked.csv").write_bytes(places.read_bytes())
+    document["places_file"] = "places.csv"
 target.write_text(tomlkit.dumps(document), encoding="utf-8")
 PYTHON
 }
@@ -109,6 +112,10 @@ write_config() {
     if [ -n "$given" ] || [ ! -f "$config" ]; then
         install -d -m 750 -g sensegate "$(dirname "$config")"
         install -m 600 -o sensegate -g sensegate --backup=simple "$work/checked.toml" "$config"
+        if [ -f "$work/checked.csv" ]; then
+            install -m 600 -o sensegate -g sensegate --backup=simple "$work/checked.csv" \
+                "$(dirname "$config")/places.csv"
+        fi
     fi
 }
 

@@ -20,6 +20,7 @@ class Survey(NamedTuple):
 
     understood: dict[str, dict[str, str]]  # by device and attribute, a reading in words
     filters: list[str]  # those of descriptions first, so that a broker sends those first
+    measured_topics: set[str]
 
 
 def survey(messages: Sequence[Message], asked: Sequence[str]) -> Survey:
@@ -28,7 +29,7 @@ def survey(messages: Sequence[Message], asked: Sequence[str]) -> Survey:
     kinds: list[str] = []
     interpreter.sources.on_skipped = kinds.append
     understood: dict[str, dict[str, str]] = {}
-    useful, describing = set(), set()  # topics
+    useful, describing, measured = set(), set(), set()  # topics
     for message in sorted(messages, key=lambda one: not may_describe(one.topic, one.payload)):
         kinds.clear()
         with suppress(BadMessageError):
@@ -39,6 +40,7 @@ def survey(messages: Sequence[Message], asked: Sequence[str]) -> Survey:
                     if STANDARD[field.attribute].kind != "label":
                         words = f"{field.attribute} {value!r} {field.unit or ''}"
                         named[field.attribute] = words.strip()
+                        measured.add(message.topic)
         if "description" in kinds:
             describing.add(message.topic)
         elif "availability" in kinds:
@@ -48,12 +50,12 @@ def survey(messages: Sequence[Message], asked: Sequence[str]) -> Survey:
     if not asked:
         roots = sorted(set(map(_root_filter, useful | announced)) - {""})
         first = set(map(_root_filter, describing))
-        return Survey(understood, list(dict.fromkeys([*sorted(first), *roots])))
+        return Survey(understood, list(dict.fromkeys([*sorted(first), *roots])), measured)
     if not any(_is_covered(topic, asked) for topic in announced):
-        return Survey(understood, list(asked))
+        return Survey(understood, list(asked), measured)
     lacking = [topic for topic in describing if not _is_covered(topic, asked)]
     needed = [one for one in DISCOVERY_FILTERS if any(_is_covered(t, [one]) for t in lacking)]
-    return Survey(understood, [*needed, *asked])
+    return Survey(understood, [*needed, *asked], measured)
 
 
 def _root_filter(topic: str) -> str:

@@ -12,7 +12,9 @@ import click
 from sensegate_common.errors import UserError
 from sensegate_common.mqtt.client import connect
 from sensegate_edge.cli.broker_survey import DISCOVERY_FILTERS, survey
+from sensegate_edge.cli.place_suggestion import suggest_patterns
 from sensegate_edge.cli.presets import ask, choose_policy, privacy_option
+from sensegate_edge.config.places_file import write_places
 from sensegate_edge.core.readings import Message
 from sensegate_edge.inputs.mqtt import MqttInputSettings
 
@@ -25,6 +27,7 @@ _CONFIG = """\
 # SenseGate's agent. `sensegate-edge check` says what is wrong, and what each output reveals.
 state_dir = "state"    # the journal and this gateway's key
 timezone = {timezone}
+places_file = {places_file}    # policies that group rooms leave out devices with no room
 
 [[input]]
 type = "mqtt"
@@ -38,20 +41,17 @@ url = {url}
 topic = "clean/{{device}}"
 format = "json"
 privacy = "4444"    # Spatial, Identity, Temporal, Activity: 4 is everything, 0 is nothing
-{login}{cloud}
-# Where each device is. Policies that group rooms leave out devices with no room.
-{places}"""
+{login}{cloud}{places}"""
 _CLOUD = """
 # Takes effect after `sensegate-edge enrol`.
 [[output]]
 type = "cloud"
 privacy = "{privacy}"
 """
-_PLACE = """\
+_PATTERN = """
+# These topics seem to name rooms. If they do, remove the "#" before the next two lines.
 # [[place]]
-# device = {device}
-# floor = "1"
-# room = "..."
+# topic = {topic}
 """
 
 
@@ -94,10 +94,12 @@ def init(
         raise UserError(str(error)) from None
     # A broker that nobody named is written into the file, but not contacted.
     messages = asyncio.run(_listen(broker, seconds)) if url and seconds else []
-    understood, filters = survey(messages, topics)
-    devices = _show_understood(understood)
+    understood, filters, measured_topics = survey(messages, topics)
+    _show_understood(understood)
+    patterns = list(suggest_patterns(measured_topics))
+    places_file = config_path.with_name("places.csv")
     privacy = privacy or choose_policy(
-        "2134", "No room has a [[place]] yet, and a home with under 5 rooms never has enough."
+        "2134", "No device has a room yet, and a home with under 5 rooms never has enough."
     )
 
     login = {"username": username, "password": password}
@@ -107,10 +109,17 @@ def init(
         topics=_toml(filters or ["sensors/#"]),
         login="".join(f"{key} = {_toml(value)}\n" for key, value in login.items() if value),
         cloud=_CLOUD.format(privacy=privacy) if privacy else "",
-        places="\n".join(_PLACE.format(device=_toml(one)) for one in devices or ["lab-*"]),
+        places_file=_toml(places_file.name),
+        places="".join(_PATTERN.format(topic=_toml(one)) for one in patterns),
     )
-    config_path.touch(mode=0o600)  # it may come to hold passwords
+    config_path.touch()
+    config_path.chmod(0o600)  # it may come to hold passwords
     config_path.write_text(text, encoding="utf-8")
+    if not places_file.exists():  # or else it has someone's work in it
+        write_places(places_file, sorted(name for name in understood if understood[name]))
+        click.echo(f"Wrote {places_file}. Fill in where each device is.", err=True)
+    for pattern in patterns:
+        click.echo(f"The topics {pattern} seem to name rooms. The config offers that.", err=True)
     click.echo(f"Wrote {config_path}. Next: sensegate-edge run --config {config_path}", err=True)
 
 
@@ -138,15 +147,14 @@ async def _listen(broker: MqttInputSettings, seconds: float) -> list[Message]:
     return heard
 
 
-def _show_understood(understood: dict[str, dict[str, str]]) -> list[str]:
-    """Print each device with the readings that were recognised, and return those that have some."""
+def _show_understood(understood: dict[str, dict[str, str]]) -> None:
+    """Print each device with the readings that were recognised."""
     shown = sorted(understood, key=lambda name: (not understood[name], name))[:_MAX_DEVICES_SHOWN]
     for device in shown:
         readings = ", ".join(understood[device].values())
         click.echo(f"{_toml(device)}: {readings or 'nothing recognised'}")
     if len(understood) > len(shown):
         click.echo(f"and {len(understood) - len(shown)} more devices")
-    return [device for device in shown if understood[device]]
 
 
 def _local_zone() -> str:

@@ -96,10 +96,13 @@ def preview(
             with path.open("rb") as released:
                 shutil.copyfileobj(released, sys.stdout.buffer)
             sys.stdout.flush()
+        alerts = trial.alert_file.read_text("utf-8") if trial.alert_file.exists() else ""
         blocked_reason = _why_nothing(Path(folder))
     if not counts["readings"]:
         raise UserError(f"{file} holds no reading that can be understood.")
     outcomes = outputs["preview"]
+    if alerts:
+        click.echo(f"The alerts that it would get:\n{alerts}", nl=False, err=True)
     click.echo(f"What a recipient learns at {trial.privacy}:", err=True)
     for line in explain(trial):
         click.echo(f"  {line}", err=True)
@@ -127,6 +130,6 @@ def _base_privacy_settings(
     if len(outputs) == 1:
         return outputs[0].intersect(outputs[0])
     if name is None and (privacy or not outputs):
-        return PrivacySettings(privacy="2134")
+        return PrivacySettings(privacy="2134", alerts=tuple(one.name for one in config.alert))
     known = ", ".join(one.name or one.kind for one in config.output) or "none in this config"
     raise UserError(f"Give a policy with --privacy, or one output with --output ({known}).")

@@ -24,7 +24,7 @@ _OUTCOMES = (
     "{withheld:,} withheld, {late:,} late, {dropped:,} dropped, {set_aside:,} set aside"
 )
 _SKIPPED = (
-    "  {skipped:,} messages had no readings and were not stored: {command:,} commands, {log:,} "
+    "  {skipped:,} messages were not stored: {excluded:,} excluded, {command:,} commands, {log:,} "
     "logs, {bridge:,} about bridges, {description:,} descriptions, {availability:,} of availability"
 )
 _BACKLOG = "  {backlog:,} messages are waiting. Readings are counted once this version has run."

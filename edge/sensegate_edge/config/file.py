@@ -12,6 +12,7 @@ from sensegate_common.errors import UserError
 from sensegate_common.files import read_toml
 from sensegate_edge.config.places_file import read_places
 from sensegate_edge.config.web import WebSettings
+from sensegate_edge.core.topics import check_filter
 from sensegate_edge.core.validation import read_settings
 from sensegate_edge.inputs import INPUTS, InputSettings
 from sensegate_edge.outputs import OUTPUTS, OutputSettings
@@ -54,7 +55,15 @@ class Config(PipelineSettings):
     """The gateway's own pages and metrics. Without this table, none are served."""
 
     def __post_init__(self) -> None:
-        _ = self.zone, rules_in_effect(self.alert, self.vocabulary)
+        _ = self.zone
+        rules = {rule.name for rule in rules_in_effect(self.alert, self.vocabulary)}
+        rules |= {rule.name for rule in self.alert}
+        for number, output in enumerate(self.output):
+            for name in set(output.alerts) - rules:
+                raise ValueError(
+                    f"output[{number}]: alerts has {name!r}, which is no [[alert]] rule. "
+                    f"Use one of: {', '.join(sorted(rules))}."
+                )
         if self.profiles:
             _ = self.loaded_profiles
         for name, count in Counter(output.name for output in self.output).items():
@@ -65,6 +74,12 @@ class Config(PipelineSettings):
         for name, count in Counter(task.name for task in self.task).items():
             if count > 1:
                 raise ValueError(f"the task {name!r} is listed twice. Remove one.")
+        for number, source in enumerate(self.input):
+            try:
+                for topic_filter in source.exclude:
+                    check_filter(topic_filter)
+            except ValueError as error:
+                raise ValueError(f"input[{number}]: exclude: {error}.") from None
         sessions = Counter(getattr(one, "session", None) for one in (*self.input, *self.output))
         for session, count in sessions.items():
             if session and count > 1:
@@ -100,14 +115,14 @@ class Config(PipelineSettings):
                 return bool(said)
         policies = [output.policy for output in self.output]
         hides_places = binding_limits(self.place, policies)
-        return all(policy.hides_nothing for policy in policies) and not hides_places
+        return all(output.hides_nothing for output in self.output) and not hides_places
 
     @property
     def tasks(self) -> tuple[TaskSettings, ...]:
         """The tasks as they run: masked, unless this file hides nothing from the cloud."""
         clouds = [output for output in self.output if output.kind == "cloud"]
         policies = [output.policy for output in clouds]
-        if clouds and policies[0].hides_nothing and not binding_limits(self.place, policies):
+        if clouds and clouds[0].hides_nothing and not binding_limits(self.place, policies):
             return self.task
         return tuple(dataclasses.replace(task, masked=True) for task in self.task)
 

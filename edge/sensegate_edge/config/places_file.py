@@ -1,10 +1,12 @@
-"""Reads the `places_file`: a CSV list of devices and their places, as a spreadsheet saves it."""
+"""Reads and writes the `places_file`: a CSV list of devices and their places, one in each row."""
 
+import csv
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from sensegate_common.errors import UserError
-from sensegate_common.spreadsheets import from_spreadsheet_cell
+from sensegate_common.spreadsheets import from_spreadsheet_cell, spreadsheet_cell
 from sensegate_edge.core.readings import Place
 from sensegate_edge.formats.table import open_table
 from sensegate_edge.formats.table_headers import match_column
@@ -55,6 +57,19 @@ def read_places(path: Path) -> dict[int, PlaceRule]:
                     f"{first}. Remove one of the two rows."
                 )
     return rules
+
+
+def write_places(path: Path, devices: Iterable[str]) -> None:
+    """Write a list to be filled in. Its byte order mark makes a spreadsheet read it as UTF-8."""
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["device", *Place._fields])
+        for device in devices:
+            writer.writerow([spreadsheet_cell(_as_pattern(device)), *[""] * len(Place._fields)])
+
+
+def _as_pattern(name: str) -> str:
+    return re.sub(r"[*?\[{]", r"[\g<0>]", name)
 
 
 def _find_columns(path: Path, names: list[str]) -> dict[str, int]:

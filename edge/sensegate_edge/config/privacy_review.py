@@ -85,6 +85,12 @@ def review(config: Config, with_journal: bool = True) -> Review:
         for one, other in combinations(config.output, 2)
         if (risk := _risk(one, other))
     ]
+    warnings += [
+        f"The alerts of {rule.name!r} reach no output. Add alerts = [{rule.name!r}] to one."
+        for rule in config.alert
+        if rule.enabled
+        and not any(one.policy.hides_nothing or rule.name in one.alerts for one in config.output)
+    ]
     return Review(outputs, [*warnings, *(_changes(config) if with_journal else ())])
 
 
@@ -104,7 +110,23 @@ def check_destinations(config: Config) -> None:
 
 def explain(settings: PrivacySettings) -> list[str]:
     """What the recipient of one policy can learn."""
+    lines, policy = _explain_readings(settings), settings.policy.in_effect()
+    if settings.attributes is not None:
+        lines.append(f"It gets only these attributes: {', '.join(settings.attributes) or 'none'}.")
+    if settings.alerts and not policy.hides_nothing:
+        place = _PLACES[policy.spatial].replace("each", "the")
+        lines.append(
+            f"It gets the alerts of {', '.join(settings.alerts)} at once. Each tells it the minute "
+            f"at which a value in {place} crossed the rule's threshold, which can show that a room "
+            "is in use. If few rooms there have such a sensor or rule, it can tell which."
+        )
+    return lines
+
+
+def _explain_readings(settings: PrivacySettings) -> list[str]:
     policy = settings.policy.in_effect()
+    if policy.hides_nothing and settings.attributes is not None:
+        return ["It gets each reading at once, with its device, place and time."]
     if policy.hides_nothing:
         return [
             "It gets every reading at once, with its device, place and time.",
@@ -133,6 +155,8 @@ def explain(settings: PrivacySettings) -> list[str]:
             f"{period}, and no alerts. Its budget lasts for {noise.budget // noise.epsilon:.0f} "
             f"releases {renewal}.",
         ]
+    if settings.attributes is not None:
+        return lines
     but = f", except {', '.join(settings.allow)}" if settings.allow else ""
     return [*lines, f"Presence, people, coordinates and unknown fields stay on site{but}."]
 
@@ -221,7 +245,13 @@ def _change(
     output: OutputSettings, earlier: PrivacySettings, tightened: str | None
 ) -> Iterator[str]:
     present = output.intersect(
-        PrivacySettings(privacy=tightened or "4444", k=1, allow=output.allow)
+        PrivacySettings(
+            privacy=tightened or "4444",
+            k=1,
+            allow=output.allow,
+            attributes=output.attributes,
+            alerts=output.alerts,
+        )
     )
     was = f"{output.destination} had {earlier.privacy} with k = {earlier.k} until now"
     if earlier.intersect(present) != earlier:

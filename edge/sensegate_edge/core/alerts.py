@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from sensegate_edge.core.readings import Place
 
 AlertKind = str  # such as "untrusted" or "silent"
+RULE = "rule"  # the kind of the alerts that the config's `[[alert]]` rules raise
 AlertState = Literal["raised", "cleared"]
 
 

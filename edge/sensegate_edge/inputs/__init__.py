@@ -50,6 +50,9 @@ class Intake(Protocol):
     def set_aside(self, message: Message, reason: str) -> None:
         """Keep something that the input itself could not read."""
 
+    def count_excluded(self) -> None:
+        """Count a message that the input's `exclude` keeps out."""
+
     async def committed(self, number: int) -> int:
         """Wait until that message is on disk, and return the last number that is."""
 
@@ -73,6 +76,9 @@ class Input(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class InputSettings:
     """An `[[input]]` table of the config. A subclass's fields are the table's keys."""
+
+    exclude: tuple[str, ...] = ()
+    """Topic filters, such as "cameras/#". Messages that match one are counted, and not stored."""
 
     brings_places: ClassVar[bool] = False  # whether its messages can name their own rooms
 

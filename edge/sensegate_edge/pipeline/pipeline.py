@@ -142,7 +142,8 @@ class Pipeline:
         self.rejects.add_message(message, reason)
         return reason
 
-    def _count_skipped(self, kind: str) -> None:
+    def count_skipped(self, kind: str) -> None:
+        """Count a message that is not stored. `kind` is a field of `Skipped`."""
         self.totals.skipped += 1
         setattr(self._skipped, kind, getattr(self._skipped, kind) + 1)
 
@@ -326,7 +327,7 @@ class Pipeline:
         interpreter = Interpreter(
             context.runtime, context.zone, context.vocabulary, rules, profiles=self._profiles
         )
-        interpreter.sources.on_skipped = self._count_skipped
+        interpreter.sources.on_skipped = self.count_skipped
         interpreter.sources.on_notice = self._notices.append
         return interpreter
 

@@ -196,11 +196,6 @@ class Places:
         return Place(*(next(filter(None, candidates), None) for candidates in parts))
 
 
-def limit_of(rules: Sequence[PlaceRule], device: str, topic: str, place: Place) -> Policy | None:
-    """The most that every rule lets out of a device. None if it has opted out."""
-    return Places(rules).limit(device, topic, place)
-
-
 def _folded(name: str | None) -> str:
     """One spelling for "Room 04" and "room_4", as a list, a topic and a config may write it."""
     return re.sub(r"(?<=[^\W\d])[\s_-]+|[\s_]+", "", _LEADING_ZEROS.sub("", name or "")).casefold()

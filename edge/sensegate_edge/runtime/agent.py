@@ -103,6 +103,12 @@ class Agent:
             self.request_flush()
         return refusal
 
+    def count_excluded(self) -> None:
+        """Count a message that an input's `exclude` keeps out."""
+        self.pipeline.totals.messages += 1
+        self.pipeline.count_skipped("excluded")
+        self.last_accepted += 1
+
     def set_aside(self, message: Message, reason: str) -> None:
         """Keep something that an input could not read, with the reason."""
         self.pipeline.totals.messages += 1

@@ -7,7 +7,7 @@ import signal
 import sqlite3
 import time
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from sensegate_common.retry import Retry
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.config.privacy_review import review
 from sensegate_edge.core.clock import Clock
-from sensegate_edge.inputs import Input
+from sensegate_edge.inputs import Input, Intake
+from sensegate_edge.inputs.excluding import ExcludingIntake
 from sensegate_edge.outputs import OutputContext
 from sensegate_edge.runtime import control, systemd, watchdog
 from sensegate_edge.runtime.agent import Agent
@@ -97,17 +98,18 @@ async def _run_inputs(agent: Agent) -> None:
     while True:
         agent.pipeline.timing.watermarks.reopen_inputs()
         inputs = [
-            _keep_running(settings.open(agent.context), agent) for settings in agent.config.input
+            _keep_running(one.open(agent.context), agent, one.exclude) for one in agent.config.input
         ]
         await until_one_ends(until_changed(agent.config), *inputs)
 
 
-async def _keep_running(source: Input, agent: Agent) -> None:
+async def _keep_running(source: Input, agent: Agent, exclude: Sequence[str]) -> None:
     """Restart an input after an unexpected error, so that it stops nothing else."""
     retry = Retry(f"input {type(source).__name__}")
+    intake: Intake = ExcludingIntake(agent, exclude) if exclude else agent
     while True:
         try:
-            await source.run(agent)
+            await source.run(intake)
         except (UserError, sqlite3.Error, zlib.error):
             raise
         except Exception as error:

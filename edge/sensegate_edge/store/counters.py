@@ -40,6 +40,7 @@ class Skipped:
     bridge: int = stored_as("skipped bridge messages")
     description: int = stored_as("skipped descriptions")
     availability: int = stored_as("skipped availability")
+    excluded: int = stored_as("skipped by exclude")
 
 
 @dataclass(slots=True)

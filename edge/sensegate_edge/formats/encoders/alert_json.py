@@ -10,4 +10,6 @@ def encode_alert(alert: ReleasedAlert) -> bytes:
     row = alert._asdict() | alert.place._asdict()
     row["time"] = None if alert.time is None else format_time(alert.time)
     del row["place"]
+    if alert.rule is None:
+        del row["rule"]
     return orjson.dumps(row)

@@ -13,14 +13,13 @@ from math import inf
 import orjson
 from cachetools import FIFOCache
 
-from sensegate_edge.core.alerts import Alert
+from sensegate_edge.core.alerts import RULE, Alert
 from sensegate_edge.core.readings import Field, Layout, Matches, Place, Sample, Value
 from sensegate_edge.pipeline.alert_rules import BUILT_IN, AlertRule, rules_in_effect
 from sensegate_edge.pipeline.alerts.registry import AlertKey, key_of
 from sensegate_edge.pipeline.alerts.source import AlertContext
 from sensegate_models.privacy.aggregates import is_active
 
-KIND = "rule"
 _SNAPSHOT = "pending alerts"
 _MAX_WATCHED = 100_000  # layouts of devices, and also pending alerts
 _MAX_REORDERING = 3600  # seconds; a reading that is older than this before an alert is history
@@ -63,7 +62,7 @@ class ValueAlerts:
         self._pending: FIFOCache[AlertKey, _Pending] = FIFOCache(_MAX_WATCHED)
         self._is_unsaved = False
         self.due = self._next_timeout = 0.0
-        earlier = [one for one in context.open_alerts() if one.kind == KIND]
+        earlier = [one for one in context.open_alerts() if one.kind == RULE]
         self._raised = {key_of(one): one for one in earlier if self._has_rule(one)}
         self._orphans = [one for one in earlier if key_of(one) not in self._raised]  # to be cleared
         for saved, *rest in self._journal.load_json(_SNAPSHOT, []):
@@ -156,7 +155,7 @@ class ValueAlerts:
         is_trusted = sample.judgements[watch.index].verdict != "untrusted"
         is_idle = True
         for rule in watch.rules:
-            key = KIND, rule.name, sample.device, field.attribute, field.channel
+            key = RULE, rule.name, sample.device, field.attribute, field.channel
             if is_trusted:
                 self._apply(rule, key, sample, field, value)
             elif (pending := self._pending.get(key)) and not pending.is_suspended:
@@ -187,7 +186,7 @@ class ValueAlerts:
             if pending is None:
                 reason = rule.describe(field.unit, value)
                 alert = Alert(
-                    *(sample.time, KIND, "raised", sample.device, sample.topic, sample.place),
+                    *(sample.time, RULE, "raised", sample.device, sample.topic, sample.place),
                     *(field.attribute, field.channel, reason, rule.name),
                 )
                 pending = self._pending[key] = _Pending(alert, sample.arrival + rule.seconds, True)

@@ -32,6 +32,7 @@ from sensegate_edge.pipeline.release.aggregates import (
     MeterIncrease,
     Stream,
 )
+from sensegate_edge.pipeline.release.alert_redaction import Groups, RoomGroups
 from sensegate_edge.pipeline.release.held_readings import HeldReadings
 from sensegate_edge.pipeline.release.meters import Increase, MeterReading, MeterSeries, MeterTotals
 from sensegate_edge.pipeline.release.open_buckets import Bucket, StageState, is_within
@@ -71,6 +72,7 @@ class Aggregator:
         self.aggregates = redactor.policy.aggregates
         self.open: dict[Span, Bucket] = {}
         self.released = Spans()
+        self.rooms = RoomGroups()
         self.meters: MeterTotals[Stream] = MeterTotals()
         self._held = HeldReadings(state, self._add)
         self.columns = lru_cache(maxsize=4096)(self._find_columns)
@@ -171,6 +173,11 @@ class Aggregator:
         else:
             self._misdated = {span for span in self._misdated if span[0] > now}
 
+    def room_groups(self) -> Groups:
+        """The places with k rooms in the open buckets and the last closed one."""
+        streams = [bucket.aggregates for bucket in self.open.values()]
+        return self.rooms.find(streams, self.redactor.settings.k)
+
     def hold_alert(self, incident: Incident, now: float) -> None:
         """Keep an alert until the present bucket ends."""
         span = self.span_of(now)
@@ -185,6 +192,7 @@ class Aggregator:
 
     def erase(self, matches: Matches) -> None:
         """Take the matching streams out of the open buckets. Their readings count as withheld."""
+        self.rooms = RoomGroups()
         for bucket in self.open.values():
             bucket.routes.clear()
             bucket.alerts = [one for one in bucket.alerts if not matches(*one.origin)]
@@ -262,16 +270,14 @@ class Aggregator:
         self._held.index(one for bucket in buckets for one in bucket.aggregates.values())
 
     def _share_out(self, increase: Increase, latest: Aggregate) -> None:
-        """Give each bucket its share. The share of one that has gone passes to the next."""
+        """Give each bucket its share. That of one that has gone would make another too high."""
         assert isinstance(latest, MeterIncrease)
         left = increase.amount
         if increase.readings > 1 and increase.start < latest.span[0]:
-            carried = 0.0
-            for span, share in increase.shares(self.span_of):
-                carried += share
-                if span[0] < latest.span[0] and (earlier := self._reopen(span, latest, increase)):
-                    earlier.add_increase(carried)
-                    left, carried = left - carried, 0.0
+            *earlier_shares, (_, left) = increase.shares(self.span_of)
+            for span, share in earlier_shares:
+                if earlier := self._reopen(span, latest, increase):
+                    earlier.add_increase(share)
         latest.add_increase(left)
 
     def _reopen(self, span: Span, latest: Aggregate, gap: Increase) -> MeterIncrease | None:

@@ -2,10 +2,12 @@
 
 An incident is an alert with its handle, an opaque id. Under a policy with time buckets, alerts wait
 for their bucket's end. If it also groups rooms, they name only places with k rooms or more.
+The alerts of `[[alert]]` rules are the exception: an output that names the rule gets them at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
 from math import inf
 
 from sensegate_edge.core.alerts import Incident, ReleasedAlert
@@ -18,6 +20,9 @@ from sensegate_models.privacy.buckets import Span
 # The lowest Activity level at which each kind of alert may leave. A verdict says something about
 # the value, so it needs level 1. Kinds that are not listed leave only if the policy hides nothing.
 _MIN_ACTIVITY = {"silent": 0, "untrusted": 1}
+
+# Each place and attribute that k rooms reported. The attribute None stands for any.
+Groups = set[tuple[Place, str | None]]
 
 
 def redact_alerts(
@@ -44,16 +49,14 @@ def redact_alerts(
     for alert, handle, reported in incidents:
         attribute = alert.attribute
         about = [attribute] if attribute else reported
-        if not (policy.hides_nothing or any(map(redactor.kind, about))):
+        if not (redactor.settings.hides_nothing or any(map(redactor.kind, about))):
             continue  # a silent motion sensor says that the room is empty
         if not (policy.hides_nothing or policy.activity >= _MIN_ACTIVITY.get(alert.kind, inf)):
             continue
         time = alert.time if span is None else float(span[0])
-        place = redactor.place(alert.place)
-        if policy.groups_rooms:
-            wider = (Place(*place[:depth]) for depth in (2, 1))
-            place = next((one for one in wider if (one, None) in groups), NOWHERE)
-            attribute = attribute if (place, attribute) in groups else None
+        place = _widened(alert.place, redactor, groups)
+        if policy.groups_rooms and (place, attribute) not in groups:
+            attribute = None
         named = redactor.shows_name(alert.device, alert.place, time)
         released.append(
             ReleasedAlert(
@@ -71,13 +74,65 @@ def redact_alerts(
     return released
 
 
+def redact_rule_alert(
+    redactor: Redactor, incident: Incident, groups: Callable[[], Groups]
+) -> list[ReleasedAlert]:
+    """An alert of an `[[alert]]` rule, if it may leave. `groups` gives the places with k rooms."""
+    alert, policy = incident.alert, redactor.policy
+    is_shown = policy.hides_nothing and redactor.lists(alert.attribute or "")
+    if not (is_shown or alert.rule in redactor.settings.alerts):
+        return []
+    named = redactor.shows_name(alert.device, alert.place, alert.time)
+    released = ReleasedAlert(
+        alert.time if policy.temporal else None,
+        alert.kind,
+        alert.state,
+        incident.handle,
+        alert.device if named else None,
+        _widened(alert.place, redactor, groups() if policy.groups_rooms else set()),
+        alert.attribute,
+        alert.channel if named else None,
+        alert.reason if policy.hides_nothing else None,
+        alert.rule,
+    )
+    return [released]
+
+
+class RoomGroups:
+    """The places in which k rooms have been heard lately, for alerts that cannot wait to see."""
+
+    def __init__(self) -> None:
+        self._last_closed: list[Stream] = []
+        self._groups: Groups = set()
+        self._counted = -1  # streams, when `_groups` was worked out
+
+    def note_closed(self, streams: Iterable[Stream]) -> None:
+        """Keep one stream of each device in a bucket that has closed."""
+        self._last_closed = list({(one.place, one.device): one for one in streams}.values())
+        self._counted = -1
+
+    def find(self, open_buckets: Sequence[Collection[Stream]], k: int) -> Groups:
+        if self._counted != (count := sum(map(len, open_buckets))):
+            self._groups = _k_anonymous_groups(chain(self._last_closed, *open_buckets), k)
+            self._counted = count
+        return self._groups
+
+
 def alert_order(alert: ReleasedAlert) -> tuple[float, str, bool]:
     """A sort key that tells the recipient nothing, since handles are random to it."""
     return alert.time or 0.0, alert.handle, alert.state == "cleared"
 
 
-def _k_anonymous_groups(streams: Iterable[Stream], k: int) -> set[tuple[Place, str | None]]:
-    """Each place and attribute that k rooms reported. The attribute None stands for any."""
+def _widened(place: Place, redactor: Redactor, groups: Groups) -> Place:
+    """As much of a place as the policy shows, and under grouping, as k rooms share."""
+    place = redactor.place(place)
+    if not redactor.policy.groups_rooms:
+        return place
+    wider = (Place(*place[:depth]) for depth in (2, 1))
+    return next((one for one in wider if (one, None) in groups), NOWHERE)
+
+
+def _k_anonymous_groups(streams: Iterable[Stream], k: int) -> Groups:
     members: dict[tuple[Place, str | None], set[tuple[Place, str]]] = defaultdict(set)
     for stream in streams:
         for depth in range(3):

@@ -20,7 +20,11 @@ PATH = "path"  # the entry of `allow` that lets fields' paths leave
 
 
 def check_names(settings: PrivacySettings, vocabulary: Vocabulary) -> None:
-    """Raise UserError if `allow` or `noise` names an attribute that it cannot."""
+    """Raise UserError if `attributes`, `allow` or `noise` names an attribute that it cannot."""
+    for name in settings.attributes or ():
+        if name not in vocabulary:
+            [close] = get_close_matches(name.lower(), list(vocabulary), 1, 0)
+            raise UserError(f'attributes has "{name}", which is no attribute. Try "{close}".')
     for name in settings.allow:
         if name != PATH and name not in vocabulary:
             guess = get_close_matches(name.lower(), [PATH, *vocabulary], 1) or ["occupancy"]
@@ -52,7 +56,7 @@ class Redactor:
         self.settings = settings
         self.policy = settings.policy.in_effect()
         self.zone = zone
-        self.shows_paths = PATH in settings.allow
+        self.shows_paths = PATH in settings.allow or self.policy.hides_nothing
         self._vocabulary = vocabulary
         self._secret = secret
 
@@ -64,9 +68,15 @@ class Redactor:
         """The attribute's standard unit."""
         return self._vocabulary[attribute].unit
 
+    def lists(self, attribute: str) -> bool:
+        """Whether the output's `attributes` lets it through, whatever the policy says of it."""
+        return self.settings.attributes is None or attribute in self.settings.attributes
+
     def kind(self, attribute: str) -> Kind | None:
         """The attribute's kind, or None if it stays on site."""
         known = self._vocabulary.get(attribute)
+        if not self.lists(attribute):
+            return None
         if known is None or (known.private and attribute not in self.settings.allow):
             return None
         noise = self.settings.noise

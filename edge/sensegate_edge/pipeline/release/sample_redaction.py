@@ -26,12 +26,13 @@ class SampleRedactor:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
+        self._redact_judgement = _as_it_is if redactor.policy.hides_nothing else _redact_judgement
         self._projection = lru_cache(maxsize=4096)(self._make_projection)
         self._pseudonyms = lru_cache(maxsize=4096)(self._make_pseudonyms)
 
     def release(self, samples: Sequence[Sample]) -> list[Released]:
         """One release for each sample that has a field which may leave."""
-        if self._redactor.policy.hides_nothing:
+        if self._redactor.settings.hides_nothing:
             return [
                 Released(
                     s.device,
@@ -65,7 +66,7 @@ class SampleRedactor:
             redactor.place(sample.place),
             layout,
             [redactor.value(values[index], kind) for index, kind in columns],
-            tuple([_redact_judgement(judgements[index]) for index, _ in columns])
+            tuple([self._redact_judgement(judgements[index]) for index, _ in columns])
             if redactor.policy.activity
             else (UNKNOWN,) * len(columns),
             sample.time_replaced,
@@ -102,6 +103,10 @@ class SampleRedactor:
 
 def _judgements(sample: Sample) -> tuple[Judgement, ...]:
     return sample.judgements or (UNKNOWN,) * len(sample.values)
+
+
+def _as_it_is(judgement: Judgement) -> Judgement:
+    return judgement
 
 
 @lru_cache(maxsize=4096)

@@ -71,6 +71,10 @@ class PrivacySettings:
     allow: tuple[str, ...] = ()
     """The private attributes that this output may carry below 4444. It can also list "other" for
     unrecognised fields, and "path" for where each value stood in its message."""
+    attributes: tuple[str, ...] | None = None
+    """If given, only these attributes leave, private or not. Otherwise the policy decides."""
+    alerts: tuple[str, ...] = ()
+    """The `[[alert]]` rules whose alerts leave below 4444, such as "leak". They leave at once."""
     unnamed_devices: tuple[str, ...] = ()
     """At Identity 3, devices that match one of these patterns, such as "bed-*", go unnamed."""
     unnamed_rooms: tuple[str, ...] = ()
@@ -87,15 +91,25 @@ class PrivacySettings:
         """The digits of `privacy`, parsed."""
         return Policy.parse(self.privacy)
 
+    @property
+    def hides_nothing(self) -> bool:
+        """Whether every reading and alert leaves as it is."""
+        return self.policy.hides_nothing and self.attributes is None
+
     def intersect(self, other: "PrivacySettings") -> "PrivacySettings":
         """Settings that show only what both show, and hold nothing else of an output's."""
-        allowed = [set(one.allow) for one in (self, other) if not one.policy.hides_nothing]
+        hiding = [one for one in (self, other) if not one.policy.hides_nothing] or [self]
+        allowed = set.intersection(*({*one.allow, *(one.attributes or ())} for one in hiding))
+        alerts = set.intersection(*(set(one.alerts) for one in hiding))
+        listed = [set(one.attributes) for one in (self, other) if one.attributes is not None]
         noises = [one.noise for one in (self, other) if one.noise]
         return PrivacySettings(
             privacy=str(self.policy.intersect(other.policy)),
             k=max(self.k, other.k),
             grace_seconds=self.grace_seconds,
-            allow=tuple(sorted(set.intersection(*allowed or [set(self.allow)]))),
+            allow=tuple(sorted(allowed)),
+            attributes=tuple(sorted(set.intersection(*listed))) if listed else None,
+            alerts=() if noises else tuple(sorted(alerts)),
             unnamed_devices=tuple(sorted({*self.unnamed_devices, *other.unnamed_devices})),
             unnamed_rooms=tuple(sorted({*self.unnamed_rooms, *other.unnamed_rooms})),
             unnamed_hours=tuple(sorted({*self.unnamed_hours, *other.unnamed_hours})),
@@ -106,6 +120,8 @@ class PrivacySettings:
         policy = self.policy
         if self.noise and not policy.groups_rooms:
             raise ValueError("noise hides a room in a group. Make privacy's first digit 2 or less")
+        if self.noise and self.alerts:
+            raise ValueError("noise cannot hide an alert. Send alerts through another output")
         if self.k < 1:
             raise ValueError(f"k is {self.k}. Give the fewest rooms in a group, such as 5")
         if not 0 <= self.grace_seconds < inf:

@@ -16,14 +16,18 @@ from math import inf
 
 import orjson
 
-from sensegate_edge.core.alerts import Incident, ReleasedAlert
+from sensegate_edge.core.alerts import RULE, Incident, ReleasedAlert
 from sensegate_edge.core.readings import Matches, Place, Released, Sample
 from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
 from sensegate_edge.pipeline.release.aggregator import (
     MAX_OPEN_STREAMS,
     Aggregator,
 )
-from sensegate_edge.pipeline.release.alert_redaction import alert_order, redact_alerts
+from sensegate_edge.pipeline.release.alert_redaction import (
+    alert_order,
+    redact_alerts,
+    redact_rule_alert,
+)
 from sensegate_edge.pipeline.release.bucket_release import release_bucket
 from sensegate_edge.pipeline.release.deferral import MAX_DEFERRED_SAMPLES, DeferredSamples
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
@@ -165,7 +169,9 @@ class ReleaseStage:
     def alert(self, incident: Incident, now: float) -> None:
         """Redact an alert. `take_alerts` then gives it, at once or when its bucket has ended."""
         aggregator = self._aggregator_of(*incident.origin)
-        if aggregator and aggregator.aggregates:
+        if aggregator and incident.alert.kind == RULE:
+            self._alerts += redact_rule_alert(aggregator.redactor, incident, aggregator.room_groups)
+        elif aggregator and aggregator.aggregates:
             aggregator.hold_alert(incident, now)
         elif aggregator:
             self._alerts += redact_alerts(aggregator.redactor, [incident])
@@ -198,6 +204,8 @@ class ReleaseStage:
         ]
         for aggregator, span in due:
             bucket = aggregator.open.pop(span)
+            if self.terms.settings.alerts and bucket.aggregates:
+                aggregator.rooms.note_closed(bucket.aggregates)
             is_main = aggregator is self._main
             released, reason = release_bucket(bucket, span, self._budget, is_main)
             releases += released

@@ -184,7 +184,7 @@ def test_a_meters_increase_over_an_outage_is_shared_among_its_hours(gateway, is_
         if broker.behind_since is None:
             gateway.send({"energy_kwh": 1000 + minute / 5})
     gateway.run_until(T0 + 6 * HOUR)
-    assert gateway.hours() == [(0, 4), (1, 19), (2, 12), (3, 12), (4, 12)]  # hour 0 had gone
+    assert gateway.hours() == [(0, 4), (1, 12), (2, 12), (3, 12), (4, 12)]  # hour 0 had gone
 
 
 def test_an_outage_within_one_bucket_loses_no_energy(gateway):

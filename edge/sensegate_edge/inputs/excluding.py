@@ -1,0 +1,33 @@
+"""Applies an input's `exclude` filters, so that no input need know of them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sensegate_edge.core.readings import Message
+from sensegate_edge.core.topics import compile_filter
+from sensegate_edge.inputs import Intake
+
+
+class ExcludingIntake:
+    """An `Intake` that counts the messages on some topics, and keeps nothing else of them."""
+
+    def __init__(self, intake: Intake, filters: Sequence[str]) -> None:
+        self._intake = intake
+        pattern = "|".join(compile_filter(one).pattern for one in filters)
+        self._is_excluded = re.compile(pattern, re.DOTALL).fullmatch
+
+    def accept(self, message: Message) -> str | None:
+        if self._is_excluded(message.topic):
+            self._intake.count_excluded()
+            return None
+        return self._intake.accept(message)
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        if self._is_excluded(message.topic):
+            self._intake.count_excluded()
+        else:
+            self._intake.set_aside(message, reason)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._intake, name)
