@@ -47,7 +47,7 @@ def test_floor_means_and_a_co2_alert_arrive_with_no_room_or_device(tmp_path, sha
     assert {(one["rule"], one["floor"]) for one in alerts if one["kind"] == "rule"} == {
         ("stuffy", "5")
     }
-    on_disk = b"".join(path.read_bytes() for path in tmp_path.rglob("cloud*/**/*.sqlite*"))
+    on_disk = b"".join(path.read_bytes() for path in tmp_path.rglob("cloud.db*"))
     assert b"stuffy" in on_disk and b"room-" not in on_disk and b"site/" not in on_disk
 
 
@@ -88,7 +88,7 @@ def test_excluded_topics_are_counted_and_never_stored(tmp_path, mosquitto):
         '[[output]]\ntype = "file"\npath = "out.jsonl"\nprivacy = "4444"\n'
     )
     with running_agent(config):
-        mosquitto.publish([("cameras/door", '{"co2": 1}'), ("cameras/x", b"\xff\x00"), ("a", "{}")])
+        mosquitto.publish([("cameras/door", '{"co2": 1}'), ("cameras/x", b"\xff\x00")])
         mosquitto.publish([("air", '{"co2": 600}')])
         wait_for(lambda: read_lines(tmp_path / "out.jsonl"))
     status = json.loads(edge("status", "--config", config, "--json").stdout)

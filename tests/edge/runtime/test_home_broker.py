@@ -47,7 +47,7 @@ async def test_only_readings_are_stored_and_the_rest_is_counted_learned_or_alert
     status = read_status(config.state_dir)
     assert [status[key] for key in ("messages", "readings", "rejected", "skipped")] == [9, 1, 1, 7]
     kinds = {"command": 2, "log": 1, "bridge": 1, "description": 1, "availability": 2}
-    assert status["skipped_by_kind"] == kinds
+    assert status["skipped_by_kind"] == kinds | {"excluded": 0}
 
     with open_agent(config, SystemClock()) as agent:
         (sample,) = agent.pipeline.interpreter.interpret(*messages([("dairy/vat/q", "50")]))
