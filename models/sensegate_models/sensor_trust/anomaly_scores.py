@@ -34,6 +34,7 @@ _MAX_BATCH_SIZE = 256  # streams; small enough to stay in the processor's cache
 # A stream that looks suspect is scored again, without any neighbour that looks faulty.
 _MIN_LOGIT_TO_RESCORE = -1.5
 _MIN_LOGIT_OF_FAULTY_NEIGHBOUR = 2.0
+_FEW_READINGS, _MAX_NOISE_MARGIN = 10, 2.0  # in a window, and in log-odds
 _MIN_SPIKE_RATIO = 4  # of the largest step to the median second difference; noise has about 2
 
 
@@ -92,10 +93,13 @@ def review_alarms(
         distances = closest_past_windows(site, history, rows[alarms])[0][:, 0]
         profiles = site.streams["profile"][rows[alarms]]
         scores[alarms[is_unsupported(profiles, stats[alarms], faults[alarms], distances)]] = np.nan
-    is_rough = ~(scores > thresholds) & (found.noise_scores > thresholds)
+    # With many readings the recurrent network misses little, so a second opinion must be surer.
+    margins = np.clip(np.log(stats[:, Stat.COUNT] / _FEW_READINGS), 0, _MAX_NOISE_MARGIN)
+    noise_scores = found.noise_scores - margins
+    is_rough = ~(scores > thresholds) & (noise_scores > thresholds)
     has_spikes = stats[:, Stat.MAX_STEP] > _MIN_SPIKE_RATIO * stats[:, Stat.MEDIAN_SECOND_DIFF]
     rough_faults = np.where(has_spikes, Fault.SPIKES, Fault.NOISE)
-    return np.where(is_rough, found.noise_scores, scores), np.where(is_rough, rough_faults, faults)
+    return np.where(is_rough, noise_scores, scores), np.where(is_rough, rough_faults, faults)
 
 
 def _run_window_network(
