@@ -114,7 +114,11 @@ class InstantChecks:
             self._update_jump_rate(step, time)
         self.previous, self.previous_time = value, time
         gap = time - self.accepted_time
-        if distance > self.allowed_step and distance > self.limit.per_second * abs(gap):
+        if (
+            distance > self.allowed_step
+            and distance > self.limit.per_second * abs(gap)
+            and not self.spikes.is_return(value)
+        ):
             return self._check_impossible_step(value, time, step)
         # The step to an older reading, as from a backlog, means nothing.
         finding = None if gap < 0 else self.spikes.check(value, time, gap)

@@ -23,7 +23,7 @@ MIN_STEPS = 8  # before a stream's usual step is known; also the span of its mov
 MIN_JUMP_STEPS = 6  # a jump is this many usual steps, or twice that if the unit is not known
 MIN_EXTREME_JUMPS = 20  # with no size of an everyday event, this many jumps make an extreme one
 MAX_HELD = 7  # provisional readings in a row
-MAX_SPIKE_SECONDS = 1200  # a real event can be over in a longer time
+MAX_SPIKE_SECONDS = 1500  # a real event can be over in a longer time
 MIN_REVERSAL = 0.7  # as a share of a jump, for both of its steps
 MIN_BURST_REVERSALS = 1.7  # as a decaying count, which two in three readings exceed
 _REVERSAL_DECAY = 0.85  # for each reading
@@ -71,13 +71,13 @@ class SpikeCheck:
         if (size := abs(step)) <= self.calm_step:
             if size:
                 self.usual_step += (size - self.usual_step) / MIN_STEPS
-                self.last_step = step
+            self.last_step = step
             return None
         if step != step:  # NaN: this is the first reading
             self.calm_level = value
             return None
         result = self._check_step(value, step, time, gap)
-        self.last_step = step or self.last_step
+        self.last_step = step
         self._update_calm_step()
         return result
 
@@ -98,6 +98,10 @@ class SpikeCheck:
         if self.limits.gradual and gap > MAX_SPIKE_SECONDS:  # it had time to go further
             event *= sqrt(gap / MAX_SPIKE_SECONDS)
         return max(event, 1.5 * self.real_jump, min_jump)
+
+    def is_return(self, value: float) -> bool:
+        """Whether a value is nearer to the level before a provisional jump than to the jump."""
+        return self.held > 0 and abs(value - self.level) < abs(self.jump) / 2
 
     def accept(self, value: float, jump: float) -> None:
         """Go on from a value that another check has found to be real, after a jump of this size."""
@@ -137,8 +141,7 @@ class SpikeCheck:
             self.held, self.largest_spike = 0, max(self.largest_spike, abs(self.jump))
             self._learn(abs(self.jump))  # or a coarse sensor's flicker would never become usual
             return UNKNOWN._replace(settles="untrusted")
-        has_returned = abs(value - self.level) < abs(self.jump) / 2
-        if not has_returned and (verdict := self._hold_longer(step)):
+        if not self.is_return(value) and (verdict := self._hold_longer(step)):
             self.held += 1
             return verdict
         self.held, self.real_jump = 0, max(self.real_jump, abs(self.jump))

@@ -53,7 +53,12 @@ _WINDOWS_TO_CLEAR = 2
 _MAX_FAILED_SHARE = 0.1
 # A CO2 sensor shows that its baseline is off only while its room is empty, which is not every day.
 _NEEDS_CALIBRATION = Judgement(0.0, "untrusted", "needs calibration")
-_WINDOWS_TO_TRUST_BASELINE, _WINDOWS_TO_CLEAR_BASELINE = DAY_WINDOWS, 3 * DAY_WINDOWS
+_WINDOWS_TO_TRUST_BASELINE = DAY_WINDOWS
+# These faults come and go, and should raise one alert and not many.
+_WINDOWS_TO_CLEAR_BY_REASON = {
+    _NEEDS_CALIBRATION.reason: 3 * DAY_WINDOWS,
+    SPIKE.reason: DAY_WINDOWS,
+}
 
 
 class Quantity(NamedTuple):
@@ -186,7 +191,9 @@ class Stream:
             self.add_finding(
                 Finding(time, failure.reason or "", "reading", figure(value), low, high)
             )
-        self.failures, self.failure_reason = self.failures + 1, failure.reason
+        self.failures += 1
+        if self.failure_reason != NOISE.reason:  # a burst of noise also holds spikes
+            self.failure_reason = failure.reason
 
     def _count_suspect_window(
         self, verdict: Judgement, now: float, sustained: int
@@ -201,7 +208,7 @@ class Stream:
 
     def _count_normal_window(self) -> AlertState | None:
         self.suspect_windows, self.normal_windows = 0, self.normal_windows + 1
-        needed = _WINDOWS_TO_CLEAR_BASELINE if self._needs_calibration() else _WINDOWS_TO_CLEAR
+        needed = _WINDOWS_TO_CLEAR_BY_REASON.get(self.alert_reason, _WINDOWS_TO_CLEAR)
         if self.normal_windows < needed or self.alerted_since is None:
             return None
         self.alerted_since = None

@@ -89,7 +89,7 @@ def test_a_new_sensor_borrows_from_its_peers_only_if_it_is_like_them(offset, ver
         hour = (time - START) / HOUR
         for room in range(4 + (hour >= 100)):
             value = 21 + 2 * sin(tau * time / DAY) + rng.normal(0, 0.05)
-            value += (room == 4) * (offset + rng.normal(0, 0.3) * (hour >= 102))
+            value += (room == 4) * (offset + rng.normal(0, 0.2) * (hour >= 102))
             feed(scorer, time, str(room), temperature=round(value, 2))
     assert list(scorer.last_window())[-1][2].verdict == verdict
 

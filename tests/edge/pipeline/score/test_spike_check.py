@@ -228,3 +228,8 @@ def test_a_real_jump_does_not_restore_the_power_on_value_before_it():
 
 def test_a_stream_that_has_never_moved_has_its_spikes_found():
     assert marked(judge("pm2_5", [*[2] * 12, 400, 2, 2])) == ([], [12])
+
+
+def test_the_return_from_a_spike_is_neither_an_impossible_step_nor_the_start_of_a_trend():
+    values = [*[20.0] * 12, 29.9, 19.8, *[19.8] * 12, 11, 19.8]
+    assert marked(judge("temperature", values, 60))[1] == [12, 26]
