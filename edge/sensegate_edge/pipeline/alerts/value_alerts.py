@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 from math import inf
+from typing import Any
 
 import orjson
 from cachetools import FIFOCache
@@ -75,10 +76,14 @@ class ValueAlerts:
         watches = self._watches.get((sample.device, sample.topic, sample.layout))
         if watches is None:
             watches = self._find_watches(sample)
+        values: list[Any] = sample.values
         for watch in watches:
-            value = sample.values[watch.index]
-            if isinstance(value, str) or value is None or not watch.low <= value <= watch.high:
-                self._check(watch, sample, value)
+            try:
+                if watch.low <= values[watch.index] <= watch.high:
+                    continue
+            except TypeError:
+                pass  # text such as "open", or no value
+            self._check(watch, sample, values[watch.index])
 
     def poll(self, now: float) -> list[Alert]:
         """The alerts that readings, or the time that has passed, raise or clear."""
