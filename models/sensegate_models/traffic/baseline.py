@@ -33,8 +33,8 @@ _MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS = 300
 _MIN_AGE_FOR_PEERS_SECONDS = 3 * HOUR  # by when at least one whole hour has been learned
 _MIN_BROWSER_NETWORKS = 60  # a phone, a computer or a resolver uses this many providers
 _MIN_PAGE_BYTES = 3000  # a TLS handshake alone brings this much
-_MIN_NEW_PEERS = 12  # in this hour and the last
-_MIN_UPLOAD_BYTES = 10e6  # likewise
+_MIN_NEW_PEERS = 12  # in this hour and the last, above twice the busiest hour
+_MIN_UPLOAD_BYTES = 10e6  # in this hour and the last
 _MAX_BEACON_BYTES = 20_000
 _MIN_RETRIES, _MIN_RETRY_SECONDS = 15, 600
 _MIN_BOT_CONTACTS = 6
@@ -148,7 +148,7 @@ class Baseline:
         everyday = hour.new_endpoints + last_hour.new_endpoints - count
         if (
             self.age < _MIN_AGE_FOR_PEERS_SECONDS
-            or count < max(_MIN_NEW_PEERS, 3 * self.peak_new_endpoints, everyday / 2)
+            or count < max(_MIN_NEW_PEERS + 2 * self.peak_new_endpoints, everyday / 2)
             or self._uses_many_providers(WEB_PORTS)
         ):
             return None

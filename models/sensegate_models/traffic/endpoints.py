@@ -31,7 +31,6 @@ class Endpoint:
     :param answers: The connections that were answered.
     :param log_sent: A running mean of the log of their bytes, as is `log_received`.
     :param period: The median seconds between contacts, or 0 before there are three.
-    :param regularity: The share of the latest gaps between contacts that are near the period.
     :param regular_since: When the present run of regular contacts began, if there is one.
     :param is_beacon: The verdict on its regular contacts, once there is one.
     """
@@ -46,7 +45,6 @@ class Endpoint:
     log_sent: float = 0
     log_received: float = 0
     period: float = 0
-    regularity: float = 0
     regular_since: float | None = None
     is_beacon: bool | None = None
 
@@ -94,7 +92,7 @@ class Endpoint:
         is_handover = (
             2 / 3 < self.period / older.period < 1.5
             and -self.period < self.first_time - older.contacts[-1] < 3 * self.period
-            and older.regularity >= 0.75
+            and older.regular_since is not None
         )
         return size_ratio < (2 if is_handover or self.network == older.network else _MAX_SIZE_RATIO)
 
@@ -102,9 +100,7 @@ class Endpoint:
         gaps = [later - earlier for earlier, later in pairwise(self.contacts)]
         self.period = period = median(gaps)
         # The band allows for a jitter of 50%. Random times have 40% of their gaps in it.
-        self.regularity = share = sum(0.45 * period <= gap <= 1.7 * period for gap in gaps) / len(
-            gaps
-        )
+        share = sum(0.45 * period <= gap <= 1.7 * period for gap in gaps) / len(gaps)
         if len(self.contacts) < _MIN_CONTACTS or share < 0.5 or max(gaps) > 10 * period:
             self.regular_since = None
         elif share >= 0.8 and self.regular_since is None:
