@@ -106,4 +106,4 @@ def test_a_published_folder_of_flows_reaches_the_traffic_task(tmp_path):
     (tmp_path / "agent.toml").write_text('[[task]]\ntype = "traffic-trust"')
     said = edge("replay", tmp_path / "set", "--config", tmp_path / "agent.toml").stderr
     assert "3 messages, 0 readings, 0 set aside" in said
-    assert "labelled flow" in edge("check", "--config", tmp_path / "agent.toml").stdout
+    assert "sends nothing for training" in edge("check", "--config", tmp_path / "agent.toml").stdout
