@@ -88,6 +88,7 @@ def test_the_pages_that_source_files_name_exist():
 def test_toml_examples_load(example, tmp_path):
     file = tmp_path / "example.toml"
     file.write_text(example)
+    (tmp_path / "places.csv").write_text("device,room\n")
     if example.startswith("# scenario.toml"):
         for name in re.findall(r'^(?:config|data) = "(.*?)"', example, re.MULTILINE):
             (tmp_path / name).touch()
