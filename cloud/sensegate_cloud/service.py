@@ -100,6 +100,7 @@ async def running_cloud(
         run_manager = RunManager(database, connections, state_dir)
         stack.push_async_callback(run_manager.close)
         dispatcher.on_change(run_manager.offer)
+        alerts_to = list({one.cursor: one for one in alerts_to}.values())
         for destination in alerts_to:
             await database.write(alerts.create_cursor, destination.cursor)
         for job in (
@@ -117,7 +118,7 @@ async def running_cloud(
                     run_manager.lead(),
                     keep_pruning(database, keep_days),
                     keep_checking_offline(database, offline_after),
-                    *(keep_notifying(database, destination) for destination in set(alerts_to)),
+                    *(keep_notifying(database, destination) for destination in alerts_to),
                 ):
                     await leader_jobs.enter_async_context(_in_background(leader_job))
                 await asyncio.Future()
@@ -140,7 +141,7 @@ async def running_cloud(
             GatewayService(authority, database, connections, committer, dispatcher), server
         )
         add_OperatorServicer_to_server(
-            OperatorService(authority, database, dispatcher, str(address)), server
+            OperatorService(authority, database, dispatcher, str(address), alerts_to), server
         )
         add_RolloutsServicer_to_server(RolloutService(database, dispatcher), server)
         add_TrainingServiceServicer_to_server(TrainingService(database, run_manager), server)

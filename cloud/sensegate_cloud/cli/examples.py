@@ -30,6 +30,12 @@ nodes retire floor-4
 nodes retire -l site=north --yes
 alerts list
 alerts list --all -l site=north
+alerts ack f99c4b6a
+alerts close offline --node hall
+alerts silence f99c4b6a --for 2h
+alerts silence --all -l site=north --for 1d
+alerts unsilence --all
+alerts test
 policy set 2124 -l site=north
 policy set 2124 --all --first 3
 policy clear floor-4

@@ -12,7 +12,7 @@ from sensegate_common.logs import start_logging
 
 # Each command's line in --help. The command NAME is the function NAME in the module cli/NAME.py.
 COMMANDS = {
-    "alerts": "See the fleet's alerts, such as distrusted or silent sensors.",
+    "alerts": "See, acknowledge, silence and close the fleet's alerts.",
     "audit": "See who changed what.",
     "backup": "Copy the database and the authority into a file.",
     "completion": "Print a script that completes commands in a shell.",

@@ -29,7 +29,16 @@ from sensegate_common.errors import UserError
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
-_COLUMNS = ("name", "connected", "last_seen", "policy", "readings_stored", "labels", "problem")
+_COLUMNS = (
+    "name",
+    "connected",
+    "last_seen",
+    "version",
+    "policy",
+    "readings_stored",
+    "labels",
+    "problem",
+)
 
 
 @click.group()
@@ -67,7 +76,7 @@ def show(channel: grpc.Channel, name: str, as_json: bool) -> None:
     alerts = stub.ListAlerts(request, timeout=TIMEOUT_SECONDS).alerts
     tables = {
         "rollouts": ("subject", "rollout", "state", "problem"),
-        "alerts": ("time", "kind", "room", "device", "attribute", "handle"),
+        "alerts": ("time", "kind", "rule", "room", "device", "attribute", "handle"),
     }
     more = {
         "rollouts": list(map(progress_row, node.rollouts)),

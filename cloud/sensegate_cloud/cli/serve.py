@@ -24,6 +24,13 @@ def _parse_offline_after(text: str) -> float:
     return seconds
 
 
+def _parse_destination(url: str) -> AlertDestination:
+    try:
+        return AlertDestination.parse(url)
+    except ValueError as error:  # of which some versions of click quote the URL, and so a secret
+        raise click.BadParameter(str(error)) from None
+
+
 @click.command()
 @state_dir_option
 @click.option(
@@ -64,12 +71,13 @@ def _parse_offline_after(text: str) -> float:
 )
 @click.option(
     "--alerts-to",
-    type=AlertDestination.parse,
+    type=_parse_destination,
     multiple=True,
     metavar="URL",
     envvar="SENSEGATE_ALERTS_TO",
     show_envvar=True,
-    help="Pass alerts on to https://HOST/PATH or mqtt://HOST/TOPIC. May be repeated.",
+    help="Pass alerts on to https://HOST/PATH or mqtt://HOST/TOPIC, or to people with an Apprise "
+    "URL such as mailtos://USER:PASSWORD@HOST?to=ADDRESS. May be repeated.",
 )
 @click.option(
     "--offline-after",

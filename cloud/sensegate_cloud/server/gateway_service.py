@@ -26,7 +26,15 @@ from sensegate_cloud.server.dispatcher import Dispatcher, read_desired_states
 from sensegate_cloud.server.enrolment import NODE_LIFETIME, certify_node, redeem_token
 from sensegate_cloud.server.group_commit import GroupCommitter
 from sensegate_cloud.server.rate_limits import RateLimiter
-from sensegate_cloud.store import alerts, nodes, operators, policy_holds, rollout_progress, streams
+from sensegate_cloud.store import (
+    alerts,
+    nodes,
+    operators,
+    policy_holds,
+    rollout_progress,
+    shared_keys,
+    streams,
+)
 from sensegate_cloud.store.batches import parse_batch
 from sensegate_cloud.store.database import Database
 from sensegate_common.errors import UserError
@@ -115,7 +123,8 @@ class GatewayService(GatewayServicer):
         try:
             with self._connections.register(node, first.hello) as exchange:
                 directive = self._dispatcher.welcome(node, desired[node])
-                await exchange.send(CloudMessage(welcome=Welcome(directive=directive)))
+                welcome = Welcome(directive=directive, time=time.time())
+                await exchange.send(CloudMessage(welcome=welcome))
                 await self._serve_stream(node, messages, exchange, context)
         finally:
             log.info("%s has disconnected", node)
@@ -223,6 +232,7 @@ class GatewayService(GatewayServicer):
 def _store_hello(connection: Connection, node: str, hello: Hello) -> None:
     nodes.store_hello(connection, node, hello, time.time())
     _store_report(connection, node, hello.report)
+    shared_keys.note_instance(connection, node, hello.instance, time.time())
 
 
 def _store_report(connection: Connection, node: str, report: Report) -> None:

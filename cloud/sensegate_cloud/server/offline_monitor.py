@@ -1,4 +1,7 @@
-"""Raises an alert for a gateway that has been gone too long, and clears it on its return."""
+"""Raises and clears the alerts that depend on time, above all that a gateway is offline.
+
+It also clears the alert of a key that is no longer shared, and ends silences.
+"""
 
 import asyncio
 import logging
@@ -7,7 +10,7 @@ import time
 from sqlalchemy.exc import DBAPIError
 
 from sensegate_cloud.server.connections import Connections
-from sensegate_cloud.store import alerts, nodes
+from sensegate_cloud.store import alerts, nodes, shared_keys
 from sensegate_cloud.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -29,7 +32,7 @@ async def keep_marking_seen(
 
 
 async def keep_checking_offline(database: Database, offline_after: float) -> None:
-    """Raise and clear offline alerts from `last_seen`. Only the leader runs this."""
+    """Raise and clear alerts as time passes. Only the leader runs this."""
     began = time.monotonic()
     while True:
         await asyncio.sleep(_poll_seconds(offline_after))
@@ -40,6 +43,9 @@ async def keep_checking_offline(database: Database, offline_after: float) -> Non
             await database.write(alerts.clear_offline, now - offline_after, now)
             if time.monotonic() - began > offline_after:  # the cloud's downtime does not count
                 await database.write(alerts.raise_offline, now - offline_after, now)
+            if time.monotonic() - began > shared_keys.MIN_QUIET_SECONDS:
+                await database.write(shared_keys.clear_quiet, now)
+            await database.write(alerts.end_silences, now)
         except DBAPIError as error:
             log.error("Cannot look for offline gateways: %s", error.orig)
 

@@ -3,19 +3,32 @@
 `AuthInterceptor` has authorised each caller, and writes each change to the audit log.
 """
 
+import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 
+import orjson
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import Connection
 
 from sensegate_cloud.server import LOCAL_OPERATOR
+from sensegate_cloud.server.alert_destinations import AlertDestination
+from sensegate_cloud.server.alert_notifier import send_test
 from sensegate_cloud.server.authority import Authority
-from sensegate_cloud.server.callers import Context
+from sensegate_cloud.server.callers import Context, caller_of
 from sensegate_cloud.server.dispatcher import Dispatcher
 from sensegate_cloud.server.enrolment import create_operator, create_token
-from sensegate_cloud.store import alerts, nodes, operators, readings, rollout_progress, tokens
+from sensegate_cloud.store import (
+    alert_actions,
+    alerts,
+    nodes,
+    operators,
+    readings,
+    rollout_progress,
+    silences,
+    tokens,
+)
 from sensegate_cloud.store.database import Database
 from sensegate_common.errors import UserError
 from sensegate_proto.keys import certificate_pem
@@ -43,8 +56,14 @@ class OperatorService(OperatorServicer):
     """The methods are described in operator.proto. `address` goes into tokens and credentials."""
 
     def __init__(
-        self, authority: Authority, database: Database, dispatcher: Dispatcher, address: str
+        self,
+        authority: Authority,
+        database: Database,
+        dispatcher: Dispatcher,
+        address: str,
+        alerts_to: Sequence[AlertDestination],
     ) -> None:
+        self._alerts_to = alerts_to
         self._authority = authority
         self._database = database
         self._dispatcher = dispatcher
@@ -104,7 +123,39 @@ class OperatorService(OperatorServicer):
         rows = await self._database.read(
             alerts.list_newest, request.with_cleared, request.limit, request.nodes
         )
-        return api.ListAlertsReply(alerts=map(alerts.as_json, rows))
+        ends = await self._database.read(silences.in_force, time.time())
+        return api.ListAlertsReply(
+            alerts=(orjson.dumps(alerts.as_dict(row, silences.end_for(row, ends))) for row in rows),
+            silences=len(ends),
+            silenced_until=_timestamp(max(ends.values(), default=None)),
+        )
+
+    async def AcknowledgeAlerts(self, request: api.Alerts, context: Context) -> api.ChangedAlerts:
+        name = caller_of(context).name
+        count = await self._database.write(alert_actions.acknowledge, request, name, time.time())
+        return api.ChangedAlerts(count=count)
+
+    async def CloseAlerts(self, request: api.Alerts, context: Context) -> api.ChangedAlerts:
+        name = caller_of(context).name
+        count = await self._database.write(alert_actions.close, request, name, time.time())
+        return api.ChangedAlerts(count=count)
+
+    async def SilenceAlerts(
+        self, request: api.SilenceAlertsRequest, context: Context
+    ) -> api.ChangedAlerts:
+        count = await self._database.write(alert_actions.silence, request, time.time())
+        return api.ChangedAlerts(count=count)
+
+    async def TestAlerts(
+        self, request: api.TestAlertsRequest, context: Context
+    ) -> api.TestAlertsReply:
+        if not self._alerts_to:
+            raise UserError("The cloud has no destination. Restart it with: serve --alerts-to URL")
+        problems = await asyncio.gather(*map(send_test, self._alerts_to))
+        reply = api.TestAlertsReply()
+        for destination, problem in zip(self._alerts_to, problems, strict=True):
+            reply.destinations.add(name=str(destination), problem=problem)
+        return reply
 
     async def ListReadings(
         self, request: api.ListReadingsRequest, context: Context

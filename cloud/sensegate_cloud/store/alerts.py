@@ -1,27 +1,26 @@
-"""Stores alerts: those that gateways send, and the cloud's own about gateways that are offline.
+"""Stores alerts: those that gateways send, and the cloud's own about gateways.
 
 An alert is identified by its node (the gateway) and its *handle*, an opaque id that the gateway
-chooses. Each raising and each clearing is a row, and an alert's newest row gives its state.
+chooses. Each raising and each clearing is a row, and an alert's newest row gives its state. A row
+that is `silenced` is not passed on to the alert destinations.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import orjson
 from sqlalchemy import ColumnElement, Connection, RowMapping, func, or_, select
 
-from sensegate_cloud.store import named_values, node_selection, nodes
+from sensegate_cloud.store import named_values, node_selection, nodes, silences
 from sensegate_cloud.store.readings import rfc3339
 from sensegate_cloud.store.schema import alerts
 from sensegate_cloud.store.schema import nodes as fleet
+from sensegate_common.alerts.kinds import OFFLINE, SHARED_KEY
 from sensegate_proto.channels import MAX_QUERY_ITEMS
 from sensegate_proto.v1.gateway_pb2 import AlertHandles, AlertSync
 from sensegate_proto.v1.operator_pb2 import Nodes
 
-OFFLINE = "offline"  # both the kind and the handle
-
 _IS_RAISED = alerts.c.state == "raised"
-_INTERNAL_COLUMNS = ("id", "arrival", "closed_by_cloud")
+_INTERNAL_COLUMNS = ("id", "arrival", "closed_by_cloud", "silenced")
 
 
 def is_latest_row(*conditions: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -53,7 +52,44 @@ def add(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows under a lock, so that ids are committed in order and a cursor skips none."""
     if rows:
         named_values.advisory_lock(connection, "alerts")
-        connection.execute(alerts.insert(), rows)
+        connection.execute(alerts.insert(), _mark_silenced(connection, rows))
+
+
+def add_copies(connection: Connection, rows: Iterable[RowMapping], changes: dict[str, Any]) -> None:
+    """Add a changed copy of each row."""
+    add(connection, [{k: v for k, v in row.items() if k != "id"} | changes for row in rows])
+
+
+def clearing(reason: str, now: float) -> dict[str, Any]:
+    """The changes that turn a copy of an alert's raising into its clearing."""
+    return {"state": "cleared", "reason": reason, "time": now, "arrival": now}
+
+
+def add_own(
+    connection: Connection, kind: str, reasons: dict[str, str], state: str, now: float
+) -> None:
+    """Add one of the cloud's own alerts for each node that has a reason."""
+    about = {"kind": kind, "handle": kind, "state": state, "time": now, "arrival": now}
+    add(connection, [about | {"node": node, "reason": why} for node, why in reasons.items()])
+
+
+def clear_own(
+    connection: Connection, kind: str, names: Collection[str], reason: str, now: float
+) -> None:
+    """Clear one of the cloud's own alerts for each of these nodes, if it is still open."""
+    if names:
+        own = is_latest_row(node_selection.is_in(alerts.c.node, names), alerts.c.handle == kind)
+        _copy(connection, own & _IS_RAISED, clearing(reason, now))
+
+
+def end_silences(connection: Connection, now: float) -> None:
+    """Delete the silences that have ended, and pass on the open alerts that they held back."""
+    if silences.delete_ended(connection, now):
+        ends = silences.in_force(connection, now)
+        query = alerts.select().where(is_latest_row(), _IS_RAISED, alerts.c.silenced)
+        held = connection.execute(query.order_by(alerts.c.id)).mappings()
+        due = [row for row in held if not silences.end_for(row, ends)]
+        add_copies(connection, due, {"arrival": now})
 
 
 def create_cursor(connection: Connection, cursor: str) -> None:
@@ -64,8 +100,9 @@ def create_cursor(connection: Connection, cursor: str) -> None:
 
 
 def after_cursor(connection: Connection, cursor: str, limit: int) -> Sequence[RowMapping]:
-    """The oldest rows beyond a cursor."""
+    """The oldest rows beyond a cursor that are to be passed on."""
     query = alerts.select().where(alerts.c.id > named_values.get(connection, cursor))
+    query = query.where(~alerts.c.silenced)
     return connection.execute(query.order_by(alerts.c.id).limit(limit)).mappings().all()
 
 
@@ -76,14 +113,14 @@ def raise_offline(connection: Connection, seen_before: float, now: float) -> Non
     )
     found = connection.execute(gone.values(offline=True).returning(fleet.c.name, fleet.c.last_seen))
     seen = {name: f"The gateway was last seen at {rfc3339(int(at) * 1000)}." for name, at in found}
-    _add_offline(connection, seen, "raised", now)
+    add_own(connection, OFFLINE, seen, "raised", now)
 
 
 def clear_offline(connection: Connection, seen_since: float, now: float) -> None:
     """Clear the offline alert of each node that has been seen since `seen_since`."""
     back = fleet.update().where(fleet.c.offline, fleet.c.last_seen >= seen_since)
-    names = connection.scalars(back.values(offline=False).returning(fleet.c.name))
-    _add_offline(connection, dict.fromkeys(names, "The gateway is back."), "cleared", now)
+    names = connection.scalars(back.values(offline=False).returning(fleet.c.name)).all()
+    clear_own(connection, OFFLINE, names, "The gateway is back.", now)
 
 
 def revoke_nodes(connection: Connection, wanted: Nodes, now: float, retire: bool) -> list[str]:
@@ -131,31 +168,51 @@ def sync(connection: Connection, node: str, request: AlertSync, now: float) -> A
 
 
 def _sent_by(node: str) -> tuple[ColumnElement[bool], ...]:
-    return alerts.c.node == node, alerts.c.handle != OFFLINE
+    return alerts.c.node == node, alerts.c.handle.not_in((OFFLINE, SHARED_KEY))
 
 
 def _close(
     connection: Connection, reason: str, now: float, *conditions: ColumnElement[bool]
 ) -> None:
-    cleared = {"state": "cleared", "reason": reason, "time": now, "arrival": now}
-    _copy(connection, is_latest_row(*conditions) & _IS_RAISED, cleared | {"closed_by_cloud": True})
+    cleared = clearing(reason, now) | {"closed_by_cloud": True}
+    _copy(connection, is_latest_row(*conditions) & _IS_RAISED, cleared)
 
 
 def _copy(connection: Connection, chosen: ColumnElement[bool], changes: dict[str, Any]) -> None:
     """Add a changed copy of each chosen row."""
     named_values.advisory_lock(connection, "alerts")
     rows = connection.execute(alerts.select().where(chosen).order_by(alerts.c.id)).mappings()
-    add(connection, [{k: v for k, v in row.items() if k != "id"} | changes for row in rows])
+    add_copies(connection, rows, changes)
 
 
-def _add_offline(connection: Connection, reasons: dict[str, str], state: str, now: float) -> None:
-    about = {"kind": OFFLINE, "handle": OFFLINE, "state": state, "time": now, "arrival": now}
-    add(connection, [about | {"node": node, "reason": why} for node, why in reasons.items()])
+def _mark_silenced(
+    connection: Connection, rows: Sequence[Mapping[str, Any]]
+) -> list[dict[str, Any]]:
+    """Mark a raising that a silence covers, and the clearing of a raising that is marked."""
+    ends = silences.in_force(connection, min(row["arrival"] for row in rows))
+    known = (
+        node_selection.is_in(alerts.c[key], {row[key] for row in rows})
+        for key in ("node", "handle")
+    )
+    query = select(alerts.c.node, alerts.c.handle, alerts.c.silenced)
+    earlier = connection.execute(query.where(is_latest_row(*known), _IS_RAISED))
+    is_held = {(node, handle): silenced for node, handle, silenced in earlier}  # of open alerts
+    marked = []
+    for row in rows:
+        key = row["node"], row["handle"]
+        if row["state"] == "raised":
+            silenced = is_held[key] = is_held.get(key, True) and bool(silences.end_for(row, ends))
+        else:
+            silenced = is_held.pop(key, False)
+        marked.append({**row, "silenced": silenced})
+    return marked
 
 
-def as_json(row: RowMapping) -> bytes:
-    """An alert's row as the JSON object that operators and webhooks get."""
+def as_dict(row: RowMapping, silenced_until: float | None = None) -> dict[str, Any]:
+    """An alert's row as the JSON object that operators and alert destinations get."""
     # SQLAlchemy's names are a subclass of str, which orjson refuses.
     alert = {str(key): value for key, value in row.items() if key not in _INTERNAL_COLUMNS}
-    alert["time"] = None if row["time"] is None else rfc3339(round(row["time"] * 1000))
-    return orjson.dumps(alert)
+    alert["silenced_until"] = silenced_until
+    for key in ("time", "acknowledged", "silenced_until"):
+        alert[key] = None if alert[key] is None else rfc3339(round(alert[key] * 1000))
+    return alert

@@ -99,7 +99,7 @@ def _alerts(node: str, batch: AlertBatch, now: float) -> Iterator[Row]:
         yield (
             {"node": node, "arrival": now}
             | _checked({"kind": one.kind, "state": one.state, "handle": one.handle})
-            | _optional(one, ("time", "attribute", "channel", "reason"))
+            | _optional(one, ("time", "attribute", "channel", "reason", "rule"))
             | _optional(one.origin, _ORIGIN)
         )
 

@@ -9,6 +9,7 @@ from sensegate_cloud.store import revisions, rollout_progress, rollouts
 from sensegate_cloud.store.labels import Labels, checked
 from sensegate_cloud.store.node_selection import is_in, labels_of, select_at_least_one, select_nodes
 from sensegate_cloud.store.schema import nodes, outcomes
+from sensegate_common.alerts.kinds import KINDS, SHARED_KEY
 from sensegate_common.errors import UserError
 from sensegate_proto.rollout_subjects import POLICY
 from sensegate_proto.v1.gateway_pb2 import Hello, Report
@@ -99,7 +100,7 @@ def mark_seen(connection: Connection, names: Iterable[str], now: float) -> None:
 def list_all(
     connection: Connection, wanted: Nodes | None = None, with_retired: bool = False
 ) -> list[dict[str, Any]]:
-    """The nodes' rows, with `asked_policy`. A failed rollout or a held policy is a `problem`."""
+    """The nodes' rows, with `asked_policy`. `problem` also gets what the cloud has found."""
     chosen = set(select_nodes(connection, wanted or Nodes(), with_retired))
     query = nodes.select().order_by(nodes.c.name)
     if wanted and wanted.names:
@@ -120,5 +121,6 @@ def list_all(
             f"it keeps the tighter policy {held}, of which this cloud has no record. "
             f"To lift it: sensegate policy clear {name}"
         )
-        row["problem"] = "; ".join(filter(None, (row["problem"] or failures.get(name), hold)))
+        shared = row["key_shared"] and KINDS[SHARED_KEY].what
+        row["problem"] = "; ".join(filter(None, (shared, row["problem"], failures.get(name), hold)))
     return list(rows.values())

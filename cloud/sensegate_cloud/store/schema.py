@@ -77,6 +77,9 @@ nodes = Table(
     Column("held_policy", Text),
     Column("held_after", BigInteger),
     Column("training", JSON),  # by task, how the gateway trains or why it does not
+    # See `store.shared_keys`: the latest instances, and when one that was replaced last came back.
+    Column("instances", JSON),
+    Column("key_shared", Double),
 )
 
 # Which numbered releases of each stream are stored: all below `next_number`, except the gaps.
@@ -148,8 +151,21 @@ alerts = Table(
     Column("channel", AnyText),
     Column("reason", AnyText),
     Column("closed_by_cloud", Boolean, nullable=False, server_default=false()),
+    Column("silenced", Boolean, nullable=False, server_default=false()),  # it is not passed on
+    Column("rule", AnyText),
+    Column("acknowledged", Double),
+    Column("acknowledged_by", AnyText),
     Index("alerts_by_handle", "node", "handle", "id"),
     sqlite_autoincrement=True,  # cursors need ids that are never used again
+)
+
+# See `store.silences`.
+silences = Table(
+    "silences",
+    metadata,
+    Column("node", AnyText, primary_key=True),
+    Column("subject", Text, primary_key=True),
+    Column("until", Double, nullable=False),
 )
 
 Index("readings_by_series", readings.c.series_id, readings.c.id, readings.c.time)

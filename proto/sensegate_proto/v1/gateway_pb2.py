@@ -26,7 +26,7 @@ from sensegate_proto.v1 import readings_pb2 as sensegate__proto_dot_v1_dot_readi
 from sensegate_proto.v1 import training_pb2 as sensegate__proto_dot_v1_dot_training__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sensegate_proto/v1/gateway.proto\x12\x0csensegate.v1\x1a!sensegate_proto/v1/readings.proto\x1a!sensegate_proto/v1/training.proto\"P\n\x05Token\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"5\n\x0c\x45nrolRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\x0c\x12\x0c\n\x04name\x18\x02 \x01(\t\"L\n\nEnrolReply\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x0c\x63\x65rtificates\x18\x02 \x01(\x0b\x32\x1a.sensegate.v1.Certificates\"-\n\x0c\x43\x65rtificates\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07renewal\x18\x02 \x01(\t\"\x0e\n\x0cRenewRequest\"\x0e\n\x0cProveRequest\"\x0c\n\nProveReply\"\xf2\x02\n\x0eGatewayMessage\x12\n\n\x02id\x18\x01 \x01(\x04\x12$\n\x05hello\x18\x02 \x01(\x0b\x32\x13.sensegate.v1.HelloH\x00\x12+\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x1a.sensegate.v1.ReadingBatchH\x00\x12\x35\n\x0etraining_reply\x18\x04 \x01(\x0b\x32\x1b.sensegate.v1.TrainingReplyH\x00\x12*\n\x06\x61lerts\x18\x05 \x01(\x0b\x32\x18.sensegate.v1.AlertBatchH\x00\x12&\n\x06report\x18\x06 \x01(\x0b\x32\x14.sensegate.v1.ReportH\x00\x12\x12\n\x08\x64\x65\x66lated\x18\x07 \x01(\x0cH\x00\x12+\n\tgap_query\x18\x08 \x01(\x0b\x32\x16.sensegate.v1.GapQueryH\x00\x12-\n\nalert_sync\x18\t \x01(\x0b\x32\x17.sensegate.v1.AlertSyncH\x00\x42\x06\n\x04\x62ody\"\x91\x03\n\x0c\x43loudMessage\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x07welcome\x18\x02 \x01(\x0b\x32\x15.sensegate.v1.WelcomeH\x00\x12&\n\x06stored\x18\x03 \x01(\x0b\x32\x14.sensegate.v1.StoredH\x00\x12\x39\n\x10training_request\x18\x04 \x01(\x0b\x32\x1d.sensegate.v1.TrainingRequestH\x00\x12,\n\tdirective\x18\x05 \x01(\x0b\x32\x17.sensegate.v1.DirectiveH\x00\x12\"\n\x04gaps\x18\x06 \x01(\x0b\x32\x12.sensegate.v1.GapsH\x00\x12\x33\n\ralert_handles\x18\x07 \x01(\x0b\x32\x1a.sensegate.v1.AlertHandlesH\x00\x12(\n\x07refused\x18\x0e \x01(\x0b\x32\x15.sensegate.v1.RefusedH\x00\x12/\n\x0brenewal_due\x18\x0f \x01(\x0b\x32\x18.sensegate.v1.RenewalDueH\x00\x42\x06\n\x04\x62ody\"\x89\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12$\n\x06report\x18\x03 \x01(\x0b\x32\x14.sensegate.v1.Report\x12\r\n\x05tasks\x18\x04 \x03(\t\x12\x17\n\x0f\x64irected_policy\x18\x05 \x01(\t\x12\x10\n\x08revision\x18\x06 \x01(\t\"5\n\x07Welcome\x12*\n\tdirective\x18\x01 \x01(\x0b\x32\x17.sensegate.v1.Directive\"\xcd\x01\n\x06Report\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12\x12\n\nown_policy\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\'\n\x08outcomes\x18\x04 \x03(\x0b\x32\x15.sensegate.v1.Outcome\x12\x34\n\x08training\x18\x05 \x03(\x0b\x32\".sensegate.v1.Report.TrainingEntry\x1a/\n\rTrainingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\";\n\x07Outcome\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\"O\n\tDirective\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08mappings\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\tB\t\n\x07_policy\"]\n\nAlertBatch\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12#\n\x06\x61lerts\x18\x03 \x03(\x0b\x32\x13.sensegate.v1.Alert\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x04\"\xde\x01\n\x05\x41lert\x12\x11\n\x04time\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06handle\x18\x04 \x01(\t\x12$\n\x06origin\x18\x05 \x01(\x0b\x32\x14.sensegate.v1.Origin\x12\x16\n\tattribute\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x07\x63hannel\x18\x07 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06reason\x18\x08 \x01(\tH\x03\x88\x01\x01\x42\x07\n\x05_timeB\x0c\n\n_attributeB\n\n\x08_channelB\t\n\x07_reason\"+\n\x06Stored\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x13\n\x0b\x66ollows_gap\x18\x02 \x01(\x08\"N\n\x0bNumberRange\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\x12\x13\n\x0bstored_time\x18\x04 \x01(\x01\";\n\x08GapQuery\x12/\n\x0c\x61\x63knowledged\x18\x01 \x03(\x0b\x32\x19.sensegate.v1.NumberRange\"2\n\x04Gaps\x12*\n\x07missing\x18\x01 \x03(\x0b\x32\x19.sensegate.v1.NumberRange\".\n\tAlertSync\x12\x12\n\nstill_open\x18\x01 \x03(\t\x12\r\n\x05\x65nded\x18\x02 \x03(\t\"5\n\x0c\x41lertHandles\x12\x0c\n\x04open\x18\x01 \x03(\t\x12\x17\n\x0f\x63losed_by_cloud\x18\x02 \x03(\t\"\x19\n\x07Refused\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x0c\n\nRenewalDue2\x91\x02\n\x07Gateway\x12=\n\x05\x45nrol\x12\x1a.sensegate.v1.EnrolRequest\x1a\x18.sensegate.v1.EnrolReply\x12G\n\x07\x43onnect\x12\x1c.sensegate.v1.GatewayMessage\x1a\x1a.sensegate.v1.CloudMessage(\x01\x30\x01\x12?\n\x05Renew\x12\x1a.sensegate.v1.RenewRequest\x1a\x1a.sensegate.v1.Certificates\x12=\n\x05Prove\x12\x1a.sensegate.v1.ProveRequest\x1a\x18.sensegate.v1.ProveReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n sensegate_proto/v1/gateway.proto\x12\x0csensegate.v1\x1a!sensegate_proto/v1/readings.proto\x1a!sensegate_proto/v1/training.proto\"P\n\x05Token\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\x11\n\tauthority\x18\x02 \x01(\x0c\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x0e\n\x06secret\x18\x04 \x01(\x0c\"5\n\x0c\x45nrolRequest\x12\x17\n\x0fsigning_request\x18\x01 \x01(\x0c\x12\x0c\n\x04name\x18\x02 \x01(\t\"L\n\nEnrolReply\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x30\n\x0c\x63\x65rtificates\x18\x02 \x01(\x0b\x32\x1a.sensegate.v1.Certificates\"-\n\x0c\x43\x65rtificates\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07renewal\x18\x02 \x01(\t\"\x0e\n\x0cRenewRequest\"\x0e\n\x0cProveRequest\"\x0c\n\nProveReply\"\xf2\x02\n\x0eGatewayMessage\x12\n\n\x02id\x18\x01 \x01(\x04\x12$\n\x05hello\x18\x02 \x01(\x0b\x32\x13.sensegate.v1.HelloH\x00\x12+\n\x05\x62\x61tch\x18\x03 \x01(\x0b\x32\x1a.sensegate.v1.ReadingBatchH\x00\x12\x35\n\x0etraining_reply\x18\x04 \x01(\x0b\x32\x1b.sensegate.v1.TrainingReplyH\x00\x12*\n\x06\x61lerts\x18\x05 \x01(\x0b\x32\x18.sensegate.v1.AlertBatchH\x00\x12&\n\x06report\x18\x06 \x01(\x0b\x32\x14.sensegate.v1.ReportH\x00\x12\x12\n\x08\x64\x65\x66lated\x18\x07 \x01(\x0cH\x00\x12+\n\tgap_query\x18\x08 \x01(\x0b\x32\x16.sensegate.v1.GapQueryH\x00\x12-\n\nalert_sync\x18\t \x01(\x0b\x32\x17.sensegate.v1.AlertSyncH\x00\x42\x06\n\x04\x62ody\"\x91\x03\n\x0c\x43loudMessage\x12\n\n\x02id\x18\x01 \x01(\x04\x12(\n\x07welcome\x18\x02 \x01(\x0b\x32\x15.sensegate.v1.WelcomeH\x00\x12&\n\x06stored\x18\x03 \x01(\x0b\x32\x14.sensegate.v1.StoredH\x00\x12\x39\n\x10training_request\x18\x04 \x01(\x0b\x32\x1d.sensegate.v1.TrainingRequestH\x00\x12,\n\tdirective\x18\x05 \x01(\x0b\x32\x17.sensegate.v1.DirectiveH\x00\x12\"\n\x04gaps\x18\x06 \x01(\x0b\x32\x12.sensegate.v1.GapsH\x00\x12\x33\n\ralert_handles\x18\x07 \x01(\x0b\x32\x1a.sensegate.v1.AlertHandlesH\x00\x12(\n\x07refused\x18\x0e \x01(\x0b\x32\x15.sensegate.v1.RefusedH\x00\x12/\n\x0brenewal_due\x18\x0f \x01(\x0b\x32\x18.sensegate.v1.RenewalDueH\x00\x42\x06\n\x04\x62ody\"\x9b\x01\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12$\n\x06report\x18\x03 \x01(\x0b\x32\x14.sensegate.v1.Report\x12\r\n\x05tasks\x18\x04 \x03(\t\x12\x17\n\x0f\x64irected_policy\x18\x05 \x01(\t\x12\x10\n\x08revision\x18\x06 \x01(\t\x12\x10\n\x08instance\x18\x07 \x01(\t\"C\n\x07Welcome\x12*\n\tdirective\x18\x01 \x01(\x0b\x32\x17.sensegate.v1.Directive\x12\x0c\n\x04time\x18\x02 \x01(\x01\"\xcd\x01\n\x06Report\x12\x0e\n\x06policy\x18\x01 \x01(\t\x12\x12\n\nown_policy\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\'\n\x08outcomes\x18\x04 \x03(\x0b\x32\x15.sensegate.v1.Outcome\x12\x34\n\x08training\x18\x05 \x03(\x0b\x32\".sensegate.v1.Report.TrainingEntry\x1a/\n\rTrainingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\";\n\x07Outcome\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\"O\n\tDirective\x12\x13\n\x06policy\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08mappings\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\tB\t\n\x07_policy\"]\n\nAlertBatch\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12#\n\x06\x61lerts\x18\x03 \x03(\x0b\x32\x13.sensegate.v1.Alert\x12\x0b\n\x03\x65nd\x18\x04 \x01(\x04\"\xfa\x01\n\x05\x41lert\x12\x11\n\x04time\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05state\x18\x03 \x01(\t\x12\x0e\n\x06handle\x18\x04 \x01(\t\x12$\n\x06origin\x18\x05 \x01(\x0b\x32\x14.sensegate.v1.Origin\x12\x16\n\tattribute\x18\x06 \x01(\tH\x01\x88\x01\x01\x12\x14\n\x07\x63hannel\x18\x07 \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06reason\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x11\n\x04rule\x18\t \x01(\tH\x04\x88\x01\x01\x42\x07\n\x05_timeB\x0c\n\n_attributeB\n\n\x08_channelB\t\n\x07_reasonB\x07\n\x05_rule\"+\n\x06Stored\x12\x0c\n\x04time\x18\x01 \x01(\x01\x12\x13\n\x0b\x66ollows_gap\x18\x02 \x01(\x08\"N\n\x0bNumberRange\x12\x0e\n\x06stream\x18\x01 \x01(\t\x12\r\n\x05\x66irst\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\x12\x13\n\x0bstored_time\x18\x04 \x01(\x01\";\n\x08GapQuery\x12/\n\x0c\x61\x63knowledged\x18\x01 \x03(\x0b\x32\x19.sensegate.v1.NumberRange\"2\n\x04Gaps\x12*\n\x07missing\x18\x01 \x03(\x0b\x32\x19.sensegate.v1.NumberRange\".\n\tAlertSync\x12\x12\n\nstill_open\x18\x01 \x03(\t\x12\r\n\x05\x65nded\x18\x02 \x03(\t\"5\n\x0c\x41lertHandles\x12\x0c\n\x04open\x18\x01 \x03(\t\x12\x17\n\x0f\x63losed_by_cloud\x18\x02 \x03(\t\"\x19\n\x07Refused\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x0c\n\nRenewalDue2\x91\x02\n\x07Gateway\x12=\n\x05\x45nrol\x12\x1a.sensegate.v1.EnrolRequest\x1a\x18.sensegate.v1.EnrolReply\x12G\n\x07\x43onnect\x12\x1c.sensegate.v1.GatewayMessage\x1a\x1a.sensegate.v1.CloudMessage(\x01\x30\x01\x12?\n\x05Renew\x12\x1a.sensegate.v1.RenewRequest\x1a\x1a.sensegate.v1.Certificates\x12=\n\x05Prove\x12\x1a.sensegate.v1.ProveRequest\x1a\x18.sensegate.v1.ProveReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,37 +54,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CLOUDMESSAGE']._serialized_start=802
   _globals['_CLOUDMESSAGE']._serialized_end=1203
   _globals['_HELLO']._serialized_start=1206
-  _globals['_HELLO']._serialized_end=1343
-  _globals['_WELCOME']._serialized_start=1345
-  _globals['_WELCOME']._serialized_end=1398
-  _globals['_REPORT']._serialized_start=1401
-  _globals['_REPORT']._serialized_end=1606
-  _globals['_REPORT_TRAININGENTRY']._serialized_start=1559
-  _globals['_REPORT_TRAININGENTRY']._serialized_end=1606
-  _globals['_OUTCOME']._serialized_start=1608
-  _globals['_OUTCOME']._serialized_end=1667
-  _globals['_DIRECTIVE']._serialized_start=1669
-  _globals['_DIRECTIVE']._serialized_end=1748
-  _globals['_ALERTBATCH']._serialized_start=1750
-  _globals['_ALERTBATCH']._serialized_end=1843
-  _globals['_ALERT']._serialized_start=1846
-  _globals['_ALERT']._serialized_end=2068
-  _globals['_STORED']._serialized_start=2070
-  _globals['_STORED']._serialized_end=2113
-  _globals['_NUMBERRANGE']._serialized_start=2115
-  _globals['_NUMBERRANGE']._serialized_end=2193
-  _globals['_GAPQUERY']._serialized_start=2195
-  _globals['_GAPQUERY']._serialized_end=2254
-  _globals['_GAPS']._serialized_start=2256
-  _globals['_GAPS']._serialized_end=2306
-  _globals['_ALERTSYNC']._serialized_start=2308
-  _globals['_ALERTSYNC']._serialized_end=2354
-  _globals['_ALERTHANDLES']._serialized_start=2356
-  _globals['_ALERTHANDLES']._serialized_end=2409
-  _globals['_REFUSED']._serialized_start=2411
-  _globals['_REFUSED']._serialized_end=2436
-  _globals['_RENEWALDUE']._serialized_start=2438
-  _globals['_RENEWALDUE']._serialized_end=2450
-  _globals['_GATEWAY']._serialized_start=2453
-  _globals['_GATEWAY']._serialized_end=2726
+  _globals['_HELLO']._serialized_end=1361
+  _globals['_WELCOME']._serialized_start=1363
+  _globals['_WELCOME']._serialized_end=1430
+  _globals['_REPORT']._serialized_start=1433
+  _globals['_REPORT']._serialized_end=1638
+  _globals['_REPORT_TRAININGENTRY']._serialized_start=1591
+  _globals['_REPORT_TRAININGENTRY']._serialized_end=1638
+  _globals['_OUTCOME']._serialized_start=1640
+  _globals['_OUTCOME']._serialized_end=1699
+  _globals['_DIRECTIVE']._serialized_start=1701
+  _globals['_DIRECTIVE']._serialized_end=1780
+  _globals['_ALERTBATCH']._serialized_start=1782
+  _globals['_ALERTBATCH']._serialized_end=1875
+  _globals['_ALERT']._serialized_start=1878
+  _globals['_ALERT']._serialized_end=2128
+  _globals['_STORED']._serialized_start=2130
+  _globals['_STORED']._serialized_end=2173
+  _globals['_NUMBERRANGE']._serialized_start=2175
+  _globals['_NUMBERRANGE']._serialized_end=2253
+  _globals['_GAPQUERY']._serialized_start=2255
+  _globals['_GAPQUERY']._serialized_end=2314
+  _globals['_GAPS']._serialized_start=2316
+  _globals['_GAPS']._serialized_end=2366
+  _globals['_ALERTSYNC']._serialized_start=2368
+  _globals['_ALERTSYNC']._serialized_end=2414
+  _globals['_ALERTHANDLES']._serialized_start=2416
+  _globals['_ALERTHANDLES']._serialized_end=2469
+  _globals['_REFUSED']._serialized_start=2471
+  _globals['_REFUSED']._serialized_end=2496
+  _globals['_RENEWALDUE']._serialized_start=2498
+  _globals['_RENEWALDUE']._serialized_end=2510
+  _globals['_GATEWAY']._serialized_start=2513
+  _globals['_GATEWAY']._serialized_end=2786
 # @@protoc_insertion_point(module_scope)

@@ -290,6 +290,7 @@ class Hello(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     DIRECTED_POLICY_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     machine: _builtins.str
     directed_policy: _builtins.str
@@ -297,6 +298,10 @@ class Hello(_message.Message):
     not know the revision has been restored from a backup, and must not loosen that policy.
     """
     revision: _builtins.str
+    instance: _builtins.str
+    """Random, and the same until the agent restarts or reloads. It tells two gateways with one key
+    from one that reconnects.
+    """
     @_builtins.property
     def report(self) -> Global___Report: ...
     @_builtins.property
@@ -312,10 +317,11 @@ class Hello(_message.Message):
         tasks: _abc.Iterable[_builtins.str] | None = ...,
         directed_policy: _builtins.str = ...,
         revision: _builtins.str = ...,
+        instance: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["directed_policy", b"directed_policy", "machine", b"machine", "report", b"report", "revision", b"revision", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directed_policy", b"directed_policy", "instance", b"instance", "machine", b"machine", "report", b"report", "revision", b"revision", "tasks", b"tasks", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -328,6 +334,9 @@ class Welcome(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DIRECTIVE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    """Unix seconds on the cloud's clock, against which the gateway checks its own."""
     @_builtins.property
     def directive(self) -> Global___Directive:
         """Applied before the gateway sends anything."""
@@ -336,10 +345,11 @@ class Welcome(_message.Message):
         self,
         *,
         directive: Global___Directive | None = ...,
+        time: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -382,7 +392,7 @@ class Report(_message.Message):
     """The policy in force, and the one in the gateway's own file."""
     own_policy: _builtins.str
     problem: _builtins.str
-    """Why the cloud gets nothing; empty if all is well."""
+    """Why the cloud gets nothing, and the gateway's own faults; empty if all is well."""
     @_builtins.property
     def outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outcome]:
         """One for each subject of the last Directive. Empty until the gateway has received one."""
@@ -515,6 +525,7 @@ class Alert(_message.Message):
     ATTRIBUTE_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
     time: _builtins.float
     """Unix seconds."""
     kind: _builtins.str
@@ -525,6 +536,8 @@ class Alert(_message.Message):
     attribute: _builtins.str
     channel: _builtins.str
     reason: _builtins.str
+    rule: _builtins.str
+    """The name of the [[alert]] rule, if `kind` is "rule"."""
     @_builtins.property
     def origin(self) -> _readings_pb2.Origin: ...
     def __init__(
@@ -538,10 +551,11 @@ class Alert(_message.Message):
         attribute: _builtins.str | None = ...,
         channel: _builtins.str | None = ...,
         reason: _builtins.str | None = ...,
+        rule: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_time", b"_time", "attribute", b"attribute", "channel", b"channel", "origin", b"origin", "reason", b"reason", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_rule", b"_rule", "_time", b"_time", "attribute", b"attribute", "channel", b"channel", "origin", b"origin", "reason", b"reason", "rule", b"rule", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_time", b"_time", "attribute", b"attribute", "channel", b"channel", "handle", b"handle", "kind", b"kind", "origin", b"origin", "reason", b"reason", "state", b"state", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_rule", b"_rule", "_time", b"_time", "attribute", b"attribute", "channel", b"channel", "handle", b"handle", "kind", b"kind", "origin", b"origin", "reason", b"reason", "rule", b"rule", "state", b"state", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__attribute: _TypeAlias = _typing.Literal["attribute"]  # noqa: Y015
     _WhichOneofArgType__attribute: _TypeAlias = _typing.Literal["_attribute", b"_attribute"]  # noqa: Y015
@@ -549,6 +563,8 @@ class Alert(_message.Message):
     _WhichOneofArgType__channel: _TypeAlias = _typing.Literal["_channel", b"_channel"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
     _WhichOneofArgType__reason: _TypeAlias = _typing.Literal["_reason", b"_reason"]  # noqa: Y015
+    _WhichOneofReturnType__rule: _TypeAlias = _typing.Literal["rule"]  # noqa: Y015
+    _WhichOneofArgType__rule: _TypeAlias = _typing.Literal["_rule", b"_rule"]  # noqa: Y015
     _WhichOneofReturnType__time: _TypeAlias = _typing.Literal["time"]  # noqa: Y015
     _WhichOneofArgType__time: _TypeAlias = _typing.Literal["_time", b"_time"]  # noqa: Y015
     @_typing.overload
@@ -557,6 +573,8 @@ class Alert(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__channel) -> _WhichOneofReturnType__channel | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reason) -> _WhichOneofReturnType__reason | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rule) -> _WhichOneofReturnType__rule | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__time) -> _WhichOneofReturnType__time | None: ...
 

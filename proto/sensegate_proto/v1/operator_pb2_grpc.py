@@ -71,6 +71,26 @@ class OperatorStub:
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.FromString,
                 _registered_method=True)
+        self.AcknowledgeAlerts = channel.unary_unary(
+                '/sensegate.v1.Operator/AcknowledgeAlerts',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.Alerts.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.FromString,
+                _registered_method=True)
+        self.CloseAlerts = channel.unary_unary(
+                '/sensegate.v1.Operator/CloseAlerts',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.Alerts.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.FromString,
+                _registered_method=True)
+        self.SilenceAlerts = channel.unary_unary(
+                '/sensegate.v1.Operator/SilenceAlerts',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.SilenceAlertsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.FromString,
+                _registered_method=True)
+        self.TestAlerts = channel.unary_unary(
+                '/sensegate.v1.Operator/TestAlerts',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.TestAlertsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.TestAlertsReply.FromString,
+                _registered_method=True)
         self.RevokeToken = channel.unary_unary(
                 '/sensegate.v1.Operator/RevokeToken',
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.RevokeRequest.SerializeToString,
@@ -155,6 +175,31 @@ class OperatorServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def AcknowledgeAlerts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseAlerts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SilenceAlerts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TestAlerts(self, request, context):
+        """Sends a test message to each alert destination.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RevokeToken(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -234,6 +279,26 @@ def add_OperatorServicer_to_server(servicer, server):
                     servicer.ListAlerts,
                     request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.SerializeToString,
+            ),
+            'AcknowledgeAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcknowledgeAlerts,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.Alerts.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.SerializeToString,
+            ),
+            'CloseAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseAlerts,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.Alerts.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.SerializeToString,
+            ),
+            'SilenceAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.SilenceAlerts,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.SilenceAlertsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.SerializeToString,
+            ),
+            'TestAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.TestAlerts,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.TestAlertsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.TestAlertsReply.SerializeToString,
             ),
             'RevokeToken': grpc.unary_unary_rpc_method_handler(
                     servicer.RevokeToken,
@@ -462,6 +527,114 @@ class Operator:
             '/sensegate.v1.Operator/ListAlerts',
             sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsRequest.SerializeToString,
             sensegate__proto_dot_v1_dot_operator__pb2.ListAlertsReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcknowledgeAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/AcknowledgeAlerts',
+            sensegate__proto_dot_v1_dot_operator__pb2.Alerts.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/CloseAlerts',
+            sensegate__proto_dot_v1_dot_operator__pb2.Alerts.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SilenceAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/SilenceAlerts',
+            sensegate__proto_dot_v1_dot_operator__pb2.SilenceAlertsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ChangedAlerts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TestAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/TestAlerts',
+            sensegate__proto_dot_v1_dot_operator__pb2.TestAlertsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.TestAlertsReply.FromString,
             options,
             channel_credentials,
             insecure,

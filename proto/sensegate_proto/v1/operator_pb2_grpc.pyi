@@ -42,6 +42,11 @@ class OperatorStub:
     GetNode: _grpc.UnaryUnaryMultiCallable[_operator_pb2.GetNodeRequest, _operator_pb2.NodeStatus]
     LabelNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.LabelNodesRequest, _operator_pb2.ChangedNodes]
     ListAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]
+    AcknowledgeAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.Alerts, _operator_pb2.ChangedAlerts]
+    CloseAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.Alerts, _operator_pb2.ChangedAlerts]
+    SilenceAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.SilenceAlertsRequest, _operator_pb2.ChangedAlerts]
+    TestAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.TestAlertsRequest, _operator_pb2.TestAlertsReply]
+    """Sends a test message to each alert destination."""
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]
     RevokeNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]
     RetireNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]
@@ -64,6 +69,11 @@ class OperatorAsyncStub(OperatorStub):
     GetNode: _aio.UnaryUnaryMultiCallable[_operator_pb2.GetNodeRequest, _operator_pb2.NodeStatus]  # type: ignore[assignment]
     LabelNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.LabelNodesRequest, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
     ListAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]  # type: ignore[assignment]
+    AcknowledgeAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.Alerts, _operator_pb2.ChangedAlerts]  # type: ignore[assignment]
+    CloseAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.Alerts, _operator_pb2.ChangedAlerts]  # type: ignore[assignment]
+    SilenceAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.SilenceAlertsRequest, _operator_pb2.ChangedAlerts]  # type: ignore[assignment]
+    TestAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.TestAlertsRequest, _operator_pb2.TestAlertsReply]  # type: ignore[assignment]
+    """Sends a test message to each alert destination."""
     RevokeToken: _aio.UnaryUnaryMultiCallable[_operator_pb2.RevokeRequest, _operator_pb2.RevokeReply]  # type: ignore[assignment]
     RevokeNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
     RetireNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.Nodes, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
@@ -125,6 +135,35 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.ListAlertsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.ListAlertsReply, _abc.Awaitable[_operator_pb2.ListAlertsReply]]: ...
+
+    @_abc_1.abstractmethod
+    def AcknowledgeAlerts(
+        self,
+        request: _operator_pb2.Alerts,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ChangedAlerts, _abc.Awaitable[_operator_pb2.ChangedAlerts]]: ...
+
+    @_abc_1.abstractmethod
+    def CloseAlerts(
+        self,
+        request: _operator_pb2.Alerts,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ChangedAlerts, _abc.Awaitable[_operator_pb2.ChangedAlerts]]: ...
+
+    @_abc_1.abstractmethod
+    def SilenceAlerts(
+        self,
+        request: _operator_pb2.SilenceAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ChangedAlerts, _abc.Awaitable[_operator_pb2.ChangedAlerts]]: ...
+
+    @_abc_1.abstractmethod
+    def TestAlerts(
+        self,
+        request: _operator_pb2.TestAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.TestAlertsReply, _abc.Awaitable[_operator_pb2.TestAlertsReply]]:
+        """Sends a test message to each alert destination."""
 
     @_abc_1.abstractmethod
     def RevokeToken(

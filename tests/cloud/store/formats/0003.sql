@@ -19,10 +19,10 @@ CREATE TABLE alerts (
 	zone TEXT,
 	attribute TEXT,
 	channel TEXT,
-	reason TEXT, closed_by_cloud BOOLEAN DEFAULT 0 NOT NULL,
+	reason TEXT, closed_by_cloud BOOLEAN DEFAULT 0 NOT NULL, silenced BOOLEAN DEFAULT 0 NOT NULL, rule TEXT, acknowledged DOUBLE, acknowledged_by TEXT,
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
-INSERT INTO "alerts" VALUES(1,'hall',1767258000.0,1767258000.0,'silent','raised','h1',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0);
+INSERT INTO "alerts" VALUES(1,'hall',1767258000.0,1767258000.0,'silent','raised','h1',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,NULL,NULL,NULL);
 CREATE TABLE audit (
 	id INTEGER NOT NULL,
 	time DOUBLE NOT NULL,
@@ -65,10 +65,10 @@ CREATE TABLE nodes (
 	offline BOOLEAN NOT NULL,
 	problem TEXT,
 	tasks JSON,
-	readings_stored BIGINT NOT NULL, held_policy TEXT, held_after BIGINT, training JSON,
+	readings_stored BIGINT NOT NULL, held_policy TEXT, held_after BIGINT, training JSON, instances JSON, key_shared DOUBLE,
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3,NULL,NULL,NULL);
+INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE operators (
 	name TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
@@ -109,7 +109,7 @@ CREATE TABLE revisions (
 	PRIMARY KEY (id),
 	UNIQUE (token)
 );
-INSERT INTO "revisions" VALUES(1,'c12fa28033df7e07');
+INSERT INTO "revisions" VALUES(1,'b14a06910bdbf444');
 CREATE TABLE rollouts (
 	id INTEGER NOT NULL,
 	subject TEXT NOT NULL,
@@ -162,6 +162,12 @@ CREATE TABLE series (
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
 INSERT INTO "series" VALUES(1,X'79D38335E0714DE41C39B9A1F57C501C','hall','lab-7','Annex','4','413',NULL,'co2',NULL,'ppm','/co2',0,0);
+CREATE TABLE silences (
+	node TEXT NOT NULL,
+	subject TEXT NOT NULL,
+	until DOUBLE NOT NULL,
+	PRIMARY KEY (node, subject)
+);
 CREATE TABLE streams (
 	node TEXT NOT NULL,
 	stream TEXT NOT NULL,
@@ -170,8 +176,8 @@ CREATE TABLE streams (
 	PRIMARY KEY (node, stream),
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
-INSERT INTO "streams" VALUES('hall','alerts',1767258000.0,2,'[[0, 1]]');
 INSERT INTO "streams" VALUES('hall','s',1767258000.0,4,'[[0, 1]]');
+INSERT INTO "streams" VALUES('hall','alerts',1767258000.0,2,'[[0, 1]]');
 CREATE TABLE tokens (
 	fingerprint TEXT NOT NULL,
 	name TEXT,

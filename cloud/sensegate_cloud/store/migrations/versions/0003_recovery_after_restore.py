@@ -1,4 +1,4 @@
-"""Gaps in streams, held policies, revisions, alerts that the cloud closed, and marks of doubt."""
+"""Gaps in streams, held policies, revisions, the handling of alerts, and marks of doubt."""
 
 import secrets
 
@@ -15,12 +15,24 @@ def upgrade() -> None:
     op.add_column("nodes", sa.Column("held_policy", sa.Text))
     op.add_column("nodes", sa.Column("held_after", sa.BigInteger))
     op.add_column("nodes", sa.Column("training", sa.JSON))
+    op.add_column("nodes", sa.Column("instances", sa.JSON))
+    op.add_column("nodes", sa.Column("key_shared", sa.Double))
     for table, flag in (
         ("readings", "time_unknown"),
         ("alerts", "closed_by_cloud"),
+        ("alerts", "silenced"),
         ("series", "unit_doubtful"),
     ):
         op.add_column(table, sa.Column(flag, sa.Boolean, nullable=False, server_default=sa.false()))
+    op.add_column("alerts", sa.Column("rule", sa.Text))
+    op.add_column("alerts", sa.Column("acknowledged", sa.Double))
+    op.add_column("alerts", sa.Column("acknowledged_by", sa.Text))
+    op.create_table(
+        "silences",
+        sa.Column("node", sa.Text, primary_key=True),
+        sa.Column("subject", sa.Text, primary_key=True),
+        sa.Column("until", sa.Double, nullable=False),
+    )
     op.create_index("alerts_by_handle", "alerts", ["node", "handle", "id"])
     revisions = op.create_table(
         "revisions",
