@@ -48,12 +48,12 @@ from sensegate_edge.pipeline.task import Task, TaskFactory
 from sensegate_edge.pipeline.timing.repeats import Repeats
 from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
 from sensegate_edge.store.counters import Skipped, Totals
+from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import SAMPLES
 from sensegate_models.attributes.vocabulary import DERIVED
 
 log = logging.getLogger(__name__)
 
-READINGS_LOG = "readings"
 _MAX_SCORED_AGAIN = 1_000_000  # bounds a start after the scorer's snapshot was lost
 _MAX_RECENT_SAMPLES = 1000  # read at a start, to continue the numbering of equal times
 

@@ -20,8 +20,9 @@ from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.delivery.consumer import Delivery
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS
 from sensegate_edge.pipeline.delivery.output import Output
-from sensegate_edge.pipeline.pipeline import READINGS_LOG, Pipeline
+from sensegate_edge.pipeline.pipeline import Pipeline
 from sensegate_edge.runtime import allocator
+from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.salvage import is_damage, is_disk_full, raise_if_suspect
 from sensegate_models.runtimes import open_runtime
 

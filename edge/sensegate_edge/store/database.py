@@ -2,7 +2,7 @@
 
 The journal is the agent's database. `groups` holds the records of its append-only logs, compressed
 a commit at a time; a group's weight is the log's count of readings up to its end. `snapshots` holds
-components' saved state, and `counters` named integers.
+components' saved state, `counters` named integers, and `blocks` an index of the readings.
 """
 
 import os
@@ -50,9 +50,11 @@ def _create_tables(database: Database) -> None:
     database.execute("create table counters (name text primary key, value integer) without rowid")
 
 
-def _add_weights(database: Database) -> None:
+def _add_weights_and_index(database: Database) -> None:
     database.execute("alter table groups add column weight integer default 0")
     weigh_waiting_groups(database)
+    # See `store.device_index`.
+    database.execute("create table blocks (last integer primary key, after, start, end, data)")
 
 
 def weigh_waiting_groups(database: Database) -> None:
@@ -73,7 +75,7 @@ def weigh_waiting_groups(database: Database) -> None:
 
 
 # The step at index n takes format n to format n + 1. A released step never changes.
-MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_weights]
+MIGRATIONS: list[Callable[[Database], None]] = [_create_tables, _add_weights_and_index]
 
 
 def open_writer(path: Path) -> Database:

@@ -31,6 +31,7 @@ from sensegate_edge.store.database import (
     read_snapshot,
     site_secret,
 )
+from sensegate_edge.store.device_index import drop_expired_blocks, index_next_block
 from sensegate_edge.store.disk_space import DiskSpace
 from sensegate_edge.store.log import Codec, Eraser, Log, LogEnd, Record
 from sensegate_edge.store.salvage import COUNTERS_LOG, DAMAGED_NAME
@@ -220,6 +221,11 @@ class Journal:
             write("replace into counters values (?, ?)", counters.items())
             trimmed = self._trim(now, self._saved_counters | counters)
         self._may_have_written = False
+        with suppress(sqlite3.OperationalError):  # as on a full disk; a later commit tries again
+            if trimmed:
+                with self._writer.atomic():
+                    drop_expired_blocks(self._writer)
+            index_next_block(self._writer)
         # Deleted data stays in the WAL until it is overwritten, which an idle agent never does.
         if trimmed and all(group[0] == COUNTERS_LOG for group in groups):
             with suppress(sqlite3.OperationalError):  # the commit itself has succeeded
@@ -249,6 +255,9 @@ class Journal:
                             "update groups set data = ?, holes = ? where id = ?",
                             [_compress(data), new_holes, group],
                         )
+            self._writer.conn.execute("delete from blocks")  # they show when a device reported
+            while index_next_block(self._writer):
+                pass
 
     def _scrub(self) -> None:
         self._damaged.unlink(missing_ok=True)

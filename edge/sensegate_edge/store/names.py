@@ -4,6 +4,7 @@ A log is an append-only sequence of records, and a snapshot is the saved state o
 The names are stored in users' journals, so they never change.
 """
 
+READINGS_LOG = "readings"
 REJECTS_LOG = "rejected"  # the messages and outgoing readings that were set aside
 OUTPUTS_SNAPSHOT = "outputs"  # JSON: each output's type, destination and policy, by its name
 CLOCK_OFFSETS_SNAPSHOT = "device clocks"  # JSON: by device, the seconds that its clock is ahead

@@ -7,11 +7,12 @@ A sample is one device's readings at one instant, and a release is what a privac
 of it. A layout describes their fields, and a judgement is one reading's trust score and verdict.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from sensegate_edge.core.alerts import Incident, ReleasedAlert
 from sensegate_edge.core.readings import (
@@ -135,6 +136,28 @@ def _decode_samples(data: bytes) -> list[Sample]:
         for at, totals in sparse:
             samples[at].totals = tuple(MeterTotal(*total) for total in totals)
     return samples
+
+
+def devices_and_times(data: bytes) -> tuple[set[str], NDArray[np.float64]]:
+    """The devices and the times in an encoded group of samples."""
+    arrivals, times, origins, *_ = orjson.loads(data)[0]
+    steps = np.array(times or arrivals, np.int64)
+    return {origin[0] for origin in origins}, steps.cumsum().view(np.float64)
+
+
+def rows_of_device(data: bytes, device: str) -> Iterator[tuple[float, list[Any], Any, Any]]:
+    """The time, fields, values and judgements of a device's samples in an encoded group.
+
+    It builds no `Sample`, so it is several times as fast as decoding the group.
+    """
+    if orjson.dumps(device) not in data:
+        return
+    (arrivals, times, origins, shapes, values, _, verdicts, *_), layouts, _, judged = orjson.loads(
+        data
+    )
+    seconds = _delta_decode(times or arrivals)
+    for at in [at for at, origin in enumerate(origins) if origin[0] == device]:
+        yield seconds[at], layouts[shapes[at]], values[at], judged[verdicts[at]]
 
 
 def _encode_releases(releases: Sequence[Released]) -> bytes:

@@ -16,11 +16,11 @@ from sensegate_edge.core.readings import Released, Sample
 from sensegate_edge.pipeline.delivery.journal_names import ALERTS
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.delivery.sender import BAD_DATA_ERRORS
-from sensegate_edge.pipeline.pipeline import READINGS_LOG
 from sensegate_edge.pipeline.release import ReleaseStage
 from sensegate_edge.pipeline.release.policy_terms import PolicyTerms
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec, Hole
+from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import RELEASED_ALERTS, RELEASES, SAMPLES
 from sensegate_edge.uplink.sent_ranges import SentRange
 

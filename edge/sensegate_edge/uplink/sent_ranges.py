@@ -15,11 +15,11 @@ import orjson
 
 from sensegate_edge.pipeline.delivery.output import Batch
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
-from sensegate_edge.pipeline.pipeline import READINGS_LOG
 from sensegate_edge.pipeline.release import ReleaseStage
 from sensegate_edge.store.counters import stored_as
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Log
+from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import SAMPLES
 from sensegate_proto.channels import STREAM_MEMORY_SECONDS
 

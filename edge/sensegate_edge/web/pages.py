@@ -14,8 +14,8 @@ from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.readings import UNKNOWN, Field, Judgement, Layout, Sample, Value
 from sensegate_edge.pipeline.interpret.explanations import describe, doubt, in_words, with_rules
 from sensegate_edge.pipeline.interpret.meaning_store import Meaning
-from sensegate_edge.pipeline.pipeline import READINGS_LOG
 from sensegate_edge.runtime.agent import Agent
+from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.output_counts import OUTCOMES
 from sensegate_edge.store.records import SAMPLES
 from sensegate_models.attributes.vocabulary import OTHER

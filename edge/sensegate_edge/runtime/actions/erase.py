@@ -11,11 +11,10 @@ from typing import Any
 from sensegate_edge.core.alerts import Incident, ReleasedAlert
 from sensegate_edge.core.readings import NOWHERE, Place, Released, Sample
 from sensegate_edge.pipeline.delivery.journal_names import ALERTS, BUCKETS, queues
-from sensegate_edge.pipeline.pipeline import READINGS_LOG
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.store.log import Eraser, Hole
-from sensegate_edge.store.names import REJECTS_LOG
+from sensegate_edge.store.names import READINGS_LOG, REJECTS_LOG
 from sensegate_edge.store.records import Rejected
 from sensegate_models.privacy.levels import is_pseudonym
 
