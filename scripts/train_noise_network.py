@@ -60,7 +60,7 @@ def draw_examples(sources: list[Floats], rng: np.random.Generator) -> Records:
     examples = np.empty(len(faulty), EXAMPLE)
     examples["features"] = np.concatenate(model.recorded_noise_features)
     examples["faulty"] = faulty == 1
-    return examples[~np.isnan(faulty)]
+    return np.asarray(examples[~np.isnan(faulty)])
 
 
 def fit(examples: Records, rng: np.random.Generator) -> BinaryClassifier:

@@ -11,10 +11,12 @@ the same device. `detector.Detector` is the entry point. For each window it runs
     fault_rules        finds faults that are certain without a network
     window_features    compares the window with the stream's past, neighbours and sibling
     context_features   adds what happened in earlier windows
+    noise_features     measures how the steps change direction, for the noise network
     anomaly_scores     runs the networks, and `thresholds` says what score is a fault
     fault_injection    makes training examples, on which `site_model` trains
     profiles           refits each stream's profile: its usual statistics, levels and neighbours
 
+`explanations` says what a faulty window showed and what was expected.
 `paper_features` and `paper_faults` are the paper's own features and faults, as it gives them.
 """
 

@@ -1,7 +1,7 @@
 """Runs the sensor-fault networks for one site, and fine-tunes them on that site's own examples.
 
-The pretrained networks each give the log-odds (logit) that a two-hour window of a
-sensor's readings is faulty. The *recurrent network* gives the main score, and never changes. The
+The pretrained networks each give the log-odds (logit) that a two-hour window of a sensor's readings
+is faulty. The *recurrent network* gives the main score, and never changes. The
 site calibrates that score by fine-tuning a copy of the smaller *window network*, a perceptron:
 
     score = recurrent logit + blend of window logits - pretrained window logit
