@@ -1,7 +1,8 @@
 """What the gateway's pages and the cloud's dashboard share.
 
 This module has the static files' folder, the security headers and the loopback checks, and loads
-no library. `templating` has the Jinja2 environment, and `formatting` its filters.
+no library. `templating` has the Jinja2 environment, and `formatting` its filters. `charts`,
+`search`, `spans` and `tables` prepare what the shared macros show.
 """
 
 from ipaddress import ip_address

@@ -1,9 +1,23 @@
-"""Formats times, numbers and places for the web pages. Times are seconds since the Unix epoch."""
+"""Formats times, values and places for the web pages. Times are seconds since the Unix epoch."""
 
+import math
+import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _AGE_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_MAX_CLOCK_SKEW_SECONDS = 60
+_MAX_EXACT_DIGITS = 12  # a float with more is the result of arithmetic, such as a mean
+# What false and true mean, for each attribute that is a state.
+STATE_WORDS = {
+    "contact": ("closed", "open"),
+    "occupancy": ("vacant", "occupied"),
+    "leak": ("dry", "wet"),
+    "running": ("off", "on"),
+    "smoke": ("clear", "smoke"),
+    "battery_low": ("normal", "low"),
+}
 
 
 def format_utc(seconds: float | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
@@ -11,19 +25,62 @@ def format_utc(seconds: float | None, pattern: str = "%Y-%m-%d %H:%M") -> str:
     return "" if seconds is None else (_EPOCH + timedelta(seconds=seconds)).strftime(pattern)
 
 
+def format_rfc3339(seconds: float | None) -> str:
+    """A time in UTC, with milliseconds if it has any. None gives an empty string."""
+    if seconds is None:
+        return ""
+    moment = _EPOCH.replace(tzinfo=None) + timedelta(milliseconds=round(seconds * 1000))
+    return moment.isoformat(timespec="milliseconds").removesuffix(".000") + "Z"
+
+
 def format_age(then: float | None, now: float) -> str:
-    """How long ago a time was, in its largest whole unit, such as "3 h ago"."""
+    """How long ago a time was, in its largest whole unit, such as "3 h ago" or "in 2 d"."""
     if then is None:
         return "never"
-    for seconds, unit in _AGE_UNITS:
-        if now - then >= seconds:
-            return f"{(now - then) // seconds:,.0f} {unit} ago"
-    return "now"
+    if then > now + _MAX_CLOCK_SKEW_SECONDS:
+        return f"in {format_duration(then - now)}"
+    return f"{format_duration(now - then)} ago" if now - then >= 1 else "now"
+
+
+def format_duration(seconds: float) -> str:
+    """A length of time in its largest whole unit, such as "3 h"."""
+    size, unit = next((each for each in _AGE_UNITS if seconds >= each[0]), _AGE_UNITS[-1])
+    return f"{seconds // size:,.0f} {unit}"
 
 
 def format_number(value: float) -> str:
-    """Five significant digits. A large value, such as a meter's, keeps all its whole digits."""
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:,.5g}"
+    """A number with all the digits that a sensor sent, such as "12,345.678".
+
+    A computed one, such as a third, keeps three decimals or five significant digits.
+    """
+    if isinstance(value, int):
+        return f"{value:,}"
+    if not 1e-6 <= abs(value) < 1e15:
+        return f"{value + 0:.{_MAX_EXACT_DIGITS}g}"
+    digits = Decimal(f"{value:.15g}").normalize()
+    if len(digits.as_tuple().digits) > _MAX_EXACT_DIGITS:
+        decimals = max(3, 4 - math.floor(math.log10(abs(value))))
+        digits = round(digits, decimals).normalize()
+    return f"{digits:,f}"
+
+
+def format_value(value: object, attribute: str | None = None, unit: str | None = None) -> str:
+    """A reading's value with its unit. A state is a word, and the mean of a state is a share."""
+    words = STATE_WORDS.get(attribute or "")
+    if value is None:
+        return "no value"
+    if isinstance(value, bool):
+        return (words or ("false", "true"))[value]
+    if words and isinstance(value, float) and 0 <= value <= 1:
+        return f"{format_number(value * 100)}% {words[True]}"
+    text = format_number(value) if isinstance(value, int | float) else str(value)
+    return f"{text} {unit}" if unit else text
+
+
+def format_quantity(attribute: str | None, channel: str | None = None) -> str:
+    """An attribute and its channel, such as "battery voltage 2" or "pm2.5"."""
+    name = re.sub(r"(?<=\d)_(?=\d)", ".", attribute or "").replace("_", " ")
+    return " ".join(filter(None, (name, channel)))
 
 
 def format_place(
@@ -32,3 +89,8 @@ def format_place(
     """The known parts of a place, such as "Annex, floor 4, room 413"."""
     parts = (("", building), ("floor ", floor), ("room ", room), ("zone ", zone))
     return ", ".join(label + name for label, name in parts if name)
+
+
+def shorten(text: str, length: int = 80) -> str:
+    """The text, or its start and an ellipsis."""
+    return text if len(text) <= length else text[: length - 1] + "…"

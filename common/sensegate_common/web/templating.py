@@ -2,7 +2,8 @@
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, PrefixLoader, StrictUndefined
 
-from sensegate_common.web.formatting import format_age, format_number, format_place, format_utc
+from sensegate_common.web import formatting
+from sensegate_common.web.spans import SPANS
 
 
 def make_environment(package: str) -> Environment:
@@ -23,14 +24,21 @@ def make_environment(package: str) -> Environment:
         finalize=lambda value: "" if value is None else value,
     )
     environment.filters.update(
-        age=format_age,
-        utc=format_utc,
-        figure=format_number,
+        age=formatting.format_age,
+        duration=formatting.format_duration,
+        utc=formatting.format_utc,
+        rfc3339=formatting.format_rfc3339,
+        figure=formatting.format_number,
+        reading=formatting.format_value,
+        quantity=formatting.format_quantity,
+        shorten=formatting.shorten,
         commas="{:,}".format,
         percent="{:.1%}".format,
         # It takes an object or a row with these four attributes.
-        place=lambda where: format_place(
+        place=lambda where: formatting.format_place(
             *(environment.getattr(where, part) for part in ("building", "floor", "room", "zone"))
         ),
     )
+    environment.globals["SPANS"] = SPANS
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
