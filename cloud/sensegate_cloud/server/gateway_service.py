@@ -38,7 +38,7 @@ from sensegate_cloud.store import (
 from sensegate_cloud.store.batches import parse_batch
 from sensegate_cloud.store.database import Database
 from sensegate_common.errors import UserError
-from sensegate_proto.channels import MAX_MESSAGE_BYTES, MAX_QUERY_ITEMS
+from sensegate_proto.channels import MAX_MESSAGE_BYTES, MAX_QUERY_ITEMS, PING_SECONDS
 from sensegate_proto.deflation import inflated
 from sensegate_proto.rollout_subjects import MAPPINGS, POLICY
 from sensegate_proto.v1.gateway_pb2 import (
@@ -85,6 +85,7 @@ class GatewayService(GatewayServicer):
         self._dispatcher = dispatcher
         # Rate limits are kept by node, so that reconnecting does not reset a limit.
         self._limiters: defaultdict[str, RateLimiter] = defaultdict(RateLimiter)
+        self._last_message_times: dict[str, float] = {}
 
     async def Enrol(self, request: EnrolRequest, context: Context) -> EnrolReply:
         token = caller_of(context)
@@ -120,6 +121,7 @@ class GatewayService(GatewayServicer):
         await self._database.write(_store_hello, node, first.hello)
         desired = await self._database.read(read_desired_states, [node])
         log.info("%s has connected", node)
+        self._last_message_times[node] = time.time()
         try:
             with self._connections.register(node, first.hello) as exchange:
                 directive = self._dispatcher.welcome(node, desired[node])
@@ -128,7 +130,9 @@ class GatewayService(GatewayServicer):
                 await self._serve_stream(node, messages, exchange, context)
         finally:
             log.info("%s has disconnected", node)
-            await self._database.write(nodes.mark_seen, [node], time.time())
+            now = time.time()
+            heard = _last_known_alive(self._last_message_times[node], now)
+            await self._database.write(nodes.mark_seen, [node], now, heard)
 
     async def _serve_stream(
         self,
@@ -157,6 +161,7 @@ class GatewayService(GatewayServicer):
         limiter = self._limiters[node]
         await limiter.wait()
         async for sent in messages:
+            self._last_message_times[node] = time.time()
             try:
                 message = inflated(sent)
             except ValueError as error:
@@ -227,6 +232,17 @@ class GatewayService(GatewayServicer):
         limiter.spend(series=added.series[node], streams=added.streams[node])
         stored = Stored(time=arrival, follows_gap=(node, parsed.stream) in added.after_gap)
         return CloudMessage(id=message.id, stored=stored)
+
+
+def _last_known_alive(last_message: float, ended: float) -> float:
+    """When a node was last certainly there, given when its stream ended.
+
+    A stream that ends after a long silence may have timed out. gRPC does not say so, and takes one
+    ping interval and one ping timeout to notice.
+    """
+    if ended - last_message < PING_SECONDS:
+        return ended
+    return max(last_message, ended - 2 * PING_SECONDS)
 
 
 def _store_hello(connection: Connection, node: str, hello: Hello) -> None:

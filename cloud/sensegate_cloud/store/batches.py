@@ -94,12 +94,12 @@ def parse_batch(node: str, batch: ReadingBatch | AlertBatch, now: float) -> Pars
 def _alerts(node: str, batch: AlertBatch, now: float) -> Iterator[Row]:
     _check_limit(len(batch.alerts), MAX_ALERTS, "alerts")
     for one in batch.alerts:
-        if not _TIMES.start <= one.time * 1000 < _TIMES.stop - 1:
+        if not all(_TIMES.start <= at * 1000 < _TIMES.stop - 1 for at in (one.time, one.time_end)):
             raise ValueError("a time is out of range")
         yield (
             {"node": node, "arrival": now}
             | _checked({"kind": one.kind, "state": one.state, "handle": one.handle})
-            | _optional(one, ("time", "attribute", "channel", "reason", "rule"))
+            | _optional(one, ("time", "time_end", "attribute", "channel", "reason", "rule"))
             | _optional(one.origin, _ORIGIN)
         )
 

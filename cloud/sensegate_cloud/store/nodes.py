@@ -74,7 +74,8 @@ def revoke(connection: Connection, wanted: Nodes, now: float, retire: bool = Fal
 def store_hello(connection: Connection, name: str, hello: Hello, now: float) -> None:
     """Store what a node says of itself as it connects: its version, machine and tasks."""
     reported = {"version": hello.version, "machine": hello.machine, "tasks": list(hello.tasks)}
-    connection.execute(nodes.update().where(nodes.c.name == name).values(last_seen=now, **reported))
+    change = nodes.update().where(nodes.c.name == name)
+    connection.execute(change.values(last_seen=now, last_heard=now, **reported))
 
 
 def store_report(connection: Connection, name: str, report: Report) -> None:
@@ -91,9 +92,16 @@ def add_stored(connection: Connection, counts: Mapping[str, int]) -> None:
     connection.execute(change, [{"node": node, "count": count} for node, count in counts.items()])
 
 
-def mark_seen(connection: Connection, names: Iterable[str], now: float) -> None:
-    """Update `last_seen`. This locks the rows, in name order so that replicas cannot deadlock."""
-    change = nodes.update().where(nodes.c.name == bindparam("node")).values(last_seen=now)
+def mark_seen(
+    connection: Connection, names: Iterable[str], now: float, heard: float | None = None
+) -> None:
+    """Update `last_seen`. This locks the rows, in name order so that replicas cannot deadlock.
+
+    Args:
+        heard: When the nodes were last known to be there, if that is earlier than `now`.
+    """
+    change = nodes.update().where(nodes.c.name == bindparam("node"))
+    change = change.values(last_seen=now, last_heard=heard or now)
     connection.execute(change, [{"node": name} for name in sorted(names)])
 
 
@@ -114,6 +122,7 @@ def list_all(
     holds = rollouts.held_policies(connection)
     for name, row in rows.items():
         row["asked_policy"] = asked[name].value if name in asked else ""
+        row["last_seen"] = row.pop("last_heard") or row["last_seen"]
         statuses = row["training"] or {}
         row["training"] = {task: statuses.get(task, _CANNOT_MASK) for task in row["tasks"] or ()}
         row["held_policy"] = held = holds.get(name, "")

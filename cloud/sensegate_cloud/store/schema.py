@@ -76,6 +76,8 @@ nodes = Table(
     # A tightening that the gateway had before a restore, and the newest rollout's id at the time.
     Column("held_policy", Text),
     Column("held_after", BigInteger),
+    # Like `last_seen`, but without the time for which a dead connection may have seemed open.
+    Column("last_heard", Double),
     Column("training", JSON),  # by task, how the gateway trains or why it does not
     # See `store.shared_keys`: the latest instances, and when one that was replaced last came back.
     Column("instances", JSON),
@@ -155,6 +157,7 @@ alerts = Table(
     Column("rule", AnyText),
     Column("acknowledged", Double),
     Column("acknowledged_by", AnyText),
+    Column("time_end", Double),  # if `time` is the start of a bucket, the bucket's end
     Index("alerts_by_handle", "node", "handle", "id"),
     sqlite_autoincrement=True,  # cursors need ids that are never used again
 )
@@ -169,6 +172,7 @@ silences = Table(
 )
 
 Index("readings_by_series", readings.c.series_id, readings.c.id, readings.c.time)
+Index("readings_by_series_time", readings.c.series_id, readings.c.time)
 Index("readings_by_time", readings.c.time)
 Index("readings_by_arrival", readings.c.arrival)
 

@@ -38,6 +38,7 @@ class ReleasedAlert(NamedTuple):
     channel: str | None
     reason: str | None
     rule: str | None = None
+    time_end: float | None = None  # if `time` is the start of a bucket, the bucket's end
 
 
 class Incident(NamedTuple):

@@ -526,6 +526,7 @@ class Alert(_message.Message):
     CHANNEL_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
+    TIME_END_FIELD_NUMBER: _builtins.int
     time: _builtins.float
     """Unix seconds."""
     kind: _builtins.str
@@ -538,6 +539,8 @@ class Alert(_message.Message):
     reason: _builtins.str
     rule: _builtins.str
     """The name of the [[alert]] rule, if `kind` is "rule"."""
+    time_end: _builtins.float
+    """If the policy has cut `time` to the start of a bucket, the bucket's end."""
     @_builtins.property
     def origin(self) -> _readings_pb2.Origin: ...
     def __init__(
@@ -552,10 +555,11 @@ class Alert(_message.Message):
         channel: _builtins.str | None = ...,
         reason: _builtins.str | None = ...,
         rule: _builtins.str | None = ...,
+        time_end: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_rule", b"_rule", "_time", b"_time", "attribute", b"attribute", "channel", b"channel", "origin", b"origin", "reason", b"reason", "rule", b"rule", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_rule", b"_rule", "_time", b"_time", "_time_end", b"_time_end", "attribute", b"attribute", "channel", b"channel", "origin", b"origin", "reason", b"reason", "rule", b"rule", "time", b"time", "time_end", b"time_end"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_rule", b"_rule", "_time", b"_time", "attribute", b"attribute", "channel", b"channel", "handle", b"handle", "kind", b"kind", "origin", b"origin", "reason", b"reason", "rule", b"rule", "state", b"state", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attribute", b"_attribute", "_channel", b"_channel", "_reason", b"_reason", "_rule", b"_rule", "_time", b"_time", "_time_end", b"_time_end", "attribute", b"attribute", "channel", b"channel", "handle", b"handle", "kind", b"kind", "origin", b"origin", "reason", b"reason", "rule", b"rule", "state", b"state", "time", b"time", "time_end", b"time_end"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__attribute: _TypeAlias = _typing.Literal["attribute"]  # noqa: Y015
     _WhichOneofArgType__attribute: _TypeAlias = _typing.Literal["_attribute", b"_attribute"]  # noqa: Y015
@@ -567,6 +571,8 @@ class Alert(_message.Message):
     _WhichOneofArgType__rule: _TypeAlias = _typing.Literal["_rule", b"_rule"]  # noqa: Y015
     _WhichOneofReturnType__time: _TypeAlias = _typing.Literal["time"]  # noqa: Y015
     _WhichOneofArgType__time: _TypeAlias = _typing.Literal["_time", b"_time"]  # noqa: Y015
+    _WhichOneofReturnType__time_end: _TypeAlias = _typing.Literal["time_end"]  # noqa: Y015
+    _WhichOneofArgType__time_end: _TypeAlias = _typing.Literal["_time_end", b"_time_end"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__attribute) -> _WhichOneofReturnType__attribute | None: ...
     @_typing.overload
@@ -577,6 +583,8 @@ class Alert(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rule) -> _WhichOneofReturnType__rule | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__time) -> _WhichOneofReturnType__time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__time_end) -> _WhichOneofReturnType__time_end | None: ...
 
 Global___Alert: _TypeAlias = Alert  # noqa: Y015
 

@@ -19,10 +19,10 @@ CREATE TABLE alerts (
 	zone TEXT,
 	attribute TEXT,
 	channel TEXT,
-	reason TEXT, closed_by_cloud BOOLEAN DEFAULT 0 NOT NULL, silenced BOOLEAN DEFAULT 0 NOT NULL, rule TEXT, acknowledged DOUBLE, acknowledged_by TEXT,
+	reason TEXT, closed_by_cloud BOOLEAN DEFAULT 0 NOT NULL, silenced BOOLEAN DEFAULT 0 NOT NULL, rule TEXT, acknowledged DOUBLE, acknowledged_by TEXT, time_end DOUBLE,
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
-INSERT INTO "alerts" VALUES(1,'hall',1767258000.0,1767258000.0,'silent','raised','h1',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,NULL,NULL,NULL);
+INSERT INTO "alerts" VALUES(1,'hall',1767258000.0,1767258000.0,'silent','raised','h1',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,NULL,NULL,NULL,NULL);
 CREATE TABLE audit (
 	id INTEGER NOT NULL,
 	time DOUBLE NOT NULL,
@@ -65,10 +65,10 @@ CREATE TABLE nodes (
 	offline BOOLEAN NOT NULL,
 	problem TEXT,
 	tasks JSON,
-	readings_stored BIGINT NOT NULL, held_policy TEXT, held_after BIGINT, training JSON, instances JSON, key_shared DOUBLE,
+	readings_stored BIGINT NOT NULL, held_policy TEXT, held_after BIGINT, last_heard DOUBLE, training JSON, instances JSON, key_shared DOUBLE,
 	PRIMARY KEY (name)
 );
-INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "nodes" VALUES('hall','bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb',1767258000.0,NULL,1767258000.0,NULL,NULL,NULL,NULL,'{}',NULL,0,NULL,NULL,3,NULL,NULL,1767258000.0,NULL,NULL,NULL);
 CREATE TABLE operators (
 	name TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
@@ -109,7 +109,7 @@ CREATE TABLE revisions (
 	PRIMARY KEY (id),
 	UNIQUE (token)
 );
-INSERT INTO "revisions" VALUES(1,'b14a06910bdbf444');
+INSERT INTO "revisions" VALUES(1,'a02852cbc268e9c4');
 CREATE TABLE rollouts (
 	id INTEGER NOT NULL,
 	subject TEXT NOT NULL,
@@ -176,8 +176,8 @@ CREATE TABLE streams (
 	PRIMARY KEY (node, stream),
 	FOREIGN KEY(node) REFERENCES nodes (name)
 );
-INSERT INTO "streams" VALUES('hall','s',1767258000.0,4,'[[0, 1]]');
 INSERT INTO "streams" VALUES('hall','alerts',1767258000.0,2,'[[0, 1]]');
+INSERT INTO "streams" VALUES('hall','s',1767258000.0,4,'[[0, 1]]');
 CREATE TABLE tokens (
 	fingerprint TEXT NOT NULL,
 	name TEXT,
@@ -193,6 +193,7 @@ CREATE INDEX readings_by_series ON readings (series_id, id, time);
 CREATE INDEX readings_by_time ON readings (time);
 CREATE INDEX readings_by_arrival ON readings (arrival);
 CREATE INDEX streams_by_name ON streams (stream);
+CREATE INDEX readings_by_series_time ON readings (series_id, time);
 CREATE INDEX alerts_by_handle ON alerts (node, handle, id);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',1);

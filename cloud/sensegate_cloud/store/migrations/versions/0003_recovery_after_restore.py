@@ -14,6 +14,7 @@ def upgrade() -> None:
     op.create_index("streams_by_name", "streams", ["stream"])
     op.add_column("nodes", sa.Column("held_policy", sa.Text))
     op.add_column("nodes", sa.Column("held_after", sa.BigInteger))
+    op.add_column("nodes", sa.Column("last_heard", sa.Double))
     op.add_column("nodes", sa.Column("training", sa.JSON))
     op.add_column("nodes", sa.Column("instances", sa.JSON))
     op.add_column("nodes", sa.Column("key_shared", sa.Double))
@@ -33,6 +34,8 @@ def upgrade() -> None:
         sa.Column("subject", sa.Text, primary_key=True),
         sa.Column("until", sa.Double, nullable=False),
     )
+    op.add_column("alerts", sa.Column("time_end", sa.Double))
+    op.create_index("readings_by_series_time", "readings", ["series_id", "time"])
     op.create_index("alerts_by_handle", "alerts", ["node", "handle", "id"])
     revisions = op.create_table(
         "revisions",
