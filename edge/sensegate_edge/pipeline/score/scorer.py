@@ -6,7 +6,6 @@ when its time is up, has the detector score it, and returns the alerts that foll
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
 
@@ -29,6 +28,7 @@ from sensegate_edge.pipeline.score.device_checks import DeviceChecks
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import Findings, only_neighbours
 from sensegate_edge.pipeline.score.instant_checks import BAD_QUALITY
+from sensegate_edge.pipeline.score.layout_streams import LayoutStreams
 from sensegate_edge.pipeline.score.registry import StreamRegistry
 from sensegate_edge.pipeline.score.settings import ScoreSettings
 from sensegate_edge.pipeline.score.silence import (
@@ -55,33 +55,6 @@ HELD_OUT_EVERY = 5  # windows; it does not divide a day, so every time of day is
 _MAX_TIME = 1e12  # Unix seconds, in either direction; window numbers are stored in 32 bits
 
 
-@dataclass(slots=True)
-class _LayoutStreams:
-    """The streams behind the fields of one layout of one device, looked up once and cached.
-
-    Later stages cache on a sample's tuple of judgements, so equal tuples are reused.
-    """
-
-    device: Device
-    streams: list[tuple[int, Stream]]  # with the index of each one's field
-    passed: tuple[Judgement, ...]  # the judgements when every instant check passes
-    last_failed: tuple[Judgement, ...] = ()  # the judgements the last time that one did not
-    device_checks: DeviceChecks | None = None  # of its meters and powers
-
-    def refresh(self) -> None:
-        current = [(index, stream.judgement) for index, stream in self.streams]
-        self.passed = self.with_changes(current, self.passed)
-
-    def with_changes(
-        self, changes: list[tuple[int, Judgement]], reusable: tuple[Judgement, ...]
-    ) -> tuple[Judgement, ...]:
-        judgements = list(self.passed)
-        for index, judgement in changes:
-            judgements[index] = judgement
-        changed = tuple(judgements)
-        return next((same for same in (self.passed, reusable) if same == changed), changed)
-
-
 class Scorer:
     """Scores readings for trust. It is not thread-safe: call it from the agent's loop."""
 
@@ -92,7 +65,7 @@ class Scorer:
         self._vocabulary = vocabulary
         self._detector = Detector(SiteModel(runtime), settings.false_alarms)
         self._registry = StreamRegistry(settings, vocabulary, self._detector)
-        self._layouts: dict[tuple[str, Layout], _LayoutStreams] = {}
+        self._layouts: dict[tuple[str, Layout], LayoutStreams] = {}
         self._window: int | None = None  # the number of the open one, counted from 1970
         self._window_start = -inf
         self._last_check: float | None = None  # for silent devices
@@ -357,7 +330,7 @@ class Scorer:
             self._layouts.clear()
         return self._registry.get_or_add_device(sample)
 
-    def _look_up_streams(self, sample: Sample) -> _LayoutStreams:
+    def _look_up_streams(self, sample: Sample) -> LayoutStreams:
         device = self._device_of(sample)
         self._offline_unheard.pop(device.name, None)
         found: dict[Quantity, tuple[int, Stream]] = {}
@@ -366,9 +339,7 @@ class Scorer:
             if stream := self._registry.get_or_add_stream(device, quantity):
                 stream.checks.note_path(field.attribute, field.unit, field.path)
                 found.setdefault(quantity, (index, stream))
-        layout = _LayoutStreams(
-            device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields)
-        )
+        layout = LayoutStreams(device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields))
         layout.device_checks = DeviceChecks(device, sample.layout, layout.streams) or None
         layout.refresh()
         self._layouts[sample.device, sample.layout] = layout
