@@ -29,7 +29,7 @@ _UNLISTED = (OTHER, ["0", "1"])
 
 def read_classes() -> dict[str, tuple[str, list[str]]]:
     """The attribute and the plausible values of each class."""
-    classes = {}
+    classes: dict[str, tuple[str, list[str]]] = {}
     for line in Path(__file__).with_name("point_classes.txt").read_text("utf-8").splitlines():
         if not line.startswith("#"):
             head, _, names = line.partition(":")

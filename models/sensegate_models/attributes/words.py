@@ -6,8 +6,8 @@ import unicodedata
 MAX_NAME_LENGTH = 200  # characters that are read; the end of a name says the most
 
 _WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]+[a-z]*|[a-z]+|[0-9]+|%")
-_LETTERS = str.maketrans({"ß": "ss", "µ": "u", "μ": "u", "°": " ", "/": " "})
-_LETTERS |= str.maketrans("øØæÆłŁıφ", "oOaAlLif")  # these have no accent to take off
+# These are not a plain letter with an accent, which could be taken off.
+_LETTERS = str.maketrans({"ß": "ss", **dict(zip("µμ°/øØæÆłŁıφ", "uu  oOaAlLif", strict=True))})
 
 
 def words(name: str) -> list[str]:

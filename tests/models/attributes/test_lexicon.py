@@ -42,7 +42,7 @@ def test_words_are_split_and_lose_their_accents(name, expected):
         ("ciśnienie_wtr", "topic.pressure place.water"),
         ("Flöde", "topic.flowrate"),
         ("cndctvty", "topic.conductivity"),
-        ("temperatuilta", "topic.temp"),
+        ("condensatie", "place.plant"),
         ("zorktemp", f"{UNKNOWN} topic.temp"),
         ("Kesselsdruck", "place.plant topic.pressure"),
     ],
