@@ -13,6 +13,8 @@ from sensegate_proto.v1.training_pb2 import Introduction
 
 Cohort = tuple[str, ...]  # its members' names, in order. A node that does not mask is one alone.
 
+_FORGOTTEN = "it was restored from a backup, and may have been in a cohort since"
+
 
 class Grouping(NamedTuple):
     """The cohorts that can train now, and why each other node cannot."""
@@ -73,8 +75,9 @@ def _add_cohorts(
                 f"its cohort needs {', '.join(away)}, which must be connected and in the run"
             )
         elif seconds:
+            cause = f"its cohort has lost {', '.join(lost)}" if lost else _FORGOTTEN
             grouping.standby[node] = (
-                f"its cohort has lost {', '.join(lost)}. So that sums cannot be subtracted, it "
+                f"{cause}. So that sums cannot be subtracted, it "
                 f"joins no other for {math.ceil(seconds / 3600)} more hours"
             )
         else:

@@ -12,20 +12,36 @@ from sensegate_edge.config import Config, load_config
 from sensegate_edge.config.privacy_review import OutputReview, review
 from sensegate_edge.outputs import OutputSettings
 from sensegate_edge.outputs.cloud import CloudOutputSettings
+from sensegate_edge.uplink.enrolment import change_address
 from sensegate_edge.uplink.enrolment import enrol as join_cloud
 
 
 @click.command()
-@click.argument("token", envvar="SENSEGATE_TOKEN")
+@click.argument("token", envvar="SENSEGATE_TOKEN", required=False)
 @config_option
 @click.option("--name", help="What the cloud should call this gateway.")
 @click.option("--address", metavar="HOST:PORT", help="Dial this, not the token's address.")
+@click.option("--no-check", is_flag=True, help="Take a new address at which no cloud answers yet.")
 @privacy_option
 def enrol(
-    token: str, config_path: Path, name: str | None, address: str | None, privacy: str | None
+    token: str | None,
+    config_path: Path,
+    name: str | None,
+    address: str | None,
+    no_check: bool,
+    privacy: str | None,
 ) -> None:
-    """Join a cloud, with a TOKEN from `sensegate tokens create`."""
+    """Join a cloud, with a TOKEN from `sensegate tokens create`.
+
+    If the gateway's cloud has moved, give --address and no token.
+    """
     config = load_config(config_path)
+    if token is None:
+        if address is None or name or privacy:
+            raise click.UsageError("Give a TOKEN, or only --address if the cloud has moved.")
+        change_address(config.state_dir, address, check=not no_check)
+        click.echo(f"The gateway dials {address} from its next connection on.", err=True)
+        return
     written = next((output for output in config.output if output.kind == "cloud"), None)
     cloud = written or CloudOutputSettings()
     nothing = _review(config, cloud).releases_nothing

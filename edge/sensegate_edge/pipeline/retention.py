@@ -12,8 +12,8 @@ import orjson
 from sensegate_edge.core.readings import Layout
 from sensegate_edge.pipeline.timing.gateway_clock import MIN_SET_TIME
 from sensegate_edge.store.journal import Journal
+from sensegate_edge.store.names import HEARD_SNAPSHOT
 
-_SNAPSHOT = "heard"
 _SWEEP_SECONDS = 3600
 _MAX_DEVICES = 100_000
 
@@ -30,7 +30,7 @@ class Retention:
     def __init__(self, journal: Journal) -> None:
         self.recent_layouts: dict[str, Layout] = {}
         self._journal = journal
-        self.last_heard: dict[str, tuple[float, list[str]]] = journal.load_json(_SNAPSHOT, {})
+        self.last_heard: dict[str, tuple[float, list[str]]] = journal.load_json(HEARD_SNAPSHOT, {})
         self._next_sweep = 0.0
 
     def attributes(self, device: str) -> list[str]:
@@ -72,7 +72,7 @@ class Retention:
 
     def save(self) -> None:
         """Add `last_heard` to the journal's next commit."""
-        self._journal.save(_SNAPSHOT, orjson.dumps(self.last_heard))
+        self._journal.save(HEARD_SNAPSHOT, orjson.dumps(self.last_heard))
 
 
 @lru_cache(maxsize=256)

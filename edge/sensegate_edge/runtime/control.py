@@ -30,6 +30,7 @@ ACTIONS = {
     "reload": "sensegate_edge.runtime.reloading:reload_config",
     "status": "sensegate_edge.runtime.actions.status:live_status",
     "retry": "sensegate_edge.runtime.actions.replay_rejected:replay_rejected",
+    "save": "sensegate_edge.runtime.actions.save:save_snapshots",
     "erase": "sensegate_edge.runtime.actions.erase:erase",
 }
 

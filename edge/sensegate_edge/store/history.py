@@ -32,6 +32,11 @@ class StreamKey(NamedTuple):
     unit: str | None
     path: str | None = None
 
+    @property
+    def label(self) -> str:
+        """A name for people, such as "temperature outdoor"."""
+        return " ".join(filter(None, (self.attribute, self.channel, self.path)))
+
 
 class Point(NamedTuple):
     """One reading. A provisional verdict is replaced by the final one, if that has come."""
@@ -94,4 +99,4 @@ def _settled(newest_first: Iterable[tuple[float, Value, Judgement]]) -> list[Poi
         points.append(Point(time, value, trust, verdict, reason))
         if settles or not is_provisional:
             final = settles
-    return sorted(reversed(points), key=attrgetter("time"))
+    return sorted(points[::-1], key=attrgetter("time"))  # equal times stay in order of arrival

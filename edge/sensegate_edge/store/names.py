@@ -6,6 +6,7 @@ The names are stored in users' journals, so they never change.
 
 READINGS_LOG = "readings"
 REJECTS_LOG = "rejected"  # the messages and outgoing readings that were set aside
+HEARD_SNAPSHOT = "heard"  # JSON: by device, when it was last heard, and its attributes
 OUTPUTS_SNAPSHOT = "outputs"  # JSON: each output's type, destination and policy, by its name
 CLOCK_OFFSETS_SNAPSHOT = "device clocks"  # JSON: by device, the seconds that its clock is ahead
 WATERMARKS_SNAPSHOT = "watermarks"  # JSON: by input, since when it is behind, and the time waited

@@ -20,6 +20,7 @@ from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.store.log import Log, LogEnd
 from sensegate_edge.store.names import (
     CLOCK_OFFSETS_SNAPSHOT,
+    HEARD_SNAPSHOT,
     OUTPUTS_SNAPSHOT,
     POLICY_STATUS,
     REJECTS_LOG,
@@ -91,6 +92,12 @@ def read_training(state_dir: Path) -> dict[str, str]:
     with suppress(UserError), open_read_only(state_dir) as database:
         return _json_snapshot(database, TRAINING_SNAPSHOT)
     return {}
+
+
+def read_heard(state_dir: Path) -> dict[str, list[str]]:
+    """The attributes of each device that the gateway knows, as the agent last saved them."""
+    with open_read_only(state_dir) as database:
+        return {name: last[1] for name, last in _json_snapshot(database, HEARD_SNAPSHOT).items()}
 
 
 def _output_status(database: Database, counters: Counters, name: str) -> dict[str, Any]:

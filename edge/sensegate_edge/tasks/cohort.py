@@ -66,8 +66,8 @@ class Membership:
             raise ValueError(f"a cohort must have {MIN_COHORT} to {MAX_COHORT} different gateways")
         if not self._nonce or nonces.get(self._keys.public) != self._nonce:
             return wire.TrainingReply(lacks_model=True)  # it has restarted since `introduce`
-        if nonces.keys() != (own := _keys_of(self._stored.cohort)) and own:
-            if own < nonces.keys():
+        if nonces.keys() != (own := _keys_of(self._stored.cohort)):
+            if own and own < nonces.keys():
                 raise ValueError("it refuses new members, whose sums could be singled out")
             if self._bound_seconds():
                 raise ValueError("it refuses another cohort until its own has been idle for a week")
@@ -92,7 +92,8 @@ class Membership:
         return wire.TrainingReply(masked=self._masks.mask(summand, mask.sequence, context))
 
     def _bound_seconds(self) -> int:
-        if not self._stored.cohort.members:
+        # After a restore there is a time of last use, even if the backup had no cohort yet.
+        if not (self._stored.cohort.members or self._stored.last_used):
             return 0
         return max(math.ceil(self._stored.last_used + MIN_IDLE_SECONDS - self._state.now()), 0)
 

@@ -11,6 +11,7 @@ import orjson
 
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.store.counters import ModelInUse, stored_as
+from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.names import TRAINING_SNAPSHOT
 from sensegate_edge.tasks import TaskSettings
 from sensegate_models.federation.cohort_sums import MIN_COHORT
@@ -22,6 +23,7 @@ log = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 
+COHORT_SNAPSHOT = "cohort/"  # followed by the task's name
 _NO_COHORT_YET = f"has no cohort yet, and trains only in one of {MIN_COHORT} or more gateways"
 _RHO_UNITS = 1e12  # counters hold integers, so rho is stored in these fractions
 
@@ -31,6 +33,23 @@ class PrivacySpent:
     """How much of its zCDP budget a task has spent. The counter's key is the task's name."""
 
     rho_units: int = stored_as("privacy-spent")
+
+
+def assume_trained_until(
+    journal: Journal, task: str, epsilon: float | None, stopped: float
+) -> None:
+    """After a restore, assume that the replaced gateway trained all that it could.
+
+    So its privacy budget counts as spent, and its cohort as used up to the time `stopped`.
+    """
+    if epsilon:
+        account = journal.counters.get(PrivacySpent, task)
+        whole = math.floor(PrivacyBudget(epsilon, 1).rho * _RHO_UNITS)
+        account.rho_units = max(account.rho_units, whole)
+    saved = journal.load(COHORT_SNAPSHOT + task)
+    cohort = StoredCohort.FromString(saved.data if saved else b"")
+    cohort.last_used = max(cohort.last_used, stopped)
+    journal.save(COHORT_SNAPSHOT + task, cohort.SerializeToString())
 
 
 class TaskState:
@@ -97,7 +116,7 @@ class GatewayTaskState(TaskState):
         self._journal, self._runtime, self._clock = context.journal, context.runtime, context.clock
         self._snapshot_key = f"model/{settings.name}"
         self._budget = PrivacyBudget(settings.epsilon or 0, settings.max_updates)
-        self._cohort_key, self._updates = f"cohort/{settings.name}", settings.updates
+        self._cohort_key, self._updates = COHORT_SNAPSHOT + settings.name, settings.updates
         last = self._journal.load_json(TRAINING_SNAPSHOT, {}).get(self.name, "")
         if not last.startswith(self._updates):
             self.set_status(_NO_COHORT_YET if self._updates == "masked" else "")

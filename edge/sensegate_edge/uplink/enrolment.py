@@ -1,5 +1,6 @@
-"""Enrols the gateway in a cloud: it exchanges a one-time token for its own certificates."""
+"""Enrols the gateway in a cloud with a one-time token, and follows that cloud to a new address."""
 
+import asyncio
 import ssl
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,8 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sensegate_common.errors import UserError
-from sensegate_edge.uplink.identity import identity_path
+from sensegate_edge.uplink.identity import identity_path, load_identity
+from sensegate_edge.uplink.renewal import prove
 from sensegate_edge.uplink.rpc import RefusedError, connection_errors
 from sensegate_proto.addresses import Address
 from sensegate_proto.channels import Credentials, write_private
@@ -24,10 +26,7 @@ def enrol(state_dir: Path, token: str, name: str | None = None, address: str | N
     """Join the token's cloud, and return the node's name. `address` overrides the token's."""
     temporary = _credentials_in(token)
     if address is not None:
-        try:
-            temporary = replace(temporary, address=str(Address.parse(address)))
-        except ValueError as error:
-            raise UserError(f"The cloud's address: {error}") from None
+        temporary = _at(address, temporary)
     pending = state_dir / "enrolling.pem"
     key = _load_or_create_key(pending)
     request = EnrolRequest(signing_request=signing_request_pem(key), name=name or "")
@@ -37,6 +36,28 @@ def enrol(state_dir: Path, token: str, name: str | None = None, address: str | N
     own.save(identity_path(state_dir))
     pending.unlink(missing_ok=True)
     return reply.name
+
+
+def change_address(state_dir: Path, address: str, check: bool = True) -> None:
+    """Dial the same cloud at another address. With `check`, only if it answers there."""
+    moved = _at(address, load_identity(state_dir))
+    if check:
+        try:  # with the longer-lived certificate, since the other may have expired meanwhile
+            asyncio.run(prove(replace(moved, certificate=moved.renewal)))
+        except ConnectionError as error:
+            raise UserError(
+                f"This gateway's cloud does not answer at {moved.address}, so nothing is changed. "
+                f"Check the address, or give --no-check if the cloud is not there yet. ({error})"
+            ) from error
+    # It is loaded again, because a running agent may have renewed its certificates.
+    _at(address, load_identity(state_dir)).save(identity_path(state_dir))
+
+
+def _at(address: str, credentials: Credentials) -> Credentials:
+    try:
+        return replace(credentials, address=str(Address.parse(address)))
+    except ValueError as error:
+        raise UserError(f"The cloud's address: {error}") from None
 
 
 def _redeem(temporary: Credentials, request: EnrolRequest) -> EnrolReply:

@@ -9,6 +9,7 @@ import logging
 import platform
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -128,6 +129,9 @@ class CloudLink:
 
     async def _connect(self) -> None:
         """Run one connection. Returns if the certificates were renewed, and otherwise raises."""
+        with suppress(UserError):  # `enrol --address` may have changed it
+            address = load_identity(self._state_dir).address
+            self._credentials = replace(self._credentials, address=address)
         exchange = self._exchange = Exchange()
         training = TrainingRequests(self._tasks, exchange.send)
         hello = self._directives.hello()

@@ -284,6 +284,8 @@ class OutputRunner:
                     with suppress(Exception):  # it was set aside the first time
                         self.stage.add_to_bucket(sample)
         self._apply_policy_change(earlier)
+        if self.stage.is_from_backup:  # the gateway that was replaced may have cleared them since
+            self.alert_again(self._alerts.open.keys() - self.stage.held_alerts())
         self.update_counts()
         ledger.reconcile(self.counts)
 

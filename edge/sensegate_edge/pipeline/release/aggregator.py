@@ -105,11 +105,12 @@ class Aggregator:
             self._count_late(sample)
             return
         if self._misdated and span in self._misdated and sample.arrival >= span[0]:
-            self._withhold_misdated(span)
+            self._misdated.remove(span)
+            self.withhold(span)
         bucket = self.open.get(span)
         if watermark >= span[1] + self._grace or (
             (not (bucket and bucket.aggregates) or bucket.postponed_to)
-            and (self.released.overlaps(span) or self._state.released_earlier.overlaps(span))
+            and (self.released.overlaps(span) or self._is_barred(span))
         ):
             self._count_late(sample)
             return
@@ -189,6 +190,17 @@ class Aggregator:
             if dropped := len(bucket.alerts) - len(kept):
                 log.warning("%d alerts that ended in their own bucket are not sent.", dropped // 2)
             bucket.alerts = kept
+
+    def withhold(self, span: Span) -> None:
+        """Empty a bucket of its readings, which count as withheld. Its alerts stay."""
+        if bucket := self.open.get(span):
+            count = sum(one.pending for one in bucket.aggregates.values())
+            self._state.pending -= count
+            self._state.withheld += count
+            self._state.open_streams -= len(bucket.aggregates)
+            bucket.aggregates.clear()
+            bucket.routes.clear()
+            self._index_held()
 
     def erase(self, matches: Matches) -> None:
         """Take the matching streams out of the open buckets. Their readings count as withheld."""
@@ -272,6 +284,8 @@ class Aggregator:
     def _share_out(self, increase: Increase, latest: Aggregate) -> None:
         """Give each bucket its share. That of one that has gone would make another too high."""
         assert isinstance(latest, MeterIncrease)
+        if increase.start < latest.span[0]:
+            increase = self._after_rewinds(increase)
         left = increase.amount
         if increase.readings > 1 and increase.start < latest.span[0]:
             *earlier_shares, (_, left) = increase.shares(self.span_of)
@@ -279,6 +293,20 @@ class Aggregator:
                 if earlier := self._reopen(span, latest, increase):
                     earlier.add_increase(share)
         latest.add_increase(left)
+
+    def _after_rewinds(self, increase: Increase) -> Increase:
+        """Leave out the share of the buckets that a replaced gateway may have released."""
+        amount, start, end, readings = increase
+        for _, stopped in self._state.rewound.spans:
+            border = self.span_of(stopped)[0]
+            if start < border <= end and self._state.rewound.overlaps((int(start), border)):
+                share = (end - border) / (end - start)
+                amount, start, readings = amount * share, border, max(round(readings * share), 1)
+        return Increase(amount, start, end, readings)
+
+    def _is_barred(self, span: Span) -> bool:
+        """Whether other settings, or the gateway that was replaced, may have released this time."""
+        return self._state.released_earlier.overlaps(span) or self._state.ended_in_rewind(span)
 
     def _reopen(self, span: Span, latest: Aggregate, gap: Increase) -> MeterIncrease | None:
         """A meter's aggregate in a bucket of its gap, unless that would release a figure twice.
@@ -290,7 +318,7 @@ class Aggregator:
         if found is None:
             is_missing = span[0] > gap.start and len(self.meters.series[stream]) == 1
             may_follow = is_missing and self.redactor.policy.identity == FULL
-            if state.open_streams >= MAX_OPEN_STREAMS / 2 or state.released_earlier.overlaps(span):
+            if state.open_streams >= MAX_OPEN_STREAMS / 2 or self._is_barred(span):
                 return None
             if self.released.overlaps(span) and not may_follow:
                 return None
@@ -302,17 +330,6 @@ class Aggregator:
                 stream, span, self.meters, latest.topic, latest.path, latest.unit_guessed
             )
         return found if isinstance(found, MeterIncrease) else None
-
-    def _withhold_misdated(self, span: Span) -> None:
-        self._misdated.remove(span)
-        if bucket := self.open.get(span):
-            count = sum(one.pending for one in bucket.aggregates.values())
-            self._state.pending -= count
-            self._state.withheld += count
-            self._state.open_streams -= len(bucket.aggregates)
-            bucket.aggregates.clear()
-            bucket.routes.clear()
-            self._index_held()
 
     def _count_late(self, sample: Sample) -> None:
         late = len(self.columns(sample.layout))

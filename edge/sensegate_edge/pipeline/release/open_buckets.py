@@ -23,6 +23,13 @@ class StageState:
     diverted: int = 0  # put into buckets by an output that otherwise sends at once
     open_streams: int = 0
     released_earlier: Spans = field(default_factory=Spans)  # under other settings
+    # The time between a backup and the end of the gateway that made it. That gateway may have
+    # released the buckets that ended in this time, so the restored one never does.
+    rewound: Spans = field(default_factory=Spans)
+
+    def ended_in_rewind(self, span: Span) -> bool:
+        """Whether the gateway that was replaced may have released this bucket."""
+        return self.rewound.overlaps((span[1] - 1, span[1]))
 
 
 @dataclass(slots=True)

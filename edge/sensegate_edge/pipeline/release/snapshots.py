@@ -5,9 +5,12 @@ The release stage applies one output's privacy policy. Its snapshot is JSON, whi
 buckets that are still open and the meters' last totals.
 """
 
+from math import floor
+
 import orjson
 
 from sensegate_edge.pipeline.release.policy_terms import PolicyTerms
+from sensegate_models.privacy.buckets import Spans
 
 
 def without_open_buckets(snapshot: bytes) -> bytes:
@@ -15,6 +18,23 @@ def without_open_buckets(snapshot: bytes) -> bytes:
     saved = orjson.loads(snapshot)
     for part in saved["cohorts"].values():
         part["open"], part["meters"] = [], []
+    return orjson.dumps(saved)
+
+
+def rewound(snapshot: bytes, since: float, until: float) -> bytes:
+    """A backup's snapshot, marked so that nothing which ended between two times is released.
+
+    The gateway that made the backup ran on until the second time, at the latest. It may also
+    have released the buckets that had ended, and were still open.
+    """
+    saved = orjson.loads(snapshot)
+    since -= terms_of(snapshot).settings.grace_seconds
+    ends = {end for part in saved["cohorts"].values() for (_, end), *_ in part["open"]}
+    periods = [(floor(since), floor(until)), *((end - 1, end) for end in ends if end <= since)]
+    spans = Spans(saved.get("rewound", ()))
+    for period in periods:
+        spans.add(period)
+    saved["rewound"], saved["uncharged"] = spans.spans, [*saved.get("uncharged", ()), *periods]
     return orjson.dumps(saved)
 
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from datetime import tzinfo
 from functools import lru_cache
 from math import inf
+from typing import Any
 
 import orjson
 
@@ -37,7 +38,7 @@ from sensegate_edge.pipeline.release.redactor import Redactor, check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.pipeline.release.summary import public_order
 from sensegate_models.attributes.vocabulary import Vocabulary
-from sensegate_models.privacy.buckets import Span, Spans
+from sensegate_models.privacy.buckets import Span, Spans, bucket_of
 from sensegate_models.privacy.levels import EVERYTHING, Policy
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class ReleaseStage:
         sends_at_once: The output's own policy lets readings leave one by one.
         aggregates: Some readings go into buckets, so every sample must be given to `add_to_bucket`.
         blocked_reason: Why the last bucket released nothing, if it did not.
+        is_from_backup: Its snapshot has just come out of a backup.
     """
 
     def __init__(
@@ -82,6 +84,7 @@ class ReleaseStage:
             rule.privacy and Policy.parse(rule.privacy).aggregates for rule in limits
         )
         self.blocked_reason: str | None = None
+        self.is_from_backup = False
 
     @property
     def due(self) -> float:
@@ -258,18 +261,23 @@ class ReleaseStage:
         state.diverted = saved.get("diverted", 0)
         state.overflowed = self._overflow_logged = saved.get("overflowed", 0)
         state.released_earlier = Spans(saved["released_earlier"])
+        state.rewound = Spans(saved.get("rewound", ()))
         self._budget, self._deferred = PrivacyBudget(), DeferredSamples()
-        self._budget.load(saved["noise"])
         for aggregator in self._aggregators.values():
             aggregator.open = {}
         for digits, part in saved["cohorts"].items():
             self._aggregator_for(Policy.parse(digits)).load(part, same_zone)
         if earlier == self.terms:
+            self._load_budget(saved)
             self.blocked_reason = saved["starved"]
         else:
             self.inherit(data)
             for aggregator in list(self._aggregators.values()):
                 self._drop_reassigned_devices(aggregator)
+        self.is_from_backup = "uncharged" in saved
+        for aggregator, span, _ in self._buckets() if self.is_from_backup else ():
+            if state.ended_in_rewind(span):
+                aggregator.withhold(span)
         self._recount()
         return earlier
 
@@ -279,11 +287,22 @@ class ReleaseStage:
         Two different aggregates of the same hours could be subtracted from each other.
         """
         saved = orjson.loads(data)
-        self._budget.load(saved["noise"])
+        self._load_budget(saved)
         released = [part["released"] for part in saved["cohorts"].values()]
-        for spans in (saved["released_earlier"], *released):
+        for spans in (saved["released_earlier"], saved.get("rewound", ()), *released):
             for start, end in spans:
                 self._state.released_earlier.add((start, end))
+
+    def _load_budget(self, saved: dict[str, Any]) -> None:
+        """After a restore, also charge each bucket that the replaced gateway may have released."""
+        budget, settings = PrivacyBudget(), PolicyTerms.load(saved["terms"]).settings
+        budget.load(saved["noise"])
+        for time, end in saved.get("uncharged", ()) if settings.noise else ():
+            while (span := bucket_of(time, settings.policy.temporal, self._site[0]))[1] <= end:
+                assert settings.noise
+                budget.spend(settings.noise, span[0])
+                time = span[1]
+        self._budget.load(budget.dump())
 
     def _dump(self) -> bytes:
         state = self._state
@@ -297,6 +316,7 @@ class ReleaseStage:
             "starved": self.blocked_reason,
             "noise": self._budget.dump(),
             "released_earlier": state.released_earlier.spans,
+            "rewound": state.rewound.spans,
             "cohorts": {str(limit): one.dump() for limit, one in self._aggregators.items()},
         }
         return orjson.dumps(saved, default=list)

@@ -7,6 +7,8 @@ them to the commands and pages that explain a verdict. They never leave the gate
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
+from sensegate_edge.core.timestamps import format_time
+
 MAX_FINDINGS = 8  # for each stream
 MAX_FINDING_AGE = 30 * 86400  # seconds, unless the stream's alert is open
 _FINDINGS_BEFORE_ALERT = 3  # the earliest, which are kept while the alert is open
@@ -41,6 +43,14 @@ class Finding(NamedTuple):
     high: float | None
     neighbours: tuple[Neighbour, ...] = ()
 
+    def as_row(self, unit: str | None) -> dict[str, Any]:
+        """The finding as commands show it in JSON. `unit` is that of its stream."""
+        return self._asdict() | {
+            "time": format_time(self.time),
+            "unit": None if self.measure == "repeats" else unit,
+            "neighbours": [neighbour._asdict() for neighbour in self.neighbours],
+        }
+
 
 Findings = tuple[Finding, ...]  # oldest first
 
@@ -72,3 +82,23 @@ def load_findings(saved: Iterable[list[Any]]) -> Findings:
 def figure(number: float, limit: float = 1e300) -> float | None:
     """A number with six significant digits, or None if it is NaN or its size reaches `limit`."""
     return float(f"{number:.6g}") if abs(number) < limit else None
+
+
+def describe_finding(finding: dict[str, Any]) -> str:
+    """A row of `as_row` in one line: the value, what was expected, and the neighbours' values."""
+    low, high, unit = finding["low"], finding["high"], finding["unit"]
+    shown = _number(finding["value"]) + (f" {unit}" if unit else "")
+    parts = [f"{finding['measure']} {shown}"]
+    if low is not None and high is not None:
+        parts.append(f"expected {_number(low)} to {_number(high)}")
+    elif low is not None:
+        parts.append(f"expected at least {_number(low)}")
+    elif high is not None:
+        parts.append(f"expected at most {_number(high)}")
+    if others := [f"{one['device']!r} {_number(one['value'])}" for one in finding["neighbours"]]:
+        parts.append(f"neighbours {', '.join(others)}")
+    return f"{finding['time']} {finding['reason']}: {'; '.join(parts)}"
+
+
+def _number(value: float | None) -> str:
+    return "not finite" if value is None else f"{value:.10g}"

@@ -19,7 +19,7 @@ from cattrs import BaseValidationError, structure
 from sensegate_edge.core.readings import Judgement, Place
 from sensegate_edge.pipeline.score.activity import Activity
 from sensegate_edge.pipeline.score.devices import Device
-from sensegate_edge.pipeline.score.evidence import load_findings
+from sensegate_edge.pipeline.score.evidence import Findings, load_findings
 from sensegate_edge.pipeline.score.instant_checks import InstantChecks
 from sensegate_edge.pipeline.score.meters.meter import Meter
 from sensegate_edge.pipeline.score.meters.power import PowerCheck
@@ -120,8 +120,35 @@ def load(
 
 def saved_origins(snapshot: bytes) -> list[tuple[str, str, Place]]:
     """Each device's name, last topic and place, without loading the rest."""
-    devices = orjson.loads(zlib.decompress(snapshot).partition(b"\n")[0])[3]
-    return [(one["name"], one["topic"], Place(*one["place"])) for one in devices]
+    return [(one["name"], one["topic"], Place(*one["place"])) for one in _parts(snapshot)[0][3]]
+
+
+def saved_findings(snapshot: bytes) -> dict[str, dict[Quantity, Findings]]:
+    """By device, the evidence against its streams, without loading the rest."""
+    return {
+        device["name"]: {
+            Quantity(*one["quantity"]): load_findings(one["findings"])
+            for one in device["streams"]
+            if one.get("findings")
+        }
+        for device in _parts(snapshot)[0][3]
+    }
+
+
+def without_open_window(snapshot: bytes) -> bytes:
+    """The snapshot with no window open, so its verdicts stand until the next one has closed."""
+    (_, _, stamp, devices), slots = _parts(snapshot)
+    for device in devices:
+        for stream in device["streams"]:
+            stream |= {"failures": 0, "failure": None, "held_failures": 0, "held_slots": []}
+    empty = EMPTY_WINDOW[:1] * (len(slots) // EMPTY_WINDOW.itemsize)
+    return zlib.compress(b"\n".join([orjson.dumps([None, None, stamp, devices]), empty]), 1)
+
+
+def _parts(snapshot: bytes) -> tuple[list[Any], bytes]:
+    """The parsed line of JSON, and the readings of the open window."""
+    text, _, slots = zlib.decompress(snapshot).partition(b"\n")
+    return orjson.loads(text), slots
 
 
 def _stamp(detector: Detector) -> list[int]:

@@ -52,11 +52,11 @@ _WINDOWS_TO_CLEAR = 2
 # If more of a window's readings than this fail an instant check, the whole window is faulty.
 _MAX_FAILED_SHARE = 0.1
 # A CO2 sensor shows that its baseline is off only while its room is empty, which is not every day.
-_NEEDS_CALIBRATION = Judgement(0.0, "untrusted", "needs calibration")
+NEEDS_CALIBRATION = Judgement(0.0, "untrusted", "needs calibration")
 _WINDOWS_TO_TRUST_BASELINE = DAY_WINDOWS
 # These faults come and go, and should raise one alert and not many.
 _WINDOWS_TO_CLEAR_BY_REASON = {
-    _NEEDS_CALIBRATION.reason: 3 * DAY_WINDOWS,
+    NEEDS_CALIBRATION.reason: 3 * DAY_WINDOWS,
     SPIKE.reason: DAY_WINDOWS,
 }
 
@@ -202,7 +202,7 @@ class Stream:
         if self.suspect_windows < sustained or self.alerted_since is not None:
             return None
         is_low = verdict.reason == BELOW_OUTDOOR_AIR.reason
-        reason = _NEEDS_CALIBRATION.reason if is_low else verdict.reason
+        reason = NEEDS_CALIBRATION.reason if is_low else verdict.reason
         self.alerted_since, self.alert_reason = now, reason or ""
         return "raised"
 
@@ -215,12 +215,12 @@ class Stream:
         return "cleared"
 
     def _needs_calibration(self) -> bool:
-        return self.alerted_since is not None and self.alert_reason == _NEEDS_CALIBRATION.reason
+        return self.alerted_since is not None and self.alert_reason == NEEDS_CALIBRATION.reason
 
     def _next_judgement(self, verdict: Judgement, sustained: int) -> Judgement:
         """What the readings after a window with this verdict carry, if they pass their checks."""
         if self._needs_calibration() and self.normal_windows < _WINDOWS_TO_TRUST_BASELINE:
-            return _NEEDS_CALIBRATION
+            return NEEDS_CALIBRATION
         if verdict.verdict != "untrusted":
             return verdict
         # The instant checks mark each bad reading, so the ones that pass them are not blamed.

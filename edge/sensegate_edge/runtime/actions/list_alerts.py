@@ -5,7 +5,6 @@ from typing import Any
 from sensegate_common.errors import UserError
 from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.timestamps import format_time
-from sensegate_edge.pipeline.score.evidence import Finding
 from sensegate_edge.runtime.agent import Agent
 
 
@@ -48,16 +47,8 @@ def explain_alerts(
         explained.add(stream)
         for quantity, findings in agent.pipeline.scorer.evidence(row["device"]).items():
             if quantity[:2] == stream[1:]:
-                row["evidence"] += [_evidence(finding, quantity.unit) for finding in findings]
+                row["evidence"] += [finding.as_row(quantity.unit) for finding in findings]
     return rows
-
-
-def _evidence(finding: Finding, unit: str | None) -> dict[str, Any]:
-    return finding._asdict() | {
-        "time": format_time(finding.time),
-        "unit": None if finding.measure == "repeats" else unit,
-        "neighbours": [neighbour._asdict() for neighbour in finding.neighbours],
-    }
 
 
 def _row(incident: Incident) -> dict[str, Any]:

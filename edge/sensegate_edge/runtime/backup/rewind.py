@@ -1,0 +1,59 @@
+"""Adjusts a restored journal for what the replaced gateway may have done after its backup.
+
+That gateway ran on from the backup until it stopped. What it released or spent meanwhile is not
+known, so the restored one assumes that it released and spent all that it could.
+
+Some things need nothing here. Each start numbers its releases in new streams, the cloud repeats its
+policy on each connection, masks come from fresh nonces, and renewed certificates keep their key.
+"""
+
+import os
+from pathlib import Path
+
+import orjson
+
+from sensegate_edge.core.clock import SystemClock
+from sensegate_edge.pipeline.delivery.journal_names import BUCKETS
+from sensegate_edge.pipeline.release.snapshots import rewound
+from sensegate_edge.pipeline.score.snapshots import without_open_window
+from sensegate_edge.pipeline.timing.watermarks import Watermarks
+from sensegate_edge.runtime.backup.archive import Manifest
+from sensegate_edge.store.journal import Journal
+from sensegate_edge.store.names import HEARD_SNAPSHOT
+from sensegate_edge.tasks.state import assume_trained_until
+
+
+def rewind(journal: Journal, manifest: Manifest, stopped: float, now: float, folder: Path) -> None:
+    """Add the changes to the journal's next commit.
+
+    Args:
+        stopped: The time by which the replaced gateway had stopped for good.
+        folder: Where the config is now.
+    """
+    if stopped > manifest.made:
+        # An input that was behind could still fill buckets that had ended before the backup.
+        since = min(manifest.made, Watermarks(journal, SystemClock(), lambda: None).held_at)
+        for name in journal.snapshot_names(BUCKETS):
+            if saved := journal.load(name):
+                journal.save(name, rewound(saved.data, since, stopped), saved.position)
+        for task, epsilon in manifest.epsilons.items():
+            assume_trained_until(journal, task, epsilon, stopped)
+    if saved := journal.load("scorer"):
+        journal.save("scorer", without_open_window(saved.data), saved.position)
+    # Or else a backup that is older than `max_days` would forget every device at its first start.
+    age, heard = max(now - manifest.made, 0), journal.load_json(HEARD_SNAPSHOT, {})
+    heard = {device: (time + age, attributes) for device, (time, attributes) in heard.items()}
+    journal.save(HEARD_SNAPSHOT, orjson.dumps(heard))
+    _move_file_progress(journal, Path(manifest.folder), folder)
+
+
+def _move_file_progress(journal: Journal, old: Path, new: Path) -> None:
+    """Let a file input that is relative to the config go on where it was, in the new folder."""
+    before, after = (os.fsencode(one).decode("latin-1").rstrip("/") + "/" for one in (old, new))
+    for name in journal.snapshot_names("files/"):
+        if "/page/" in name:
+            rows = journal.load_json(name, [])
+            for row in rows:
+                if row[0].startswith(before):
+                    row[0] = after + row[0].removeprefix(before)
+            journal.save(name, orjson.dumps(rows))
