@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pytest
-from scripts.bench import trust_cases, trust_methods
+from scripts.bench import trust_cases, trust_data, trust_methods, trust_readings
 
 SEEDS = 3
 
@@ -11,7 +11,7 @@ SEEDS = 3
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("name", "claimed_recall", "noise"),
-    [("faults_intel", 0.99, 0.01), ("faults_sensorscope", 0.77, 0.02)],
+    [("faults_intel", 0.99, 0.01), ("faults_sensorscope", 0.78, 0.02)],
     ids=["indoors", "in the Alps"],
 )
 def test_injected_faults_are_caught_with_few_false_alarms(shared_data, name, claimed_recall, noise):
@@ -29,3 +29,13 @@ def test_injected_faults_are_caught_with_few_false_alarms(shared_data, name, cla
     print(f"{name}: {recall:.1%} caught, {false_alarms:.1%} false alarms")
     assert recall == pytest.approx(claimed_recall, abs=noise)
     assert false_alarms < 0.02
+
+
+@pytest.mark.slow
+def test_an_office_raises_no_alert_and_most_of_its_glitches_are_left_out(shared_data, monkeypatch):
+    monkeypatch.setattr(trust_data, "BUILDINGS", {"office": trust_data.BUILDINGS["UCI office"]})
+    [sound] = trust_readings.sound(shared_data, 1)
+    assert sound["alerts"] == 0
+    assert float(sound["untrusted"].rstrip("%")) < 0.1
+    settled, *_ = trust_readings.glitches(shared_data, 1)
+    assert float(settled["caught"].rstrip("%")) > 95
