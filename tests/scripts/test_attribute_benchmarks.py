@@ -1,8 +1,6 @@
-import pytest
 from scripts.bench import field_attributes, points
 
 
-@pytest.mark.slow
 def test_the_development_messages_meet_the_target():
     tally = field_attributes.score()
     assert tally.recall >= 0.85
