@@ -62,7 +62,7 @@ def add_copies(connection: Connection, rows: Iterable[RowMapping], changes: dict
 
 def clearing(reason: str, now: float) -> dict[str, Any]:
     """The changes that turn a copy of an alert's raising into its clearing."""
-    return {"state": "cleared", "reason": reason, "time": now, "arrival": now}
+    return {"state": "cleared", "reason": reason, "time": now, "time_end": None, "arrival": now}
 
 
 def add_own(
@@ -111,7 +111,8 @@ def raise_offline(connection: Connection, seen_before: float, now: float) -> Non
     gone = fleet.update().where(
         ~fleet.c.offline, fleet.c.revoked.is_(None), fleet.c.last_seen < seen_before
     )
-    found = connection.execute(gone.values(offline=True).returning(fleet.c.name, fleet.c.last_seen))
+    last_heard = func.coalesce(fleet.c.last_heard, fleet.c.last_seen)
+    found = connection.execute(gone.values(offline=True).returning(fleet.c.name, last_heard))
     seen = {name: f"The gateway was last seen at {rfc3339(int(at) * 1000)}." for name, at in found}
     add_own(connection, OFFLINE, seen, "raised", now)
 
@@ -213,6 +214,6 @@ def as_dict(row: RowMapping, silenced_until: float | None = None) -> dict[str, A
     # SQLAlchemy's names are a subclass of str, which orjson refuses.
     alert = {str(key): value for key, value in row.items() if key not in _INTERNAL_COLUMNS}
     alert["silenced_until"] = silenced_until
-    for key in ("time", "acknowledged", "silenced_until"):
+    for key in ("time", "time_end", "acknowledged", "silenced_until"):
         alert[key] = None if alert[key] is None else rfc3339(round(alert[key] * 1000))
     return alert

@@ -98,7 +98,8 @@ def _order(entry: _Entry) -> tuple[bool, int]:
     return entry.cleared is not None, _URGENCY.index(name) if name in _URGENCY else len(_URGENCY)
 
 
-def _meaning(alert: AlertJson) -> Meaning:
+def meaning_of(alert: AlertJson) -> Meaning:
+    """What an alert says, and what to do about it."""
     rule, kind = alert.get("rule"), alert["kind"]
     if rule in BUILT_IN_RULES:
         return BUILT_IN_RULES[rule]
@@ -108,7 +109,7 @@ def _meaning(alert: AlertJson) -> Meaning:
 
 
 def _headline(entry: _Entry) -> str:
-    what = _meaning(entry.alert).what
+    what = meaning_of(entry.alert).what
     return f"Cleared: {what}" if entry.cleared else what[0].upper() + what[1:]
 
 
@@ -125,7 +126,7 @@ def _title(entries: list[_Entry], sender: Sender) -> str:
 
 
 def _describe(entry: _Entry, sender: Sender) -> str:
-    alert, meaning = entry.alert, _meaning(entry.alert)
+    alert, meaning = entry.alert, meaning_of(entry.alert)
     is_about_gateway = alert["kind"] in (*GATEWAY_FAULTS, OFFLINE, SHARED_KEY)
     reasons = dict.fromkeys(one.get("reason") for one in entry if one)
     details = "; ".join(_one_line(one, _MAX_REASON_CHARS) for one in reasons if one)
@@ -152,10 +153,16 @@ def _count(entries: list[_Entry], sender: Sender) -> str:
 def _time(alert: AlertJson | None, zone: tzinfo) -> str | None:
     if not (alert and alert.get("time")):
         return None
+    if alert.get("time_end"):  # the policy shows only the time bucket
+        return f"between {_local(alert['time'], zone)} and {_local(alert['time_end'], zone)}"
+    return _local(alert["time"], zone)
+
+
+def _local(time: str, zone: tzinfo) -> str:
     try:
-        return f"{datetime.fromisoformat(alert['time']).astimezone(zone):%Y-%m-%d %H:%M %Z}"
+        return f"{datetime.fromisoformat(time).astimezone(zone):%Y-%m-%d %H:%M %Z}"
     except OverflowError:  # within a day of the calendar's ends
-        return str(alert["time"])
+        return time
 
 
 def _one_line(text: str, max_chars: int = _MAX_NAME_CHARS) -> str:
