@@ -80,6 +80,12 @@ class SiteModel:
         self.examples = np.empty(0, EXAMPLE)  # its windows, as they were and with synthetic faults
         self.operator_examples = np.empty(0, EXAMPLE)
 
+    @property
+    def own_weight(self) -> float:
+        """The weight of the site's fine-tuned network in the blend. The shared one has the rest."""
+        filled = 1 if len(self.operator_examples) else len(self.examples) / self.config.buffer_size
+        return self.config.max_blend_weight * filled
+
     def use_fleet_model(self, predict_proba: PredictProba | None) -> None:
         """Blend with this model in place of the pretrained window network, or with None undo it."""
         self._fleet_model = predict_proba
@@ -106,8 +112,7 @@ class SiteModel:
             shared = np.log(probability / (1 - probability))
         fine_tuned = self._pretrained.plus(self.weight_change).networks()[0]
         own = np.clip(self._runtime.load(fine_tuned)(window_features).ravel(), -limit, limit)
-        filled = 1 if len(self.operator_examples) else len(self.examples) / self.config.buffer_size
-        blend = shared + self.config.max_blend_weight * filled * (own - shared)
+        blend = shared + self.own_weight * (own - shared)
         return np.asarray(blend - bundled, np.float32)
 
     def add_examples(self, new: Records) -> None:
