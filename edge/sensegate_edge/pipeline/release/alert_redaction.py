@@ -69,6 +69,7 @@ def redact_alerts(
                 attribute,
                 alert.channel if named else None,
                 alert.reason if policy.hides_nothing else None,
+                time_end=float(span[1]) if span and policy.temporal else None,
             )
         )
     return released
