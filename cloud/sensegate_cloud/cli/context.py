@@ -59,6 +59,18 @@ def use(name: str) -> None:
     click.echo(f"Commands go to {name}.", err=True)
 
 
+@context.command()
+@_name_argument
+@click.argument("address", type=Address.parse, metavar="HOST:PORT")
+def move(name: str, address: Address) -> None:
+    """Dial the cloud NAME at a new address, with the same credentials."""
+    file = saved_contexts.file_of(name)
+    if file.is_symlink():
+        raise UserError(f"{name} is a state folder, which always has the cloud's present address.")
+    replace(load_credentials(file), address=str(address)).save(file)
+    click.echo(f"Commands for {name} go to {address}.", err=True)
+
+
 @context.command("list")
 @json_option
 def list_contexts(as_json: bool) -> None:

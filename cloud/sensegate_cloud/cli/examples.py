@@ -15,6 +15,7 @@ context add campus --state-dir cloud
 context add harbour --credentials night-shift.credentials.json
 context use harbour
 context list
+context move harbour cloud.example.org:7443
 context remove harbour
 tokens create --name floor-4 --label site=north --expires 1h
 tokens list
@@ -50,6 +51,7 @@ rollouts rollback 7
 readings list --floor 4 --attribute co2 --since 2h
 readings export --since 7d --out week.csv
 readings export -l site=north --since 2026-01-01 --until 2026-02-01 --out january.parquet
+readings delete --node floor-4 --device lab-7 --until 2026-02-01
 readings forecast --building Annex
 train start sensor-trust --watch
 train start sensor-trust -l site=north --rounds 50 --first 2

@@ -1,4 +1,4 @@
-"""The `sensegate readings` commands, which list, export and forecast from stored readings."""
+"""The `sensegate readings` commands, which list, export, delete and forecast from stored readings."""
 
 import sys
 from collections.abc import Iterator
@@ -18,12 +18,16 @@ from sensegate_cloud.cli.printing import json_option, print_json_array, print_ro
 from sensegate_cloud.cli.time_options import parse_time
 from sensegate_common.errors import UserError
 from sensegate_proto.channels import private_draft
-from sensegate_proto.v1.operator_pb2 import ListReadingsRequest
+from sensegate_proto.v1.operator_pb2 import DeleteReadingsRequest, ListReadingsRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 
 _COLUMNS = (
     *("time", "node", "building", "floor", "room", "zone", "device"),
     *("attribute", "channel", "value", "unit", "verdict"),
+)
+
+_limit_option = click.option(
+    "--limit", type=click.IntRange(0, 10**18), metavar="N", help="Only the first N."
 )
 
 
@@ -43,9 +47,6 @@ def _with_filters(command: Command) -> Command:
             help="From this time (UTC if bare), or this long ago, such as 7d.",
         ),
         click.option("--until", type=parse_time, metavar="TIME", help="Before this time."),
-        click.option(
-            "--limit", type=click.IntRange(0, 10**18), metavar="N", help="Only the first N."
-        ),
     ]
     for option in reversed(options):
         command = option(command)
@@ -54,12 +55,13 @@ def _with_filters(command: Command) -> Command:
 
 @click.group()
 def readings() -> None:
-    """Query and export what gateways have released."""
+    """Query, export and delete what gateways have released."""
 
 
 @readings.command("list")
 @with_operator
 @_with_filters
+@_limit_option
 @json_option
 def list_readings(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
     """List every reading that matches, in the order in which they were stored."""
@@ -73,6 +75,7 @@ def list_readings(channel: grpc.Channel, as_json: bool, **filters: Any) -> None:
 @readings.command()
 @with_operator
 @_with_filters
+@_limit_option
 @click.option(
     "-o",
     "--out",
@@ -110,6 +113,32 @@ def export(
     with private_draft(out) as draft, draft.open("wb") as file:
         WRITERS[kind](tqdm(numbered, unit=" readings", leave=False, disable=None), file)
     click.echo(f"Wrote {format_count(next(numbers), 'reading')} to {out}.", err=True)
+
+
+@readings.command()
+@with_operator
+@_with_filters
+@click.option(
+    "--accept-again",
+    is_flag=True,
+    help="Store such readings if they come again, as from a corrected recording.",
+)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+def delete(channel: grpc.Channel, accept_again: bool, yes: bool, **filters: Any) -> None:
+    """Delete for good every reading that matches. A gateway cannot send them again."""
+    wanted, stub = ListReadingsRequest(**filters), OperatorStub(channel)
+    if not wanted.ListFields():
+        raise click.UsageError("Say what to delete, as with --node, --device, --since or --until.")
+    if filters["since"] and filters["until"] and filters["until"] <= filters["since"]:
+        raise click.UsageError("The span ends before it starts. Check --since and --until.")
+    if not yes and (found := stub.GetReadingCount(wanted)).readings:
+        what = f"{format_count(found.readings, 'reading')} of {format_count(found.nodes)}"
+        click.confirm(f"Delete {what} for good?", abort=True, err=True)
+    elif not (yes or accept_again):
+        click.echo("No readings match. See: sensegate readings list", err=True)
+        return
+    gone = stub.DeleteReadings(DeleteReadingsRequest(matching=wanted, accept_again=accept_again))
+    click.echo(f"Deleted {format_count(gone.readings, 'reading')}.", err=True)
 
 
 @readings.command()

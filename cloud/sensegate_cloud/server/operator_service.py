@@ -22,6 +22,7 @@ from sensegate_cloud.server.enrolment import create_operator, create_token
 from sensegate_cloud.store import (
     alert_actions,
     alerts,
+    deletions,
     nodes,
     operators,
     readings,
@@ -172,6 +173,30 @@ class OperatorService(OperatorServicer):
                 return
             yield api.ReadingPage(readings=found)
             allowed -= len(found)
+
+    async def GetReadingCount(
+        self, request: api.ListReadingsRequest, context: Context
+    ) -> api.ReadingCount:
+        return await self._database.read(deletions.count, request)
+
+    async def DeleteReadings(
+        self, request: api.DeleteReadingsRequest, context: Context
+    ) -> api.ReadingCount:
+        wanted = request.matching
+        if wanted.HasField("limit") or not wanted.ListFields():
+            raise UserError("Say which readings to delete, with a filter and no limit.")
+        gone = await deletions.delete(self._database, wanted, time.time(), request.accept_again)
+        # The interceptor has recorded the request. This adds what it came to.
+        await self._database.write(
+            operators.record,
+            time.time(),
+            caller=f"operator:{caller_of(context).name}",
+            peer=context.peer(),
+            action="ReadingsDeleted",
+            request=f"readings: {gone.readings} nodes: {gone.nodes}",
+            outcome="done",
+        )
+        return gone
 
     async def RevokeToken(self, request: api.RevokeRequest, context: Context) -> api.RevokeReply:
         await self._database.write(tokens.revoke, request.name, time.time())

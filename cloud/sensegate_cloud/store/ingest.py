@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from sensegate_cloud.store import alerts, nodes, postgres, streams
+from sensegate_cloud.store import alerts, deletions, nodes, postgres, streams
 from sensegate_cloud.store.batches import READING_CELLS, ParsedBatch, Row
 from sensegate_cloud.store.schema import readings, series
 
@@ -34,7 +34,7 @@ def store(connection: Connection, batches: Sequence[ParsedBatch], now: float) ->
     # This also locks the nodes' rows, so that two replicas cannot both store one node's batch.
     nodes.mark_seen(connection, {batch.node for batch in batches}, now)
     fresh, new_streams, after_gap = _claim_numbers(connection, batches, now)
-    ids, new_series = _series_ids(connection, batches)
+    ids, new_series = _series_ids(connection, _drop_deleted(connection, batches, fresh))
     reading_rows: list[tuple[Any, ...]] = []
     alert_rows: list[Row] = []
     counts: Counter[str] = Counter()
@@ -87,11 +87,25 @@ def _claim_numbers(
     return fresh, Counter(node for node, _ in new), after_gap
 
 
+def _drop_deleted(
+    connection: Connection, batches: Sequence[ParsedBatch], fresh: list[list[Any]]
+) -> dict[bytes, Row]:
+    """Take out of `fresh` what an operator has deleted. Returns the series that the rest needs."""
+    tombstones = deletions.load_tombstones(connection, {batch.node for batch in batches})
+    wanted: dict[bytes, Row] = {}
+    for batch, rows in zip(batches, fresh, strict=True):
+        if batch.node in tombstones and not batch.holds_alerts:
+            rows[:] = deletions.without_deleted(batch, rows, tombstones[batch.node])
+            wanted |= {digest: batch.series[digest] for digest, _ in rows}
+        else:
+            wanted |= batch.series
+    return wanted
+
+
 def _series_ids(
-    connection: Connection, batches: Sequence[ParsedBatch]
+    connection: Connection, wanted: dict[bytes, Row]
 ) -> tuple[dict[bytes, int], Counter[str]]:
     """Each series' id by its digest, and each node's count of series that had to be added."""
-    wanted = {digest: row for batch in batches for digest, row in batch.series.items()}
     ids = _look_up(connection, list(wanted))
     if new := [digest for digest in wanted if digest not in ids]:
         connection.execute(series.insert(), [wanted[each] | {"digest": each} for each in new])

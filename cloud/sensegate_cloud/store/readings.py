@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select
 
 from sensegate_cloud.store import node_selection
 from sensegate_cloud.store.schema import readings, series
@@ -45,7 +45,10 @@ class Listing:
     """
 
     def __init__(self, connection: Connection, wanted: ListReadingsRequest) -> None:
-        in_series, in_time = _in_series(connection, wanted), _in_time(readings.c.time, wanted)
+        in_series, in_time = (
+            series_filters(connection, wanted),
+            time_filters(readings.c.time, wanted),
+        )
         if in_time and not in_series:
             # Readings arrive roughly in time order. Adding 0 makes the planner use the time index.
             ends = select(func.min(readings.c.id + 0), func.max(readings.c.id + 0)).where(*in_time)
@@ -54,7 +57,7 @@ class Listing:
             first, last = 1, connection.scalar(select(func.max(readings.c.id)))
         self._after = (first or 1) - 1
         # Adding 0 keeps the planner off the time index, which needs a sort for every page.
-        self._filters = [readings.c.id <= (last or 0), *_in_time(readings.c.time + 0, wanted)]
+        self._filters = [readings.c.id <= (last or 0), *time_filters(readings.c.time + 0, wanted)]
         if in_series:
             chosen = select(series.c.id).where(*in_series).correlate(None)
             self._filters.append(readings.c.series_id.in_(chosen))
@@ -111,17 +114,28 @@ class Listing:
             yield id_, trimmed(orjson.dumps(reading))
 
 
-def _in_series(connection: Connection, wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
-    filters = [series.c[f.name] == value for f, value in wanted.ListFields() if f.name in _FILTERS]
+def wanted_names(wanted: ListReadingsRequest) -> dict[str, str]:
+    """The node, device, attribute and place that a request names, by column."""
+    return {field.name: value for field, value in wanted.ListFields() if field.name in _FILTERS}
+
+
+def series_filters(
+    connection: Connection, wanted: ListReadingsRequest, table: Table = series
+) -> list[ColumnElement[bool]]:
+    """A request's conditions on the series, or on another table with the columns that it names."""
+    filters = [table.c[name] == value for name, value in wanted_names(wanted).items()]
     if wanted.selector:
         chosen = node_selection.select_nodes(
             connection, Nodes(selector=wanted.selector), with_retired=True
         )
-        filters.append(node_selection.is_in(series.c.node, chosen))
+        filters.append(node_selection.is_in(table.c.node, chosen))
     return filters
 
 
-def _in_time(time: ColumnElement[int], wanted: ListReadingsRequest) -> list[ColumnElement[bool]]:
+def time_filters(
+    time: ColumnElement[int], wanted: ListReadingsRequest
+) -> list[ColumnElement[bool]]:
+    """A request's conditions on a column of times."""
     bounds = []
     if wanted.HasField("since"):
         bounds.append(time >= wanted.since.ToMilliseconds())

@@ -7,14 +7,13 @@ import time
 from sqlalchemy import Connection, Select, Table, select
 from sqlalchemy.exc import DBAPIError
 
-from sensegate_cloud.store import streams
+from sensegate_cloud.store import deletions, streams
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.schema import alerts, readings, series
 
 log = logging.getLogger(__name__)
 
 _DAY = 86400
-_MAX_ROWS_PER_DELETE = 2000
 _PAUSE_SECONDS = 3600
 
 
@@ -31,6 +30,7 @@ async def keep_pruning(database: Database, keep_days: float | None) -> None:
 async def prune(database: Database, keep_days: float | None, now: float) -> None:
     """Delete what arrived over `keep_days` ago, except open alerts. None keeps everything."""
     await database.write(streams.prune, now)
+    await database.write(deletions.prune, now)
     if keep_days is None:
         return
     before = int(now - keep_days * _DAY)
@@ -57,5 +57,5 @@ async def prune(database: Database, keep_days: float | None, now: float) -> None
 
 
 def _delete_some(connection: Connection, table: Table, ids: Select[int]) -> int:
-    some = ids.limit(_MAX_ROWS_PER_DELETE).correlate(None)
+    some = ids.limit(deletions.MAX_ROWS_PER_DELETE).correlate(None)
     return connection.execute(table.delete().where(table.c.id.in_(some))).rowcount

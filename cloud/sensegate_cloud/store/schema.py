@@ -176,6 +176,19 @@ Index("readings_by_series_time", readings.c.series_id, readings.c.time)
 Index("readings_by_time", readings.c.time)
 Index("readings_by_arrival", readings.c.arrival)
 
+# Tombstones of deleted readings, which keep them from being stored again. See `store.deletions`.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("id", RowId, primary_key=True),
+    Column("node", AnyText, nullable=False),
+    Column("filters", JSON, nullable=False),  # the value that a series must have, by column
+    Column("first", BigInteger, nullable=False),  # milliseconds, and included, as `last` is
+    Column("last", BigInteger, nullable=False),
+    Column("created", Double, nullable=False),
+    Index("deletions_by_node", "node"),
+)
+
 operators = Table(
     "operators",
     metadata,

@@ -99,4 +99,5 @@ def _settled(newest_first: Iterable[tuple[float, Value, Judgement]]) -> list[Poi
         points.append(Point(time, value, trust, verdict, reason))
         if settles or not is_provisional:
             final = settles
-    return sorted(points[::-1], key=attrgetter("time"))  # equal times stay in order of arrival
+    points.reverse()  # so that equal times stay in order of arrival
+    return sorted(points, key=attrgetter("time"))

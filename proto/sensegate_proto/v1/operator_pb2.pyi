@@ -945,6 +945,54 @@ class ListReadingsRequest(_message.Message):
 Global___ListReadingsRequest: _TypeAlias = ListReadingsRequest  # noqa: Y015
 
 @_typing.final
+class DeleteReadingsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MATCHING_FIELD_NUMBER: _builtins.int
+    ACCEPT_AGAIN_FIELD_NUMBER: _builtins.int
+    accept_again: _builtins.bool
+    """Store such readings if they are sent again, as when a corrected recording is replayed."""
+    @_builtins.property
+    def matching(self) -> Global___ListReadingsRequest:
+        """It needs a filter and no limit."""
+
+    def __init__(
+        self,
+        *,
+        matching: Global___ListReadingsRequest | None = ...,
+        accept_again: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["matching", b"matching"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accept_again", b"accept_again", "matching", b"matching"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteReadingsRequest: _TypeAlias = DeleteReadingsRequest  # noqa: Y015
+
+@_typing.final
+class ReadingCount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    READINGS_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    readings: _builtins.int
+    nodes: _builtins.int
+    def __init__(
+        self,
+        *,
+        readings: _builtins.int = ...,
+        nodes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "readings", b"readings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadingCount: _TypeAlias = ReadingCount  # noqa: Y015
+
+@_typing.final
 class ReadingPage(_message.Message):
     """Readings in the order in which they were stored."""
 

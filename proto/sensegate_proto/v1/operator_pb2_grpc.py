@@ -56,6 +56,16 @@ class OperatorStub:
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
                 response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.FromString,
                 _registered_method=True)
+        self.GetReadingCount = channel.unary_unary(
+                '/sensegate.v1.Operator/GetReadingCount',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingCount.FromString,
+                _registered_method=True)
+        self.DeleteReadings = channel.unary_unary(
+                '/sensegate.v1.Operator/DeleteReadings',
+                request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.DeleteReadingsRequest.SerializeToString,
+                response_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingCount.FromString,
+                _registered_method=True)
         self.GetNode = channel.unary_unary(
                 '/sensegate.v1.Operator/GetNode',
                 request_serializer=sensegate__proto_dot_v1_dot_operator__pb2.GetNodeRequest.SerializeToString,
@@ -152,6 +162,18 @@ class OperatorServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListReadings(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReadingCount(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteReadings(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -264,6 +286,16 @@ def add_OperatorServicer_to_server(servicer, server):
                     servicer.ListReadings,
                     request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.FromString,
                     response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.SerializeToString,
+            ),
+            'GetReadingCount': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReadingCount,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingCount.SerializeToString,
+            ),
+            'DeleteReadings': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteReadings,
+                    request_deserializer=sensegate__proto_dot_v1_dot_operator__pb2.DeleteReadingsRequest.FromString,
+                    response_serializer=sensegate__proto_dot_v1_dot_operator__pb2.ReadingCount.SerializeToString,
             ),
             'GetNode': grpc.unary_unary_rpc_method_handler(
                     servicer.GetNode,
@@ -446,6 +478,60 @@ class Operator:
             '/sensegate.v1.Operator/ListReadings',
             sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
             sensegate__proto_dot_v1_dot_operator__pb2.ReadingPage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReadingCount(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/GetReadingCount',
+            sensegate__proto_dot_v1_dot_operator__pb2.ListReadingsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ReadingCount.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteReadings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sensegate.v1.Operator/DeleteReadings',
+            sensegate__proto_dot_v1_dot_operator__pb2.DeleteReadingsRequest.SerializeToString,
+            sensegate__proto_dot_v1_dot_operator__pb2.ReadingCount.FromString,
             options,
             channel_credentials,
             insecure,

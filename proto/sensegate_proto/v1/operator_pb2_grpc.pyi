@@ -39,6 +39,8 @@ class OperatorStub:
     ListTokens: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]
     ListNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesReply]
     ListReadings: _grpc.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]
+    GetReadingCount: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingCount]
+    DeleteReadings: _grpc.UnaryUnaryMultiCallable[_operator_pb2.DeleteReadingsRequest, _operator_pb2.ReadingCount]
     GetNode: _grpc.UnaryUnaryMultiCallable[_operator_pb2.GetNodeRequest, _operator_pb2.NodeStatus]
     LabelNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.LabelNodesRequest, _operator_pb2.ChangedNodes]
     ListAlerts: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]
@@ -66,6 +68,8 @@ class OperatorAsyncStub(OperatorStub):
     ListTokens: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListTokensRequest, _operator_pb2.ListTokensReply]  # type: ignore[assignment]
     ListNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesReply]  # type: ignore[assignment]
     ListReadings: _aio.UnaryStreamMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingPage]  # type: ignore[assignment]
+    GetReadingCount: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListReadingsRequest, _operator_pb2.ReadingCount]  # type: ignore[assignment]
+    DeleteReadings: _aio.UnaryUnaryMultiCallable[_operator_pb2.DeleteReadingsRequest, _operator_pb2.ReadingCount]  # type: ignore[assignment]
     GetNode: _aio.UnaryUnaryMultiCallable[_operator_pb2.GetNodeRequest, _operator_pb2.NodeStatus]  # type: ignore[assignment]
     LabelNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.LabelNodesRequest, _operator_pb2.ChangedNodes]  # type: ignore[assignment]
     ListAlerts: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListAlertsRequest, _operator_pb2.ListAlertsReply]  # type: ignore[assignment]
@@ -114,6 +118,20 @@ class OperatorServicer(metaclass=_abc_1.ABCMeta):
         request: _operator_pb2.ListReadingsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_operator_pb2.ReadingPage], _abc.AsyncIterator[_operator_pb2.ReadingPage]]: ...
+
+    @_abc_1.abstractmethod
+    def GetReadingCount(
+        self,
+        request: _operator_pb2.ListReadingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ReadingCount, _abc.Awaitable[_operator_pb2.ReadingCount]]: ...
+
+    @_abc_1.abstractmethod
+    def DeleteReadings(
+        self,
+        request: _operator_pb2.DeleteReadingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ReadingCount, _abc.Awaitable[_operator_pb2.ReadingCount]]: ...
 
     @_abc_1.abstractmethod
     def GetNode(

@@ -184,6 +184,10 @@ def test_contexts_and_completion(cloud, tmp_path):
     assert "_SENSEGATE_COMPLETE" in run("completion fish").stdout
     asking = {"COMP_WORDS": "sensegate nodes show h", "COMP_CWORD": "3"}
     assert run("", _SENSEGATE_COMPLETE="bash_complete", **asking).stdout == "plain,hall\n"
+    moved = cloud.listen.replace("127.0.0.1", "localhost")
+    run(f"context move there {moved}")
+    assert moved in run("context list").stdout and "hall" in run("nodes list").stdout
+    assert "state folder" in str(run(f"context move here {moved}").exception)
     run("context remove there")
     assert run("nodes list").exit_code and run("nodes list", SENSEGATE_CONTEXT="here").stdout
 

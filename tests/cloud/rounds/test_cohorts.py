@@ -1,5 +1,8 @@
 """Masked rounds: how cohorts form and last, and what happens when a member fails."""
 
+import shutil
+import time
+
 import numpy as np
 import pytest
 
@@ -9,6 +12,7 @@ from sensegate_cloud.rounds.transport import LiveTransport
 from sensegate_common.errors import UserError
 from sensegate_edge.core.clock import RecordedClock
 from sensegate_edge.store.names import TRAINING_SNAPSHOT
+from sensegate_edge.tasks.state import assume_trained_until
 from sensegate_models.federation.cohort_sums import MIN_IDLE_SECONDS
 from sensegate_proto.v1 import training_pb2 as wire
 from sensegate_proto.v1.runs_pb2 import Checkpoint
@@ -35,6 +39,20 @@ class Fleet(dict):
     async def restart(self, name):
         self.contexts[name].journal.close()
         await self.add(name, [])
+
+    def back_up(self, name):
+        shutil.copytree(self.folder / name, self.folder / f"{name}.backup")
+
+    async def restore(self, name, **settings):
+        self.contexts[name].journal.close()
+        shutil.rmtree(self.folder / name)
+        (self.folder / f"{name}.backup").rename(self.folder / name)
+        await self.add(name, [], **settings)
+        journal = self.contexts[name].journal
+        assume_trained_until(journal, TASK, settings.get("epsilon"), time.time())
+        await journal.commit()
+        journal.close()
+        await self.add(name, [], **settings)
 
     def wait_a_week(self):
         for task in self.values():
@@ -242,3 +260,45 @@ async def test_a_gateway_keeps_a_model_that_does_better_unless_an_operator_insis
         problems = await deliver_models(transport, TASK, {"a": step})
         assert fleet["a"].state.current.model.version == version
         assert ("more errors" in problems.get("a", "")) == step.unless_worse
+
+
+async def test_a_restored_gateway_trains_on_in_its_cohort_and_uses_no_mask_again(fleet):
+    await fleet.add("abc")
+    assert await fleet.cohorts()
+    fleet.back_up("a")
+    runs, secrets = [], set()
+    for _ in range(2):
+        exchanges = fleet.tap("a")
+        assert (await federate(fleet, rounds=1))[0].answered == ["a", "b", "c"]
+        runs.append({reply.masked for _, reply in exchanges if reply.masked})
+        secrets.add(fleet["a"]._membership.secret)
+        if len(runs) == 1:
+            await fleet.restore("a")
+    assert runs[0] and runs[0].isdisjoint(runs[1])
+    assert len(secrets) == 1  # so summaries are rounded alike, and averaging them shows no more
+
+
+async def test_gateways_restored_to_before_their_cohort_join_none_for_a_week(fleet):
+    await fleet.add("abc")
+    for name in "abc":
+        fleet.back_up(name)
+    assert await fleet.cohorts()
+    for name in "abc":
+        await fleet.restore(name)
+    await fleet.add("d")
+    assert "idle for a week" in (await fleet.propose("abcd")).error
+    with pytest.raises(UserError, match="restored from a backup"):
+        await federate(fleet)
+    fleet.wait_a_week()
+    assert await fleet.cohorts()
+
+
+async def test_a_restore_does_not_refund_the_privacy_budget(fleet):
+    await fleet.add("a", epsilon=4)
+    fleet.back_up("a")
+    await fleet.restore("a", epsilon=4)
+    with pytest.raises(ValueError, match="spent its privacy budget"):
+        await fleet["a"].state.spend_privacy_budget()
+    fleet.contexts["a"].journal.close()
+    await fleet.add("a", [], epsilon=8)
+    assert await fleet["a"].state.spend_privacy_budget() > 0

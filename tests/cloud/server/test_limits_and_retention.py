@@ -128,7 +128,7 @@ async def test_batches_wait_their_turn_to_be_parsed():
 
 
 async def test_retention_deletes_by_arrival_and_only_when_asked(fleet, monkeypatch):
-    monkeypatch.setattr(retention, "_MAX_ROWS_PER_DELETE", 7)
+    monkeypatch.setattr(retention.deletions, "MAX_ROWS_PER_DELETE", 7)
     await fleet.enrolled("hall")
     database, now = fleet.cloud.database, time.time()
     then = now - 500 * DAY

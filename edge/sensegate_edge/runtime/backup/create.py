@@ -26,6 +26,9 @@ def back_up(config_path: Path, config: Config, target: Path) -> None:
     """Write the archive. A running agent saves its snapshots first, and is not held up."""
     text, files = portable_config(config_path, config)
     state_dir, made = config.state_dir, time.time()
+    own = {one.resolve() for one in (config_path, *files.values(), *state_dir.glob("*"))}
+    if target.resolve() in own:
+        raise UserError(f"{target} is one of the gateway's own files. Give another name.")
     control.call(config, "save")
     with TemporaryDirectory(dir=target.parent, prefix=".") as name:
         scratch = Path(name)
@@ -40,8 +43,6 @@ def back_up(config_path: Path, config: Config, target: Path) -> None:
             **{f"{archive.FILES}/{inside}": source for inside, source in files.items()},
             **{f"{archive.STATE}/{source.name}": source for source in state},
         }
-        if any(target.resolve() == one.resolve() for one in (config_path, *members.values())):
-            raise UserError(f"{target} is one of the gateway's own files. Give another name.")
         epsilons = {task.name: task.epsilon for task in config.task}
         manifest = archive.Manifest(made, str(config_path.absolute().parent), epsilons)
         archive.write_archive(target, manifest, members)

@@ -34,6 +34,15 @@ CREATE TABLE audit (
 	PRIMARY KEY (id)
 );
 INSERT INTO "audit" VALUES(1,1767258000.0,'operator:local','','CreateToken','','done');
+CREATE TABLE deletions (
+	id INTEGER NOT NULL,
+	node TEXT NOT NULL,
+	filters JSON NOT NULL,
+	first BIGINT NOT NULL,
+	last BIGINT NOT NULL,
+	created DOUBLE NOT NULL,
+	PRIMARY KEY (id)
+);
 CREATE TABLE marks (
 	name TEXT NOT NULL,
 	position BIGINT NOT NULL,
@@ -109,7 +118,7 @@ CREATE TABLE revisions (
 	PRIMARY KEY (id),
 	UNIQUE (token)
 );
-INSERT INTO "revisions" VALUES(1,'a02852cbc268e9c4');
+INSERT INTO "revisions" VALUES(1,'be887315d87ad1a5');
 CREATE TABLE rollouts (
 	id INTEGER NOT NULL,
 	subject TEXT NOT NULL,
@@ -195,6 +204,7 @@ CREATE INDEX readings_by_arrival ON readings (arrival);
 CREATE INDEX streams_by_name ON streams (stream);
 CREATE INDEX readings_by_series_time ON readings (series_id, time);
 CREATE INDEX alerts_by_handle ON alerts (node, handle, id);
+CREATE INDEX deletions_by_node ON deletions (node);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('alerts',1);
 COMMIT;

@@ -37,6 +37,16 @@ def upgrade() -> None:
     op.add_column("alerts", sa.Column("time_end", sa.Double))
     op.create_index("readings_by_series_time", "readings", ["series_id", "time"])
     op.create_index("alerts_by_handle", "alerts", ["node", "handle", "id"])
+    op.create_table(
+        "deletions",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("node", sa.Text, nullable=False),
+        sa.Column("filters", sa.JSON, nullable=False),
+        sa.Column("first", sa.BigInteger, nullable=False),
+        sa.Column("last", sa.BigInteger, nullable=False),
+        sa.Column("created", sa.Double, nullable=False),
+    )
+    op.create_index("deletions_by_node", "deletions", ["node"])
     revisions = op.create_table(
         "revisions",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
