@@ -1,4 +1,4 @@
-"""The `sensegate readings` commands, which list, export, delete and forecast from stored readings."""
+"""The `sensegate readings` commands, which list, export, delete and forecast readings."""
 
 import sys
 from collections.abc import Iterator

@@ -12,11 +12,12 @@ from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.score.evidence import Findings
-from sensegate_edge.pipeline.score.snapshots import saved_findings
+from sensegate_edge.pipeline.score.snapshots import saved_findings, saved_last_heard
 from sensegate_edge.pipeline.score.streams import NEEDS_CALIBRATION, Quantity
 from sensegate_edge.store.database import read_snapshot
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_edge.store.report import open_read_only
+from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 
 def read_evidence(config: Config) -> dict[str, dict[Quantity, Findings]]:
@@ -29,15 +30,22 @@ def read_evidence(config: Config) -> dict[str, dict[Quantity, Findings]]:
 def list_visits(config: Config) -> list[dict[str, Any]]:
     """A row for each problem of a sensor, in order of building, floor and room."""
     with open_read_only(config.state_dir) as database:
-        saved = read_snapshot(database, "incidents")
+        saved, scorer = (read_snapshot(database, name) for name in ("incidents", "scorer"))
+    evidence = saved_findings(scorer.data) if scorer else {}
+    last_heard = saved_last_heard(scorer.data) if scorer else {}
     locate, rows = Places(config.place).locate, []
-    incidents = INCIDENTS.decode(saved.data) if saved else []
-    is_any_distrusted = any(one.alert.kind == "untrusted" for one in incidents)
-    evidence = read_evidence(config) if is_any_distrusted else {}
-    for alert, handle, _ in incidents:
+    for alert, handle, _ in INCIDENTS.decode(saved.data) if saved else ():
         if not (problem := _problem(alert)):
             continue
-        streams = evidence.get(alert.device, {}) if alert.kind == "untrusted" else {}
+        findings = [
+            (finding, quantity.unit)
+            for quantity, kept in evidence.get(alert.device, {}).items()
+            if alert.kind == "untrusted" and quantity[:2] == (alert.attribute, alert.channel)
+            for finding in kept
+        ]
+        since = _onset(alert.time, [finding.time for finding, _ in findings])
+        if alert.reason == "silent":
+            since = min(since, last_heard.get(alert.device, since))
         rows.append(
             {
                 **locate(alert.topic, alert.device, alert.place)._asdict(),
@@ -46,17 +54,20 @@ def list_visits(config: Config) -> list[dict[str, Any]]:
                 "channel": alert.channel,
                 "problem": problem,
                 "reason": alert.reason,
-                "since": format_time(alert.time),
+                "since": format_time(int(since)),
                 "handle": handle,
-                "evidence": [
-                    finding.as_row(quantity.unit)
-                    for quantity, findings in streams.items()
-                    if quantity[:2] == (alert.attribute, alert.channel)
-                    for finding in findings
-                ],
+                "evidence": [finding.as_row(unit) for finding, unit in findings],
             }
         )
     return sorted(rows, key=_walking_order)
+
+
+def _onset(raised: float, findings: list[float]) -> float:
+    """The time of the first finding in the unbroken run of windows that raised an alert."""
+    for time in sorted(findings, reverse=True):
+        if 0 < raised - time < 2 * WINDOW_SECONDS:
+            raised = time
+    return raised
 
 
 def _problem(alert: Alert) -> str | None:

@@ -22,6 +22,7 @@ from sensegate_edge.store.report import open_read_only
 from sensegate_models.attributes.vocabulary import OTHER
 
 MAX_POINTS = 1_000_000  # in one answer, which takes about 200 MB
+_CONTRADICTED = Judgement(0.0, "untrusted", "contradicted by a later reading")
 
 
 class StreamKey(NamedTuple):
@@ -92,12 +93,16 @@ def read_history(
 
 def _settled(newest_first: Iterable[tuple[float, Value, Judgement]]) -> list[Point]:
     """The points in order of time, with the verdicts that later readings gave provisional ones."""
-    points, final = [], None
-    for time, value, (trust, verdict, reason, is_provisional, settles) in newest_first:
-        if is_provisional and final and final != verdict:
-            trust, verdict, reason = None, final, "settled by a later reading"
-        points.append(Point(time, value, trust, verdict, reason))
-        if settles or not is_provisional:
-            final = settles
+    points, later = [], UNKNOWN
+    for time, value, own in newest_first:
+        final = own
+        if own.provisional and later.settles == "untrusted" != own.verdict:
+            final = _CONTRADICTED
+        elif own.provisional and later.settles == "trusted":
+            # It has passed the instant checks after all, so it gets its stream's verdict.
+            final = UNKNOWN if later.verdict == "untrusted" else later
+        points.append(Point(time, value, *final[:3]))
+        if own.settles or not own.provisional:
+            later = own
     points.reverse()  # so that equal times stay in order of arrival
     return sorted(points, key=attrgetter("time"))

@@ -20,6 +20,7 @@ from sensegate_edge.cli.main import sensegate_edge
 from sensegate_edge.config import load_config
 from sensegate_edge.core.clock import RecordedClock
 from sensegate_edge.core.readings import Message
+from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.pipeline import retention
 from sensegate_edge.runtime.backup import restore
 from sensegate_edge.runtime.backup.archive import unpack
@@ -89,7 +90,8 @@ def test_the_report_says_where_to_go_and_why(site):
         ("10", "s1", "distrusted"),
         (FORMULA, "s2", "low battery"),
     ]
-    assert all(one["since"] for one in rows) and rows[1]["evidence"][0]["value"] == -400
+    assert {one["since"] for one in rows} == {format_time(END - DAY / 2 + STEP)}
+    assert rows[1]["evidence"][0]["value"] == -400
     text = command("report", "--config", site.config, "--csv").stdout
     cells = list(csv.DictReader(io.StringIO(text)))
     assert cells[2]["room"] == f"'{FORMULA}" and "-400 degC; expected" in cells[1]["evidence"]

@@ -135,6 +135,12 @@ def saved_findings(snapshot: bytes) -> dict[str, dict[Quantity, Findings]]:
     }
 
 
+def saved_last_heard(snapshot: bytes) -> dict[str, float]:
+    """By device, a time since which it has not been heard, to within five minutes."""
+    _, last_check, _, devices = _parts(snapshot)[0]
+    return {one["name"]: last_check - one["quiet"] for one in devices if last_check is not None}
+
+
 def without_open_window(snapshot: bytes) -> bytes:
     """The snapshot with no window open, so its verdicts stand until the next one has closed."""
     (_, _, stamp, devices), slots = _parts(snapshot)
