@@ -6,6 +6,7 @@ import logging
 import random
 import socket
 import sys
+from logging.handlers import BufferingHandler
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -89,8 +90,9 @@ async def test_users_text_is_no_mention_link_or_markdown_in_a_chat():
     assert not any(syntax in posted["text"] for syntax in ("@all", "<!here", "](", "://"))
 
 
-async def test_failures_name_their_cause_and_no_secret(caplog):
+async def test_failures_name_their_cause_and_no_secret(caplog, monkeypatch):
     caplog.set_level(logging.DEBUG)
+    monkeypatch.setattr(logging.root, "handlers", [logged := BufferingHandler(10**6)])
     login = {"authenticator": lambda *_: AuthResult(success=False, handled=False)}
     with (
         web_receiver(lambda request: 307) as (url, _),
@@ -107,7 +109,7 @@ async def test_failures_name_their_cause_and_no_secret(caplog):
             with pytest.raises(ConnectionError, match=f"^{cause}$"):
                 await NotifyUrl(address).send(HELLO)
             assert "s3cret" not in str(NotifyUrl(address))
-    assert not [one for one in caplog.records if one.name.startswith(("apprise", "urllib3"))]
+    assert not [one for one in logged.buffer if one.name.startswith(("apprise", "urllib3"))]
 
 
 async def test_one_wrong_address_does_not_repeat_the_mail_to_the_others(caplog):

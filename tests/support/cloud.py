@@ -63,7 +63,8 @@ async def cloud_output(state_dir, **tasks):
         stage=SimpleNamespace(terms=None),
         open_alert_handles=set,
     )
-    mappings, alerts = SimpleNamespace(follow=lambda _: None), SimpleNamespace(open={})
+    mappings = SimpleNamespace(follow=lambda _: None)
+    alerts = SimpleNamespace(open_alerts=list, open_handles=set)
     pipeline = SimpleNamespace(mappings=mappings, alerts=alerts, tasks=tasks)
     with TemporaryDirectory() as scratch, closing(Journal(Path(scratch))) as journal:
         context = SimpleNamespace(state_dir=state_dir, journal=journal)

@@ -166,6 +166,7 @@ def _open_service(url: str) -> "NotifyBase":
         ) from None
     for library in ("apprise", "urllib3"):
         logging.getLogger(library).propagate = False
+    logging.getLogger("apprise").setLevel(logging.DEBUG)  # or its results would lack the causes
     asset = AppriseAsset(
         app_id="SenseGate",
         app_desc="SenseGate",

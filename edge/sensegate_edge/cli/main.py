@@ -10,7 +10,7 @@ from sensegate_common.logs import start_logging
 
 # Each command's line in --help. The command NAME is the function NAME in the module cli/NAME.py.
 COMMANDS = {
-    "alerts": "List alerts, or show which device a handle stands for.",
+    "alerts": "List, acknowledge, silence and close alerts.",
     "backup": "Save the config, identity and all that was learned in one file.",
     "check": "Check the config, broker, clock, disk and certificate.",
     "enrol": "Join a cloud with a token, or follow it to a new address.",

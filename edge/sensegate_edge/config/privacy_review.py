@@ -13,6 +13,7 @@ from itertools import combinations
 
 import orjson
 
+from sensegate_common.alerts.kinds import BUILT_IN_RULES
 from sensegate_common.errors import UserError
 from sensegate_edge.config.file import Config
 from sensegate_edge.core.readings import Place
@@ -75,7 +76,8 @@ def review(config: Config, with_journal: bool = True) -> Review:
     outputs = []
     for output in config.output:
         check_names(output, config.vocabulary)
-        learns = [*explain(output), *map(_explain_limit, limits[:_MAX_LIMITS_LISTED])]
+        learns = [*(explain(output) if output.carries_readings else _explain_alerts(output))]
+        learns += [*map(_explain_limit, limits[:_MAX_LIMITS_LISTED])]
         if (more := len(limits) - _MAX_LIMITS_LISTED) > 0:
             learns.append(f"{more} more places have a limit.")
         outputs.append(OutputReview(output, learns, _releases_nothing(config, output, limits)))
@@ -83,7 +85,7 @@ def review(config: Config, with_journal: bool = True) -> Review:
         f"Whoever receives both {one.destination} ({one.privacy}) and {other.destination} "
         f"({other.privacy}) {risk}. Keep their recipients apart, or give both the same policy."
         for one, other in combinations(config.output, 2)
-        if (risk := _risk(one, other))
+        if one.carries_readings and other.carries_readings and (risk := _risk(one, other))
     ]
     warnings += [
         f"The alerts of {rule.name!r} reach no output. Add alerts = [{rule.name!r}] to one."
@@ -101,6 +103,7 @@ def check_destinations(config: Config) -> None:
             address_of(one) == address_of(other)
             and one.policy.aggregates
             and other.policy.aggregates
+            and one.carries_readings
         ):
             raise UserError(
                 f"Two outputs send aggregates to {one.destination}, where one could be subtracted "
@@ -110,9 +113,14 @@ def check_destinations(config: Config) -> None:
 
 def explain(settings: PrivacySettings) -> list[str]:
     """What the recipient of one policy can learn."""
-    lines, policy = _explain_readings(settings), settings.policy.in_effect()
+    lines = _explain_readings(settings)
     if settings.attributes is not None:
         lines.append(f"It gets only these attributes: {', '.join(settings.attributes) or 'none'}.")
+    return lines + _explain_rules(settings)
+
+
+def _explain_rules(settings: PrivacySettings) -> list[str]:
+    lines, policy = [], settings.policy.in_effect()
     if settings.alerts and not policy.hides_nothing:
         place = _PLACES[policy.spatial].replace("each", "the")
         lines.append(
@@ -121,6 +129,22 @@ def explain(settings: PrivacySettings) -> list[str]:
             "is in use. If few rooms there have such a sensor or rule, it can tell which."
         )
     return lines
+
+
+def _explain_alerts(settings: PrivacySettings) -> list[str]:
+    """What the recipient of an output that carries no readings can learn."""
+    policy = settings.policy.in_effect()
+    if policy.hides_nothing:
+        return ["It gets no readings. It gets alerts at once, with their device, place and time."]
+    when = f"every {_PERIODS[policy.temporal]}" if policy.aggregates else "at once"
+    lines = [
+        f"It gets no readings. It gets alerts about sensors {when}, for "
+        f"{_PLACES[policy.spatial]}, and the gateway's own faults at once.",
+        _NAMES[policy.identity],
+    ]
+    if unnamed := [name for name in BUILT_IN_RULES if name not in settings.alerts]:
+        lines.append(f"It gets no alerts of {', '.join(unnamed)}, unless you list them in alerts.")
+    return lines + _explain_rules(settings)
 
 
 def _explain_readings(settings: PrivacySettings) -> list[str]:
@@ -152,8 +176,8 @@ def _explain_readings(settings: PrivacySettings) -> list[str]:
         return [
             *lines[:-1],
             f"It gets only {names}, with noise of epsilon {noise.epsilon:g} for each room and "
-            f"{period}, and no alerts. Its budget lasts for {noise.budget // noise.epsilon:.0f} "
-            f"releases {renewal}.",
+            f"{period}, and no alerts about sensors. Its budget lasts for "
+            f"{noise.budget // noise.epsilon:.0f} releases {renewal}.",
         ]
     if settings.attributes is not None:
         return lines
@@ -173,6 +197,8 @@ def _releases_nothing(
     config: Config, output: OutputSettings, limits: tuple[PlaceRule, ...]
 ) -> str | None:
     """Why the config's places leave this output nothing to release, if they do."""
+    if not output.carries_readings:
+        return None
     captured = {part for rule in config.place for part in rule.captured}
     everywhere = [r for r in limits if not (r.topic or r.device or r.floor or r.room or r.zone)]
     if len({rule.building for rule in config.place if rule.building}) > 1 or captured:

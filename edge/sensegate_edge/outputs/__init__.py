@@ -24,6 +24,7 @@ OUTPUTS = {
     "file": "sensegate_edge.outputs.file:FileOutputSettings",
     "http": "sensegate_edge.outputs.http:HttpOutputSettings",
     "influxdb": "sensegate_edge.outputs.influxdb:InfluxOutputSettings",
+    "notify": "sensegate_edge.outputs.notify:NotifyOutputSettings",
     "cloud": "sensegate_edge.outputs.cloud:CloudOutputSettings",
 }
 

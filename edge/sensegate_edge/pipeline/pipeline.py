@@ -16,7 +16,7 @@ from math import inf
 from pkgutil import resolve_name
 from typing import Self
 
-from sensegate_edge.core.alerts import Alert
+from sensegate_edge.core.alerts import Alert, Incident
 from sensegate_edge.core.readings import (
     NOWHERE,
     BadMessageError,
@@ -173,7 +173,7 @@ class Pipeline:
             log.exception("A task could not make its readings.")
         else:
             self._admit(samples)
-            self._raise(alerts, now)
+            self.record_alerts(alerts, now)
 
     def _locate_and_score(self, samples: list[Sample], score: Callable[[Sample], None]) -> None:
         """Locate and score samples, and show them to the alert sources."""
@@ -238,6 +238,8 @@ class Pipeline:
 
     def raise_due_alerts(self, now: float) -> None:
         """Poll the tasks and the alert sources that have something to report."""
+        if now >= self.alerts.due:
+            self.pass_on(self.alerts.end_silences(now), now)
         for task in self.tasks.values():
             if now >= task.due:
                 self._collect_from(task, now)
@@ -248,7 +250,7 @@ class Pipeline:
                 except Exception:
                     log.exception("An alert source has failed.")
                 else:
-                    self._raise(alerts, now)
+                    self.record_alerts(alerts, now)
 
     def _close_due_buckets(self, runner: OutputRunner, now: float) -> None:
         """Buckets wait for inputs that are behind. The alerts that they hold do not."""
@@ -361,9 +363,14 @@ class Pipeline:
             if saved := self._journal.load(name):  # of an output that the config no longer has
                 self._journal.save(name, without_open_buckets(saved.data), saved.position)
 
-    def _raise(self, alerts: list[Alert], now: float) -> None:
+    def record_alerts(self, alerts: list[Alert], now: float) -> None:
+        """Raise or clear alerts."""
         alerts = [alert for alert in alerts if not self._is_about_former_name(alert)]
-        if incidents := self.alerts.record(alerts, self.retention.attributes):
+        self.pass_on(self.alerts.record(alerts, self.retention.attributes), now)
+
+    def pass_on(self, incidents: list[Incident], now: float) -> None:
+        """Give each output the raisings and clearings that the registry has recorded."""
+        if incidents:
             for runner in self.runners:
                 runner.alert(incidents, now)
                 if runner.stage.sends_at_once:

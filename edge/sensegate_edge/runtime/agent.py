@@ -8,7 +8,7 @@ import asyncio
 import sqlite3
 import time
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from sensegate_common.retry import Retry
@@ -25,6 +25,9 @@ from sensegate_edge.runtime import allocator
 from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.salvage import is_damage, is_disk_full, raise_if_suspect
 from sensegate_models.runtimes import open_runtime
+
+if TYPE_CHECKING:  # an agent with no cloud does not load gRPC
+    from sensegate_edge.uplink.link import CloudLink
 
 COMMIT_SECONDS = 2.0  # each commit writes about 15 kB to the flash, however little it holds
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
@@ -56,6 +59,9 @@ class Agent:
         self.max_uncommitted = _MAX_UNCOMMITTED_MESSAGES
         self.inputs: WeakSet[InputStatus] = WeakSet()
         self.outputs: list[Output] = []
+        self.cloud_link: CloudLink | None = None
+        # By input, the monotonic time of its last unexpected error, and that error.
+        self.input_crashes: dict[str, tuple[float, str]] = {}
         self.commit_retry = Retry("journal")
         self.commit_attempts = 0
         self.last_arrival: float | None = None
@@ -198,6 +204,8 @@ class Agent:
     async def drain(self, stall_seconds: float) -> None:
         """Wait for the outputs to catch up, unless none moves for `stall_seconds`."""
         await self.commit()
+        for delivery in self.deliveries:
+            delivery.is_draining.set()
         deadline, last = 0.0, 0
         while backlog := sum(delivery.backlog for delivery in self.deliveries):
             if backlog != last:

@@ -22,6 +22,7 @@ from sensegate_edge.inputs.excluding import ExcludingIntake
 from sensegate_edge.outputs import OutputContext
 from sensegate_edge.runtime import control, systemd, watchdog
 from sensegate_edge.runtime.agent import Agent
+from sensegate_edge.runtime.health import watch_health
 from sensegate_edge.runtime.opening import SalvagedError, open_agent
 from sensegate_edge.runtime.reloading import reload_config, require_identity
 
@@ -70,6 +71,7 @@ async def _run_outputs(agent: Agent) -> None:
 
                     link = open_link(agent.context, runner, agent.pipeline, agent.request_flush)
                     stack.push_async_callback(link.close)
+            agent.cloud_link = link
             for runner, settings in zip(agent.pipeline.runners, agent.config.output, strict=True):
                 output = settings.open(OutputContext(agent.context, runner.name, link))
                 stack.push_async_callback(output.close)
@@ -115,6 +117,7 @@ async def _keep_running(source: Input, agent: Agent, exclude: Sequence[str]) -> 
         except Exception as error:
             if str(error) != retry.trouble:
                 log.exception("An input has failed, which is a fault in SenseGate.")
+            agent.input_crashes[retry.subject] = time.monotonic(), repr(error)
             await retry.after(error)
 
 
@@ -144,7 +147,8 @@ async def run_until_stopped(
         nonlocal config
         try:
             jobs = (_run_inputs(agent), reload_on_signal(agent), systemd.notify_forever())
-            await until_one_ends(stop.wait(), *jobs, *(service(agent) for service in services))
+            others = (service(agent) for service in (watch_health, *services))
+            await until_one_ends(stop.wait(), *jobs, *others)
         finally:
             config = agent.config
         await until_one_ends(agent.drain(_MAX_DRAIN_SECONDS), asyncio.sleep(_MAX_DRAIN_SECONDS))

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from sensegate_common.alerts.kinds import GATEWAY_FAULTS, KINDS
+from sensegate_edge.pipeline.alerts.registry import AlertRegistry
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.mappings import CloudMappings
 from sensegate_edge.store.journal import Journal
@@ -29,10 +31,11 @@ class DirectiveHandler:
         self,
         runner: OutputRunner,
         mappings: CloudMappings,
+        alerts: AlertRegistry,
         journal: Journal,
         request_flush: Callable[[], None],
     ) -> None:
-        self._runner, self._mappings = runner, mappings
+        self._runner, self._mappings, self._alerts = runner, mappings, alerts
         self._journal, self._request_flush = journal, request_flush
         self._outcomes: list[Outcome] = []
         saved = journal.load(_REVISION_SNAPSHOT)
@@ -49,12 +52,18 @@ class DirectiveHandler:
         return Hello(report=self.report(), directed_policy=tightened, revision=self._revision)
 
     def report(self) -> Report:
-        """The gateway's status: its policy, whether that blocks all, and how directives fared."""
-        is_blocked = self._runner.counts.blocked_by_policy
+        """The gateway's status: its policy, its problems, and how directives fared."""
+        runner = self._runner
+        faults = (one for one in self._alerts.open_alerts() if one.kind in GATEWAY_FAULTS)
+        problems = sorted(
+            {KINDS[one.kind].what for one in faults if not runner.is_cloud_outage(one)}
+        )
+        if runner.blocked_reason or runner.counts.blocked_by_policy:
+            problems.append(_RELEASES_NOTHING)
         return Report(
             policy=self.privacy,
             own_policy=self._runner.settings.privacy,
-            problem=_RELEASES_NOTHING if self._runner.blocked_reason or is_blocked else "",
+            problem="; ".join(problems),
             outcomes=self._outcomes,
             training=self._journal.load_json(TRAINING_SNAPSHOT),
         )

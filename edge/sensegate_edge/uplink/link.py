@@ -7,6 +7,8 @@ requests, reminders to renew certificates, and resends after the cloud is restor
 import asyncio
 import logging
 import platform
+import secrets
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -56,6 +58,9 @@ class CloudLink:
         tasks: Mapping[str, Task],
     ) -> None:
         self.sent = resender.sent
+        # The cloud's clock as it was last heard, and the monotonic clock at that moment.
+        self.cloud_time: tuple[float, float] | None = None
+        self._instance = secrets.token_hex(8)
         self._state_dir, self._directives = state_dir, directives
         self._resender, self._tasks = resender, tasks
         self._credentials = load_identity(state_dir)
@@ -136,6 +141,7 @@ class CloudLink:
         training = TrainingRequests(self._tasks, exchange.send)
         hello = self._directives.hello()
         hello.version, hello.machine = __version__, platform.machine()
+        hello.instance = self._instance
         hello.tasks.extend(sorted(self._tasks))
         await exchange.send(GatewayMessage(hello=hello))
         async with gateway_stub(self._credentials) as cloud:
@@ -165,6 +171,8 @@ class CloudLink:
                 await training.cancel()
 
     async def _handle(self, message: CloudMessage, training: TrainingRequests) -> None:
+        if cloud_time := message.welcome.time or message.stored.time:
+            self.cloud_time = cloud_time, time.monotonic()
         match message.WhichOneof("body"):
             case "welcome":
                 log.info("Connected to the cloud at %s", self._credentials.address)

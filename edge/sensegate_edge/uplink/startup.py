@@ -20,9 +20,9 @@ def open_link(
 ) -> CloudLink:
     """Start connecting to the cloud. `runner` is that of the cloud output."""
     journal = context.journal
-    directives = DirectiveHandler(runner, pipeline.mappings, journal, request_flush)
-    sent = SentRanges(journal, runner, load_identity(context.state_dir).authority)
-    resender = Resender(
-        journal, runner, sent, lambda: {one.handle for one in pipeline.alerts.open.values()}
+    directives = DirectiveHandler(
+        runner, pipeline.mappings, pipeline.alerts, journal, request_flush
     )
+    sent = SentRanges(journal, runner, load_identity(context.state_dir).authority)
+    resender = Resender(journal, runner, sent, pipeline.alerts.open_handles)
     return CloudLink(context.state_dir, directives, resender, pipeline.tasks)

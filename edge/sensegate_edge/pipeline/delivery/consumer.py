@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any, Generic
 
-from sensegate_common.concurrency import cancel_and_wait
+from sensegate_common.concurrency import cancel_and_wait, until_one_ends
 from sensegate_common.retry import Retry
 from sensegate_edge.pipeline.delivery.ledger import Ledger
-from sensegate_edge.pipeline.delivery.output import Streaming
+from sensegate_edge.pipeline.delivery.output import Paced, Streaming
 from sensegate_edge.pipeline.delivery.refusals import RefusalTracker
 from sensegate_edge.pipeline.delivery.sender import Sender
 from sensegate_edge.pipeline.delivery.streaming import stream
@@ -41,6 +41,7 @@ class Delivery(Generic[Record]):
     """
 
     streaming: Streaming | None = None  # set if records may go before their commit
+    paced: Paced | None = None  # set if a batch must wait for its turn
 
     def __init__(
         self,
@@ -66,6 +67,7 @@ class Delivery(Generic[Record]):
         self._job: asyncio.Task[None] | None = None
         self._is_stopping = False
         self._was_away = True
+        self.is_draining = asyncio.Event()  # once it is set, no batch waits for its turn
         # A new output starts with what comes next. Earlier readings were not meant for it.
         if cursors.live.position == UNSET or cursors.live.position > log.head:
             cursors.move(log.head, log.weight)
@@ -151,6 +153,8 @@ class Delivery(Generic[Record]):
             await asyncio.Future()  # until interrupted
         while not (self.sender.is_interrupted or self._is_stopping):
             self.sender.steps += 1
+            if self.paced and self.has_work:
+                await until_one_ends(self.paced.wait_for_turn(), self.is_draining.wait())
             end = self._end
             is_live, is_behind = live.position < end, behind.position >= 0
             try:
@@ -209,6 +213,11 @@ class Delivery(Generic[Record]):
     async def _send_next(self, cursor: Cursor, end: int) -> None:
         """Send the next batch after a cursor. Records that are gone count as dropped."""
         start, records = self.log.read_with_holes(cursor.position, end)
+        while self.paced and len(records) < MAX_BATCH:  # each batch takes a turn, so fill it
+            before, more = self.log.read_with_holes(start + len(records), end)
+            if not more or before != start + len(records):
+                break
+            records += more
         is_behind = cursor is self.cursors.behind
         if lost := min(start, end) - cursor.position:
             weight = self.log.weight_at(start)

@@ -78,6 +78,14 @@ class Flushable(Protocol):
         """Return once those are sent, or the recipient is found to be away."""
 
 
+@runtime_checkable
+class Paced(Protocol):
+    """An output that takes batches of alerts only so often, so that a flood gathers into few."""
+
+    async def wait_for_turn(self) -> None:
+        """Return once it would take the next batch."""
+
+
 async def find_refusals(
     batch: Batch[Item], send: Callable[[Batch[Item]], Awaitable[Refusal | None]]
 ) -> list[Refusal]:
@@ -95,6 +103,7 @@ class DeliverySettings(PrivacySettings):
     """The part of an output's settings that the pipeline reads."""
 
     kind: ClassVar[str]  # the config's `type`
+    carries_readings: ClassVar[bool] = True  # if not, it gets only alerts
 
     name: str | None = None
     """The name in `status` and in logs. By default the output is named after its type."""

@@ -16,7 +16,8 @@ from typing import Any
 
 import orjson
 
-from sensegate_edge.core.alerts import Incident, ReleasedAlert
+from sensegate_common.alerts.kinds import OUTPUT_FAILING
+from sensegate_edge.core.alerts import Alert, Incident, ReleasedAlert
 from sensegate_edge.core.readings import Released, Sample
 from sensegate_edge.formats.encoders import json_format
 from sensegate_edge.formats.encoders.alert_json import encode_alert
@@ -25,7 +26,7 @@ from sensegate_edge.pipeline.delivery.alert_queue import AlertQueue
 from sensegate_edge.pipeline.delivery.consumer import Delivery
 from sensegate_edge.pipeline.delivery.journal_names import ALERTS, BACKLOG_TERMS, BUCKETS, queues
 from sensegate_edge.pipeline.delivery.ledger import Ledger
-from sensegate_edge.pipeline.delivery.output import DeliverySettings, Output, Streaming
+from sensegate_edge.pipeline.delivery.output import DeliverySettings, Output, Paced, Streaming
 from sensegate_edge.pipeline.delivery.takeover import take_over
 from sensegate_edge.pipeline.places import PlaceRule
 from sensegate_edge.pipeline.rejects import Rejects
@@ -101,7 +102,7 @@ class OutputRunner:
     @property
     def blocked_reason(self) -> str | None:
         """Why the last bucket released nothing, and how to fix that."""
-        return self.stage.blocked_reason
+        return self.stage.blocked_reason if self.settings.carries_readings else None
 
     def tighten(self, privacy: str | None) -> None:
         """Show no more than this, from now on. Raises ValueError unless it is a policy or None."""
@@ -120,13 +121,20 @@ class OutputRunner:
         if isinstance(output, Streaming) and not self.settings.waits_for_commit:
             self._at_once.streaming = output
         self._alerts.delivery.sender.send = output.alert
+        self._alerts.delivery.paced = output if isinstance(output, Paced) else None
         return self.deliveries
 
     def alert(self, incidents: Sequence[Incident], now: float) -> None:
         """Pass alerts through the policy, and queue those that may leave now."""
         for incident in incidents:
-            self.stage.alert(incident, now)
+            if not self.is_cloud_outage(incident.alert):
+                self.stage.alert(incident, now)
         self._queue_ready_alerts()
+
+    def is_cloud_outage(self, alert: Alert) -> bool:
+        """Whether an alert says that this output, the cloud, is away. That has its own alert."""
+        is_own = (alert.kind, alert.device) == (OUTPUT_FAILING, self._at_once.retry.subject)
+        return is_own and self.settings.kind == "cloud"
 
     def close_buckets(self, now: float) -> None:
         """Queue the aggregates and alerts of the time buckets that are due."""
@@ -134,7 +142,10 @@ class OutputRunner:
         for release in releases:  # places with a policy of their own can look like another group
             shown = release.device, release.place, release.time
             release.repeat, alike[shown] = alike[shown], alike[shown] + 1
-        self._buckets.log.append(releases)
+        if self.settings.carries_readings:
+            self._buckets.log.append(releases)
+        else:  # its buckets only show which places have k rooms
+            self.stage.withhold(releases)
         self._queue_ready_alerts()
 
     def clear_alerts_except(self, still_open: Collection[str]) -> None:
@@ -179,6 +190,8 @@ class OutputRunner:
 
     def redact(self, after: int, samples: Sequence[Sample]) -> list[Released]:
         """The releases of the samples that follow a position, for those that go at once."""
+        if not self.settings.carries_readings:
+            return []
         if self._backlog and (old := self._backlog[0] - after) > 0:
             return self._backlog[1].at_once(samples[:old]) + self.stage.at_once(samples[old:])
         return self.stage.at_once(samples)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 from math import inf
 
+from sensegate_common.alerts.kinds import KINDS
 from sensegate_edge.core.alerts import Incident, ReleasedAlert
 from sensegate_edge.core.readings import NOWHERE, Place
 from sensegate_edge.pipeline.release.aggregates import Stream
@@ -97,6 +98,16 @@ def redact_rule_alert(
         alert.rule,
     )
     return [released]
+
+
+def redact_gateway_fault(redactor: Redactor, incident: Incident) -> ReleasedAlert:
+    """An alert about the gateway itself. It leaves at once, with a fixed text for its detail."""
+    alert = incident.alert
+    time = alert.time if redactor.policy.temporal else None
+    reason = KINDS[alert.kind].what
+    return ReleasedAlert(
+        time, alert.kind, alert.state, incident.handle, None, NOWHERE, None, None, reason
+    )
 
 
 class RoomGroups:

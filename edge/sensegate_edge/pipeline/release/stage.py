@@ -17,6 +17,7 @@ from typing import Any
 
 import orjson
 
+from sensegate_common.alerts.kinds import GATEWAY_FAULTS
 from sensegate_edge.core.alerts import RULE, Incident, ReleasedAlert
 from sensegate_edge.core.readings import Matches, Place, Released, Sample
 from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
@@ -27,6 +28,7 @@ from sensegate_edge.pipeline.release.aggregator import (
 from sensegate_edge.pipeline.release.alert_redaction import (
     alert_order,
     redact_alerts,
+    redact_gateway_fault,
     redact_rule_alert,
 )
 from sensegate_edge.pipeline.release.bucket_release import release_bucket
@@ -171,6 +173,9 @@ class ReleaseStage:
 
     def alert(self, incident: Incident, now: float) -> None:
         """Redact an alert. `take_alerts` then gives it, at once or when its bucket has ended."""
+        if incident.alert.kind in GATEWAY_FAULTS:
+            self._alerts.append(redact_gateway_fault(self._redactor, incident))
+            return
         aggregator = self._aggregator_of(*incident.origin)
         if aggregator and incident.alert.kind == RULE:
             self._alerts += redact_rule_alert(aggregator.redactor, incident, aggregator.room_groups)
@@ -229,6 +234,10 @@ class ReleaseStage:
                 *(count, MAX_OPEN_STREAMS),
             )
         return sorted(releases, key=public_order)
+
+    def withhold(self, releases: Sequence[Released]) -> None:
+        """Count the readings of releases from `close` as withheld, since they will not leave."""
+        self._state.withheld += sum(one.weight() for one in releases)
 
     def erase(self, matches: Matches) -> None:
         """Forget the matching devices. Their pending readings count as withheld."""

@@ -5,6 +5,7 @@ from typing import Any
 from sensegate_common.errors import UserError
 from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.timestamps import format_time
+from sensegate_edge.pipeline.alerts.registry import CLOSED_BY_HAND, AlertRegistry
 from sensegate_edge.runtime.agent import Agent
 
 
@@ -21,7 +22,8 @@ def list_alerts(agent: Agent, handle: str | None = None, last: int = 100) -> lis
     for incidents in (list(registry.open.values()), *groups):
         for incident in incidents:
             if incident.handle.startswith(wanted):
-                row = rows.setdefault(incident.handle, _row(incident))
+                row = rows.setdefault(incident.handle, _row(incident, registry))
+                row["closed"] |= incident.alert.reason == CLOSED_BY_HAND
                 row[incident.alert.state] = format_time(incident.alert.time)
     still_open = registry.open_handles()
     for row in rows.values():
@@ -51,14 +53,18 @@ def explain_alerts(
     return rows
 
 
-def _row(incident: Incident) -> dict[str, Any]:
+def _row(incident: Incident, registry: AlertRegistry) -> dict[str, Any]:
     alert = incident.alert
+    acknowledged, until = registry.acknowledged.get(incident.handle), registry.silenced_until(alert)
     return {
         "handle": incident.handle,
         "kind": alert.kind,
         "rule": alert.rule,
         "raised": None,
         "cleared": None,
+        "closed": False,
+        "acknowledged": acknowledged and format_time(acknowledged),
+        "silenced_until": until and format_time(until),
         "device": alert.device,
         "topic": alert.topic,
         **alert.place._asdict(),

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from sensegate_edge.core.timestamps import format_time
+from sensegate_edge.pipeline.alerts.registry import EVERY_ALERT
 from sensegate_edge.runtime.actions.list_alerts import list_alerts
 from sensegate_edge.runtime.actions.list_fields import doubtful_fields
 from sensegate_edge.runtime.agent import Agent
@@ -24,6 +25,10 @@ def live_status(agent: Agent) -> dict[str, Any]:
         warnings.append(
             f"{count:,} streams get only the instant checks. Raise trust.max_modelled_streams."
         )
+    if silences := agent.pipeline.alerts.silences:
+        which = "All alerts are" if EVERY_ALERT in silences else "Some alerts are"
+        until = format_time(silences.get(EVERY_ALERT) or max(silences.values()))
+        warnings.append(f"{which} silenced until {until}.")
     return {
         "messages_a_minute": round(
             (agent.last_accepted - accepted) / (time.monotonic() - then) * 60, 1

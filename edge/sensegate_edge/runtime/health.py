@@ -1,0 +1,135 @@
+"""Raises and clears alerts about the running gateway itself: inputs, outputs, journal and clock.
+
+In such an alert, `device` is the part of the gateway and `reason` is the detail. Both stay on the
+gateway under every privacy policy, since they can name a host or a path.
+"""
+
+import asyncio
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from math import remainder
+from statistics import median_low
+
+from sensegate_common.alerts.kinds import (
+    GATEWAY_FAULTS,
+    INPUT_FAILING,
+    JOURNAL_FILLING,
+    OUTPUT_FAILING,
+    WRONG_CLOCK,
+)
+from sensegate_common.errors import UserError
+from sensegate_edge.core.alerts import Alert
+from sensegate_edge.core.clock import SystemClock
+from sensegate_edge.core.readings import NOWHERE
+from sensegate_edge.runtime.agent import Agent
+from sensegate_edge.store.backlog_share import share_of_age, share_of_size
+from sensegate_edge.store.report import open_read_only
+from sensegate_edge.store.trimming import MIN_PLAUSIBLE_TIME
+
+CHECK_SECONDS = 2.0
+# A fault must last this long to raise its alert, and be gone for as long to clear it.
+MIN_STEADY_SECONDS = 30.0
+MAX_BACKLOG_SHARE = 0.75  # of either cap of the journal
+MAX_CLOCK_ERROR_SECONDS = 120.0
+MIN_FREE_BYTES = 50e6
+_MIN_SPARE_BYTES = 5e6  # beyond the journal's cap
+_MAX_DRIFT = 2e-4  # of the monotonic clock, in seconds a second
+_MAX_RESTART_SECONDS = 20.0  # an input that has crashed is started again within this time
+_MIN_VOTERS = 3  # devices
+_QUARTER_HOUR = 900
+
+Fault = tuple[str, str]  # the kind of its alert, and the part of the gateway
+
+
+async def watch_health(agent: Agent) -> None:
+    """Look for faults until cancelled."""
+    changing: dict[Fault, float] = {}  # since when each has differed from the state of its alert
+    while True:
+        await asyncio.sleep(CHECK_SECONDS)
+        found, now, uptime = dict(find_faults(agent)), agent.context.clock.now(), time.monotonic()
+        alerts = agent.pipeline.alerts.open_alerts()
+        raised = {(one.kind, one.device) for one in alerts if one.kind in GATEWAY_FAULTS}
+        changing = {fault: changing.get(fault, uptime) for fault in found.keys() ^ raised}
+        steady = [one for one, since in changing.items() if uptime - since >= MIN_STEADY_SECONDS]
+        changes = [
+            _alert(one, found.get(one), now - (uptime - changing.pop(one))) for one in steady
+        ]
+        agent.pipeline.record_alerts(changes, now)
+
+
+def find_faults(agent: Agent) -> Iterator[tuple[Fault, str]]:
+    """Each fault that the gateway has just now, with its detail."""
+    for status in agent.inputs:
+        if status.retry.trouble:
+            yield (INPUT_FAILING, status.retry.subject), status.retry.trouble
+    for subject, (when, error) in agent.input_crashes.items():
+        if time.monotonic() - when < _MAX_RESTART_SECONDS:
+            yield (INPUT_FAILING, subject), error
+    for delivery in agent.deliveries:
+        if delivery.retry.trouble and delivery.backlog:
+            yield (OUTPUT_FAILING, delivery.retry.subject), delivery.retry.trouble
+    if detail := _disk_fault(agent) or _backlog_fault(agent):
+        yield (JOURNAL_FILLING, "journal"), detail
+    if detail := _clock_fault(agent):
+        yield (WRONG_CLOCK, "clock"), detail
+
+
+def _alert(fault: Fault, detail: str | None, since: float) -> Alert:
+    """The raising of a fault that has a detail, or else its clearing."""
+    kind, part = fault
+    alert = Alert(round(since, 3), kind, "raised", part, "", NOWHERE, None, None, detail or "")
+    return alert if detail else alert._replace(state="cleared")
+
+
+def _disk_fault(agent: Agent) -> str | None:
+    if trouble := agent.commit_retry.trouble:
+        return f"it cannot be written: {trouble}"
+    with suppress(OSError):  # the next commit reports a folder that is gone
+        free = shutil.disk_usage(agent.context.state_dir).free
+        if free < min(MIN_FREE_BYTES, agent.config.journal.max_megabytes * 1e6 + _MIN_SPARE_BYTES):
+            return f"the disk has only {free / 1e6:.0f} MB free"
+    return None
+
+
+def _backlog_fault(agent: Agent) -> str | None:
+    if not (behind := [one for one in agent.deliveries if one.has_work]):
+        return None
+    with suppress(UserError), open_read_only(agent.context.state_dir) as database:
+        for delivery in behind:
+            backlog = database, agent.config.journal, delivery.log.name, delivery.position
+            if share_of_age(*backlog) > MAX_BACKLOG_SHARE:
+                return f"what waits for the output {delivery.name} is nearly max_days old"
+            is_largest = delivery.log is agent.pipeline.readings
+            if is_largest and share_of_size(*backlog) > MAX_BACKLOG_SHARE:
+                return f"what waits for the output {delivery.name} nearly fills max_megabytes"
+    return None
+
+
+def _clock_fault(agent: Agent) -> str | None:
+    """The cloud's clock is the best evidence, then NTP's word, and then the devices' clocks."""
+    clock, timing = agent.context.clock, agent.pipeline.timing
+    if not isinstance(clock, SystemClock):
+        return None
+    if clock.now() < MIN_PLAUSIBLE_TIME:
+        return "it has not been set"
+    if agent.cloud_link and agent.cloud_link.cloud_time:
+        then, uptime = agent.cloud_link.cloud_time
+        elapsed = time.monotonic() - uptime
+        error = clock.now() - (then + elapsed)
+        is_wrong = abs(error) > MAX_CLOCK_ERROR_SECONDS + elapsed * _MAX_DRIFT
+        return f"it differs from the cloud's by {error:+.0f} s" if is_wrong else None
+    if clock.is_synchronized():
+        return None
+    if timing.is_outvoted:
+        return "it is behind the clocks of most devices"
+    # Whole quarter hours are the devices' time zones.
+    offsets = timing.device_clocks.offsets().values()
+    errors = [one for one in offsets if abs(remainder(one, _QUARTER_HOUR)) > 60]
+    usual = median_low(errors or [0])
+    voters = sum(abs(one - usual) <= 60 for one in errors)
+    is_majority = voters >= _MIN_VOTERS and voters * 2 > len(agent.pipeline.retention.last_heard)
+    if is_majority and abs(usual) > MAX_CLOCK_ERROR_SECONDS:
+        return f"it differs from the clocks of most devices by {-usual:+} s"
+    return None
