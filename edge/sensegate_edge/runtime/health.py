@@ -20,6 +20,7 @@ from sensegate_common.alerts.kinds import (
     WRONG_CLOCK,
 )
 from sensegate_common.errors import UserError
+from sensegate_common.retry import Retry
 from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.clock import SystemClock
 from sensegate_edge.core.readings import NOWHERE
@@ -46,9 +47,16 @@ Fault = tuple[str, str]  # the kind of its alert, and the part of the gateway
 async def watch_health(agent: Agent) -> None:
     """Look for faults until cancelled."""
     changing: dict[Fault, float] = {}  # since when each has differed from the state of its alert
+    retry = Retry("health check")
     while True:
         await asyncio.sleep(CHECK_SECONDS)
-        found, now, uptime = dict(find_faults(agent)), agent.context.clock.now(), time.monotonic()
+        try:
+            found = dict(find_faults(agent))
+        except Exception as error:  # which must not stop the agent
+            await retry.after(error)
+            continue
+        retry.succeeded()
+        now, uptime = agent.context.clock.now(), time.monotonic()
         alerts = agent.pipeline.alerts.open_alerts()
         raised = {(one.kind, one.device) for one in alerts if one.kind in GATEWAY_FAULTS}
         changing = {fault: changing.get(fault, uptime) for fault in found.keys() ^ raised}
@@ -129,7 +137,9 @@ def _clock_fault(agent: Agent) -> str | None:
     errors = [one for one in offsets if abs(remainder(one, _QUARTER_HOUR)) > 60]
     usual = median_low(errors or [0])
     voters = sum(abs(one - usual) <= 60 for one in errors)
-    is_majority = voters >= _MIN_VOTERS and voters * 2 > len(agent.pipeline.retention.last_heard)
-    if is_majority and abs(usual) > MAX_CLOCK_ERROR_SECONDS:
+    if voters < _MIN_VOTERS or abs(usual) <= MAX_CLOCK_ERROR_SECONDS:
+        return None
+    heard = agent.pipeline.retention
+    if voters * 2 > len(heard.last_heard.keys() | heard.recent_layouts.keys()):
         return f"it differs from the clocks of most devices by {-usual:+} s"
     return None

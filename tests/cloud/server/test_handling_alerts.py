@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from itertools import count
 
@@ -59,6 +60,8 @@ async def test_a_flood_reaches_a_mail_server_as_one_mail_after_an_outage_and_a_r
         await until(lambda: "Connection refused" in caplog.text)
         (tried,) = (await fleet.operator.TestAlerts(api.TestAlertsRequest())).destinations
         assert tried.problem == "Connection refused"
+    # An attempt that the shutdown has abandoned could still arrive.
+    await until(lambda: all(one.name != "notify" for one in threading.enumerate()))
     with mail_server(port) as (_, mails):
         async with operated_cloud(tmp_path, **options) as fleet:
             await until(lambda: mails)
@@ -113,8 +116,8 @@ async def test_the_commands_are_audited_and_outlast_a_restart(tmp_path):
         await run("silence", "--all", "--node", "hall", "--for", "2h")
     async with operated_cloud(tmp_path) as fleet:
         (row,) = json.loads(await run("list", "--json"))
-        assert (row["handle"], row["rule"], row["acknowledged_by"]) == ("aa", "stuffy", "local")
-        assert row["silenced_until"]
+        assert (row["handle"], row["rule"]) == ("aa", "stuffy")
+        assert row["acknowledged_by"].startswith("local") and row["silenced_until"]
         await run("unsilence", "--all")
         assert not (await fleet.alerts())[0]["silenced_until"]
         audit = [

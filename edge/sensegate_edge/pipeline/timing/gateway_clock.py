@@ -94,6 +94,11 @@ class GatewayClock:
         """Whether anything, even one device, suggests that the clock will be stepped."""
         return bool(self.doubt or self._leads)
 
+    @property
+    def is_outvoted(self) -> bool:
+        """Whether most devices that have clocks agree that this one is behind."""
+        return bool(self._majority_lead)
+
     def note_lead(self, device: str, seconds: float) -> None:
         """Count a device's vote: its payload's time is this far ahead of the clock."""
         if seconds >= _MIN_LEAD_SECONDS:

@@ -71,6 +71,11 @@ class Timekeeper:
         return self._gateway.doubt if self._gateway else None
 
     @property
+    def is_outvoted(self) -> bool:
+        """Whether most devices that have clocks agree that the gateway's is behind."""
+        return bool(self._gateway and self._gateway.is_outvoted)
+
+    @property
     def held_at(self) -> float:
         """Buckets that are due after this time must stay open. It is infinite if none must."""
         gateway = self._gateway
