@@ -5,13 +5,14 @@ the dashboard's pages need a session.
 """
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError
 
 from sensegate_cloud.server.authority import Authority
@@ -19,10 +20,16 @@ from sensegate_cloud.server.connections import Connections
 from sensegate_cloud.store.database import Database
 from sensegate_cloud.store.schema import nodes
 from sensegate_cloud.web import ADDRESS_FILE
+from sensegate_cloud.web.alert_pages import alerts_page
+from sensegate_cloud.web.authentication import Authentication
+from sensegate_cloud.web.fleet_pages import fleet_page, node_page, policies_page
 from sensegate_cloud.web.metrics import render_metrics
-from sensegate_cloud.web.pages import DashboardPages, PageContent
+from sensegate_cloud.web.page_types import Html, PageFunction, PageRequest
 from sensegate_cloud.web.rendering import render
-from sensegate_cloud.web.sessions import SESSION_SECONDS, Session, Sessions
+from sensegate_cloud.web.series_index import SeriesIndex
+from sensegate_cloud.web.series_pages import readings_page, series_page
+from sensegate_cloud.web.sessions import Sessions
+from sensegate_cloud.web.training_page import training_page
 from sensegate_common.errors import UserError
 from sensegate_common.web import (
     SECURITY_HEADERS,
@@ -30,12 +37,22 @@ from sensegate_common.web import (
     is_loopback,
     is_loopback_host_header,
 )
+from sensegate_common.web.tables import csv_download
 from sensegate_proto.addresses import Address
 from sensegate_proto.channels import write_private
 
 log = logging.getLogger(__name__)
 
 _MAX_FORM_BYTES = 4096
+_PAGES: dict[str, PageFunction] = {
+    "/": fleet_page,
+    "/node": node_page,
+    "/alerts": alerts_page,
+    "/readings": readings_page,
+    "/series": series_page,
+    "/training": training_page,
+    "/policies": policies_page,
+}
 
 
 def make_app(
@@ -56,7 +73,7 @@ def make_app(
     on_loopback = is_loopback(address.host)
     if not on_loopback:
         log.warning("The web port is plain HTTP. Put a TLS proxy before it, to protect logins.")
-    authentication = _Authentication(Sessions(database, authority))
+    authentication = Authentication(Sessions(database, authority), _PAGES)
 
     async def ready(_: web.Request) -> web.Response:
         await database.read(lambda connection: connection.scalar(select(nodes.c.name).limit(1)))
@@ -68,7 +85,16 @@ def make_app(
         body = await render_metrics(database, connections)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    middlewares = [_refuse_cross_site_posts, _report_database_errors]
+    @web.middleware
+    async def explain_not_found(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except web.HTTPNotFound:
+            session = await authentication.find_session(request)
+            operator, error = session and session.operator, "There is no page at this address."
+            return render(request, "not_found", 404, operator=operator, error=error)
+
+    middlewares = [_refuse_cross_site_posts, _report_database_errors, explain_not_found]
     app = web.Application(client_max_size=_MAX_FORM_BYTES, middlewares=middlewares)
     app.on_response_prepare.append(_add_security_headers)
     app.add_routes(
@@ -77,77 +103,48 @@ def make_app(
             web.get("/readyz", ready),
             web.get("/metrics", metrics),
             web.static("/static", STATIC_FOLDER),
-            web.get("/login", _login_form),
+            web.get("/login", authentication.login_form),
             web.post("/login", authentication.log_in),
             web.post("/logout", authentication.log_out),
-            *(
-                web.get(path, authentication.require_session(page))
-                for path, page in DashboardPages(database, connections).by_path().items()
-            ),
         ]
     )
+    series_index = SeriesIndex()
+    for path, page in _PAGES.items():
+        handler = _page_handler(page, database, connections, authentication, series_index)
+        app.router.add_get(path, handler)
     return app
 
 
-class _Authentication:
-    """The handlers for logging in and out, and the checks that other handlers need."""
+def _page_handler(
+    page: PageFunction,
+    database: Database,
+    connections: Connections,
+    authentication: Authentication,
+    series_index: SeriesIndex,
+) -> Handler:
+    """A handler that shows a page to a logged-in operator."""
 
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
-
-    def require_session(self, page: Callable[[web.Request], Awaitable[PageContent]]) -> Handler:
-        """A handler that renders the page for a logged-in operator, and redirects others."""
-
-        async def show(request: web.Request) -> web.Response:
-            operator = (await self._session(request)).operator
-            try:
-                template, values = await page(request)
-            except UserError as error:
-                return render(request, "not_found", 404, operator=operator, error=error)
-            return render(request, template, operator=operator, **values)
-
-        return show
-
-    async def log_in(self, request: web.Request) -> web.Response:
+    async def show(request: web.Request) -> web.Response:
+        operator = (await authentication.require_session(request)).operator
+        asked = PageRequest(request.query, connections.everywhere(), series_index)
         try:
-            pasted = str((await request.post()).get("code", ""))
-        except (ValueError, LookupError):  # not text, or in no known encoding
-            pasted = ""
-        try:
-            code = pasted.rpartition("#")[2].strip()  # the user may paste the whole link
-            cookie = await self._sessions.log_in(code, request.remote or "")
+            content = await database.read(page, asked)
         except UserError as error:
-            return render(request, "login", 403, error=error)
-        response = web.Response(status=303, headers={"Location": "/"})
-        response.set_cookie(
-            self._sessions.cookie_name,
-            cookie,
-            max_age=SESSION_SECONDS,
-            httponly=True,
-            samesite="Lax",
-            secure=request.headers.get("Origin", "").startswith("https:"),
-        )
-        return response
+            return render(request, "not_found", 404, operator=operator, error=error)
+        if isinstance(content, Html):
+            return render(request, content.template, operator=operator, **content.values)
+        rows = _batches(database, content.rows) if callable(content.rows) else content.rows
+        return csv_download(content.name, content.headings, rows)
 
-    async def log_out(self, request: web.Request) -> web.Response:
-        await self._sessions.log_out(await self._session(request), request.remote or "")
-        response = web.Response(status=303, headers={"Location": "/login"})
-        response.del_cookie(self._sessions.cookie_name)
-        return response
+    return show
 
-    async def require_metrics_token(self, request: web.Request) -> None:
-        token = request.headers.get("Authorization", "").partition(" ")[2]
-        if not await self._sessions.accepts_metrics_token(token.strip()):
-            raise web.HTTPUnauthorized(
-                text="Send a bearer token from: sensegate dashboard --metrics-token\n",
-                headers={"WWW-Authenticate": "Bearer"},
-            )
 
-    async def _session(self, request: web.Request) -> Session:
-        session = await self._sessions.find(request.cookies.get(self._sessions.cookie_name, ""))
-        if session is None:
-            raise web.HTTPSeeOther("/login")
-        return session
+async def _batches(
+    database: Database, next_rows: Callable[[Connection], list[Any]]
+) -> AsyncIterator[list[Any]]:
+    """Each batch has its own transaction, so that a slow download holds no connection."""
+    while rows := await database.read(next_rows):
+        yield rows
 
 
 def _is_local_and_unproxied(request: web.Request) -> bool:
@@ -181,7 +178,3 @@ async def _add_security_headers(_: web.Request, response: web.StreamResponse) ->
 
 async def _health(_: web.Request) -> web.Response:
     return web.Response(text="ok\n")
-
-
-async def _login_form(request: web.Request) -> web.Response:
-    return render(request, "login", error=None)

@@ -13,9 +13,10 @@ from prometheus_client.registry import Collector
 from sensegate_cloud.server.connections import Connections
 from sensegate_cloud.store import runs
 from sensegate_cloud.store.database import Database
-from sensegate_cloud.web.node_health import STATES, read_fleet
+from sensegate_cloud.web.node_health import read_fleet
 from sensegate_proto.v1.runs_pb2 import Run
 
+_STATES = ("problem", "offline", "healthy", "revoked")
 # Each metric's type, its name, the key of its value in a node's row, and its help text.
 _NODE_METRICS = (
     (GaugeMetricFamily, "connected", "connected", "1 if it holds a stream to any replica."),
@@ -27,9 +28,8 @@ _NODE_METRICS = (
 
 async def render_metrics(database: Database, connections: Connections) -> bytes:
     """The current metrics, in Prometheus's text format."""
-    state = _FleetCollector(
-        await read_fleet(database, connections), await database.read(runs.list_all)
-    )
+    fleet = await database.read(read_fleet, connections.everywhere())
+    state = _FleetCollector(fleet, await database.read(runs.list_all))
     return await asyncio.to_thread(generate_latest, state)
 
 
@@ -43,7 +43,8 @@ class _FleetCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from PROCESS_COLLECTOR.collect()
         nodes = Counter(node["state"] for node in self.fleet)
-        yield _gauge("nodes", "Enrolled nodes.", "state", {each: nodes[each] for each in STATES})
+        nodes["healthy"] += nodes["alerting"]  # alerts have a metric of their own
+        yield _gauge("nodes", "Enrolled nodes.", "state", {each: nodes[each] for each in _STATES})
         for kind, name, key, help_text in _NODE_METRICS:
             family = kind(f"sensegate_node_{name}", help_text, labels=["node"])
             for node in self.fleet:

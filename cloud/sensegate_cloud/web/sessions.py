@@ -45,8 +45,13 @@ class Sessions:
         # Browsers share cookies among a host's ports, and two clouds may be on one host.
         self.cookie_name = f"sensegate-{hashlib.sha256(self._key).hexdigest()[:8]}"
 
-    async def log_in(self, login_token: str, peer: str) -> str:
-        """Use up a login token, and return the cookie's value. Raises UserError."""
+    async def log_in(self, login_token: str, form_id: str | None, peer: str) -> str:
+        """Use up a login token, and return the cookie's value. Raises UserError.
+
+        Args:
+            form_id: A secret of the login form that was sent. A browser that sends a form twice
+                discards the first reply, so the same form gets the same session again.
+        """
         try:
             token = verify_token(login_token, "login")
         except ExpiredTokenError:
@@ -57,7 +62,7 @@ class Sessions:
             raise UserError("That is not a login code, or only part of one.")
         if not (name := await self._database.read(_active_operator, token.fingerprint)):
             raise UserError("That link's operator is revoked, replaced, expired or unknown here.")
-        login_id = await self._database.write(_record_login, token.id, name, peer)
+        login_id = await self._database.write(_record_login, token.id, form_id, name, peer)
         expires = int(time.time()) + SESSION_SECONDS
         claims = {"sub": token.fingerprint, "jti": str(login_id), "exp": expires}
         return jwt.encode(claims, self._key, _ALGORITHM)
@@ -95,18 +100,32 @@ def _active_operator(connection: Connection, fingerprint: str) -> str | None:
     return name
 
 
-def _record_login(connection: Connection, token_id: str, name: str, peer: str) -> int:
+def _record_login(
+    connection: Connection, token_id: str, form_id: str | None, name: str, peer: str
+) -> int:
     # This update locks the operator's row, so that two replicas cannot both accept one token.
     connection.execute(operators.update().where(operators.c.name == name).values(name=name))
-    request = f"link: {token_id}"
-    if _is_in_audit(connection, "LogIn", request):
+    request = link = f"link: {token_id}"
+    if form_id:
+        request += f" form: {hashlib.sha256(form_id.encode(errors='replace')).hexdigest()[:32]}"
+    uses = select(audit.c.id, audit.c.request).where(
+        audit.c.action == "LogIn", audit.c.request.startswith(link, autoescape=True)
+    )
+    if (used := connection.execute(uses.limit(1)).first()) is None:
+        return _add_to_audit(connection, name, peer, "LogIn", request)
+    if not form_id or used.request != request:
         raise UserError("That link has been used. Each works once.")
-    return _add_to_audit(connection, name, peer, "LogIn", request)
+    return int(used.id)
 
 
 def _active_session(connection: Connection, fingerprint: str, login_id: int) -> Session | None:
     name = _active_operator(connection, fingerprint)
-    if name is None or _is_in_audit(connection, "LogOut", _logout_request(login_id), login_id):
+    logouts = select(audit.c.id).where(
+        audit.c.id > login_id,
+        audit.c.action == "LogOut",
+        audit.c.request == _logout_request(login_id),
+    )
+    if name is None or connection.scalar(logouts.limit(1)) is not None:
         return None
     return Session(name, login_id)
 
@@ -118,10 +137,3 @@ def _logout_request(login_id: int) -> str:
 def _add_to_audit(connection: Connection, name: str, peer: str, action: str, request: str) -> int:
     entry = {"caller": f"operator:{name}", "peer": peer, "action": action, "request": request}
     return record(connection, time.time(), **entry, outcome="done")
-
-
-def _is_in_audit(connection: Connection, action: str, request: str, after_id: int = 0) -> bool:
-    query = select(audit.c.id).where(
-        audit.c.id > after_id, audit.c.action == action, audit.c.request == request
-    )
-    return connection.scalar(query.limit(1)) is not None

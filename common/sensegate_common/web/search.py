@@ -25,7 +25,7 @@ _WORD = re.compile(r"(?:(?<!\S)-(?=\d))?[^\W_]+(?:(?<=\d)\.\d[^\W_]*)*")
 _THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _TERM = re.compile(r"(?:floor|room|zone)\s+(?:[a-z]?-?\d\S*|[a-z](?!\S))|\S+")
-_HEXADECIMAL_ID = re.compile(r"(?=.*[a-f])[0-9a-f]{6,}")
+_START_OF_AN_ID = re.compile(r"(?=.*[a-f])[0-9a-f]{6,}|0\d+")  # hexadecimal, or padded with zeros
 _FIRST_UNSPACED_LETTER = "\u0e00"  # Thai, Chinese and Japanese put no spaces between words
 _NUMBER = re.compile(r"(?:(?<!\S)-)?[0-9]+")
 _COMPLEMENT = str.maketrans("0123456789", "9876543210")
@@ -95,7 +95,7 @@ def _pattern(term: str) -> re.Pattern[str]:
     start = " " if words[0] < _FIRST_UNSPACED_LETTER else ""
     if len(words) == 1 and words[0].isdecimal():
         return re.compile(rf"{start}{phrase}(?!\w)")
-    ends_number = words[-1][-1].isdecimal() and not _HEXADECIMAL_ID.fullmatch(words[-1])
+    ends_number = words[-1][-1].isdecimal() and not _START_OF_AN_ID.fullmatch(words[-1])
     return re.compile(start + phrase + (r"(?!\d)" if ends_number else ""))
 
 

@@ -105,6 +105,17 @@ async def test_a_link_opened_many_times_at_once_works_once(operated):
     assert sorted(reply.status for reply in replies) == [303, 403, 403, 403, 403]
 
 
+async def test_a_form_sent_twice_logs_in_once_and_returns_only_to_a_page(operated):
+    url = f"{operated.url}/login"
+    remembered = (await ask(f"{operated.url}/node?name=a%26b")).headers["Set-Cookie"]
+    name, _, address = remembered.partition(";")[0].partition("=")
+    form = {"code": sign_token(operated.key, "login", time.time()), "form_id": "mine"}
+    for kept, location in ((address, "/node?name=a%26b"), ("%2F%2Fcloud.example", "/")):
+        assert (await ask(url, {"Cookie": f"{name}={kept}"}, form)).headers["Location"] == location
+    assert "has been used" in (await ask(url, form=form | {"form_id": "another"})).said
+    assert len(await operated.cloud.database.read(operators.newest_records, 10)) == 1
+
+
 async def test_a_session_expires(operated, monkeypatch):
     monkeypatch.setattr(sessions, "SESSION_SECONDS", -1)
     assert (await ask(operated.url, (await log_in(operated))[1])).status == 303
