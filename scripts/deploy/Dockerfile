@@ -4,11 +4,11 @@
 ARG BASE=debian:bookworm-slim
 
 FROM $BASE AS python
-# PyPI has no wheels of numpy and cffi for 32-bit ARM.
+# PyPI has no wheels of numpy, cffi and PyYAML for 32-bit ARM.
 RUN apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
         python3 ca-certificates \
-        $([ "$(dpkg --print-architecture)" != armhf ] || echo python3-numpy python3-cffi) \
+        $([ "$(dpkg --print-architecture)" != armhf ] || echo python3-numpy python3-cffi python3-yaml) \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin /var/cache/apt/archives/*.deb \
     && useradd --uid 10001 --user-group --home-dir /var/lib/sensegate sensegate \
     && install -d -m 700 -o sensegate -g sensegate /var/lib/sensegate
@@ -20,7 +20,7 @@ RUN apt-get update -qq \
     && python3 -m venv --system-site-packages /opt/sensegate
 ENV PIP_NO_CACHE_DIR=1 PIP_ONLY_BINARY=:all: PIP_QUIET=1
 COPY . /source
-RUN pip wheel --no-deps --wheel-dir /wheel /source && pip install /wheel/*.whl
+RUN pip wheel --no-deps --wheel-dir /wheel /source && pip install "$(echo /wheel/*.whl)[notify]"
 
 FROM build-agent AS build-cloud
 RUN pip install "$(echo /wheel/*.whl)[server]"

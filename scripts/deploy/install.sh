@@ -34,7 +34,7 @@ kind_of_system() {
 debian_packages() {
     echo python3-venv ca-certificates
     # PyPI has no wheels of these for 32-bit ARM.
-    if is_32_bit_arm; then echo python3-numpy python3-cffi; fi
+    if is_32_bit_arm; then echo python3-numpy python3-cffi python3-yaml; fi
 }
 
 install_debian_packages() {
@@ -74,7 +74,7 @@ make_venv() {
         "${pip[@]}" wheel --quiet --no-deps --wheel-dir "$work" "$here/../.."
         wheel=$(echo "$work"/sensegate-*.whl)
     fi
-    "${pip[@]}" install "${options[@]}" "$wheel"
+    "${pip[@]}" install "${options[@]}" "${wheel}[notify]"
 }
 
 # Copies the config $2 to $3 with the service's state folder, if the agent in $1 accepts it.
