@@ -29,6 +29,8 @@ _BEFORE_OFFSET = re.compile(r"\b(?![AP]M)[A-Z]{3,4} ?(?=[+-]\d)")
 _HAYSTACK = re.compile(r"(?:t:)?(\d{4}-\S+(?:Z|[+-]\d\d:\d\d)) [A-Z][\w+-]*")
 # An ISO 8601 interval. A value that was measured over it takes the time of its end.
 _PERIOD = re.compile(r"\d{4}-\S+T\S+/(\d{4}-\S+T\S+)")
+# Loggers may write midnight as the end of the day before.
+_END_OF_DAY = re.compile(r"(.+\d)[ T]24:00(?::00(?:\.0+)?)?( ?[A-Z+-].*|)")
 _DOT_NET = re.compile(r"/Date\((\d+)(?:[+-]\d{4})?\)/")
 # A smart meter's YYMMDDhhmmss, in Central European winter or summer time.
 _METER = re.compile(r"(\d{6})(\d{6})([WS])")
@@ -153,6 +155,8 @@ def _from_non_iso_text(text: str, order: DateOrder | None) -> datetime:
                 clock = text[match.end() :].removesuffix(" Uhr")
                 text = f"{match[3]}-{month}-{match[1]}{re.sub('^,? (um|à|a las)', '', clock)}"
                 break
+    if match := _END_OF_DAY.fullmatch(text):
+        return _from_non_iso_text(f"{match[1]} 00:00{match[2]}", order) + timedelta(days=1)
     spelling = _with_iso_date(text, order)
     try:
         return datetime.fromisoformat(spelling)

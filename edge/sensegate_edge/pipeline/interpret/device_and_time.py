@@ -15,6 +15,7 @@ from typing import NamedTuple
 from sensegate_edge.core.readings import BadMessageError, Message, Value
 from sensegate_edge.core.timestamps import DateOrder, parse_timestamp
 from sensegate_edge.formats.decoders import decode
+from sensegate_edge.formats.table_annotations import stated_zone
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.split_times import TimeForm, find_parts, join_parts
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
@@ -79,11 +80,12 @@ class TimeSource(NamedTuple):
     delay: float = 0.0  # seconds to add, for a later sample of a series
     text: str = ""  # a time that stood in a key
     order: DateOrder | None = None
+    zone: tzinfo | None = None  # that a field beside it states
 
     def delayed(self, delay: float) -> "TimeSource":
         """The source of a later sample of the same series."""
-        indexes, is_utc, is_sure, form, _, text, order = self
-        return TimeSource(indexes, is_utc, is_sure, form, delay, text, order)
+        indexes, is_utc, is_sure, form, _, text, order, zone = self
+        return TimeSource(indexes, is_utc, is_sure, form, delay, text, order, zone)
 
 
 class _TimeCandidate(NamedTuple):
@@ -149,7 +151,17 @@ class DeviceAndTimeFinder:
         sources = self._best_first(times)
         if not parts.keys().isdisjoint(_DAY_FIRST):
             sources = tuple(source._replace(order="day-first") for source in sources)
+        if sources and (zone := self._stated_zone(parts)):
+            sources = tuple(source._replace(zone=zone) for source in sources)
         return self._device(node, devices, is_root), sources
+
+    def _stated_zone(self, parts: dict[str, Node]) -> tzinfo | None:
+        """The zone in a field such as "tz": "Europe/Rome" or "timezone": "-05:00"."""
+        leaf = next((parts[tag] for tag in keywords.ZONES if tag in parts), None)
+        if leaf and (text := self._reader.text(leaf)):
+            with suppress(ValueError):
+                return stated_zone(f"(UTC{text})" if text[0] in "+-" else f"({text})")
+        return None
 
     def _best_first(self, times: list[_TimeCandidate]) -> tuple[TimeSource, ...]:
         """Sure times come first, then near ones, and then those that need no zone assumed."""
@@ -163,6 +175,15 @@ class DeviceAndTimeFinder:
             return not source.is_sure, depth, is_arrival, is_local, by_key
 
         ranked = sorted(times, key=rank) if len(times) > 1 else times
+        if len(ranked) > 1 and rank(ranked[0])[3]:
+            # A header's exact time is the message's own too.
+            exact = [
+                one
+                for one in ranked
+                if one.depth and one.leaf and _is_in_header(one.leaf) and one.source.is_sure
+                if not any(rank(one)[2:4])
+            ]
+            ranked = [*exact[:1], *(one for one in ranked if one not in exact[:1])]
         return tuple(one.source for one in ranked[:_MAX_TIME_SOURCES])
 
     def _device(
@@ -230,6 +251,10 @@ def _is_interval(node: Node) -> bool:
     return node.position is not None and not any(texts)
 
 
+def _is_in_header(leaf: Node) -> bool:
+    return normalise_key(leaf.path.split("/")[-2]) in keywords.HEADS
+
+
 def _is_time_of_reading(tag: str) -> bool:
     return bool(_is_time_of_something(tag)) and not _is_about_an_event(tag)
 
@@ -273,7 +298,7 @@ def find_time(
 ) -> FoundTime | None:
     """The first time that is readable, not from an unset clock, and not far in the future."""
     arrival = message.arrival
-    for used, is_utc, _, form, delay, text, order in sources:
+    for used, is_utc, _, form, delay, text, order, own_zone in sources:
         stated: Value
         is_absolute = True
         if form == "plain":
@@ -286,14 +311,16 @@ def find_time(
             stated = join_parts(form, [values[index] for index in used])
         is_short_text = type(stated) is str and len(stated) <= MAX_ID_LENGTH
         parsed = (_parse_cached if is_short_text else _parse)(
-            stated, UTC if is_utc else zone, order
+            stated, UTC if is_utc else own_zone or zone, order
         )
         if parsed is None:
             continue
         time, assumed_offset = parsed
         time += delay
         if is_believable(time, message):
-            return FoundTime(time, used, is_absolute, None if is_utc else assumed_offset)
+            return FoundTime(
+                time, used, is_absolute, None if is_utc or own_zone else assumed_offset
+            )
     return None
 
 

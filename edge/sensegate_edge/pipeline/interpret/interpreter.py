@@ -39,6 +39,7 @@ from sensegate_edge.pipeline.interpret.meanings import MeaningResolver
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.schema_inference import infer_schema
+from sensegate_edge.pipeline.interpret.shared_topics import SharedTopics
 from sensegate_edge.pipeline.interpret.sibling_evidence import LikeDevices
 from sensegate_edge.pipeline.interpret.sources.profile_files import Profile
 from sensegate_edge.pipeline.interpret.sources.registry import Sources
@@ -97,7 +98,7 @@ class Interpreter:
         describer = describer or self.sources
         self._meanings = MeaningResolver(runtime, vocabulary)
         self._evidence = DeviceEvidence(LikeDevices())
-        self.unsaved = False  # a stream's conversion has changed since the caller last reset this
+        self.unsaved = False  # something must be saved with this commit; the caller resets it
         self._planner = ConversionPlanner(self._meanings, vocabulary, rules, describer)
         # First in, first out, because keeping an order of use would slow every message.
         self._structures: FIFOCache[Hashable, _Structure] = FIFOCache(
@@ -114,6 +115,7 @@ class Interpreter:
             _MAX_PLAN_BYTES, lambda one: one[0].size_bytes
         )
         self._conventions = TopicConventions()
+        self._shared_topics = SharedTopics(partial(setattr, self, "unsaved", True))
         self._message_number = 0
         self._uncached_message = 0  # the last one whose schema was too large to cache
         self._joined: FIFOCache[Hashable, Layout] = FIFOCache(4 * _MIB, layout_bytes)
@@ -156,17 +158,21 @@ class Interpreter:
         self._meanings.store.forget(is_forgotten)
         self._evidence.forget(is_forgotten, LikeDevices(self._meanings.store.beliefs()))
         self._conventions.forget(is_forgotten)
+        self._shared_topics.forget(is_forgotten)
         self._planner.start_message(0)
         self._plans.clear()
         self._new_plans.clear()
 
     def snapshot(self) -> bytes:
         """The conventions and meanings so far. Plans follow from them, so they need no saving."""
-        return self._conventions.snapshot() + self._meanings.store.snapshot()
+        parts = self._shared_topics, self._conventions, self._meanings.store
+        return b"".join(part.snapshot() for part in parts)
 
     def restore(self, snapshot: bytes) -> None:
         """Take the conventions and the meanings from a `snapshot`."""
-        self._meanings.store.restore(self._conventions.restore(snapshot))
+        self._meanings.store.restore(
+            self._conventions.restore(self._shared_topics.restore(snapshot))
+        )
         if any(rule.drop for rule in self.rules):
             self._meanings.cache.remove_if(self._is_dropped)
         self._evidence = DeviceEvidence(LikeDevices(self._meanings.store.beliefs()))
@@ -285,6 +291,8 @@ class Interpreter:
                 device = topic
         elif not device:
             device = topic or "unknown"
+        if (labels := record.labels[bool(known)]) and (not known or message.device):
+            device = self._shared_topics.name(device, labels, values)
         key: PlanKey = (device, topic, record, used, ())
         try:
             plan = self._plans[key]

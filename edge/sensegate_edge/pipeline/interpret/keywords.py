@@ -97,6 +97,7 @@ ENVELOPES = unordered(
     "rxmetadata rxinfo txinfo gateway gateways gatewayinfo gw gws basestation basestations lrrs "
     "hotspots receiver receivers networkids"
 )
+RADIO = unordered("rssi snr sf freq frequency ssid bssid datarate dr spreadingfactor")
 DEVICE_LISTS = unordered("devices nodes stations meters inverters things")
 # Topic levels that say nothing of what a bare value is.
 SILENT_LEVELS = unordered("state value val status get raw reading data")
@@ -128,6 +129,7 @@ MAYBE_TIMES = ordered(
 )
 # What may hold the time within a time field.
 TIME_PARTS = SURE_VALUES + ordered("utc iso date epoch unix seconds timeinseconds")
+ZONES = ordered("timezone tz tzid zeitzone utcoffset tzoffset")
 DATES, CLOCKS = ordered("date datum fecha"), ordered("time uhrzeit zeit heure hora")
 
 # Words that say what is measured, and so do not tell one channel from another.

@@ -39,7 +39,6 @@ _has_no_current = re.compile("temp|humid|press|co2|voc|level|speed|flow|position
 _DESCRIPTORS = keywords.DESCRIPTIONS | keywords.unordered(
     "variable parameter metric measurand quantity statedescription definition"
 )
-_RADIO = keywords.unordered("rssi snr sf freq frequency ssid bssid datarate dr spreadingfactor")
 
 
 class NamedValue(NamedTuple):
@@ -278,7 +277,9 @@ def label_of(
         singles[tag] for tag in keywords.LABELS if tag in singles and (is_item or named_value.value)
     ]
     # Beside a device's id, a channel is one of its sensors, unless it is the radio's.
-    is_sensor = is_root and is_distinct and ("model" in singles or _RADIO.isdisjoint(singles))
+    is_sensor = (
+        is_root and is_distinct and ("model" in singles or keywords.RADIO.isdisjoint(singles))
+    )
     if is_sensor and not found and (channel := singles.get("channel")):
         found = [channel] if reader.holds(channel, _is_short) else []
     if list_length > 1 and not is_distinct:

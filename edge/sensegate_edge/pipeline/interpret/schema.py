@@ -8,10 +8,17 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
+from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.declared_units import Scale
 from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource, TimeSource
 from sensegate_edge.pipeline.interpret.quality_flags import QualityFlag
-from sensegate_edge.pipeline.interpret.tree import Node
+from sensegate_edge.pipeline.interpret.shared_topics import (
+    Member,
+    SensorLabels,
+    find_labels,
+    may_have_labels,
+)
+from sensegate_edge.pipeline.interpret.tree import Node, normalise_key
 
 _BYTES_PER_FIELD = 500
 _is_sure = attrgetter("is_sure")
@@ -56,6 +63,7 @@ class RecordSchema:
     size_bytes: int  # an estimate, for the caches
     # Each of the source's own flags, with the indexes of the values here that it covers.
     quality_flags: tuple[tuple[QualityFlag, list[int]], ...] = ()
+    labels: tuple[SensorLabels | None, SensorLabels | None] = (None, None)  # see `find_labels`
     as_forecast: "RecordSchema | None" = None  # a copy whose fields are all `other`
 
 
@@ -83,5 +91,13 @@ def group_records(
                 covered.setdefault(flag, []).append(index)
         record = RecordSchema(device, times, fields, indexes, paths, claims_time, size_bytes)
         record.quality_flags = tuple(covered.items())
+        if may_have_labels(field.name for field in fields):
+            record.labels = find_labels([_member(*entry) for entry in entries], device)
         records.append(record)
     return tuple(records)
+
+
+def _member(index: int, path: str, field: FieldSchema) -> Member:
+    is_at_top = path.count("/") == 1 and normalise_key(field.name) not in keywords.LABELS
+    is_free = not (field.role or field.in_envelope) and (is_at_top or not field.parents)
+    return Member(index, field.name, field.kind, is_free)

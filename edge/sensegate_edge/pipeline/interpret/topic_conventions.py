@@ -26,7 +26,11 @@ _SNAPSHOT_START = b"conventions "
 _MAX_WATCHED_TOPICS = 256  # whose ids are not yet settled
 # An id numbers the messages after this many that look like one device's, each with a new id.
 _MIN_NEW_IDS = 8
-_MAX_REMEMBERED_IDS = 200
+# Like devices that report in turn look the same until their second round, so no id may have come
+# again for this long. To merge devices is worse than to split one.
+_MIN_SECONDS_WITHOUT_REPEAT = 75 * 60
+_MAX_REMEMBERED_IDS = 200  # the first ones, with which a second round starts
+_MAX_WATCH_SECONDS = 25 * 3600
 _MIN_PERIOD = 1.0  # seconds; several devices that are polled in turn come faster
 _MAX_COMPARED_VALUES = 16
 _has_mark = re.compile(r"\d[.,]\d").search
@@ -44,8 +48,10 @@ class _IdHistory:
     device: str  # that the last id names
     time: float
     numbers: list[float]
+    start: float
     period: float = 0.0
     run: int = 0  # of messages in a row that look like one device's
+    counts_messages: bool = False
 
 
 class TopicConventions:
@@ -123,12 +129,12 @@ class TopicConventions:
         history = self._histories.get(topic)
         if history and hash(stated) in history.ids:
             if device == history.device and time - history.time <= _MIN_PERIOD:
-                return history.run >= _MIN_NEW_IDS  # it may have been delivered twice
+                return history.counts_messages  # it may have been delivered twice
             self._settle_ids(topic, "devices", device)
             return False
         numbers = [n for n in map(as_number, values[:_MAX_COMPARED_VALUES]) if n is not None]
         if history is None:
-            self._histories[topic] = _IdHistory({hash(stated)}, device, time, numbers)
+            self._histories[topic] = _IdHistory({hash(stated)}, device, time, numbers, time)
             return False
         period = time - history.time
         is_steady = period >= _MIN_PERIOD and isclose(
@@ -138,11 +144,14 @@ class TopicConventions:
             history.run += 1
         else:
             history.run = 0
-        history.ids.add(hash(stated))
+        if len(history.ids) < _MAX_REMEMBERED_IDS:
+            history.ids.add(hash(stated))
         history.device, history.time, history.numbers = device, time, numbers
         history.period = period
-        counts = history.run >= _MIN_NEW_IDS
-        if len(history.ids) >= _MAX_REMEMBERED_IDS:
+        is_one_device, age = history.run >= _MIN_NEW_IDS, time - history.start
+        counts = history.counts_messages = is_one_device and age >= _MIN_SECONDS_WITHOUT_REPEAT
+        is_full = len(history.ids) >= _MAX_REMEMBERED_IDS
+        if is_full and (age >= _MAX_WATCH_SECONDS or not is_one_device):
             self._settle_ids(
                 topic, "messages" if counts else "devices", topic if counts else device
             )

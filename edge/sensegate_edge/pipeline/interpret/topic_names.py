@@ -74,7 +74,8 @@ def _part_length(levels: list[str], end: int, name: str) -> int:
     """How many of the levels before `end` name one part of a device, as L1 and relay/0 do."""
     last = levels[end - 1]
     # For a temperature, L1 is more likely a floor than a phase.
-    if (is_phase(last) and not _is_of_a_room(name)) or _is_numbered_part(last):
+    is_phase_or_total = is_phase(last) or last.lower() in ("total", "sum")
+    if (is_phase_or_total and not _is_of_a_room(name)) or _is_numbered_part(last):
         return 1
     is_index = last.isdigit() and len(last) < 3
     return 2 if is_index and end > 2 and _is_part_word(levels[end - 2]) else 0

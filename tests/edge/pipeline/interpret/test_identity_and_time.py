@@ -54,7 +54,7 @@ def devices_of(interpreter, messages):
 
 def test_an_id_that_changes_with_each_of_a_devices_messages_is_none():
     first, second = new_interpreter(), new_interpreter()
-    devices = devices_of(first, [(f"p{n}", 600 + n % 5, 60 * n) for n in range(210)])
+    devices = devices_of(first, [(f"p{n}", 600 + n % 5, 600 * n) for n in range(210)])
     assert set(devices[8:]) == {"t"}
     second.restore(first.snapshot())
     assert devices_of(second, [("next", 600, 0)]) == ["t"]
@@ -70,8 +70,63 @@ def test_many_devices_that_each_report_once_stay_apart(kind):
     assert devices_of(new_interpreter(), messages) == [stated for stated, _, _ in messages]
 
 
+@pytest.mark.parametrize(("count", "pause"), [(30, 10), (300, 3), (60, 60), (400, 9)])
+def test_like_devices_that_report_in_turn_stay_apart(count, pause):
+    messages = [(f"d{n % count}", 600, pause * n) for n in range(2 * count)]
+    assert devices_of(new_interpreter(), messages) == [stated for stated, _, _ in messages]
+
+
+@pytest.mark.parametrize(
+    ("fields", "key", "labels", "device"),
+    [
+        ({}, "slave", (1, 2), "site/a"),
+        ({"gateway_id": "g1"}, "node", (4, 9), "site/a"),
+        ({}, "name", ("hall", "bath"), "site/a"),
+        ({}, "room", ("hall", "bath"), "site/a"),
+        ({}, "channel", (1, 2), "site/a"),
+        ({}, "tags", ("host=a", "host=b"), "site/a"),
+        ({"mac": "0a1b"}, "sensor", (1, 2), "0a1b"),
+        ({"device_id": "d1"}, "port", (1, 2), "d1"),
+        ({"id": 5}, "model", ("TH-1", "WX-2"), "site/a/5"),
+    ],
+)
+def test_sensors_that_share_a_topic_stay_apart_across_a_restart(fields, key, labels, device):
+    def devices(interpreter, order):
+        documents = ({**fields, key: label, "co2": 600} for label in order)
+        return [sample_of(one, interpreter=interpreter).device for one in documents]
+
+    first, second, expected = (
+        new_interpreter(),
+        new_interpreter(),
+        [device, f"{device}/{labels[1]}"],
+    )
+    assert devices(first, labels * 2) == expected * 2
+    assert first.unsaved
+    second.restore(first.snapshot())
+    assert devices(second, labels[::-1]) == expected[::-1]
+    second.forget(device.__eq__)
+    assert b"first sensors" not in second.snapshot()
+
+
+@pytest.mark.parametrize(
+    ("fields", "key", "labels"),
+    [
+        ({"device_id": "d1"}, "room", ("hall", "bath")),
+        ({"devEui": "a1", "rssi": -80}, "port", (1, 2)),
+        ({"ssid": "home"}, "channel", (1, 6)),
+        ({"lat": 50.1, "lon": 8.2}, "address", ("1 High St", "2 High St")),
+        ({}, "sensor", (21.5, 21.6)),
+        ({"value": 3}, "name", ("temperature", "humidity")),
+    ],
+)
+def test_a_field_that_one_device_changes_does_not_split_it(fields, key, labels):
+    interpreter = new_interpreter()
+    documents = ({**fields, key: label, "co2": 600} for label in labels)
+    assert len({sample_of(one, interpreter=interpreter).device for one in documents}) == 1
+
+
 def test_an_id_that_comes_again_shows_that_ids_are_devices():
-    messages = [(f"d{n % 12}", 600, 60 * n) for n in range(36)]
+    messages = [(f"d{n % 12}", 600, 600 * n) for n in range(36)]
     assert devices_of(new_interpreter(), messages)[12:] == [one[0] for one in messages[12:]]
 
 
@@ -95,6 +150,7 @@ def test_a_radios_channel_does_not_split_a_stream():
         ("site/meter/voltage", None),
         ("site/meter/voltage/L2", "l2"),
         ("site/meter/L2/voltage", "l2"),
+        ("site/meter/total/voltage", "total"),
         ("site/meter/emeter/1/voltage", "emeter_1"),
     ],
 )
@@ -107,6 +163,13 @@ def test_one_devices_bare_values_are_one_device(topic, channel):
     [
         ({"Time": "2026-01-01T10:00:00", "Epoch": MEASURED}, MEASURED),
         ({"timestamp": "2026-01-01 10:00", "measured_at": "2026-01-01T08:00Z"}, MEASURED),
+        ({"time": "2026-01-01 09:00", "meta": {"ts": MEASURED}}, MEASURED),
+        ({"time": "2026-01-01 08:00", "pump": {"ts": MEASURED - 500}}, MEASURED),
+        ({"time": "2026-01-01 03:00", "tz": "-05:00"}, MEASURED),
+        ({"time": "2026-01-01 09:00", "timezone": "Europe/Rome"}, MEASURED),
+        ({"time": "2026-01-01T08:00Z", "timezone": "Europe/Rome"}, MEASURED),
+        ({"time": "2026-01-01 08:00", "timezone": "Nowhere/Else"}, MEASURED),
+        ({"time": "2025-12-31 24:00:00"}, MEASURED - 8 * 3600),
         ({"Time": "2026-01-01T08:00:00", "Epoch": 86}, MEASURED),
         ({"time": "2026-01-01 08:00", "received_at": "2026-01-01T08:30Z"}, MEASURED),
         ({"time": "2026-01-01 09:00:00 CET+0100"}, MEASURED),
