@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import math
+import os
 import random
 import shutil
 import time
@@ -28,6 +29,7 @@ from sensegate_edge.runtime.opening import open_agent
 from sensegate_edge.store.history import read_history
 from support.broker import Mosquitto
 from support.commands import edge, read_lines, running_agent
+from support.needs import need
 from support.waiting import wait_for
 
 DAY, STEP = 86400, 600
@@ -163,6 +165,16 @@ def test_nothing_is_overwritten_unless_forced(site, tmp_path):
     for own in (config, tmp_path / "lib" / "journal.sqlite"):
         with pytest.raises(UserError, match="gateway's own"):
             command("backup", own, "--config", config, "--force")
+
+
+def test_what_root_restores_belongs_to_the_agent_s_user(site, tmp_path):
+    need(os.geteuid() == 0, "this needs root")
+    (tmp_path / "lib").mkdir()
+    os.chown(tmp_path / "lib", 4321, 4321)
+    config = tmp_path / "etc" / "edge.toml"
+    command("restore", site.backup, "--config", config, "--state-dir", tmp_path / "lib")
+    assert {one.stat().st_uid for one in tmp_path.glob("*/**/*")} == {4321}
+    assert config.parent.stat().st_uid == 0
 
 
 def test_damage_is_refused_or_harmless(site, tmp_path):

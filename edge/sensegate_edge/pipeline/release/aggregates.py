@@ -162,7 +162,7 @@ class MeterIncrease(Aggregate):
 
     def _accumulate(self, value: float) -> None:
         self.total += value
-        self.last_value = value
+        self.last_value = float(value)  # JSON holds no integer beyond 64 bits
 
 
 AGGREGATES: dict[Kind, type[Aggregate]] = {

@@ -60,7 +60,7 @@ def _texts_in(holder: Any, key: str = "") -> Iterator[tuple[Any, Any, str]]:
     """Each string of a TOML document: its table or array, its slot there, and its key."""
     is_table = isinstance(holder, MutableMapping)
     for slot in holder if is_table else range(len(holder)):
-        name = slot if is_table else key
+        name = str(slot) if is_table else key
         if isinstance(holder[slot], str):
             yield holder, slot, name
         elif isinstance(holder[slot], MutableMapping | MutableSequence):

@@ -26,8 +26,8 @@ def back_up(config_path: Path, config: Config, target: Path) -> None:
     """Write the archive. A running agent saves its snapshots first, and is not held up."""
     text, files = portable_config(config_path, config)
     state_dir, made = config.state_dir, time.time()
-    own = {one.resolve() for one in (config_path, *files.values(), *state_dir.glob("*"))}
-    if target.resolve() in own:
+    own = *state_dir.glob(f"{FILE_NAME}*"), state_dir / "secret", identity_path(state_dir)
+    if target.resolve() in {one.resolve() for one in (config_path, *files.values(), *own)}:
         raise UserError(f"{target} is one of the gateway's own files. Give another name.")
     control.call(config, "save")
     with TemporaryDirectory(dir=target.parent, prefix=".") as name:

@@ -67,7 +67,17 @@ def restore_gateway(
                 target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with private_draft(target) as draft:
                     shutil.copyfile(scratch / member, draft)
+            _give_to_agent([*targets.values(), state_dir / "lock"], folder, state_dir)
     return manifest
+
+
+def _give_to_agent(paths: list[Path], folder: Path, state_dir: Path) -> None:
+    """If root restores, the files and their subfolders go to the user who owns the state folder."""
+    owner = state_dir.stat()
+    if os.geteuid() == 0 and owner.st_uid != 0:
+        subfolders = {one for path in paths for one in path.parents if folder in one.parents}
+        for path in (*paths, *subfolders):
+            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _choose_state_dir(config: Path, folder: Path, asked: Path | None) -> Path:
