@@ -25,11 +25,10 @@ _OFF_THE_NETWORK = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 _TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-_OVERLAPPING_LABELS = """[...document.querySelectorAll("text.x")].filter((label) => {
-    const before = label.previousElementSibling?.previousElementSibling;
-    return before?.matches("text.x")
-        && before.getBoundingClientRect().right > label.getBoundingClientRect().left;
-}).map((label) => label.textContent)"""
+_OVERLAPPING_LABELS = """[...document.querySelectorAll("text.x")].filter((label, at, all) =>
+    all[at - 1]?.parentNode === label.parentNode
+    && all[at - 1].getBoundingClientRect().right > label.getBoundingClientRect().left
+).map((label) => label.textContent)"""
 
 
 @asynccontextmanager

@@ -97,7 +97,7 @@ def _load(connection: Connection, ids: Sequence[int]) -> list[Alert]:
     return [
         {
             **row,
-            **meaning_of(row)._asdict(),
+            **meaning_of(dict(row))._asdict(),
             "began": _moment(row, "") if row["state"] == "raised" else None,
             "ended": _moment(row, "last_") if row["last_state"] == "cleared" else None,
             "silenced_until": silences.end_for(row, silenced),
@@ -114,7 +114,7 @@ def _moment(row: RowMapping, prefix: str) -> Moment:
     if start is None:
         return Moment(None, arrival)
     if end is not None:
-        return Moment(start, end if end > start else None)
+        return Moment(start, end)
     # Version 0.1.0 sent no bucket's end. Its alerts have a reason only if their time is exact.
     policy = reported_policy(row["policy"])
     is_round = row["kind"] in ("untrusted", "silent") and start % MIN_BUCKET_SECONDS == 0

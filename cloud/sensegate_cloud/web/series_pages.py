@@ -23,7 +23,7 @@ from sensegate_common.web.tables import (
     wants_csv,
 )
 
-MAX_CHARTED_READINGS = 20_000  # a span with more is charted from samples
+MAX_CHARTED_READINGS = 12_000  # a span with more is charted from samples
 _SAMPLES = 800
 _CARDS_ON_A_PAGE = 12
 _READINGS_IN_A_CARD = 200

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Connection,
     RowMapping,
     Select,
+    and_,
     cast,
     func,
     or_,
@@ -113,7 +114,8 @@ def sampled_points(connection: Connection, series_id: int, span: Span, step: int
 def latest_judgements(connection: Connection) -> dict[int, Sequence[str | None]]:
     """The verdict and reason of each series' latest reading, if it has a verdict."""
     own = select(readings.c.id).where(readings.c.series_id == series.c.id, _IS_TIMED)
-    ids = select(own.order_by(*_NEWEST_FIRST).limit(1).correlate(series).scalar_subquery())
+    latest = own.order_by(readings.c.time.desc()).limit(1)
+    ids = select(latest.correlate(series).scalar_subquery())
     query = select(readings.c.series_id, readings.c.verdict, readings.c.reason)
     query = query.where(readings.c.id.in_(ids.select_from(series)), readings.c.verdict.is_not(None))
     return {row[0]: row[1:] for row in connection.execute(query)}
@@ -126,8 +128,8 @@ def _within(series_id: int, span: Span | None) -> ColumnElement[bool]:
 
 
 def _between(series_id: int, after_ms: Any, until_ms: Any) -> ColumnElement[bool]:
-    in_time = (readings.c.time > after_ms) & (readings.c.time <= until_ms)
-    return (readings.c.series_id == series_id) & in_time
+    time = readings.c.time
+    return and_(readings.c.series_id == series_id, time > after_ms, time <= until_ms)
 
 
 def _cells(max_chars: int | None = None) -> Select[*tuple[Any, ...]]:

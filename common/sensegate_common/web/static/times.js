@@ -33,6 +33,7 @@ const STEPS = UNITS.flatMap(([seconds, place, counts]) =>
 
 // About `maxTicks` round local times from `start` to `end`, each as [Unix seconds, label].
 export function timeTicks(start, end, maxTicks) {
+  if (start === end) return [[start, localTime(new Date(start * 1000))]];
   const { place, count } = STEPS.find((step) => step.seconds * maxTicks >= end - start) ?? STEPS.at(-1);
   const from = new Date(start * 1000);
   const parts = [from.getFullYear(), from.getMonth(), from.getDate(), from.getHours(), from.getMinutes(), from.getSeconds()];
