@@ -20,6 +20,7 @@ from sensegate_proto.v1.gateway_pb2 import AlertHandles, AlertSync
 from sensegate_proto.v1.operator_pb2 import Nodes
 
 _IS_RAISED = alerts.c.state == "raised"
+_FORGOTTEN = "The gateway no longer has this alert."
 _INTERNAL_COLUMNS = ("id", "arrival", "closed_by_cloud", "silenced")
 
 
@@ -148,9 +149,12 @@ def clear_for_replaced(connection: Connection, node: str, now: float) -> None:
 def sync(connection: Connection, node: str, request: AlertSync, now: float) -> AlertHandles:
     """Apply a gateway's corrections. Returns the handles that it has not cleared itself."""
     own = _sent_by(node)
-    if request.ended:
+    # Of two gateways on one key, each would end the other's alerts.
+    if request.ended and not connection.scalar(
+        select(fleet.c.key_shared).where(fleet.c.name == node)
+    ):
         ended = node_selection.is_in(alerts.c.handle, request.ended)
-        _close(connection, "The gateway no longer has this alert.", now, *own, ended)
+        _close(connection, _FORGOTTEN, now, *own, ended)
         confirmed = alerts.update().where(*own, ended, alerts.c.closed_by_cloud)
         connection.execute(confirmed.values(closed_by_cloud=False))
     if request.still_open:
@@ -166,6 +170,12 @@ def sync(connection: Connection, node: str, request: AlertSync, now: float) -> A
         open=[handle for handle, is_closed in rows if not is_closed],
         closed_by_cloud=[handle for handle, is_closed in rows if is_closed],
     )
+
+
+def doubt_forgotten(connection: Connection, node: str) -> None:
+    """Let `sync` reopen the alerts that it has ended, since another gateway may still have them."""
+    ended = is_latest_row(*_sent_by(node)), alerts.c.reason == _FORGOTTEN
+    connection.execute(alerts.update().where(*ended).values(closed_by_cloud=True))
 
 
 def _sent_by(node: str) -> tuple[ColumnElement[bool], ...]:

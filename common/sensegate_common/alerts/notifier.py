@@ -89,7 +89,8 @@ class NotifyUrl:
         def run() -> None:
             if done.set_running_or_notify_cancel():
                 try:
-                    done.set_result(self._send_blocking(message))
+                    self._send_blocking(message)
+                    done.set_result(None)
                 except ConnectionError as error:
                     done.set_exception(error)
                 except Exception as error:  # its text may quote the URL

@@ -144,3 +144,21 @@ async def test_two_gateways_on_one_key_are_told_from_reconnects_and_restores(fle
     assert await passed_on(fleet) == ["shared_key raised"]
     await fleet.cloud.database.write(shared_keys.clear_quiet, time.time() + 121)
     assert not await fleet.alerts() and not (await fleet.nodes())["hall"].problem
+
+
+async def test_a_copy_of_a_gateway_does_not_end_the_alerts_of_the_original(fleet):
+    async def connect(instance, sync):
+        await fleet.cloud.database.write(shared_keys.note_instance, "hall", instance, time.time())
+        await fleet.cloud.database.write(alerts.sync, "hall", sync, time.time())
+
+    await send(fleet, "leak")
+    await connect("original", AlertSync())
+    for _ in range(2):
+        await connect("copy", AlertSync(ended=["leak"]))
+        await connect("original", AlertSync(still_open=["leak"]))
+    assert await passed_on(fleet) == [
+        "leak raised",
+        "leak cleared",
+        "shared_key raised",
+        "leak raised",
+    ]

@@ -6,9 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 from sensegate_common.alerts import notifier
 from sensegate_common.errors import UserError
+from sensegate_edge.cli.main import sensegate_edge
 from sensegate_edge.config.privacy_review import review
 from sensegate_edge.core.clock import RecordedClock
 from sensegate_edge.runtime.actions import handle_alerts
@@ -16,7 +18,6 @@ from sensegate_edge.runtime.actions.erase import erase
 from sensegate_edge.runtime.actions.list_alerts import list_alerts
 from sensegate_edge.runtime.lifecycle import run_agent
 from support.cloud import until
-from support.commands import edge
 from support.mail import mail_server, mail_url, text_of
 from support.privacy import HOUR, T0, Recipient, configured, gateway, output, report, settle
 from support.waiting import free_port
@@ -130,23 +131,28 @@ async def test_erase_removes_closed_alerts_and_their_silences(tmp_path):
         assert agent.context.journal.load("alert handling") is None
 
 
-@pytest.mark.slow
 def test_the_commands(tmp_path):
-    config = "--config", tmp_path / "sensegate.toml"
+    def edge(*words, status=0):
+        done = CliRunner().invoke(
+            sensegate_edge, [*words, "--config", f"{tmp_path}/sensegate.toml"]
+        )
+        assert done.exit_code == status, done.output
+        return done.output + str(done.exception)
+
     line = {"topic": "kitchen", "payload": '{"co2": 1300}', "time": T0}
     (tmp_path / "recording.jsonl").write_text(json.dumps(line))
     with mail_server() as (port, mails):
         configured(tmp_path, notify(mail_url(port), extra='title = "Home"'))
-        edge("alerts", "test", *config)
-        edge("replay", tmp_path / "recording.jsonl", *config)
+        edge("alerts", "test")
+        edge("replay", f"{tmp_path}/recording.jsonl")
     assert [one["Subject"] for one in mails] == [
         "Home: test message",
         'Home: Alert "stuffy" (device kitchen)',
     ]
-    assert "Connection refused" in edge("alerts", "test", *config, ok=False).stderr
-    edge("alerts", "ack", "--all", *config)
-    edge("alerts", "silence", "--all", "--for", "1h", *config)
-    listed = edge("alerts", *config).stdout
+    assert "Connection refused" in edge("alerts", "test", status=1)
+    edge("alerts", "ack", "--all")
+    edge("alerts", "silence", "--all", "--for", "1h")
+    listed = edge("alerts")
     assert "acknowledged" in listed and "silenced until" in listed
 
 
