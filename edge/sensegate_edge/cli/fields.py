@@ -37,7 +37,9 @@ def fields(config_path: Path, device: str | None, as_json: bool) -> None:
     alike: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
     for row in rows:  # devices of one model share their fields, which are shown once
         what = in_words({**row, "confidence": round(row["confidence"], 1)})
-        alike.setdefault((row["path"], row["name"], what), []).append(row)
+        # A device's bare values of one name, such as each phase's power, differ in their topics.
+        place = row["path"] or row["topic"].removeprefix(row["device"] + "/")
+        alike.setdefault((place, row["name"], what), []).append(row)
     for (path, name, what), (first, *others) in alike.items():
         more = f" and {len(others)} more" if others else ""
         click.echo(printable(f"{path or name} from {first['device']}{more}"))

@@ -46,14 +46,14 @@ def _by_word(**words: str) -> dict[str, str]:
 
 _MEDIA = _by_word(
     device="device chip cpu gpu mcu soc core board pcb die esp32 esp8266 heatsink inverter "
-    "battery batt cell motor winding bearing compressor relay",
+    "battery batt cell motor winding bearing compressor relay oven backofen",
     refrigerated="fridge freezer refrigerator kuehlschrank gefrierschrank",
     supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt",
     return_water="return_water ruecklauf ruecklauftemperatur chwr hwr chwrt hwrt rwt ewt",
     water="water wasser warmwasser eau agua dhw chw hw boiler tank pool aquarium pond pipe",
     soil="soil ground boden compost",
     outdoor="outdoor outdoors outside exterior aussen aussentemperatur draussen buiten exterieur "
-    "oa oat out",
+    "oa oat out balcony balkon terrace terrasse patio garden garten",
     supply="supply discharge zuluft inlet intake sa sat da dat duct",
     mixed="mixed ma mat",
     exhaust="exhaust fortluft flue abgas ea",
@@ -72,10 +72,10 @@ _FLOWS = _by_word(
     export="export exported exp returned return ret out reverse sold sell feed feedin einspeisung "
     "injected injection teruglevering negative neg",
     generated="generated generation produced production yield yieldtotal yieldday pv solar "
-    "erzeugung ertrag",
+    "erzeugung ertrag inverter wechselrichter",
     battery="battery batt bat",
     cooling="cooling cold",
-    heat="heat thermal waerme",
+    heat="heat thermal waerme heatmeter waermezaehler waermemengenzaehler wmz",
     gas="gas",
 )
 _LINES = _by_word(
@@ -97,6 +97,25 @@ _NAMES_OF: dict[str, Mapping[str, str]] = {
 _DEVICE_WORDS = _word_set(
     "outdoor outdoors outside aussen draussen buiten exterieur fridge freezer refrigerator "
     "kuehlschrank gefrierschrank aquarium pond"
+)
+# These count only as a whole level of the name, so not in "garden_room" or "boiler_house".
+_WHOLE_LEVEL_WORDS = {
+    **dict.fromkeys(
+        _AIR.split(),
+        _word_set(
+            "balcony balkon terrace terrasse patio garden garten oven backofen boiler pool cpu "
+            "inverter"
+        ),
+    ),
+    **dict.fromkeys(
+        ("energy", "power"),
+        _word_set("inverter wechselrichter heatmeter waermezaehler waermemengenzaehler wmz"),
+    ),
+}
+_LEVEL_FILLERS = _word_set("sensor probe temp temperature th climate solar")
+# A stream with one of these in its channel has the main sense, whatever its device is called.
+_MAIN_SENSE_WORDS = _word_set(
+    "in indoor inside innen room import imported consumed consumption load grid bezug"
 )
 _SUPPLIER_WORDS = {
     **dict.fromkeys(("energy", "power"), _word_set("pv")),
@@ -121,7 +140,7 @@ _FILLERS = _word_set(
     "total totals tot sum all overall lifetime cumulative accumulated counter meter reading value "
     "energy aenergy power apower act active real curr current now this last by in import imported "
     "imp delivered consumed consumption used usage forward positive pos bezug avg average mean "
-    "kwh wh kw w voltage volume rain factor pf ac params"
+    "kwh wh kw w voltage volume rain factor pf ac params ab abc"
 )
 _INDOOR_WORDS = _word_set(
     "room indoor inside ambient air local zone space external ext probe ds18b20 raum innen"
@@ -141,12 +160,15 @@ _PHRASES = [
         (r"\b(?:(?:high|day|normal) tariff?|tariff? (?:high|day|normal)|ht|hp)\b", "tariff1"),
         (r"\b(?:(?:low|night) tariff?|tariff? (?:low|night)|off ?peak|nt|hc)\b", "tariff2"),
         (r"\blast (day|week|month|year)\b", "previous"),
-        (r"\bheat pump\b", "heatpump"),
+        (r"\bheat (pump|meter)\b", r"heat\1"),
+        (r"\b(?:temp|humidity)(in|out)\b", r"\1"),
         (r"\bto grid\b", "export"),
         (r"\b(?:battery|batt?) charg(?:e|ing)\b", "charged"),
         (r"\b(supply|return) water\b|\bwater (supply|return)\b", r"\1\2_water"),
     )
 ]
+# An OBIS code, which names a meter's register: the quantity, its processing, and the tariff.
+_OBIS = re.compile(r"\b(?:obis )?(?:1 [01] )?(\d\d?) ([46789]|29) (\d)(?: 255)?$")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "é": "e"})
 _METERS = ("energy", "volume", "rain", "run_time")
@@ -161,13 +183,14 @@ def sense_of(
     """The sense of a stream. Its channel counts first, then its path, then its device's name."""
     attribute = attribute.removesuffix("_setpoint")
     names, text = _NAMES_OF.get(attribute, {}), _normalised(channel)
+    if names is _FLOWS:
+        text = _OBIS.sub(lambda code: _obis_words(*map(int, code.groups())), text)
     words = set(_LENGTH.sub("", text).split())
-    telling = _DEVICE_WORDS if "outdoor" in names else _SUPPLIER_WORDS.get(attribute, frozenset())
-    name = (
-        _meaning(words, names)
-        or _meaning(set(_normalised(path).split()), names)
-        or _meaning(set(_normalised(device).split()) & telling, names)
-    )
+    name = _meaning(words, names) or _meaning(set(_normalised(path).split()), names)
+    if not name and words.isdisjoint(_MAIN_SENSE_WORDS):
+        name = _meaning(_telling_words(attribute, device), names)
+    if attribute == "temperature" and words == {"floor"}:  # and not "floor 2"
+        name = "surface"
     if attribute == "temperature" and "flow" in words and name in (None, "water"):
         name = "supply_water"
     part = frozenset(words - _FILLERS - {*names, *_PERIODS, *_STATISTICS})
@@ -187,6 +210,36 @@ def sense_of(
 def names_room_air(channel: str | None, path: str | None) -> bool:
     """Whether a temperature's names say that it is of the air or a probe, and so of no chip."""
     return not _INDOOR_WORDS.isdisjoint(f"{_normalised(channel)} {_normalised(path)}".split())
+
+
+def names_main_sense(channel: str | None) -> bool:
+    """Whether a channel says that it is indoors, or what was consumed."""
+    return not _MAIN_SENSE_WORDS.isdisjoint(_normalised(channel).split())
+
+
+def _telling_words(attribute: str, device: str) -> set[str]:
+    """The words of a device's name that say in what sense it measures an attribute."""
+    is_of_air = "outdoor" in _NAMES_OF.get(attribute, {})
+    anywhere = _DEVICE_WORDS if is_of_air else _SUPPLIER_WORDS.get(attribute, frozenset())
+    found = set(_normalised(device).split()) & anywhere
+    for level in device.split("/"):
+        words = {word for word in _normalised(level).split() if word.isalpha()} - _LEVEL_FILLERS
+        if len(words) == 1:
+            found |= words & _WHOLE_LEVEL_WORDS.get(attribute, frozenset())
+    return found
+
+
+def _obis_words(quantity: int, processing: int, tariff: int) -> str:
+    """What an OBIS code of active energy or power says, in the words that other names use."""
+    phase, direction = divmod(quantity, 20)
+    words = (
+        phase and f"phase{phase}",
+        tariff and f"tariff{tariff}",
+        direction == 2 and "export",
+        (direction, processing) == (16, 8) and "net",
+        {4: "demand", 6: "max", 9: "period", 29: "interval"}.get(processing),
+    )
+    return " ".join(word for word in words if isinstance(word, str))
 
 
 def _normalised(name: str | None) -> str:

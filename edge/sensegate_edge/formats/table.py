@@ -41,8 +41,10 @@ from sensegate_edge.formats.table_times import find_date_order, time_reader
 log = logging.getLogger(__name__)
 
 _SAMPLE_LINES = 200
+_MIN_COUNTED_ROWS, _MAX_COUNTED_ROWS = 50, 5000
 _NEGATIVE = re.compile(r"^(?:\((?!0\d)(.+)\)|(.+)-)$")  # a meter's (00325) is no negative
 _IP_ADDRESS = re.compile(r"\d{2,3}(\.(1\d\d|2[0-4]\d|25[0-5])){3}").fullmatch  # not billions
+_is_serial_number = re.compile(r"serial|s/n\b", re.IGNORECASE).match
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－", "0123456789.,-")
 
 
@@ -92,7 +94,10 @@ class Table:
             for at, column in enumerate(self.columns)
             if any(_numbers(cells[at]) for _, cells in rows if at < len(cells))
         }
-        self._note_columns = set(self.columns) - self._numeric_columns
+        # Some loggers write their serial number in the first row alone.
+        once = self.columns[max((len(cells) for _, cells in rows[1:]), default=len(self.columns)) :]
+        self.given_once = set(filter(_is_serial_number, once))
+        self._note_columns = set(self.columns) - self._numeric_columns | self.given_once
         # Cells repeat a great deal, and a lookup is far cheaper than reading one.
         self.value = lru_cache(maxsize=8192)(self._value)
 
@@ -180,6 +185,14 @@ class Table:
         first: dict[tuple[str, ...], str] = {}
         rows = (cells for _, cells in self._cells_of(column, *among))
         return any(first.setdefault(tuple(key), cell) != cell for cell, *key in rows)
+
+    def numbers_rows(self, column: str, times: Sequence[str]) -> bool:
+        """Whether a column counts the rows, as a database's key does. Ids of devices recur."""
+        rows = [cells for _, cells in islice(self._cells_of(column, *times), _MAX_COUNTED_ROWS)]
+        numbers = [int(number) for number, *_ in rows if number.isdecimal() and len(number) < 20]
+        instants = {tuple(time) for _, *time in rows}
+        is_long = len(numbers) == len(rows) >= _MIN_COUNTED_ROWS
+        return is_long and len(set(numbers)) == len(rows) and 4 * len(instants) > len(rows)
 
     def time_reader(self, index: int, zone: tzinfo) -> Callable[[str], float]:
         """A reader for one column's times. It raises ValueError for a cell that is no time."""

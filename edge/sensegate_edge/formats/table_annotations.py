@@ -70,6 +70,8 @@ def field_names(
             name = f"{serials[2] or serials[1] or at} {name}"
         if _cell(statistics, at).casefold() in ("tot", "sum"):  # over the row's interval alone
             name = re.sub(r"(?i)_tot$", "", name) + "_delta"
+        if _cell(statistics, at).casefold() == "std":  # its unit is the quantity's
+            name = re.sub(r"(?i)_std$", "", name) + "_stddev"
         unit = _cell(units, at)
         if unit and unit.casefold() not in _NO_UNIT and not name.endswith(f" {unit}"):
             name += f" ({unit[1:-1] if unit[0] in '[(' and unit[-1] in '])' else unit})"

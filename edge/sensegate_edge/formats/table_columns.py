@@ -18,7 +18,7 @@ from sensegate_edge.formats.table_headers import TIME_COLUMN, Header, match_colu
 from sensegate_models.attributes.lexicon import terms
 from sensegate_models.attributes.units import parse_unit
 
-_DEVICE = r"(device|sensor|mote|node|station|meter)(id|name)?|deveui"
+_DEVICE = r"(device|sensor|mote|node|station|meter|gerät|geraet)(id|name)?|deveui"
 # With no such column, one of these is the device if it differs between rows.
 _NEAR_DEVICE = r"(location|site|logger|host)(id|name)?|serial(number)?|mac(address)?"
 _VALUE = r"value|val|reading|wert|messwert|valeur|valor|valore|waarde"
@@ -61,6 +61,7 @@ def find_roles(
     named = table.column(device, columns) if device else match_column(columns, _DEVICE)
     devices = [] if named is None else [named]
     others = [at for at in range(len(columns)) if at not in (*times, *source, *devices)]
+    others = [at for at in others if columns[at] not in table.given_once]
     if "_time" in columns:
         others = [at for at in others if columns[at] not in _INFLUX_COLUMNS]
     if "_field" in columns and "_value" in columns:
@@ -75,6 +76,14 @@ def find_roles(
         if near is not None and near in others and table.varies(columns[near]):
             devices = [others.pop(others.index(near))]
     names = field_names(columns, header.units, header.statistics)
+    key = match_column(columns, "id")
+    if (
+        key is not None
+        and key in others
+        and times
+        and table.numbers_rows(columns[key], [columns[at] for at in times])
+    ):
+        names[key] = "row_number"  # as `id`, it would make each row a device
     read_fields = _wide(table, [(at, names[at]) for at in others])
     value, unit = match_column(columns, _VALUE), match_column(columns, _UNIT)
     if named is not None and value is not None and {*others} <= {value, unit}:

@@ -160,6 +160,8 @@ def _find_header(sample: Sequence[str], delimiter: str) -> FirstHeader | None:
     rows = [row for row in rows if not is_preamble(row[1])]
     if not rows:
         return None
+    if _starts_with_site_details([cells for _, cells in rows[:4]]):
+        rows = rows[2:]
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
     fullest = max(_filled(cells) for _, cells in rows if len(cells) == width)
     first = next(at for at, (_, cells) in enumerate(rows) if _filled(cells) >= fullest)
@@ -179,6 +181,18 @@ def _find_header(sample: Sequence[str], delimiter: str) -> FirstHeader | None:
     named = _is_names(names) or not any(map(str.isdigit, names[0]))
     fit = named, round(agreeing, 1) if width > 1 else 0, width
     return FirstHeader(fit, delimiter, line, names)
+
+
+def _starts_with_site_details(rows: list[list[str]]) -> bool:
+    """Whether names and one row with no time stand above the table, as in weather exports."""
+    if len(rows) < 4:
+        return False
+    names, details, header, first = rows
+    is_details = _is_names(names) and not _is_names(details) and len(names) == len(details)
+    has_own_time = any(map(_is_time_column, names)) or any(map(_STARTS_LIKE_A_TIME, details))
+    is_table = _is_names(header) and any(map(_is_time_column, header)) and has_times([(0, first)])
+    is_new = set(names).isdisjoint(header)
+    return is_details and is_table and is_new and not has_own_time
 
 
 def _heads_narrower_rows(cells: list[str], below: list[str], full_row: list[str]) -> bool:

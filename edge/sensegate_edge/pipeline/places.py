@@ -17,6 +17,7 @@ from sensegate_edge.pipeline.place_patterns import (
 from sensegate_models.privacy.levels import EVERYTHING, Policy
 
 _MIN_CACHED_DEVICES = 16_384
+_MAX_LEVELS = 16
 _LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
 
 
@@ -155,6 +156,7 @@ class Places:
                 index[max(topic, device, key=len)].append(number)
             if rule.has_limit and (rule.room or rule.selects):
                 self._limits_by_room[_folded(rule.room)].append(rule)
+        self._limits_devices = any(rule.has_limit and rule.device for rule in rules)
         self._lengths = sorted({*map(len, self._by_device), *map(len, self._by_topic)})
         # A limit on a building also puts there the devices that have no other building.
         buildings = (rule.place for rule in rules if rule.selects and not any(rule.place[1:]))
@@ -180,20 +182,50 @@ class Places:
 
     def limit(self, device: str, topic: str, place: Place) -> Policy | None:
         """The most that every rule lets out of a device in that place. None if it has opted out."""
-        rules = [rule for rule, _ in self.matching(topic, device)] + self.limits_of_room(place)
+        of_room = [one for one in self.limits_of_room(place) if one.limits(topic, device, place)]
         limit = EVERYTHING
-        for rule in rules:
-            if rule.has_limit and rule.limits(topic, device, place):
-                if rule.opt_out:
-                    return None
-                limit = limit.intersect(Policy.parse(rule.privacy or str(EVERYTHING)))
+        for rule in (*self.limits_of_device(topic, device), *of_room):
+            if rule.opt_out:
+                return None
+            limit = limit.intersect(Policy.parse(rule.privacy or str(EVERYTHING)))
         return limit
+
+    def limits_of_device(self, topic: str, device: str) -> list[PlaceRule]:
+        """The rules with a limit that match a device, under any name that it may go by."""
+        names = _possible_names(topic, device) if self._limits_devices else (device,)
+        return [
+            rule
+            for name in names
+            for rule, _ in self.matching(topic, name)
+            # "lab-*" is for names of one level, and so not for the topic lab-3/gateway.
+            if rule.has_limit and (name == device or "/" not in name or "/" in (rule.device or ""))
+        ]
 
     def _locate(self, topic: str, device: str, recorded: Place) -> Place:
         """Each part comes from the first matching rule that gives it, or else the recording."""
         places = [place for _, place in self.matching(topic, device)]
         parts = zip(*places, recorded, self._fallback, strict=True)
         return Place(*(next(filter(None, candidates), None) for candidates in parts))
+
+
+def _possible_names(topic: str, device: str) -> set[str]:
+    """A device's name, and those that its topic gives it when nothing else is known of it.
+
+    A description, a profile or a second sensor on its topic can rename a device while the agent
+    runs. That must not lift a limit.
+    """
+    whole, _, last_level = device.rpartition("/")
+    names = {device, topic, f"{topic}/0", f"{topic}/{last_level}"}
+    levels = topic.split("/")
+    # A bare value's topic ends in its name, which may take several levels. Those below the device
+    # are its parts.
+    starts = ("/".join(levels[:end]) for end in range(1, min(len(levels), _MAX_LEVELS)))
+    names.update(start for start in starts if start.startswith(device + "/"))
+    if device != topic:
+        names.add(topic.rpartition("/")[0])
+    if not topic.startswith(device):  # as a sensor that shares a topic or an id is named
+        names.add(whole)
+    return names - {""}
 
 
 def _folded(name: str | None) -> str:

@@ -168,3 +168,40 @@ def test_a_row_that_lacks_any_number_is_set_aside(tmp_path_factory, dropped, row
     lines = list(Recording(UTC, 0.0).read(path))
     assert [isinstance(one, Unreadable) for one in lines] == [n == row for n in range(3)]
     assert {orjson.loads(one.payload)["v"] for n, one in enumerate(lines) if n != row} == {3.1}
+
+
+def test_a_sites_details_above_the_table_give_its_zone(read):
+    rows = read(
+        "latitude,longitude,elevation,timezone\n41.9,12.5,20,Europe/Rome\n\n"
+        "time,temperature (°C)\n2025-02-03T09:00,7.5\n"
+    )
+    assert readings(rows) == [("log", "2025-02-03T08:00:00Z", "temperature", 7.5)]
+
+
+def test_a_serial_number_in_the_first_row_alone_loses_and_splits_nothing(read):
+    rows = read(
+        "No,Time,Temp (°C),Serial Number\n1,2025-02-03 09:00,4.5,9001234\n2,2025-02-03 09:05,4.6\n"
+    )
+    assert [(one[0], one[3]) for one in readings(rows)] == [("log", 4.5), ("log", 4.6)]
+
+
+def test_a_standard_deviation_is_no_reading_and_a_day_ends_at_24(read):
+    rows = read(
+        '"TOA5","Orchard"\nTIMESTAMP,AirT_Avg,AirT_Std\nTS,Deg C,Deg C\n,Avg,Std\n'
+        "2025-05-06 24:00:00,9.5,0.4\n"
+    )
+    assert readings(rows) == [("log", "2025-05-07T00:00:00Z", "temperature", 9.5)]
+
+
+@pytest.mark.parametrize(("ids", "devices"), [(60, 1), (30, 30)])
+def test_an_id_that_numbers_the_rows_is_no_device(read, ids, devices):
+    lines = (f"{1 + n % ids},2025-02-03 09:{n:02},600\n" for n in range(60))
+    assert len({one[0] for one in readings(read("id,time,co2\n" + "".join(lines)))}) == devices
+
+
+def test_a_german_long_table_keeps_its_devices_apart(read):
+    rows = read(
+        "Zeitstempel;Gerät;Messgröße;Wert;Einheit\n"
+        "03.02.2025 09:00;Flur;Temperatur;19,5;°C\n03.02.2025 09:00;Bad;Temperatur;73,4;°F\n"
+    )
+    assert [(one[0], one[3]) for one in readings(rows)] == [("Flur", 19.5), ("Bad", 23.0)]

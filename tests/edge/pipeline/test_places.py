@@ -68,6 +68,27 @@ def test_a_wrong_list_names_its_line(tmp_path, table, message):
         places_of(tmp_path, table)
 
 
+@pytest.mark.parametrize(
+    ("named", "topic", "device", "is_limited"),
+    [
+        ("shellies/em/relay/0", "shellies/em/relay/0/power", "shellies/em", True),
+        ("plus/status/switch:0/0", "plus/status/switch:0", "plus", True),
+        ("tele/lamp/STATE", "tele/lamp/STATE", "tele/lamp/SENSOR", True),
+        ("radio/events/7", "radio/events", "radio/devices/TH/1/7", True),
+        ("shed/sensor", "shed/sensor/temp/state", "shed", True),
+        ("bus", "bus", "bus/2", True),
+        ("gw-1", "site/up", "gw-1/2", True),
+        ("lab-*", "lab-3/gateway/up", "office-1", False),
+        ("home", "home/hall", "home/hall", False),
+        ("home", "home/hall/temp", "home/hall", False),
+        ("shellies/em/relay/0", "shellies/em/relay/1/power", "shellies/em", False),
+    ],
+)
+def test_renaming_a_device_does_not_lift_its_limit(named, topic, device, is_limited):
+    places = Places([PlaceRule(device=named, opt_out=True)])
+    assert places.limit(device, topic, NOWHERE) == (None if is_limited else EVERYTHING)
+
+
 def test_a_limit_holds_however_a_device_got_into_its_place(tmp_path):
     config = """
         [[place]]

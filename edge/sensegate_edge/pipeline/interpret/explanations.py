@@ -22,7 +22,7 @@ def with_rules(meanings: Iterable[Meaning], rules: Sequence[FieldRule]) -> list[
     current: dict[tuple[str, str, str], Meaning] = {}
     for meaning in sorted(meanings, key=lambda one: (not one.is_outdated, one.is_settled)):
         rule = find_rule(rules, meaning.path, meaning.name, meaning.topic, meaning.device)
-        key = (meaning.device, meaning.path, meaning.name)
+        key = (meaning.device, meaning.path or meaning.topic, meaning.name)
         if meaning.rule == (repr(rule) if rule else None):
             current[key] = meaning.with_settings_of(rule)
         elif rule:

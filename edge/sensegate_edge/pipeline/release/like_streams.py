@@ -10,24 +10,30 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import get_args
 
-from sensegate_edge.core.senses import Period, Sense, names_room_air, sense_of
+from sensegate_edge.core.senses import Period, Sense, names_main_sense, names_room_air, sense_of
 from sensegate_edge.pipeline.release.aggregates import Aggregate, MeterIncrease, Stream
+from sensegate_models.attributes.lexicon import terms
 
 ADDS_UP_IN_A_DEVICE = ("power", "reactive_power", "apparent_power")
 MAX_TOTAL_SILENCE = 3 * 3600  # after this, a device's parts and periods stand in for its total
 _CLIMATE = frozenset(("humidity", "temperature_setpoint", "co2"))
+_WEATHER = frozenset(("wind_speed", "wind_direction", "rain", "rain_rate"))
 _PERIODS = get_args(Period)
 
 
 def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | None]:
     """The channel under which each stream is combined with others. Those left out join none."""
-    attributes = defaultdict(set)
-    for stream in aggregates:
-        attributes[stream.device].add(stream.attribute)
+    # What each device measures: its attributes, and the senses of its temperatures.
+    measured: dict[str, set[str]] = defaultdict(set)
+    for stream, aggregate in aggregates.items():
+        measured[stream.device].add(stream.attribute)
+        if stream.attribute == "temperature":
+            name = sense_of(stream.attribute, stream.channel, aggregate.path).name
+            measured[stream.device].add(f"{name} temperature")
     channels: dict[Stream, str | None] = {}
     additive: dict[object, dict[Stream, Sense]] = defaultdict(dict)
     for stream, aggregate in aggregates.items():
-        sense = sense_of(stream.attribute, stream.channel, aggregate.path, stream.device)
+        sense = _sense_in_device(stream, aggregate.path, measured[stream.device])
         if stream.kind == "label":
             channels[stream] = None
         elif sense.statistic:
@@ -35,11 +41,9 @@ def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | No
                 channels[stream] = sense.statistic
         elif stream.kind == "meter" or stream.attribute in ADDS_UP_IN_A_DEVICE:
             additive[stream._replace(channel=sense.name)][stream] = sense
-        elif not sense.name and _is_chip(aggregate, attributes[stream.device]):
-            channels[stream] = "device"
         else:
             channels[stream] = sense.name
-    _add_silent_meters(additive, aggregates)
+    _add_silent_meters(additive, aggregates, measured)
     for senses in additive.values():
         channels |= {one: senses[one].name for one in _disjoint(senses) if one in aggregates}
     _drop_combined(channels)
@@ -62,24 +66,51 @@ def _drop_combined(channels: dict[Stream, str | None]) -> None:
                 del channels[stream]
 
 
-def _is_chip(aggregate: Aggregate, attributes: set[str]) -> bool:
-    """A relay or plug that meters power reports its own temperature, unless it says otherwise."""
-    return (
-        aggregate.stream.attribute == "temperature"
-        and "power" in attributes
-        and _CLIMATE.isdisjoint(attributes)
-        and not names_room_air(aggregate.stream.channel, aggregate.path)
+def _sense_in_device(stream: Stream, path: str | None, measured: set[str]) -> Sense:
+    """A stream's sense. Where its own names give none, what else its device measures may."""
+    attribute, channel = stream.attribute, stream.channel
+    sense, own = (
+        sense_of(attribute, channel, path, stream.device),
+        sense_of(attribute, channel, path),
+    )
+    has_water = "supply_water temperature" in measured
+    if own.name == "return" and has_water:
+        return sense._replace(name="return_water")
+    if own.name or names_main_sense(channel):
+        return sense
+    name = sense.name
+    if attribute in ("energy", "power"):
+        if has_water and "volume" in measured and measured.isdisjoint(("voltage", "current")):
+            name = "heat"
+    elif attribute in ("temperature", "humidity", "dew_point") and measured & _WEATHER:
+        name = name if _is_extra_sensor(sense) else "outdoor"
+    elif attribute == "temperature" and measured.isdisjoint(_CLIMATE):
+        # A relay or plug that meters power reports its own temperature, unless it says otherwise.
+        if "power" in measured and not names_room_air(channel, path):
+            name = "device"
+        elif "soil_moisture" in measured and not names_room_air(channel, path):
+            name = "soil"
+    return sense._replace(name=name)
+
+
+def _is_extra_sensor(sense: Sense) -> bool:
+    """A weather station's numbered or named extra sensors may be indoors."""
+    return any(
+        word.isdigit() or any(term.concept == "place.room" for term in terms(word))
+        for word in sense.part
     )
 
 
 def _add_silent_meters(
-    additive: dict[object, dict[Stream, Sense]], aggregates: Mapping[Stream, Aggregate]
+    additive: dict[object, dict[Stream, Sense]],
+    aggregates: Mapping[Stream, Aggregate],
+    measured: Mapping[str, set[str]],
 ) -> None:
     """A total that misses this bucket brings its increase to a later one, so it still counts."""
     meter = next((one for one in aggregates.values() if isinstance(one, MeterIncrease)), None)
     for stream, known in meter.meters.series.items() if meter else ():
         if meter and stream not in aggregates and known[0].time > meter.span[0] - MAX_TOTAL_SILENCE:
-            sense = sense_of(stream.attribute, stream.channel, None, stream.device)
+            sense = _sense_in_device(stream, None, measured.get(stream.device, set()))
             additive.get(stream._replace(channel=sense.name), {})[stream] = sense
 
 

@@ -24,6 +24,17 @@ def test_explain_shows_meaning_unit_confidence_and_why():
     assert "its name gives the unit" in text
 
 
+def test_each_phase_of_a_devices_bare_values_has_its_own_line(tmp_path):
+    config, recording = tmp_path / "sensegate.toml", tmp_path / "in.jsonl"
+    config.write_text(OUTPUT)
+    topics = ["site/meter/L1/power", "site/meter/L2/power"]
+    lines = (json.dumps({"topic": one, "payload": "1.75", "time": 1767258000}) for one in topics)
+    recording.write_text("\n".join(lines))
+    edge("replay", recording, "--config", config)
+    listed = edge("fields", "--config", config).stdout
+    assert all(f'topic = "{topic}"' in listed for topic in topics)
+
+
 @pytest.mark.slow
 def test_a_listed_line_can_be_edited_and_pasted(tmp_path):
     config, recording = tmp_path / "sensegate.toml", tmp_path / "in.jsonl"

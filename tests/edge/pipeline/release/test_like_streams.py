@@ -57,6 +57,12 @@ def released(devices, privacy="3134", rooms=1, doubtful=(), **settings):
     [
         ({"total": (310, 2), "today": (0, 2), "yesterday": (48, 0)}, {}),
         ({"": (310, 2), "daily": (1, 2), "monthly": (9, 2)}, {}),
+        (
+            {"1_8_0": (90, 2), "1_8_1": (60, 1.5), "1_8_2": (30, 0.5), "2_8_0": (7, 0.25)},
+            {"energy__export": 0.25},
+        ),
+        ({"1_0_21_8_0": (60, 1.5), "1_0_41_8_0": (30, 0.5)}, {}),
+        ({"a": (60, 1.5), "b": (30, 0.5), "ab": (90, 2)}, {}),
         ({"today": (1, 2), "week": (20, 2)}, {}),
         ({"import": (700, 2), "export": (80, 0.5)}, {"energy__export": 0.5}),
         (
@@ -117,6 +123,53 @@ def test_only_room_air_joins_a_floors_mean():
         "temperature__outdoor": 3,
         "power": 80,
     }
+
+
+@pytest.mark.parametrize(
+    ("device", "data", "others"),
+    [
+        ("balcony_sensor", {"temperature": 3}, {"temperature__outdoor": 3}),
+        ("oven", {"temperature": 175}, {"temperature__device": 175}),
+        ("garden_room", {"temperature": 19.5}, {}),
+        ("trv", {"temperature__floor": 27}, {"temperature__surface": 27}),
+        (
+            "mast",
+            {
+                "temperature": 3,
+                "temperature__tempin": 19.5,
+                "temperature__2": 19.5,
+                "wind_speed": 4,
+            },
+            {"temperature__outdoor": 3, "wind_speed": 4},
+        ),
+        (
+            "fern",
+            {"temperature": 14, "soil_moisture": 30},
+            {"temperature__soil": 14, "soil_moisture": 30},
+        ),
+        ("freezer", {"temperature": 40, "power": 80}, {"temperature__device": 40, "power": 80}),
+        ("inverter", {"energy": (70, 3)}, {"energy__generated": 3}),
+        ("inverter", {"energy__load": (70, 3)}, {"energy": 5}),
+        (
+            "m7",
+            {
+                "energy": (70, 6),
+                "volume": (9, 1),
+                "temperature__flow": 55,
+                "temperature__return": 35,
+            },
+            {
+                "energy__heat": 6,
+                "volume": 1,
+                "temperature__supply_water": 55,
+                "temperature__return_water": 35,
+            },
+        ),
+    ],
+)
+def test_what_a_device_is_keeps_it_out_of_room_air_and_consumption(device, data, others):
+    room = {"wall": {"temperature": 19.5}, "meter": {"energy": (310, 2)}}
+    assert released(room | {device: data}) == {"temperature": 19.5, "energy": 2} | others
 
 
 def test_a_channel_shows_no_name_and_needs_its_own_k_rooms():
