@@ -156,7 +156,10 @@ def _from_non_iso_text(text: str, order: DateOrder | None) -> datetime:
                 text = f"{match[3]}-{month}-{match[1]}{re.sub('^,? (um|à|a las)', '', clock)}"
                 break
     if match := _END_OF_DAY.fullmatch(text):
-        return _from_non_iso_text(f"{match[1]} 00:00{match[2]}", order) + timedelta(days=1)
+        start = _from_non_iso_text(f"{match[1]} 00:00{match[2]}", order)
+        if start.date() == datetime.max.date():
+            raise ValueError(f"{text!r} is out of range for a time")
+        return start + timedelta(days=1)
     spelling = _with_iso_date(text, order)
     try:
         return datetime.fromisoformat(spelling)

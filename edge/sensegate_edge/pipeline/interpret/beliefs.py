@@ -126,7 +126,9 @@ class Belief:
         if self.prior.max_step and step * last_step > 0:
             self.steps = sorted((*self.steps, min(abs(step), abs(last_step))))[-_MAX_STEPS:]
         if not any(1 / _MIN_NOVEL_RATIO < value / one < _MIN_NOVEL_RATIO for one in self.values):
-            self.values[_MAX_VALUES - 1 :] = [value]
+            # A meter grows through every range, so only the end of a rise says how large it is.
+            is_rising = is_meter and self.values and 0 < self.values[-1] < value
+            self.values[-1 if is_rising else _MAX_VALUES - 1 :] = [value]
             self.is_changed = True
         self.is_changed |= before != (self.changes, self.decimals, self.steps)
         return True

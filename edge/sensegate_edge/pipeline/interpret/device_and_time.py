@@ -158,7 +158,8 @@ class DeviceAndTimeFinder:
     def _stated_zone(self, parts: dict[str, Node]) -> tzinfo | None:
         """The zone in a field such as "tz": "Europe/Rome" or "timezone": "-05:00"."""
         leaf = next((parts[tag] for tag in keywords.ZONES if tag in parts), None)
-        if leaf and (text := self._reader.text(leaf)):
+        # An abbreviation such as CET often stands for the summer's time too, so it says too little.
+        if leaf and (text := self._reader.text(leaf)) and (text == "UTC" or not text.isalpha()):
             with suppress(ValueError):
                 return stated_zone(f"(UTC{text})" if text[0] in "+-" else f"({text})")
         return None

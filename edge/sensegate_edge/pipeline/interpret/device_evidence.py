@@ -33,6 +33,7 @@ _MAX_PARTNERS = 4  # that one meter is compared with
 _MAX_AGE_SECONDS = 900  # of a value that is compared with a new one
 _MIN_INTERVAL_SECONDS = 30  # for an increase
 _MIN_INCREASES = 3
+_MAX_HOURS_OF_NEW_METER = 72
 _MIN_PROBABILITY = 0.002  # of a candidate that is tried in a relation
 _MIN_PROBABILITY_WITHOUT_INCREASE = 0.97
 _MAX_VALUE = 1e30
@@ -255,9 +256,15 @@ def _compare_increase(device: _Device, meter: _Latest, time: float) -> None:
         for partner, amount in amounts.items():
             if change := abs(amount - before.get(partner, amount)):
                 _apply(_INCREASE, Relation((), agreement), (meter, partner), (increase, change))
-        # What is a usual rate says little, so it only decides what is in doubt.
-        if belief and belief.prior.rates and (belief.is_in_doubt or belief.comparisons(_RATE)):
-            hourly = increase / (time - began) * 3600
+        # What is a usual rate says little. So it counts only for what is in doubt, and for a meter
+        # that has just started from zero, whose size says even less.
+        hourly = increase / (time - began) * 3600
+        is_new = meter.value < _MAX_HOURS_OF_NEW_METER * hourly and not meter.term.is_period
+        if (
+            belief
+            and belief.prior.rates
+            and (is_new or belief.is_in_doubt or belief.comparisons(_RATE))
+        ):
             rates = (hourly * one.factor for one in belief.prior.candidates)
             belief.add_evidence(_RATE, [rate_likelihood(belief.prior, rate) for rate in rates])
     meter.start, meter.has_risen = (time, amounts | {meter: meter.value}), increase > 0

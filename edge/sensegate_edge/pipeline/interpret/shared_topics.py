@@ -16,7 +16,7 @@ from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH, DeviceSource
 from sensegate_edge.pipeline.interpret.tree import normalise_key
-from sensegate_edge.pipeline.interpret.value_types import NUMBER, NUMERAL, TEXT, is_numeric
+from sensegate_edge.pipeline.interpret.value_types import NULL, NUMBER, NUMERAL, TEXT
 
 MAX_DEVICES = 50_000
 _SNAPSHOT_START = b"first sensors "
@@ -31,11 +31,14 @@ _NETWORK = keywords.RADIO | keywords.unordered("fcnt counter payloadraw ip proto
 # One device may change these, so they count only where nothing but the topic names the device.
 _NAMES = keywords.unordered(
     "name friendlyname label alias room location zone address addr host hostname tags station "
-    "meter logger gerät geraet raum standort"
+    "meter logger gerät geraet raum standort roomid locationid zoneid site floor uid chipid hwid "
+    "hardwareid src sender"
 )
+_VAGUE = keywords.unordered("sensor probe meter station floor")  # "sensor": 512 may be a reading
+_MAX_INDEX = 32
 _ALL_LABELS = _SENSORS | _PORTS | _NAMES | {"model"}
 _COORDINATES = keywords.unordered("lat latitude")
-_is_label = re.compile(r"\d{1,3}|(?=.*[^\W\d]).{1,64}").fullmatch  # no measurement or coordinates
+_is_label = re.compile(r"\d{1,20}|(?=.*[^\W\d]).{1,64}").fullmatch  # no measurement or coordinates
 
 
 class Member(NamedTuple):
@@ -52,6 +55,7 @@ class SensorLabels(NamedTuple):
 
     keys: str
     positions: tuple[int, ...]
+    vague: tuple[int, ...]  # the places in `positions` of numbers that may be measurements
 
 
 def may_have_labels(names: Iterable[str]) -> bool:
@@ -75,9 +79,10 @@ def find_labels(
             for tag in sorted(wanted.intersection(tags))
             if tags[tag].is_free and tags[tag].kind in (TEXT, NUMBER, NUMERAL)
         }
-        if found and any(tag not in found and is_numeric(one.kind) for tag, one in tags.items()):
-            return SensorLabels(" ".join(found), tuple(found.values()))
-        return None
+        if not found or all(tag in found or one.kind == NULL for tag, one in tags.items()):
+            return None
+        vague = (at for at, tag in enumerate(found) if tag in _VAGUE and tags[tag].kind != TEXT)
+        return SensorLabels(" ".join(found), tuple(found.values()), tuple(vague))
 
     return labels(sensors | _NAMES if has_names else sensors), labels(sensors)
 
@@ -91,26 +96,30 @@ class SharedTopics:
 
     def __init__(self, on_shared: Callable[[], None]) -> None:
         self._on_shared = on_shared
-        self._first: dict[tuple[str, str], str] = {}  # by device and keys
+        # The labels' values, by device and keys. A field that has proved to be none has "".
+        self._first: dict[tuple[str, str], list[str]] = {}
         self._shared: set[tuple[str, str]] = set()
 
     def name(self, device: str, labels: SensorLabels, values: list[Value]) -> str:
         """The name of the sensor that a record is from."""
         key, texts = (device, labels.keys), [str(values[at]) for at in labels.positions]
         first = self._first.get(key)
-        if first == "/".join(texts):
-            return device
-        label = "/".join(filter(_is_label, map(str.strip, texts)))
-        if not label or label == first:
+        if first == texts:
             return device
         if first is None:
-            if len(self._first) < MAX_DEVICES and len(device) <= MAX_ID_LENGTH:
-                self._first[key] = label
+            if len(self._first) >= MAX_DEVICES or len(device) > MAX_ID_LENGTH:
+                return device
+            first = self._first[key] = [text if _is_label(text) else "" for text in texts]
+        for at in labels.vague:
+            if not (texts[at].isdecimal() and len(texts[at]) < 3 and int(texts[at]) <= _MAX_INDEX):
+                first[at] = ""  # it is a measurement
+        pairs = [pair for pair in zip(texts, first, strict=True) if pair[1] and _is_label(pair[0])]
+        if all(text == earlier for text, earlier in pairs):
             return device
         if key not in self._shared:
             self._shared.add(key)
             self._on_shared()
-        return f"{device}/{label}"
+        return "/".join((device, *(text for text, _ in pairs)))
 
     def forget(self, is_forgotten: Callable[[str], bool]) -> None:
         """Drop what is known of some devices."""

@@ -259,3 +259,15 @@ def test_every_prior_loads_and_stays_within_what_is_physically_possible(attribut
             assert not is_converted or all(
                 limits.minimum <= low < high <= limits.maximum for low, high, _ in candidate.ranges
             )
+
+
+@pytest.mark.parametrize("start", [0, 150, 4000])
+def test_a_meter_keeps_its_unit_as_it_grows(start):
+    counts = [start + 20 * minute for minute in range(200)]
+    assert Site().series("energy", counts)[5:] == [count / 1000 for count in counts[5:]]
+
+
+def test_a_new_meter_that_rises_by_a_thousand_an_hour_is_not_surely_in_kilowatt_hours():
+    site = Site()
+    last = site.series("energy", [round(130 + 16.7 * minute, 1) for minute in range(30)])[-1]
+    assert site.doubtful or last == OTHER or last < 1
