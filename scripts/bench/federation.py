@@ -43,14 +43,14 @@ def print_accuracy(
 async def cost_to_target(
     table: LabelledTable, selector: Selector, config: EmulationConfig
 ) -> tuple[float, ...]:
-    """Rounds, seconds and bytes to the target, or NaN if it is never reached."""
+    """Rounds, seconds and bytes to the target or else to the last round, and whether it is met."""
     emulation = Emulation(table, config._replace(fleet="uneven"), selector)
     await emulation.start()
     for _ in range(config.rounds):
         point = await emulation.run_round()
         if (point.confusion.accuracy or 0) >= config.target:
-            return point[:3]
-    return (np.nan,) * 3
+            return *point[:3], True
+    return *point[:3], False
 
 
 @click.command(help=__doc__)
@@ -80,10 +80,12 @@ def main(
         one for selector in selectors for one in (RULES if selector == "rules" else [selector])
     ):
         make = RuleSelector if name in RULES else create_selector
-        rounds, seconds, sent = np.mean(
-            [asyncio.run(cost_to_target(table, make(name), one)) for one in chosen], 0
+        costs = np.array([asyncio.run(cost_to_target(table, make(name), one)) for one in chosen])
+        rounds, seconds, sent, reached = costs.mean(axis=0)
+        click.echo(
+            f"{name}: {rounds:.1f} rounds, {seconds:.1f} s, {sent / 1e6:.1f} MB; {reached:.0%} of "
+            f"the seeds reach the target; seconds by seed: {costs[:, 1].round().tolist()}"
         )
-        click.echo(f"{name}: {rounds:.1f} rounds, {seconds:.1f} s, {sent / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from sensegate_cloud.selection.oort import OortSelector
 from sensegate_cloud.selection.power_of_choice import PowerOfChoiceSelector
 from sensegate_cloud.selection.sampling_rules import RuleSelector
 from sensegate_cloud.selection.selector import Selector
-from sensegate_cloud.selection.uniform import AllNodesSelector, RandomSelector
+from sensegate_cloud.selection.uniform import AllNodesSelector, RandomSelector, RandomSparesSelector
 from sensegate_common.errors import UserError
 
 
@@ -33,6 +33,7 @@ SELECTORS: dict[str, Callable[[_Options], Selector]] = {
     "paper-dqn": _paper_dqn,
     "rule": lambda _: RuleSelector(),
     "random": lambda _: RandomSelector(),
+    "random-spares": lambda _: RandomSparesSelector(),
     "all": lambda _: AllNodesSelector(),
     "power-of-choice": lambda _: PowerOfChoiceSelector(),
     "oort": lambda _: OortSelector(),

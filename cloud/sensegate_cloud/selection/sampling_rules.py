@@ -32,14 +32,21 @@ class SamplingRule(NamedTuple):
     idleness: float
     over_selection: float
 
+    def nodes_to_ask(self, context: RoundContext) -> int:
+        """Those that the round needs, and the spares."""
+        needed = context.per_round
+        # In a small fleet, more spares would make each round a race that the same nodes win.
+        max_spares = max(len(context.nodes) - needed, 0) // 2
+        return needed + min(round(needed * (self.over_selection - 1)), max_spares)
 
-# A trained DQN's outputs are in this order. "Spares" and "racing" are degrees of over-selection.
+
+# A trained DQN's outputs are in this order. A "racing" rule asks twice the nodes that it needs.
 RULES = {
     "informative": SamplingRule(3, 0, 2, 0.5, 1),
     "broad": SamplingRule(2.5, 0, 2, 1, 1),
-    "informative, with spares": SamplingRule(8, 1, 3, 0, 1.4),
-    "informative, racing": SamplingRule(8, 1, 2, 0, 1.7),
-    "quick, racing": SamplingRule(8, 3, 3, 0, 1.7),
+    "broad, racing": SamplingRule(2.5, 1, 3, 1, 2),
+    "informative, racing": SamplingRule(8, 1, 2, 0, 2),
+    "quick, racing": SamplingRule(8, 3, 3, 0, 2),
 }
 DEFAULT_RULE = "quick, racing"
 # The statistics of `FleetFeatures.state`, in the order that a trained DQN takes them.
@@ -106,15 +113,13 @@ class FleetFeatures:
 
     def choose(self, rule: SamplingRule, rng: np.random.Generator) -> Selection:
         """Draw nodes by a rule. The top log-weights plus Gumbel noise are a weighted sample."""
-        nodes, count = self._context[:2]
+        nodes = self._context.nodes
         scores = self._log_traits @ rule[:4] + rng.gumbel(size=len(nodes))
         scores -= [
             _SUSPECT_PENALTY * (node.suspect and node.idle_rounds < _SUSPECT_ROUNDS)
             for node in nodes
         ]
-        # In a small fleet, extra nodes would make each round a race that the same nodes win.
-        extra = min(round(count * (rule.over_selection - 1)), max(len(nodes) - count, 0) // 2)
-        return select_top(self._context, scores, count + extra)
+        return select_top(self._context, scores, rule.nodes_to_ask(self._context))
 
 
 class RuleSelector(Selector):

@@ -12,6 +12,7 @@ from sensegate_cloud.lab.simulation.selector_training import train_selector
 from sensegate_cloud.selection.fairness import select_fairly
 from sensegate_cloud.selection.paper_dqn import favor_reward
 from sensegate_cloud.selection.registry import SELECTORS, create_selector
+from sensegate_cloud.selection.sampling_rules import RULES, RuleSelector
 from sensegate_cloud.selection.selector import NodeStats, RoundContext, RoundFeedback
 
 WEIGHTS = np.zeros((2, 6), "f4")
@@ -74,3 +75,12 @@ def test_the_environment_is_a_gymnasium_one():
 def test_a_retrained_selector_can_be_used(tmp_path):
     train_selector(tmp_path / "selector.npz", episodes=1, seed=0)
     assert run_rounds(create_selector("dqn", weights=tmp_path / "selector.npz"), 30, 2)
+
+
+@pytest.mark.parametrize(("size", "asked"), [(40, 10), (9, 7), (5, 5)])
+def test_random_spares_asks_as_many_as_any_rule_of_the_dqn(size, asked):
+    context = RoundContext([NodeStats(str(n), 100, 50) for n in range(size)], 5, 0, WEIGHTS)
+    rng = np.random.default_rng(0)
+    chosen = create_selector("random-spares").select(context, rng)
+    assert (len(chosen.nodes), chosen.quorum) == (asked, 5)
+    assert asked == max(len(RuleSelector(rule).select(context, rng).nodes) for rule in RULES)

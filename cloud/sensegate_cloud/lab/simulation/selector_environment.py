@@ -23,9 +23,10 @@ from sensegate_cloud.selection.sampling_rules import (
 from sensegate_models.federation import fedem
 from sensegate_models.network import Floats
 
-EPISODE_ROUNDS = 12
-_PLANNED_ROUNDS = 40  # an episode is the start of a longer run
+EPISODE_ROUNDS = 20
+_PLANNED_ROUNDS = 60  # an episode is the start of a longer run
 _COST_PER_SECOND = 1.0
+_MASKED_SHARE = 0.8  # of the fleets, in which the selector picks cohorts
 _OVER_SELECTION_COST = 0.5  # for twice the nodes, and so twice the bytes
 
 
@@ -47,16 +48,17 @@ class FleetEnvironment(gymnasium.Env[Floats, np.int64]):
     ) -> tuple[Floats, dict[str, Any]]:
         super().reset(seed=seed)
         rng = self.np_random
-        nodes = int(rng.integers(12, 120))
+        nodes = int(rng.integers(18, 120))
         config = EmulationConfig(
             nodes=nodes,
-            per_round=int(np.clip(nodes * rng.uniform(0.06, 0.2), 3, 10)),
+            per_round=int(np.clip(nodes * rng.uniform(0.08, 0.2), 4, 12)),
             rounds=_PLANNED_ROUNDS,
             fleet="uneven" if rng.random() < 0.7 else "ideal",
             seed=int(rng.integers(2**32)),
             hyperparameters=Hyperparameters(hidden_units=12),
+            updates="masked" if rng.random() < _MASKED_SHARE else "plain",
         )
-        table = synthetic_table(nodes * int(rng.integers(250, 1000)), rng)
+        table = synthetic_table(nodes * int(rng.integers(200, 800)), rng)
         self._emulation = Emulation(table, config, self._selector)
         asyncio.run(self._emulation.start())
         self._log_loss = self._log_training_loss()
@@ -74,8 +76,9 @@ class FleetEnvironment(gymnasium.Env[Floats, np.int64]):
         """The log of the fleet's total loss, from a sample of each node's training rows."""
         emulation = self._emulation
         mixture = emulation.spec.mixture(emulation.server.weights.quantized)
+        uniform, rate = fedem.uniform_mixture_weights(mixture), emulation.spec.positive_rate
         total = sum(
-            len(rows.labels) * fedem.personalise(mixture, rows, emulation.spec.positive_rate)[1]
+            len(rows.labels) * fedem.personalise(mixture, rows, rate, uniform, is_fitted=True)[1]
             for rows in emulation.training
         )
         return math.log(max(total, 1e-3))
