@@ -1,129 +1,150 @@
-"""Measure what the fleet's sensor-trust model gives a gateway that has one day of history.
+"""Measure what the fleet's sensor-trust model does to gateways' final verdicts.
 
-Usage: python -m scripts.bench.federation_sensors DATA_FOLDER
+Usage: python -m scripts.bench.federation_sensors DATA_FOLDER [--seeds N]
+
+Eleven gateways share the sensors of three sites. They train in masked cohorts on their first four
+days. Then half of each one's sensors get a faulty day, and the scorer judges the next three days
+with and without the model.
 """
 
 import asyncio
 from collections import deque
+from collections.abc import Iterator
+from math import inf
 from pathlib import Path
 
 import click
 import numpy as np
 import pandas as pd
-from scripts.bench import trust_data
+from scripts.bench import trust_data, trust_faults
+from scripts.bench.trust_cases import Case, outcomes
 from scripts.bench.trust_data import DAY
 from scripts.bench.trust_methods import new_scorer, run_scorer
 
+from sensegate_cloud.cli.printing import print_rows
 from sensegate_cloud.lab.simulation.simulated_fleet import SimulatedFleet, Timing
+from sensegate_cloud.rounds.evaluation import is_promotable
 from sensegate_cloud.rounds.federated_run import FederatedRun, RunConfig
 from sensegate_cloud.rounds.model_delivery import deliver_models
 from sensegate_cloud.selection.registry import create_selector
 from sensegate_edge.pipeline.score import Scorer
-from sensegate_edge.tasks.base import DataStats, FederatedTask
+from sensegate_edge.tasks.sensor_trust import SensorTrustTask
 from sensegate_edge.tasks.state import TaskState
-from sensegate_edge.tasks.training_session import DataSplit, split_examples
-from sensegate_models.federation.feature_encoding import FeatureEncoder
-from sensegate_models.federation.fedem import Examples
-from sensegate_models.federation.metrics import confusion_matrix
-from sensegate_models.network import sigmoid
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 TASK = "sensor-trust"
-FLEET_DAYS = 5
+FIRST_SEED = 301  # settings were chosen on lower ones
+HISTORY_DAYS, TEST_DAYS = 4, 3
+ATTRIBUTES = ("temperature", "humidity")
 
 
-class EmulatedGateway(FederatedTask):
-    """A sensor-trust node whose rows come from a scorer that has seen some days of data."""
+class Gateway:
+    """Some sensors of one site, and a scorer that has seen their first days."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        super().__init__(TaskState())
-        self.scorer = scorer
-        self.rows = split_examples(*scorer.training_rows())
+    def __init__(self, site: str, table: pd.DataFrame) -> None:
+        self.site, self._table = site, table
+        self._start = (table["time"].min() // WINDOW_SECONDS) * WINDOW_SECONDS + HISTORY_DAYS * DAY
+        scorer = new_scorer()
+        deque(run_scorer(scorer, table[table["time"] < self._start], self._start, ATTRIBUTES), 0)
+        self._saved = scorer.snapshot(), scorer.changed_history() or b""
 
-    async def describe(self) -> DataStats:
-        labels = self.rows.training.labels
-        return DataStats(len(labels), int(labels.sum()))
+    def scorer(self) -> Scorer:
+        """A new copy of the scorer."""
+        scorer = new_scorer()
+        scorer.restore(*self._saved)
+        return scorer
 
-    async def load_data(self, encoder: FeatureEncoder) -> DataSplit[Examples]:
-        return self.rows
+    def later_days(self, rng: np.random.Generator) -> Case:
+        """The test days, with a day-long fault in every second sensor's temperature."""
+        days = (self._table["time"] - self._start) // DAY
+        table = self._table[days.between(0, TEST_DAYS - 1)].assign(faulty=False, spike=False)
+        for sensor in rng.permutation(table["sensor"].unique())[::2]:
+            own = self._table[self._table["sensor"] == sensor]
+            span = own[days[own.index] == rng.integers(TEST_DAYS)].dropna(subset="temperature")
+            if len(span) > 1:
+                kind = str(rng.choice(trust_faults.NINE_KINDS))
+                changed = trust_faults.day_long(kind, span, own, rng)
+                differs = changed != span["temperature"]
+                table.loc[span.index, "faulty"] = kind != "spike" or differs
+                table.loc[span.index, "spike"] = kind == "spike" and differs
+                table.loc[span.index, "temperature"] = changed
+        return Case(self.site, table.assign(counted=True), self._start)
 
-    def accuracy(self, test: Examples) -> float:
-        """Of the blend of shared and own networks by which the gateway judges."""
-        site_model = self.scorer._detector.model
-        logits = site_model.bundled_logits(test.features)
-        probabilities = sigmoid(logits + site_model.logit_correction(test.features, logits))
-        return confusion_matrix(probabilities, test.labels).accuracy or 0
 
-
-def scorer_after(table: pd.DataFrame, days: int) -> Scorer:
-    """A scorer that has seen the table's first days."""
-    scorer, end = new_scorer(), table["time"].min() + days * DAY
-    deque(run_scorer(scorer, table[table["time"] < end], end, ("temperature", "humidity")), 0)
-    return scorer
-
-
-def sites(data: Path) -> dict[str, list[pd.DataFrame]]:
-    """Each data set's sensors, dealt to several sites."""
+def gateways(data: Path) -> list[Gateway]:
+    """Each data set's sensors, dealt to several gateways."""
     tables = {
         "Intel Lab": (trust_data.intel(data, "2004-03-08", "2004-03-18"), 2),
         "SensorScope": (trust_data.late_sensorscope(data), 3),
         "KETI": (trust_data.keti(data), 6),
     }
-    return {
-        name: [
-            site for _, site in table.groupby(pd.factorize(table["sensor"], sort=True)[0] % count)
-        ]
+    return [
+        Gateway(name, part)
         for name, (table, count) in tables.items()
+        for _, part in table.groupby(pd.factorize(table["sensor"], sort=True)[0] % count)
+    ]
+
+
+def judged(scorer: Scorer, case: Case) -> pd.DataFrame:
+    """Each window of temperatures, with whether it is faulty and whether it raised an alarm."""
+    alarms = {
+        (window.sensor, int(window.start // WINDOW_SECONDS))
+        for window in run_scorer(scorer, case.table, -inf, ATTRIBUTES)
+        if window.field == 0 and window.judgement.verdict == "untrusted"
     }
+    return outcomes(case, alarms)
 
 
-def later_rows(table: pd.DataFrame) -> Examples:
-    """The site's windows of days 2 to 4, as they were and with made-up faults."""
-    rows = scorer_after(table, 4)._detector.model.examples
-    rows = rows[rows["window"] * WINDOW_SECONDS > table["time"].min() + DAY]
-    return Examples(rows["features"].astype(np.float32), rows["faulty"].astype(np.float32))
-
-
-async def train(fleet: list[EmulatedGateway], newcomers: list[EmulatedGateway], seed: int) -> None:
-    """Train on the fleet, and deliver the model to the newcomers."""
-
-    def transport(gateways: list[EmulatedGateway]) -> SimulatedFleet:
-        nodes = {str(at): (one, Timing()) for at, one in enumerate(gateways)}
-        return SimulatedFleet(nodes, np.random.default_rng(seed))
-
-    config = RunConfig(TASK, 20, 10, seed)
-    federation = FederatedRun(config, transport(fleet), create_selector("dqn"))
-    await federation.start()
+async def train(scorers: list[Scorer], seed: int) -> None:
+    """Train, and offer the model to every gateway, whether or not a cloud would promote it."""
+    rng = np.random.default_rng(seed)
+    nodes = {
+        f"{index:02}": (SensorTrustTask(TaskState(rng.bytes(32), True), scorer), Timing())
+        for index, scorer in enumerate(scorers)
+    }
+    fleet, config = SimulatedFleet(nodes, rng), RunConfig(TASK, 20, 10, seed)
+    run = FederatedRun(config, fleet, create_selector("dqn"))
+    await run.start()
     for _ in range(config.rounds):
-        await federation.run_round()
-    joined = transport(newcomers)
-    await deliver_models(
-        joined, TASK, dict.fromkeys(joined.members(TASK), federation.best_model(1))
+        await run.run_round()
+    model = run.best_model(1)
+    model.unless_worse = True
+    refusals = await deliver_models(fleet, TASK, dict.fromkeys(nodes, model))
+    before, after = run.best.round.before, run.best.round.after
+    click.echo(
+        f"seed {seed}: {'promoted' if is_promotable(run.best, run.spec) else 'rejected'}; "
+        f"held-out false alarms {before.false_alarms} to {after.false_alarms}, misses "
+        f"{before.misses} to {after.misses}; {len(refusals)} gateways refuse it"
     )
+
+
+def compare(fleet: list[Gateway], seed: int) -> Iterator[pd.DataFrame]:
+    """The windows of every gateway's test days, alone and with the fleet's model."""
+    scorers, rng = [gateway.scorer() for gateway in fleet], np.random.default_rng(seed)
+    asyncio.run(train(scorers, seed))
+    for gateway, scorer in zip(fleet, scorers, strict=True):
+        case = gateway.later_days(rng)
+        yield judged(gateway.scorer(), case).assign(model="alone", seed=seed)
+        yield judged(scorer, case).assign(model="fleet", seed=seed)
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
-def main(data: Path) -> None:
-    places = sites(data)
-    fleet = [
-        EmulatedGateway(scorer_after(site, FLEET_DAYS))
-        for _, *others in places.values()
-        for site in others
+@click.option("--seeds", default=3, show_default=True)
+@click.option("--first-seed", default=FIRST_SEED, show_default=True)
+def main(data: Path, seeds: int, first_seed: int) -> None:
+    fleet = gateways(data)
+    windows = pd.concat([part for n in range(seeds) for part in compare(fleet, first_seed + n)])
+    rows = [
+        {
+            "site": site,
+            "model": model,
+            "false_alarms": f"{part[~part['faulty']]['alarm'].sum()} of {(~part['faulty']).sum()}",
+            "caught": f"{part[part['faulty']]['alarm'].sum()} of {part['faulty'].sum()}",
+        }
+        for (site, model), part in windows.groupby(["kind", "model"])
     ]
-    newcomers = {
-        name: EmulatedGateway(scorer_after(first, 1)) for name, (first, *_) in places.items()
-    }
-    asyncio.run(train(fleet, list(newcomers.values()), seed=101))
-    for name, gateway in newcomers.items():
-        test = later_rows(places[name][0])
-        alone = gateway.accuracy(test)
-        assert gateway.model
-        gateway.scorer.use_model(gateway.model.predict_proba)
-        click.echo(
-            f"{name}, {len(test.labels)} windows: {alone:.1%} alone, "
-            f"{gateway.accuracy(test):.1%} with the fleet's model"
-        )
+    print_rows(rows, list(rows[0]), False, "")
 
 
 if __name__ == "__main__":

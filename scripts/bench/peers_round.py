@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from scripts.bench.peers_work import FLOW_COLUMNS, Row, Setup, recorded_flows, write_recording
 from scripts.bench.rig import Rig, Service, free_port
 
+from sensegate_models.federation.feature_encoding import FOURIER_FEATURES
 from sensegate_models.federation.mixture import COMPONENTS, HIDDEN_UNITS, MixtureShape
 
 NODES = 10
@@ -134,7 +135,8 @@ def _measure_sensegate(setup: Setup) -> list[float]:
 
 def _measure_flower(python: str, setup: Setup, evaluates: bool) -> list[float]:
     folder, port = setup.subfolder(f"flower-{evaluates}"), free_port()
-    weights = np.prod(MixtureShape(COMPONENTS, 3 * FLOW_COLUMNS, HIDDEN_UNITS).size)
+    inputs = (1 + len(FOURIER_FEATURES)) * FLOW_COLUMNS
+    weights = np.prod(MixtureShape(COMPONENTS, inputs, HIDDEN_UNITS).size)
     script = [python, _HERE / "peers_flower.py", port]
     plan = [NODES, weights, WARM_UP, setup.rounds, int(evaluates)]
     server = Service([*script, *plan], folder / "server.log", port)

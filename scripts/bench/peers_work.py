@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-FLOW_COLUMNS = 51  # which make a model of 60 kB
+FLOW_COLUMNS = 22  # which make a model of 60 kB
 DEVICES = 200
 START = 1_767_258_000
 MQTT_OUTPUT = '[[output]]\ntype = "mqtt"\nurl = "BROKER"\nprivacy = "4444"\n'

@@ -18,7 +18,7 @@ from sensegate_proto.v1.operator_pb2 import Nodes, Trial
 from sensegate_proto.v1.runs_pb2_grpc import TrainingServiceStub
 
 RATES = ("accuracy", "tpr", "fpr")
-SELECTOR_HELP = "dqn, paper-dqn, rule, random, all, power-of-choice or oort."
+SELECTOR_HELP = "dqn, paper-dqn, rule, random, random-spares, all, power-of-choice or oort."
 
 _COUNT = click.IntRange(1, 10_000)
 _UINT32 = click.IntRange(0, 2**32 - 1)
@@ -111,6 +111,8 @@ def show(channel: grpc.Channel, run: int, as_json: bool) -> None:
     click.echo(f"Run {found.id}, {found.plan.task}: {found.state}. {found.error}".strip())
     for note in found.notes:
         click.echo(note)
+    if found.version:
+        click.echo(_outcome(found))
     print_rows(rounds, ("round", *RATES, "seconds", "selected"), False, "No round has ended.")
 
 
@@ -171,20 +173,39 @@ def _follow(channel: grpc.Channel, run_id: int) -> None:
             bar.update(len(run.rounds))
     if run.state != "finished":
         raise UserError(f"Run {run.id} has {run.state}. {run.error}".strip())
+    click.echo(f"Run {run.id} has finished. {_outcome(run)}", err=True)
+
+
+def _outcome(run: wire.Run) -> str:
+    """What a finished run's model does on held-out rows, and what became of it."""
+    best = run.best
+    before, after, rates_text = best.before, best.after, _format_rates(best)
+    lines = [f"Round {best.number} gave {run.plan.task} version {run.version}: {rates_text}."]
+    if best.HasField("before"):
+        lines.append(
+            f"On held-out rows, false alarms go from {before.false_alarms} to "
+            f"{after.false_alarms}, and misses from {before.misses} to {after.misses}."
+        )
     if not run.promoted:
-        outcome = (
-            "It is not put to use, as the gateways do better on their held-out rows with the "
-            "model in use, or with what each can learn alone."
+        lines.append(
+            "It is not put to use, as it does not improve on the model in use, or on what each "
+            "gateway can learn alone. `sensegate models use` overrides this."
         )
     elif run.plan.HasField("trial"):
-        outcome = "It is on trial. For the rest: sensegate rollouts promote"
+        lines.append("It is on trial. For the rest: sensegate rollouts promote")
     else:
-        outcome = "It is now in use."
-    click.echo(
-        f"Run {run.id} has finished. Round {run.best.number} gave {run.plan.task} version "
-        f"{run.version}: {_format_rates(run.best)}. {outcome}",
-        err=True,
-    )
+        lines.append("It is now in use.")
+    return " ".join(lines)
+
+
+def _before_and_after(result: wire.Round) -> Row:
+    """Wrong verdicts with the models in use, and with the round's. None if no node had a model."""
+    return {
+        name: {"false_alarms": errors.false_alarms, "misses": errors.misses}
+        if result.HasField("before")
+        else None
+        for name, errors in (("before", result.before), ("after", result.after))
+    }
 
 
 def _format_rates(result: wire.Round) -> str:
@@ -210,6 +231,7 @@ def _run_row(run: wire.Run) -> Row:
         "best_round": run.best.number or None,
         "notes": list(run.notes),
         **rates(run.best if run.version else last),
+        **_before_and_after(run.best if run.version else last),
     }
 
 
@@ -217,6 +239,7 @@ def _round_row(result: wire.Round) -> Row:
     return {
         "round": result.number,
         **rates(result),
+        **_before_and_after(result),
         "held_out_rows": result.held_out_rows,
         "selected": list(result.selected),
         "answered": list(result.answered),

@@ -19,8 +19,8 @@ from sensegate_models.federation.aggregation import (
     max_plausible_loss,
 )
 from sensegate_models.federation.metrics import ConfusionMatrix, sum_matrices
-from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
-from sensegate_proto.v1.training_pb2 import Evaluation
+from sensegate_proto.v1.runs_pb2 import Checkpoint, Errors, Round
+from sensegate_proto.v1.training_pb2 import Evaluation, ModelSpec
 
 _MAX_MEMBER_LOSS_RATIO = 2  # to the median of cohorts' losses, which wrong labels also raise
 _CONFUSION_FIELDS = attrgetter(*ConfusionMatrix._fields)
@@ -59,6 +59,8 @@ def score_candidate(
     result.MergeFrom(
         Round(accuracy=total.accuracy, tpr=total.tpr, fpr=total.fpr, held_out_rows=sum(total))
     )
+    if compared := [one for one, _ in counted if one.HasField("current_model_errors")]:
+        result.MergeFrom(_before_and_after(compared))
     # If every cohort may hold wrong labels, the counts would favour them. Only the vote is of use.
     if all(size > 1 and (report.misfits or report.objections) for report, size in tested):
         outvoted |= 2 * misfits >= voters
@@ -81,6 +83,17 @@ def score_candidate(
     )
 
 
+def _before_and_after(reports: Collection[Evaluation]) -> Round:
+    """The errors of the models in use, and of the tested one, on the same rows."""
+    errors = sum(one.current_model_errors for one in reports)
+    false_alarms = min(sum(one.current_false_positives for one in reports), errors)
+    after = sum_matrices(map(confusion_of, reports))
+    return Round(
+        before=Errors(false_alarms=false_alarms, misses=errors - false_alarms),
+        after=Errors(false_alarms=after.false_positives, misses=after.false_negatives),
+    )
+
+
 def max_member_loss(stats: Iterable[NodeStats]) -> float | None:
     """The loss above which a member of a cohort is to take its own labels to be wrong.
 
@@ -93,9 +106,19 @@ def max_member_loss(stats: Iterable[NodeStats]) -> float | None:
     return max(RANDOM_GUESS_LOSS, _MAX_MEMBER_LOSS_RATIO * usual)
 
 
-def is_promotable(candidate: Checkpoint.Candidate) -> bool:
-    """Whether a run's best model is to be put to use."""
-    return candidate.extra_errors <= 0 and not candidate.outvoted
+def is_promotable(candidate: Checkpoint.Candidate, spec: ModelSpec) -> bool:
+    """Whether a run's best model is to be put to use, because the verdicts improve.
+
+    In a model without columns, label 1 is synthetic and label 0 is real. Catching more synthetic
+    faults then never makes up for more false alarms.
+    """
+    if candidate.outvoted or (candidate.HasField("extra_errors") and candidate.extra_errors >= 0):
+        return False
+    if spec.numeric_columns or spec.text_columns or not candidate.round.HasField("before"):
+        return True
+    before, after = candidate.round.before, candidate.round.after
+    more_alarms = after.false_alarms - before.false_alarms
+    return more_alarms <= 0 and more_alarms + after.misses - before.misses < 0
 
 
 def is_better(new: Checkpoint.Candidate, best: Checkpoint.Candidate) -> bool:

@@ -38,7 +38,7 @@ from sensegate_models.tasks import require_task
 from sensegate_proto.v1 import training_pb2 as wire
 from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
 
-_MIN_LEARNING_RATE_SCALE = 0.1  # where the cosine schedule ends
+_MIN_LEARNING_RATE_SCALE = 0.03  # where the cosine schedule ends
 _MAX_EMPTY_ROUNDS = 20  # in a row, before the run fails
 # Evaluating on a large fleet costs far more bytes than a round. So a fleet of more than
 # _MAX_SMALL_FLEET_RATIO times the nodes of a round evaluates only every _EVALUATE_EVERY rounds.
@@ -136,6 +136,7 @@ class FederatedRun:
         mixture, self.spec = initial_model(
             self._task, self.nodes.has_tables, summaries, self._config.hyperparameters, self._rng(0)
         )
+        self.spec.run = self._config.run
         if self.spec.text_columns and any(one.cohort for one in self.nodes.stats.values()):
             self.spec.categories.CopyFrom(
                 wire.ModelSpec.Categories(hashes=sorted(self.nodes.categories))
@@ -307,8 +308,11 @@ class FederatedRun:
         used = {node: update for node, update in updates.items() if not stats[node].suspect}
         if used:
             step = hyperparameters.aggregator.aggregate(list(used.values()))
-            velocity = (hyperparameters.server_momentum * self._velocity + step).astype(np.float32)
-            self._set_model(self._mixture.plus(velocity), velocity)
+            momentum = hyperparameters.server_momentum
+            velocity = (momentum * self._velocity + step).astype(np.float32)
+            # Nesterov's form, which overshoots less than plain momentum.
+            change = (momentum * velocity + step).astype(np.float32)
+            self._set_model(self._mixture.plus(change), velocity)
         return list(used)
 
     async def _evaluate(self, result: Round, known: Mapping[str, wire.Evaluation | None]) -> None:

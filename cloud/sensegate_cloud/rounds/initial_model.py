@@ -41,7 +41,7 @@ class Hyperparameters(NamedTuple):
     components: int = COMPONENTS
     hidden_units: int = HIDDEN_UNITS
     correct_class_balance: bool = True
-    server_momentum: float = 0.4
+    server_momentum: float = 0.7
     aggregator: Aggregator = RobustMean()
 
 
@@ -75,6 +75,7 @@ def initial_model(
     return random_mixture(shape, rng), ModelSpec(
         numeric_columns=[ModelSpec.NumericColumn(**column._asdict()) for column in encoder.numeric],
         text_columns=encoder.text,
+        fourier_features=[ModelSpec.FourierFeature(**one._asdict()) for one in encoder.fourier],
         positive_rate=rate if hyperparameters.correct_class_balance else None,
         weight_decay=_WEIGHT_DECAY,
         **shape._asdict(),

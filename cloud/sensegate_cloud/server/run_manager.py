@@ -229,7 +229,8 @@ class RunManager:
             await self._database.write(runs.save, run, saved, result)
             self._notify_watchers()
         model, best = federation.best_model(0), federation.best
-        promote, connected = is_promotable(best), set(self.transport.members(config.task))
+        promote = is_promotable(best, federation.spec)
+        connected = set(self.transport.members(config.task))
         await self._database.write(
             runs.publish, run, model, best.round, promote, connected, time.time()
         )

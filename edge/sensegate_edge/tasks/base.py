@@ -221,7 +221,7 @@ class FederatedTask(Task):
                 f"the model takes {spec.shape.inputs} features and this gateway makes {width}. "
                 "Run the same version of SenseGate on the cloud and the gateway"
             )
-        return self.session_class(message, spec, data)
+        return self.session_class(message, spec, data, self.state.mixture_weights)
 
     async def _evaluate_and_train(
         self, request: wire.TrainingRequest, step: wire.TrainStep | None
@@ -238,7 +238,9 @@ class FederatedTask(Task):
 
         async def run(work: Callable[[], ResultT]) -> ResultT:
             is_quick = session.last_training_seconds < _MAX_INLINE_SECONDS
-            return work() if is_quick else await self.state.compute(work)
+            result = work() if is_quick else await self.state.compute(work)
+            self.state.set_mixture_weights(session.kept)
+            return result
 
         if membership := self._membership:
             summand = await run(lambda: session.summand(step, membership.size))

@@ -21,7 +21,6 @@ from sensegate_models.federation import feature_encoding, label_leakage
 from sensegate_models.federation.feature_encoding import ColumnStats, CompactDataset, FeatureEncoder
 from sensegate_models.federation.fedem import Dataset
 from sensegate_models.federation.frames import Frame, Record, concatenate_frames, frame_from_records
-from sensegate_models.federation.metrics import confusion_matrix
 from sensegate_models.network import Floats
 
 log = logging.getLogger(__name__)
@@ -97,10 +96,11 @@ class FlowTables:
 
     async def load_data(self, encoder: FeatureEncoder) -> DataSplit[Dataset]:
         """Encode the newest stored flows, as training rows and held-out rows."""
-        model, errors, width = self.model, 0, len(encoder.names)
+        model, width = self.model, len(encoder.names)
         newest = min(self._max_rows, self.store.total, _MAX_CELLS // max(width, 1))
         # Training rows fill it from the front and held-out rows from the back, so none is copied.
         values, attacks = np.empty((newest, width), np.int16), np.empty(newest, np.float32)
+        current = np.zeros(newest, np.float32)  # the probabilities by the model in use
         front, back = 0, newest
         async for frame, labels, held_out in self.store.batches(newest):
             compact = await asyncio.to_thread(encoder.compact, frame)
@@ -110,19 +110,16 @@ class FlowTables:
             targets[held_out] = np.arange(back - held_count, back)
             values[targets], attacks[targets], back = compact, labels, back - held_count
             if model:
-                probabilities = await asyncio.to_thread(
+                current[targets[held_out]] = await asyncio.to_thread(
                     _attack_probabilities, model, frame.select(held_out)
                 )
-                errors += confusion_matrix(
-                    probabilities, labels[held_out].astype(np.float32)
-                ).errors
         datasets: list[Dataset] = [
             CompactDataset(encoder, values[side], attacks[side])
             for side in (slice(front), slice(back, None))
         ]
         if newest * encoder.width <= _MAX_EXPANDED_FEATURES:
             datasets = [side.select(slice(None)) for side in datasets]
-        return DataSplit(datasets[0], datasets[1], errors if model else None)
+        return DataSplit(datasets[0], datasets[1], current[back:] if model else None)
 
     def score_batch(self) -> None:
         """Score the waiting records together, which is far cheaper than one at a time."""

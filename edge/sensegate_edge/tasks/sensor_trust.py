@@ -16,13 +16,13 @@ from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.task import Task
 from sensegate_edge.tasks import TaskSettings, opt_out_filter
 from sensegate_edge.tasks.base import DataStats, FederatedTask, PersonalisedModel
-from sensegate_edge.tasks.state import GatewayTaskState
+from sensegate_edge.tasks.state import GatewayTaskState, TaskState
 from sensegate_edge.tasks.training_session import DataSplit, split_examples
 from sensegate_models.federation.feature_encoding import FeatureEncoder
 from sensegate_models.federation.fedem import Examples
-from sensegate_models.federation.metrics import confusion_matrix
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.sensor_trust import bundled_network
+from sensegate_models.sensor_trust.verdict_replay import VerdictReplay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,22 +38,16 @@ class SensorTrustSettings(TaskSettings):
         )
 
     def open(self, context: AgentContext, scorer: Scorer, places: Sequence[PlaceRule]) -> Task:
-        return SensorTrustTask(self, context, scorer, places)
+        return SensorTrustTask(GatewayTaskState(self, context), scorer, places)
 
 
 class SensorTrustTask(FederatedTask):
     """Connects the scorer's training rows and its shared model to federated training."""
 
-    def __init__(
-        self,
-        settings: SensorTrustSettings,
-        context: AgentContext,
-        scorer: Scorer,
-        places: Sequence[PlaceRule],
-    ) -> None:
+    def __init__(self, state: TaskState, scorer: Scorer, places: Sequence[PlaceRule] = ()) -> None:
         self._scorer = scorer
         self._is_opted_out = opt_out_filter(places)
-        super().__init__(GatewayTaskState(settings, context))
+        super().__init__(state)
 
     def use_model(self, model: PersonalisedModel | None) -> None:
         """Give the scorer the new model. Raises ValueError if its features differ from ours."""
@@ -63,18 +57,19 @@ class SensorTrustTask(FederatedTask):
 
     async def describe(self) -> DataStats:
         """Count the training rows, and those with a fault."""
-        labels = self._split().training.labels
-        return DataStats(len(labels), int(np.count_nonzero(labels)))
+        _, labels, held_out = self._scorer.training_rows(self._is_opted_out)
+        return DataStats(int(np.count_nonzero(~held_out)), int(np.count_nonzero(labels[~held_out])))
 
     async def load_data(self, encoder: FeatureEncoder) -> DataSplit[Examples]:
-        """The scorer's rows, and the errors of the present model on the held-out ones."""
-        training, held_out, _ = self._split()
-        predict_proba = self.model.predict_proba if self.model else _bundled_predict_proba
-        errors = confusion_matrix(predict_proba(held_out.features), held_out.labels).errors
-        return DataSplit(training, held_out, errors)
-
-    def _split(self) -> DataSplit[Examples]:
-        return split_examples(*self._scorer.training_rows(self._is_opted_out))
+        """The scorer's rows, and the final verdicts on the held-out ones."""
+        features, labels, held_out = self._scorer.training_rows(self._is_opted_out)
+        margins, weight = self._scorer.training_margins(self._is_opted_out)
+        shared = (self.model.predict_proba if self.model else _bundled_predict_proba)(features)
+        examples = Examples(features, labels.astype(np.float32))
+        replay = VerdictReplay.of(examples, held_out, margins, shared, weight)
+        return split_examples(features, labels, held_out)._replace(
+            current=replay.verdicts(shared[held_out]), replay=replay
+        )
 
 
 def _bundled_predict_proba(rows: Floats) -> Floats:

@@ -4,10 +4,12 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
 import orjson
+from google.protobuf.message import DecodeError
 
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.store.counters import ModelInUse, stored_as
@@ -17,7 +19,7 @@ from sensegate_edge.tasks import TaskSettings
 from sensegate_models.federation.cohort_sums import MIN_COHORT
 from sensegate_models.federation.differential_privacy import PrivacyBudget, epsilon_from_rho
 from sensegate_models.network import Floats, Network
-from sensegate_proto.v1.training_pb2 import PersonalModel, StoredCohort
+from sensegate_proto.v1.training_pb2 import MixtureWeights, PersonalModel, StoredCohort
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,7 @@ class TaskState:
     def __init__(self, secret: bytes = b"", is_masked: bool = False) -> None:
         self.secret, self.is_masked = secret, is_masked
         self.current = PersonalModel()  # the model in use; version 0 means none
+        self.mixture_weights = MixtureWeights()  # those of the latest run
 
     def load_model(self) -> PersonalModel | None:
         """The model that was saved before the last restart. May raise DecodeError."""
@@ -77,6 +80,10 @@ class TaskState:
 
     async def save_model(self) -> None:
         """Make the current model survive a restart."""
+
+    def set_mixture_weights(self, kept: MixtureWeights) -> None:
+        """Keep the node's mixture weights for the run's next round, also across a restart."""
+        self.mixture_weights = kept
 
     def load_cohort(self) -> StoredCohort:
         """The cohort that was saved before the last restart. It has no members if none was."""
@@ -117,6 +124,10 @@ class GatewayTaskState(TaskState):
         self._snapshot_key = f"model/{settings.name}"
         self._budget = PrivacyBudget(settings.epsilon or 0, settings.max_updates)
         self._cohort_key, self._updates = COHORT_SNAPSHOT + settings.name, settings.updates
+        self._mixture_key = f"mixture/{settings.name}"
+        if snapshot := self._journal.load(self._mixture_key):
+            with suppress(DecodeError):  # they are then fitted afresh
+                self.mixture_weights = MixtureWeights.FromString(snapshot.data)
         last = self._journal.load_json(TRAINING_SNAPSHOT, {}).get(self.name, "")
         if not last.startswith(self._updates):
             self.set_status(_NO_COHORT_YET if self._updates == "masked" else "")
@@ -132,6 +143,11 @@ class GatewayTaskState(TaskState):
     async def save_model(self) -> None:
         self._journal.save(self._snapshot_key, self.current.SerializeToString())
         await self._journal.commit()
+
+    def set_mixture_weights(self, kept: MixtureWeights) -> None:
+        if kept != self.mixture_weights:
+            super().set_mixture_weights(kept)
+            self._journal.save(self._mixture_key, kept.SerializeToString())
 
     def load_cohort(self) -> StoredCohort:
         snapshot = self._journal.load(self._cohort_key)

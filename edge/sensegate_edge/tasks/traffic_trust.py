@@ -39,7 +39,6 @@ from sensegate_edge.tasks.training_session import HOLD_OUT_ONE_IN, DataSplit, sp
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.feature_encoding import FeatureEncoder
 from sensegate_models.federation.fedem import Dataset, Examples
-from sensegate_models.federation.metrics import confusion_matrix
 from sensegate_models.network import Floats, sigmoid
 from sensegate_models.traffic.attacks import attack_rows, with_attacks
 from sensegate_models.traffic.features import FEATURE_NAMES
@@ -259,11 +258,10 @@ class TrafficTrustTask(FederatedTask):
         # Rows that share an attack are on the same side. Sound minutes are so alike that keeping
         # twins together would leave one side with none.
         origins = np.r_[: len(sound), np.arange(len(labels) - len(sound)) % count]
-        training, held_out, _ = split_examples(features, labels, origins % HOLD_OUT_ONE_IN == 0)
+        training, held_out, *_ = split_examples(features, labels, origins % HOLD_OUT_ONE_IN == 0)
         if not len(held_out.labels):
-            return DataSplit(training, held_out, 0)
-        errors = confusion_matrix(self.monitor.predict(held_out.features), held_out.labels).errors
-        return DataSplit(training, held_out, errors)
+            return DataSplit(training, held_out, held_out.labels)
+        return DataSplit(training, held_out, self.monitor.predict(held_out.features))
 
     def _bundled(self, rows: Floats) -> Floats:
         return sigmoid(self._bundled_logits(rows))[:, 0]

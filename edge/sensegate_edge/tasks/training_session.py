@@ -13,7 +13,6 @@ from sensegate_models.federation import fedem, row_hiding
 from sensegate_models.federation.aggregation import (
     RANDOM_GUESS_LOSS,
     clip_norm,
-    has_both_labels,
     max_member_norm,
 )
 from sensegate_models.federation.cohort_sums import Summand, evaluation_figures, to_levels
@@ -24,6 +23,7 @@ from sensegate_models.federation.mixture import Mixture, random_mixture
 from sensegate_models.federation.model_spec import ModelSpec
 from sensegate_models.federation.quantization import UPDATE_BITS, quantize
 from sensegate_models.network import Floats
+from sensegate_models.sensor_trust.verdict_replay import VerdictReplay
 from sensegate_proto.v1 import training_pb2 as wire
 
 DatasetT = TypeVar("DatasetT", bound=Dataset, covariant=True)
@@ -36,12 +36,14 @@ _PCG64_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance that numpy's PC
 class DataSplit(NamedTuple, Generic[DatasetT]):
     """A node's rows for training, and those that it holds out for evaluation.
 
-    :param current_model_errors: The errors on the held-out rows of the model that is in use.
+    :param current: For each held-out row, the probability of label 1 by the model that is in use.
+    :param replay: For a model that is only one part of a verdict: gives the final verdicts.
     """
 
     training: DatasetT
     held_out: DatasetT
-    current_model_errors: int | None = None
+    current: Floats | None = None
+    replay: VerdictReplay | None = None
 
 
 def split_examples(
@@ -53,11 +55,20 @@ def split_examples(
 
 
 class TrainingSession:
-    """A node's encoded rows and the latest global weights, from `prepare` to the end of a run."""
+    """A node's encoded rows and the latest global weights, from `prepare` to the end of a run.
+
+    :param kept: The node's latest mixture weights. They are used only if they are of this run.
+    """
 
     def __init__(
-        self, spec_message: wire.ModelSpec, spec: ModelSpec, data: DataSplit[Dataset]
+        self,
+        spec_message: wire.ModelSpec,
+        spec: ModelSpec,
+        data: DataSplit[Dataset],
+        kept: wire.MixtureWeights,
     ) -> None:
+        fits = (kept.run, len(kept.weights)) == (spec_message.run, spec.shape.components)
+        self.kept = kept if fits else wire.MixtureWeights()
         self.spec_message, self.data = spec_message, data
         self.last_training_seconds = inf  # of CPU time
         self._spec = spec
@@ -72,7 +83,7 @@ class TrainingSession:
 
     def hide_rows(self, secret: bytes) -> None:
         """For masked updates: blank constant columns, and use a secret sample of the rows."""
-        training, held_out, _ = self.data
+        training, held_out, *_ = self.data
         encoder = self._spec.encoder
         blanked = row_hiding.constant_columns(training, encoder)
         if encoder.categories is None:  # the run began without cohorts, so no text is shared
@@ -146,17 +157,15 @@ class TrainingSession:
         )
 
     def is_worse_than_current(self) -> bool:
-        """Whether the global weights make clearly more held-out errors than the model in use."""
-        if (current := self.data.current_model_errors) is None:
+        """Whether the global weights give clearly worse verdicts than the model in use."""
+        if self.data.current is None:
             return False
         mixture = self._spec.mixture(self._quantized)
-        own, _ = fedem.personalise(mixture, self.data.training, self._spec.positive_rate)
-        return clearly_more(self._errors(self._predict(mixture, own)), current)
+        return self._is_worse(self._predict(mixture, self._personalise_for_use(mixture)))
 
     def personal_model(self, version: int) -> wire.PersonalModel:
         """The global weights as this version of the model, personalised on the training rows."""
-        mixture = self._spec.mixture(self._quantized)
-        own, _ = fedem.personalise(mixture, self.data.training, self._spec.positive_rate)
+        own = self._personalise_for_use(self._spec.mixture(self._quantized))
         weights = wire.Weights(digest=self._digest, quantized=self._quantized)
         return wire.PersonalModel(
             model=wire.AdoptStep(version=version, weights=weights, spec=self.spec_message),
@@ -172,23 +181,22 @@ class TrainingSession:
         """Cached, because the weights that end one round start the next."""
         if self._evaluated is None:
             mixture = self._spec.mixture(self._quantized)
-            own, loss = fedem.personalise(mixture, self._training, self._spec.positive_rate)
-            probabilities, labels = self._predict(mixture, own), self.data.held_out.labels
-            matrix = confusion_matrix(probabilities[self._counted], labels[self._counted])
-            errors, current = self._errors(probabilities), self.data.current_model_errors
-            if current is None:
-                is_worse = self._loss(probabilities) > self._max_first_loss
-            else:
-                is_worse = clearly_more(errors, current)
+            own, loss = self._personalise(mixture, self._training)
+            self.kept = wire.MixtureWeights(
+                run=self.spec_message.run, digest=self._digest, weights=own.mixture_weights.tolist()
+            )
+            probabilities = self._predict(mixture, self._calibrated(mixture, own))
+            labels = self.data.held_out.labels[self._counted]
             evaluation = wire.Evaluation(
                 loss=loss,
-                objections=int(is_worse),
-                abstentions=int(not (is_worse or has_both_labels(len(labels), labels.sum()))),
+                objections=int(self._is_worse(probabilities)),
                 misfits=int(loss > RANDOM_GUESS_LOSS),
-                **matrix._asdict(),
+                **confusion_matrix(probabilities[self._counted], labels)._asdict(),
             )
-            if current is not None:  # the cloud uses its difference from the matrix's errors
-                evaluation.current_model_errors = max(matrix.errors + current - errors, 0)
+            if self.data.current is not None:
+                before = confusion_matrix(self.data.current[self._counted], labels)
+                evaluation.current_model_errors = before.errors
+                evaluation.current_false_positives = before.false_positives
             self._evaluated = mixture, own, evaluation
         return self._evaluated
 
@@ -204,16 +212,38 @@ class TrainingSession:
         loss = self._loss(self._predict(mixture, Personalisation(weights, offset)))
         return _FIRST_LOSS_RATIO * loss + _FIRST_LOSS_MARGIN
 
+    def _personalise(self, mixture: Mixture, rows: Dataset) -> tuple[Personalisation, float]:
+        """Go on from the kept mixture weights. A round that is repeated leaves them as they are."""
+        start = np.array(self.kept.weights, np.float32) if self.kept.weights else None
+        is_fitted = self.kept.digest == self._digest
+        return fedem.personalise(mixture, rows, self._spec.positive_rate, start, is_fitted)
+
+    def _personalise_for_use(self, mixture: Mixture) -> Personalisation:
+        return self._calibrated(mixture, self._personalise(mixture, self.data.training)[0])
+
+    def _calibrated(self, mixture: Mixture, own: Personalisation) -> Personalisation:
+        """With a replay, lower the logit offset until the model adds no false alarms."""
+        return self.data.replay.calibrate(mixture, own) if self.data.replay else own
+
     def _predict(self, mixture: Mixture, own: Personalisation) -> Floats:
-        """The probability of label 1 for each held-out row."""
+        """The probability of label 1 in the final verdict on each held-out row."""
         batches = fedem.batches(self.data.held_out)
         parts = [own.predict_proba(mixture.logits(features)) for features, _ in batches]
-        return np.concatenate(parts or [np.zeros(0, np.float32)])
+        probabilities = np.concatenate(parts or [np.zeros(0, np.float32)])
+        return self.data.replay.verdicts(probabilities) if self.data.replay else probabilities
+
+    def _is_worse(self, probabilities: Floats) -> bool:
+        """Whether these held-out verdicts are clearly worse than the node can do without them."""
+        if self.data.current is None:
+            return self._loss(probabilities) > self._max_first_loss
+        labels = self.data.held_out.labels
+        new, old = (confusion_matrix(one, labels) for one in (probabilities, self.data.current))
+        # Without columns, label 1 is synthetic. Catching more of it does not excuse false alarms.
+        return clearly_more(new.errors, old.errors) or (
+            not self._spec.encoder.width and clearly_more(new.false_positives, old.false_positives)
+        )
 
     def _loss(self, probabilities: Floats) -> float:
         """The mean cross-entropy on the held-out rows, in which no row counts for over 4.6."""
         likelihoods = np.abs(1 - self.data.held_out.labels - probabilities)
         return -float(np.log(likelihoods.clip(0.01)).sum()) / max(len(likelihoods), 1)
-
-    def _errors(self, probabilities: Floats) -> int:
-        return confusion_matrix(probabilities, self.data.held_out.labels).errors

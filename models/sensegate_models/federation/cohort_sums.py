@@ -17,7 +17,7 @@ from sensegate_models.network import Floats
 MIN_COHORT = 3
 MAX_COHORT = 2 * MIN_COHORT - 1
 MIN_IDLE_SECONDS = 7 * 86400  # of a cohort, before its members will join another
-EVALUATION_FIGURES = 11
+EVALUATION_FIGURES = 12
 _LOSS_UNITS = 1000
 # The largest change of one weight that an update can hold, at a learning rate scale of 1.
 _MAX_CHANGE = 0.4
@@ -72,16 +72,18 @@ def evaluation_figures(evaluation: Any) -> list[int]:
         round(_LOSS_UNITS * min(RANDOM_GUESS_LOSS, evaluation.loss)),
         has_model,
         evaluation.current_model_errors if has_model else errors,
+        evaluation.current_false_positives if has_model else evaluation.false_positives,
         *(getattr(evaluation, name) for name in _COUNTS),
     ]
 
 
 def evaluation_fields(totals: Sequence[int], members: int) -> dict[str, Any]:
     """The fields of a cohort's Evaluation message, from the sum of its members' figures."""
-    loss, models, current_model_errors, *counts = totals
+    loss, models, current_model_errors, current_false_positives, *counts = totals
     return {
         "loss": loss / _LOSS_UNITS / members,
         "current_model_errors": current_model_errors if models else None,
+        "current_false_positives": current_false_positives,
         **dict(zip(_COUNTS, counts, strict=True)),
     }
 

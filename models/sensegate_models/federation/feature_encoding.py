@@ -1,9 +1,9 @@
 """Encodes tabular records as feature rows, in a way that a fleet agrees on without sharing rows.
 
 Each node sends statistics of its columns (`column_stats`), and the cloud fits one encoder to them
-all (`fit_encoder`). A number becomes its signed log, standardised over the fleet, and two sines
-of that. Text is feature-hashed, so no list of values leaves a site, and a new value needs no
-special case.
+all (`fit_encoder`). A number becomes its signed log, standardised over the fleet, and Fourier
+features of that. Text is feature-hashed, so no list of values leaves a site, and a new value needs
+no special case.
 """
 
 import math
@@ -31,8 +31,6 @@ _KNUTH_MULTIPLIER = np.uint32(2654435761)  # for multiplicative hashing
 _MAX_Z_SCORE = 6
 _FIXED_POINT_SCALE = 5000  # int16 steps in one standard deviation
 _MISSING = -(2**15)
-# Fourier features let a small network learn the sharp boundaries that flow tables have.
-_FREQUENCIES = (3, 10)
 # In statistics, a number counts as at most 2**64. One sentinel such as 1e308 would otherwise
 # inflate the standard deviation, and squash every other value of its column.
 _MAX_LOG = math.log(2**64)
@@ -90,6 +88,31 @@ class NumericColumn(NamedTuple):
     has_missing: bool = False
 
 
+class FourierFeature(NamedTuple):
+    """A sine or cosine of each column's z-score.
+
+    These let a small network learn the sharp boundaries that flow tables have. Tancik et al.,
+    "Fourier Features Let Networks Learn High Frequency Functions in Low Dimensional Domains", 2020.
+    """
+
+    frequency: int
+    is_cosine: bool = False
+    amplitude: float = 1
+
+    def of(self, z_scores: Floats) -> Floats:
+        wave = np.cos if self.is_cosine else np.sin
+        return np.asarray(self.amplitude * wave(self.frequency * z_scores))
+
+
+# Sines and cosines alternate, so that no z-score is a turning point of them all.
+FOURIER_FEATURES = tuple(
+    FourierFeature(frequency, is_cosine=index % 2 == 0, amplitude=0.625)
+    for index, frequency in enumerate((2, 3, 7, 12, 25, 50))
+)
+# Those of a stored model that lists none.
+DEFAULT_FOURIER_FEATURES = (FourierFeature(3), FourierFeature(10))
+
+
 @dataclass(frozen=True)
 class FeatureEncoder:
     """Turns frames into feature rows. It has no columns for a task whose features are fixed.
@@ -100,10 +123,13 @@ class FeatureEncoder:
     numeric: tuple[NumericColumn, ...] = ()
     text: tuple[str, ...] = ()
     categories: tuple[int, ...] | None = None
+    fourier: tuple[FourierFeature, ...] = DEFAULT_FOURIER_FEATURES
 
     def __post_init__(self) -> None:
         if not all(math.isfinite(one.mean) and 0 < one.std < math.inf for one in self.numeric):
             raise ValueError("a column's mean must be finite, and its standard deviation above 0")
+        if not all(0 < one.amplitude <= 1 for one in self.fourier):
+            raise ValueError("a Fourier feature's amplitude must be above 0 and at most 1")
 
     @property
     def names(self) -> list[str]:
@@ -113,7 +139,7 @@ class FeatureEncoder:
     @property
     def width(self) -> int:
         """How many features it makes of a record."""
-        numeric = sum(1 + len(_FREQUENCIES) + column.has_missing for column in self.numeric)
+        numeric = sum(1 + len(self.fourier) + column.has_missing for column in self.numeric)
         return numeric + _HASH_BITS * len(self.text)
 
     @property
@@ -122,7 +148,12 @@ class FeatureEncoder:
         numeric = [column.name for column in self.numeric]
         return [
             *numeric,
-            *(f"sin({frequency}*{name})" for frequency in _FREQUENCIES for name in numeric),
+            *(
+                ("" if amplitude == 1 else f"{amplitude:g}*")
+                + f"{'cos' if is_cosine else 'sin'}({frequency}*{name})"
+                for frequency, is_cosine, amplitude in self.fourier
+                for name in numeric
+            ),
             *(f"{column.name} is missing" for column in self.numeric if column.has_missing),
             *(f"{name} hash bit {bit}" for name in self.text for bit in range(_HASH_BITS)),
         ]
@@ -131,7 +162,7 @@ class FeatureEncoder:
     def feature_columns(self) -> list[str]:
         """The column that each feature is made from."""
         return [
-            *[column.name for column in self.numeric] * (1 + len(_FREQUENCIES)),
+            *[column.name for column in self.numeric] * (1 + len(self.fourier)),
             *(column.name for column in self.numeric if column.has_missing),
             *(name for name in self.text for _ in range(_HASH_BITS)),
         ]
@@ -164,7 +195,7 @@ class FeatureEncoder:
         bits *= present[:, count:, None]
         parts = (
             z_scores,
-            *(np.sin(frequency * z_scores) for frequency in _FREQUENCIES),
+            *(one.of(z_scores) for one in self.fourier),
             ~present[:, :count][:, self._parameters[:, 2] > 0],
             bits.reshape(len(bits), _HASH_BITS * len(self.text)),
         )
@@ -252,7 +283,7 @@ def fit_encoder(stats: Iterable[ColumnStats]) -> FeatureEncoder:
             if not (std < 0.05 and any(low < mean < high for low, high in _UNIX_TIME_RANGES)):
                 has_missing = column.missing > column.numbers / 1000
                 numeric.append(NumericColumn(column.name, mean, max(std, MIN_STD), has_missing))
-    return FeatureEncoder(tuple(numeric), tuple(text))
+    return FeatureEncoder(tuple(numeric), tuple(text), fourier=FOURIER_FEATURES)
 
 
 def _commonest(counts: Counter[int]) -> dict[int, int]:

@@ -26,11 +26,12 @@ from sensegate_models.network import Floats, sigmoid
 RowIndex = NDArray[np.bool_] | NDArray[np.int64] | slice
 
 _MAX_ROWS_AT_ONCE = 512  # bounds the memory of a pass over a node's rows
-_EM_ITERATIONS = 4
-_MIN_MIXTURE_WEIGHT = 1e-3  # EM can never raise a weight that has reached zero
+_EM_ITERATIONS = 12  # from the weights of an earlier round
+_FIRST_EM_ITERATIONS = 48  # from uniform weights
+_PRIOR_ROWS = 0.5  # that a Dirichlet prior adds to each component, which keeps its weight above 0
 _MAX_LOGIT_OFFSET = 5.0
 # Without this floor, a site that has seen no attacks would not detect its first one.
-_MIN_PREDICTION_OFFSET = -1.8
+MIN_PREDICTION_OFFSET = -1.8
 
 
 class LocalTrainingConfig(NamedTuple):
@@ -94,7 +95,7 @@ class Personalisation(NamedTuple):
 
     def predict_proba(self, logits: Floats) -> Floats:
         """The probability of label 1 for each row, from the components' logits."""
-        offset = max(self.logit_offset, _MIN_PREDICTION_OFFSET)
+        offset = max(self.logit_offset, MIN_PREDICTION_OFFSET)
         return self.mixture_weights @ sigmoid(logits + offset)
 
 
@@ -115,29 +116,38 @@ def responsibilities(row_likelihoods: Floats, mixture_weights: Floats) -> Floats
 
 
 def personalise(
-    mixture: Mixture, dataset: Dataset, fleet_positive_rate: float | None
+    mixture: Mixture,
+    dataset: Dataset,
+    fleet_positive_rate: float | None,
+    start: Floats | None = None,
+    is_fitted: bool = False,
 ) -> tuple[Personalisation, float]:
     """Fit a node's mixture weights by EM, and return them with the mean cross-entropy loss.
 
-    EM starts from uniform weights, so a node that took part in no round can do this too.
+    Rows of one label cannot show which component draws the right boundary. So the fewer rows a node
+    has of its rarer label, the closer to uniform its weights stay.
 
     :param fleet_positive_rate: The fraction of the fleet's rows that have label 1. With None, the
         node gets no logit offset, which suits a task whose class balance is artificial.
+    :param start: The node's weights from an earlier round. Without them, EM runs for longer.
+    :param is_fitted: `start` was fitted to this very mixture, and is to stay as it is.
     """
-    weights, offset = uniform_mixture_weights(mixture), 0.0
+    weights, offset = uniform_mixture_weights(mixture) if start is None else start, 0.0
     if not (rows := len(dataset.labels)):
         return Personalisation(weights), 0.0
+    positives = float(dataset.labels.sum())
     if fleet_positive_rate is not None:
-        rate = (float(dataset.labels.sum()) + fleet_positive_rate) / (rows + 1)
+        rate = (positives + fleet_positive_rate) / (rows + 1)
         offset = math.log(rate / (1 - rate) * (1 - fleet_positive_rate) / fleet_positive_rate)
         offset = min(max(offset, -_MAX_LOGIT_OFFSET), _MAX_LOGIT_OFFSET)
     features, labels = dataset.select(slice(None, None, math.ceil(rows / _MAX_ROWS_AT_ONCE)))
     row_likelihoods = likelihoods(mixture.logits(features) + offset, labels)
-    for _ in range(_EM_ITERATIONS):
-        # This is the mean of the responsibilities, computed without building their array.
-        weights *= row_likelihoods @ (1 / (weights @ row_likelihoods)) / len(labels)
-        weights += _MIN_MIXTURE_WEIGHT
-    weights /= weights.sum()
+    evidence = 4 * positives * (rows - positives) / rows  # all of the rows, if they are balanced
+    total = evidence + _PRIOR_ROWS * len(weights)
+    scaled = row_likelihoods * np.float32(evidence / total / len(labels))
+    for _ in range(_FIRST_EM_ITERATIONS if start is None else 0 if is_fitted else _EM_ITERATIONS):
+        # The product is the mean of the responsibilities, computed without building their array.
+        weights = weights * (scaled @ (1 / (weights @ row_likelihoods))) + _PRIOR_ROWS / total
     return Personalisation(weights, offset), -float(np.log(weights @ row_likelihoods).mean())
 
 

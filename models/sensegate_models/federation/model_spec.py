@@ -2,7 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from sensegate_models.federation.feature_encoding import FeatureEncoder, NumericColumn
+from sensegate_models.federation.feature_encoding import (
+    DEFAULT_FOURIER_FEATURES,
+    FeatureEncoder,
+    FourierFeature,
+    NumericColumn,
+)
 from sensegate_models.federation.mixture import Mixture, MixtureShape, checked_shape
 from sensegate_models.federation.quantization import MODEL_BITS, dequantize
 
@@ -35,7 +40,16 @@ class ModelSpec(NamedTuple):
             NumericColumn(c.name, c.mean, c.std, c.has_missing) for c in message.numeric_columns
         ]
         categories = tuple(message.categories.hashes) if message.HasField("categories") else None
-        encoder = FeatureEncoder(tuple(numeric), tuple(message.text_columns), categories)
+        fourier = tuple(
+            FourierFeature(one.frequency, one.is_cosine, one.amplitude)
+            for one in message.fourier_features
+        )
+        encoder = FeatureEncoder(
+            tuple(numeric),
+            tuple(message.text_columns),
+            categories,
+            fourier or DEFAULT_FOURIER_FEATURES,
+        )
         rate = message.positive_rate if message.HasField("positive_rate") else None
         if rate is not None and not 0 < rate < 1:
             raise ValueError("the model's rate of positive labels must be between 0 and 1")

@@ -216,6 +216,8 @@ class Round(_message.Message):
     HELD_OUT_ROWS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
     TRAFFIC_BYTES_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """From 1."""
     accuracy: _builtins.float
@@ -234,6 +236,14 @@ class Round(_message.Message):
     def answered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The selected nodes whose updates were used."""
 
+    @_builtins.property
+    def before(self) -> Global___Errors:
+        """On the same held-out rows, the errors of the models that the nodes were using, and of this
+        round's. Unset if no node that reported had a model.
+        """
+
+    @_builtins.property
+    def after(self) -> Global___Errors: ...
     def __init__(
         self,
         *,
@@ -246,10 +256,12 @@ class Round(_message.Message):
         held_out_rows: _builtins.int = ...,
         seconds: _builtins.float = ...,
         traffic_bytes: _builtins.int = ...,
+        before: Global___Errors | None = ...,
+        after: Global___Errors | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_fpr", b"_fpr", "_tpr", b"_tpr", "accuracy", b"accuracy", "fpr", b"fpr", "tpr", b"tpr"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_fpr", b"_fpr", "_tpr", b"_tpr", "accuracy", b"accuracy", "after", b"after", "before", b"before", "fpr", b"fpr", "tpr", b"tpr"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_fpr", b"_fpr", "_tpr", b"_tpr", "accuracy", b"accuracy", "answered", b"answered", "fpr", b"fpr", "held_out_rows", b"held_out_rows", "number", b"number", "seconds", b"seconds", "selected", b"selected", "tpr", b"tpr", "traffic_bytes", b"traffic_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy", "_fpr", b"_fpr", "_tpr", b"_tpr", "accuracy", b"accuracy", "after", b"after", "answered", b"answered", "before", b"before", "fpr", b"fpr", "held_out_rows", b"held_out_rows", "number", b"number", "seconds", b"seconds", "selected", b"selected", "tpr", b"tpr", "traffic_bytes", b"traffic_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__accuracy: _TypeAlias = _typing.Literal["accuracy"]  # noqa: Y015
     _WhichOneofArgType__accuracy: _TypeAlias = _typing.Literal["_accuracy", b"_accuracy"]  # noqa: Y015
@@ -265,6 +277,30 @@ class Round(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tpr) -> _WhichOneofReturnType__tpr | None: ...
 
 Global___Round: _TypeAlias = Round  # noqa: Y015
+
+@_typing.final
+class Errors(_message.Message):
+    """Wrong verdicts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FALSE_ALARMS_FIELD_NUMBER: _builtins.int
+    MISSES_FIELD_NUMBER: _builtins.int
+    false_alarms: _builtins.int
+    misses: _builtins.int
+    def __init__(
+        self,
+        *,
+        false_alarms: _builtins.int = ...,
+        misses: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["false_alarms", b"false_alarms", "misses", b"misses"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Errors: _TypeAlias = Errors  # noqa: Y015
 
 @_typing.final
 class ModelVersion(_message.Message):

@@ -524,6 +524,7 @@ class Evaluation(_message.Message):
     OBJECTIONS_FIELD_NUMBER: _builtins.int
     MISFITS_FIELD_NUMBER: _builtins.int
     CLIPPED_FIELD_NUMBER: _builtins.int
+    CURRENT_FALSE_POSITIVES_FIELD_NUMBER: _builtins.int
     ABSTENTIONS_FIELD_NUMBER: _builtins.int
     loss: _builtins.float
     """The mean cross-entropy on the training rows."""
@@ -542,6 +543,8 @@ class Evaluation(_message.Message):
     """On how many of them the loss is above that of a random guess."""
     clipped: _builtins.int
     """With a cohort's update: how many members have clipped theirs."""
+    current_false_positives: _builtins.int
+    """How many of `current_model_errors` are false positives."""
     abstentions: _builtins.int
     """How many do not object, and have too few held-out rows of one label to approve."""
     def __init__(
@@ -556,11 +559,12 @@ class Evaluation(_message.Message):
         objections: _builtins.int = ...,
         misfits: _builtins.int = ...,
         clipped: _builtins.int = ...,
+        current_false_positives: _builtins.int = ...,
         abstentions: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "current_model_errors", b"current_model_errors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "abstentions", b"abstentions", "clipped", b"clipped", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "abstentions", b"abstentions", "clipped", b"clipped", "current_false_positives", b"current_false_positives", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__current_model_errors: _TypeAlias = _typing.Literal["current_model_errors"]  # noqa: Y015
     _WhichOneofArgType__current_model_errors: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors"]  # noqa: Y015
@@ -622,6 +626,31 @@ class ModelSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class FourierFeature(_message.Message):
+        """amplitude * sin(frequency * z), or the cosine, of each numeric column's z-score."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        FREQUENCY_FIELD_NUMBER: _builtins.int
+        IS_COSINE_FIELD_NUMBER: _builtins.int
+        AMPLITUDE_FIELD_NUMBER: _builtins.int
+        frequency: _builtins.int
+        is_cosine: _builtins.bool
+        amplitude: _builtins.float
+        def __init__(
+            self,
+            *,
+            frequency: _builtins.int = ...,
+            is_cosine: _builtins.bool = ...,
+            amplitude: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["amplitude", b"amplitude", "frequency", b"frequency", "is_cosine", b"is_cosine"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     COMPONENTS_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     HIDDEN_FIELD_NUMBER: _builtins.int
@@ -631,6 +660,8 @@ class ModelSpec(_message.Message):
     POSITIVE_RATE_FIELD_NUMBER: _builtins.int
     WEIGHT_DECAY_FIELD_NUMBER: _builtins.int
     CATEGORIES_FIELD_NUMBER: _builtins.int
+    FOURIER_FEATURES_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     components: _builtins.int
     inputs: _builtins.int
     hidden: _builtins.int
@@ -643,6 +674,8 @@ class ModelSpec(_message.Message):
     """
     weight_decay: _builtins.float
     """From 0 to 1. It is 0 for a run that starts from pretrained weights."""
+    run: _builtins.int
+    """The run that trains the model. A gateway keeps its mixture weights for as long as this stays."""
     @_builtins.property
     def numeric_columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelSpec.NumericColumn]:
         """How records become inputs. Both are empty for a task whose features are fixed."""
@@ -652,6 +685,10 @@ class ModelSpec(_message.Message):
     @_builtins.property
     def categories(self) -> Global___ModelSpec.Categories:
         """In a run with cohorts: the text values that some cohort shares. Any other counts as missing."""
+
+    @_builtins.property
+    def fourier_features(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelSpec.FourierFeature]:
+        """With none, they are sin(3 * z) and sin(10 * z)."""
 
     def __init__(
         self,
@@ -665,10 +702,12 @@ class ModelSpec(_message.Message):
         positive_rate: _builtins.float | None = ...,
         weight_decay: _builtins.float = ...,
         categories: Global___ModelSpec.Categories | None = ...,
+        fourier_features: _abc.Iterable[Global___ModelSpec.FourierFeature] | None = ...,
+        run: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_positive_rate", b"_positive_rate", "categories", b"categories", "positive_rate", b"positive_rate"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive_rate", b"_positive_rate", "activation", b"activation", "categories", b"categories", "components", b"components", "hidden", b"hidden", "inputs", b"inputs", "numeric_columns", b"numeric_columns", "positive_rate", b"positive_rate", "text_columns", b"text_columns", "weight_decay", b"weight_decay"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_positive_rate", b"_positive_rate", "activation", b"activation", "categories", b"categories", "components", b"components", "fourier_features", b"fourier_features", "hidden", b"hidden", "inputs", b"inputs", "numeric_columns", b"numeric_columns", "positive_rate", b"positive_rate", "run", b"run", "text_columns", b"text_columns", "weight_decay", b"weight_decay"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__positive_rate: _TypeAlias = _typing.Literal["positive_rate"]  # noqa: Y015
     _WhichOneofArgType__positive_rate: _TypeAlias = _typing.Literal["_positive_rate", b"_positive_rate"]  # noqa: Y015
@@ -703,6 +742,35 @@ class Weights(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Weights: _TypeAlias = Weights  # noqa: Y015
+
+@_typing.final
+class MixtureWeights(_message.Message):
+    """A gateway's mixture weights during a run. The gateway stores them, and never sends them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    run: _builtins.int
+    digest: _builtins.int
+    """That of the global weights to which they were last fitted."""
+    @_builtins.property
+    def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        run: _builtins.int = ...,
+        digest: _builtins.int = ...,
+        weights: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "run", b"run", "weights", b"weights"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MixtureWeights: _TypeAlias = MixtureWeights  # noqa: Y015
 
 @_typing.final
 class PersonalModel(_message.Message):

@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from sensegate_cloud.rounds.evaluation import is_better, score_candidate
+from sensegate_cloud.rounds.evaluation import is_better, is_promotable, score_candidate
 from sensegate_cloud.rounds.node_manager import NodeManager
 from sensegate_cloud.rounds.transport import MAX_WAIT_SECONDS
 from sensegate_cloud.selection.selector import NodeStats
 from sensegate_common.errors import UserError
 from sensegate_edge.store.counters import ModelInUse
 from sensegate_proto.v1.runs_pb2 import Checkpoint, Round
-from sensegate_proto.v1.training_pb2 import Evaluation
+from sensegate_proto.v1.training_pb2 import Evaluation, ModelSpec
 from support.federation import federate, made_up_flows, new_run, traffic_gateway
 
 
@@ -33,7 +33,7 @@ async def test_everyone_gets_the_model_and_a_tiny_node_sends_nothing(tmp_path):
 
     tasks["3"].answer = recording
     (result,) = await federate(tasks, rounds=1, per_round=1)
-    assert len(result.selected) == 1
+    assert len(result.answered) == 1 and not {"3", "4"} & set(result.selected)
     assert [
         context.journal.counters.get(ModelInUse, "traffic-trust").version for context in contexts
     ] == [1] * 5
@@ -89,14 +89,28 @@ async def test_pipelined_evaluation_gives_the_same_results(tmp_path):
 
 @pytest.mark.parametrize("pipelined", [False, True])
 async def test_a_resumed_run_gives_the_model_of_an_unbroken_one(tmp_path, pipelined):
-    tasks, _ = await gateways(tmp_path, 300, 400)
-    whole, resumed = (new_run(tasks, rounds=4, pipelined=pipelined) for _ in range(2))
+    """The gateways restart too, and go on from the mixture weights that they have stored."""
+    for name in ("whole", "broken"):
+        (tmp_path / name).mkdir()
+    tasks, _ = await gateways(tmp_path / "whole", 300, 400)
+    whole = new_run(tasks, rounds=4, pipelined=pipelined)
     await whole.start()
-    await whole.run_round()
-    resumed.resume(Checkpoint.FromString(whole.checkpoint().SerializeToString()))
-    for federation in (whole, resumed):
-        while federation.round < 4:
-            await federation.run_round()
+    for _ in range(4):
+        await whole.run_round()
+
+    tasks, contexts = await gateways(tmp_path / "broken", 300, 400)
+    broken, resumed = (new_run(tasks, rounds=4, pipelined=pipelined) for _ in range(2))
+    await broken.start()
+    await broken.run_round()
+    for name, context in zip(list(tasks), contexts, strict=True):
+        kept = tasks[name].state.mixture_weights
+        await context.journal.commit()
+        context.journal.close()
+        tasks[name], _ = await traffic_gateway(tmp_path / "broken" / name)
+        assert kept.weights and tasks[name].state.mixture_weights == kept
+    resumed.resume(Checkpoint.FromString(broken.checkpoint().SerializeToString()))
+    while resumed.round < 4:
+        await resumed.run_round()
     assert resumed.weights == whole.weights
 
 
@@ -138,6 +152,43 @@ def test_gateways_with_one_label_cannot_outvote_the_one_that_can_judge():
     for abstains in (0, 1):
         other = Evaluation(true_negatives=100, abstentions=abstains), 1
         assert score_candidate(Round(), b"x", [judge, other, other]).outvoted == abstains
+
+
+@pytest.mark.parametrize(
+    ("false_alarms", "misses", "with_real_labels", "with_synthetic_faults"),
+    [(5, 20, True, True), (4, 30, True, True), (6, 10, True, False), (5, 30, False, False)],
+)
+@pytest.mark.parametrize("members", [1, 3])
+def test_a_model_is_promoted_only_if_verdicts_improve(
+    false_alarms, misses, with_real_labels, with_synthetic_faults, members
+):
+    report = Evaluation(
+        true_negatives=100 - false_alarms,
+        false_positives=false_alarms,
+        true_positives=100 - misses,
+        false_negatives=misses,
+        current_model_errors=35,
+        current_false_positives=5,
+    )
+    candidate = score_candidate(Round(), b"x", [(report, members)] * 2)
+    before, after = candidate.round.before, candidate.round.after
+    assert (before.false_alarms, before.misses) == (10, 60)
+    assert (after.false_alarms, after.misses) == (2 * false_alarms, 2 * misses)
+    assert is_promotable(candidate, ModelSpec(text_columns=["proto"])) == with_real_labels
+    assert is_promotable(candidate, ModelSpec()) == with_synthetic_faults
+
+
+async def test_gateways_that_label_differently_get_a_component_each(tmp_path):
+    tasks = {}
+    for node in range(4):
+        flows = made_up_flows(1500, node)
+        if node % 2:  # these also forbid large TCP flows
+            flows = [one | {"label": one["label"] or int(one["bytes"] > 20_000)} for one in flows]
+        tasks[str(node)], _ = await traffic_gateway(tmp_path / str(node), flows)
+    results = await federate(tasks, rounds=12)
+    first, second, third, fourth = (t.state.current.mixture_weights[0] for t in tasks.values())
+    assert abs(first - second) > 0.8 and abs(third - fourth) > 0.8 and abs(first - third) < 0.2
+    assert results[-1].accuracy > 0.98  # one network for all must be wrong on 4% of the rows
 
 
 def test_a_worse_round_is_not_kept_and_one_node_that_claims_many_rows_cannot_decide():

@@ -18,7 +18,7 @@ from support.federation import made_up_flows, new_run, open_context, traffic_gat
 SAMPLE = json.loads(Path(__file__).with_name("stored_training_sample.json").read_text())
 
 
-async def test_a_stored_checkpoint_resumes_to_the_same_model(tmp_path):
+async def test_a_stored_checkpoint_resumes_and_trains_on_as_that_release_did(tmp_path):
     before, after = (
         Checkpoint.FromString(b64decode(SAMPLE[f"checkpoint_after_round_{n}"])) for n in (2, 4)
     )
@@ -28,9 +28,12 @@ async def test_a_stored_checkpoint_resumes_to_the_same_model(tmp_path):
     assert run.checkpoint() == before
     for _ in range(2):
         await run.run_round()
-    ours, stored = (np.frombuffer(one.weights, "<f4") for one in (run.checkpoint(), after))
-    np.testing.assert_allclose(ours, stored, atol=0.02)  # one step of a 4-bit update
-    assert np.abs(stored - np.frombuffer(before.weights, "<f4")).max() > 0.1
+    start, ours, stored = (
+        np.frombuffer(one.weights, "<f4") for one in (before, run.checkpoint(), after)
+    )
+    # The server's momentum has changed since, so the steps agree in direction, but not in length.
+    assert np.corrcoef(ours - start, stored - start)[0, 1] > 0.9
+    assert run.best.round.accuracy >= after.best.round.accuracy
 
 
 async def test_a_gateways_stored_model_gives_the_same_probabilities(tmp_path):

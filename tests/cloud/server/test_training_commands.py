@@ -58,6 +58,11 @@ async def test_models_are_promoted_rejected_caught_up_with_and_rolled_back(tmp_p
             learns_nothing = TASK_SPECS["traffic-trust"]._replace(learning_rate_scale=1e-4)
             monkeypatch.setitem(TASK_SPECS, "traffic-trust", learns_nothing)
             assert "not put to use" in (await command(operated, f"{START} 1")).stderr
+            assert shown["before"] is None  # there was no model
+            second = await query(operated, "train show")
+            assert sum(second["before"].values()) < 15 < sum(second["after"].values())
+            change = "misses from {before[misses]} to {after[misses]}.".format(**second)
+            assert change in (await command(operated, "train show")).stdout
             listed = await query(operated, "models list")
             assert [model["state"] for model in listed] == ["in use", "rejected"]
             assert [run["promoted"] for run in await query(operated, "train list")] == [True, False]
@@ -79,7 +84,7 @@ async def test_a_gateway_keeps_its_better_model_until_an_operator_insists(tmp_pa
             learns_nothing = TASK_SPECS["traffic-trust"]._replace(learning_rate_scale=1e-4)
             monkeypatch.setitem(TASK_SPECS, "traffic-trust", learns_nothing)
             # As when the rest of a fleet does better with the model.
-            monkeypatch.setattr(run_manager, "is_promotable", lambda _: True)
+            monkeypatch.setattr(run_manager, "is_promotable", lambda *_: True)
             await command(operated, f"{START} 1")
             assert "more errors" in (await query(operated, "nodes show north"))["problem"]
             assert version() == 1

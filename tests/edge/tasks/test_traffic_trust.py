@@ -74,13 +74,13 @@ async def test_nothing_is_learned_from_a_place_that_opts_out_later(tmp_path, rul
     task = config.task[0].open(context, None, config.place)
     summary = (await task.answer(DESCRIBE)).summary
     assert (summary.positives, [column.name for column in summary.columns]) == (0, ["n"])
-    training, held_out, _ = await task.load_data(FeatureEncoder((NumericColumn("n", 0, 1),)))
+    training, held_out, *_ = await task.load_data(FeatureEncoder((NumericColumn("n", 0, 1),)))
     assert [*training.labels, *held_out.labels] == [0] * 100
 
 
 async def test_duplicates_are_never_on_both_sides_of_the_split(tmp_path):
     task, _ = await traffic_gateway(tmp_path, [{"n": n % 50, "label": 0} for n in range(500)])
-    training, held_out, _ = await task.load_data(FeatureEncoder((NumericColumn("n", 0, 1),)))
+    training, held_out, *_ = await task.load_data(FeatureEncoder((NumericColumn("n", 0, 1),)))
     assert len(held_out.labels)
     assert set(training.features.flat).isdisjoint(held_out.features.flat)
 

@@ -52,6 +52,14 @@ def test_mixture_weights_find_the_component_that_made_the_labels():
     )
 
 
+def test_rows_of_one_label_favour_no_component():
+    """Or a site that has seen no attack would pick the component that reports fewest."""
+    mixture, (features, labels) = problem()
+    start = np.array([0.98, 0.01, 0.01], "f4")
+    personal, _ = fedem.personalise(mixture, fedem.Examples(features, 0 * labels), 0.4, start)
+    assert personal.mixture_weights == pytest.approx([1 / 3] * 3)
+
+
 @pytest.mark.parametrize("runtime", ["onnx", "numpy"])
 def test_the_fused_network_gives_each_components_logits(runtime):
     mixture, (features, _) = problem()

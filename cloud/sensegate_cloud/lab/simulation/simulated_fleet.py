@@ -5,6 +5,7 @@ process, with simulated delays and drop-outs.
 """
 
 from collections.abc import Collection, Mapping
+from copy import deepcopy
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -73,6 +74,7 @@ class SimulatedFleet:
         training = any(request.HasField("train") for request in requests.values())
         times = self._draw_times(requests) if training else dict.fromkeys(requests, 0.0)
         in_time = sorted((node for node in times if times[node] <= seconds), key=times.__getitem__)
+        await self._prefetch({node: requests[node] for node in _needed(in_time, quorum)})
         replies = {}
         waited = times[in_time[-1]] if requests and len(in_time) == len(requests) else seconds
         for node in in_time:
@@ -105,5 +107,17 @@ class SimulatedFleet:
         }
         return {node: drawn[node] for node in nodes if node in drawn}
 
+    async def _prefetch(self, requests: Mapping[str, wire.TrainingRequest]) -> None:
+        """Called with the requests that `_ask` will get, for a fleet that works in parallel."""
+
     async def _ask(self, node: str, request: wire.TrainingRequest) -> wire.TrainingReply:
         return await self._nodes[node].answer(request)
+
+
+def _needed(in_time: list[str], quorum: Quorum | None) -> list[str]:
+    """The first of these nodes that meet the quorum, if none of them fails."""
+    if trial := deepcopy(quorum):
+        for count, node in enumerate(in_time, 1):
+            if trial.is_met_by(node, wire.TrainingReply(delta=b"any")):
+                return in_time[:count]
+    return in_time

@@ -130,14 +130,20 @@ class Emulation:
     """One emulated run. Call `run`, or else `start`, `run_round` for each round, and `finish`.
 
     :param dask: A Dask client, to put the nodes on its workers.
+    :param partitions: Each node's training and test rows, in place of the Dirichlet split.
     """
 
     def __init__(
-        self, table: LabelledTable, config: EmulationConfig, selector: Selector, dask: Any = None
+        self,
+        table: LabelledTable,
+        config: EmulationConfig,
+        selector: Selector,
+        dask: Any = None,
+        partitions: list[tuple[Rows, Rows]] | None = None,
     ) -> None:
         self._table, self._config = table, config
         split_rng, fleet_rng, fault_rng = np.random.default_rng(config.seed).spawn(3)
-        self.partitions = partition(table.labels, config.nodes, split_rng)
+        self.partitions = partitions or partition(table.labels, config.nodes, split_rng)
         sizes = [len(rows) - len(rows) // HOLD_OUT_ONE_IN for rows, _ in self.partitions]
         able = sum(size >= MIN_ROWS for size in sizes)
         if not able:
@@ -212,7 +218,7 @@ class Emulation:
             confusion, self.curve, self._config.target, self.fleet.traffic_bytes
         )._replace(
             quiet_tpr=self._quiet_tpr(),
-            promoted=is_promotable(self.server.best),
+            promoted=is_promotable(self.server.best, self.server.spec),
             left_out=tuple(sorted(set(self._table.frame.names) - set(self.spec.encoder.names))),
         )
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from sensegate_cloud.lab.simulation.simulated_fleet import SimulatedFleet, Timing
 from sensegate_cloud.lab.simulation.table_nodes import Shard
-from sensegate_cloud.rounds.transport import Quorum, TimedReply
+from sensegate_cloud.rounds.transport import TimedReply
 from sensegate_common.errors import UserError
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
@@ -88,19 +88,17 @@ class DaskFleet(LocalFleet):
             for actor, _ in self._actors
         )
 
-    async def exchange(
-        self, requests: Mapping[str, TrainingRequest], quorum: Quorum | None, seconds: float
-    ) -> dict[str, TimedReply]:
-        # As in a real fleet, those that will turn out to be late do their work too.
+    async def _prefetch(self, requests: Mapping[str, TrainingRequest]) -> None:
         self._replies: dict[str, TimedReply] = dict(
             _gather(
                 actor.answer({node: requests[node] for node in names.intersection(requests)})
                 for actor, names in self._actors
             )
         )
-        return await super().exchange(requests, quorum, seconds)
 
     async def _ask(self, node: str, request: TrainingRequest) -> TrainingReply:
+        if node not in self._replies:  # it is needed after all, because another has failed
+            await self._prefetch({node: request})
         return self._replies[node].reply
 
 

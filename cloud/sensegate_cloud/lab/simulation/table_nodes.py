@@ -140,8 +140,10 @@ class Shard:
                 if delivered:
                     personalisation = self._personalisation(index)
                 else:
-                    rows = self._training[index]
-                    personalisation, _ = fedem.personalise(mixture, rows, self._spec.positive_rate)
+                    kept = self.nodes[index].state.mixture_weights.weights
+                    start = np.array(kept, np.float32) if kept else None
+                    rows, rate = self._training[index], self._spec.positive_rate
+                    personalisation, _ = fedem.personalise(mixture, rows, rate, start)
                 matrices.append(
                     confusion_matrix(
                         personalisation.predict_proba(mixture.logits(features)), labels

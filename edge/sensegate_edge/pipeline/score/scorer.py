@@ -44,7 +44,9 @@ from sensegate_models.runtimes import Runtime
 from sensegate_models.sensor_trust.detector import Detector
 from sensegate_models.sensor_trust.operator_labels import label_span
 from sensegate_models.sensor_trust.site_model import PredictProba, SiteModel
-from sensegate_models.sensor_trust.state import StreamKind
+from sensegate_models.sensor_trust.state import Records, StreamKind
+from sensegate_models.sensor_trust.thresholds import alarm_thresholds
+from sensegate_models.sensor_trust.verdict_replay import example_margins
 from sensegate_models.sensor_trust.windows import (
     HISTORY_WINDOWS,
     SLOT_SECONDS,
@@ -230,13 +232,26 @@ class Scorer:
 
         A label of 1 is faulty. There are at most 4,096 rows, and none from `opted_out` devices.
         """
+        rows = self._shared_examples(opted_out)
+        held_out = rows["window"] % HELD_OUT_EVERY == 0
+        return rows["features"].astype(np.float32), rows["faulty"].astype(np.int8), held_out
+
+    def training_margins(self, opted_out: Matches = lambda *_: False) -> tuple[Floats, float]:
+        """How far the final score of each of `training_rows` is above its alarm threshold, and
+        the weight that the fleet's model has in those scores.
+        """
+        detector, examples = self._detector, self._shared_examples(opted_out)
+        model, history = detector.model, detector.history
+        thresholds = alarm_thresholds(detector.streams, history, self._settings.false_alarms)
+        margins = example_margins(model, examples, history, thresholds, detector.window)
+        return margins, 1 - model.own_weight
+
+    def _shared_examples(self, opted_out: Matches) -> Records:
         private = [
             s.row for d, _, s in self._registry.streams() if opted_out(d.name, d.topic, d.place)
         ]
         rows = self._detector.model.examples
-        rows = rows[~np.isin(rows["row"], private)]
-        held_out = rows["window"] % HELD_OUT_EVERY == 0
-        return rows["features"].astype(np.float32), rows["faulty"].astype(np.int8), held_out
+        return rows[~np.isin(rows["row"], private)]
 
     def snapshot(self) -> bytes:
         """The devices and their open window. `changed_history` gives the rest of the state."""

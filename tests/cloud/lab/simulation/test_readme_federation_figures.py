@@ -32,8 +32,6 @@ async def test_unsw_over_100_masked_nodes_reaches_97_percent_without_twins(share
 
 @pytest.mark.slow
 def test_the_dqn_reaches_97_percent_in_a_fifth_of_randoms_time(shared_data):
-    """With plain updates and duplicates kept, the ten seeds gave means of 17.9 and 90.9 simulated seconds."""
-
     async def seconds_to_target(selector, seed):
         config = EmulationConfig(fleet="uneven", seed=seed, updates="plain")
         emulation = Emulation(unsw(shared_data), config, create_selector(selector))
@@ -54,7 +52,7 @@ async def test_a_round_takes_a_fifth_of_the_bytes_of_float32_weights(tmp_path):
     """Flower sends each of ten nodes a 60 kB model as float32, and gets as much back."""
     rng, tasks = np.random.default_rng(0), {}
     for node in "0123456789":
-        rows = rng.normal(size=(40, 51)).tolist()
+        rows = rng.normal(size=(40, 22)).tolist()
         flows = [{f"x{i}": x for i, x in enumerate(row)} | {"label": row[0] > 0} for row in rows]
         tasks[node], _ = await traffic_gateway(tmp_path / node, flows)
     run = new_run(tasks, rounds=4, pipelined=True)
