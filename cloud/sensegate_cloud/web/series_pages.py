@@ -89,12 +89,12 @@ def _matching_series(connection: Connection, request: PageRequest) -> list[Entry
     entries, search = request.series_index.entries(connection), request.search
     if node := request.query.get("node"):
         entries = [entry for entry in entries if entry.node == node]
-    judgements = None
+    latest = None
     for term in search.terms:
         found = [entry for entry in entries if term.search(entry.text)]
-        if entries and not found:  # it may be in a latest verdict or reason, which are slow to read
-            judgements = judgements or queries.latest_judgements(connection)
-            found = [one for one in entries if term.search(searchable(*judgements.get(one.id, ())))]
+        if entries and not found:  # it may be about the latest readings, which are slower to read
+            latest = latest or queries.latest_words(connection)
+            found = [one for one in entries if term.search(searchable(*latest.get(one.id, ())))]
         entries = found
     return entries
 

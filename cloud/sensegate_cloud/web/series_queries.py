@@ -15,6 +15,7 @@ from sqlalchemy import (
     RowMapping,
     Select,
     and_,
+    case,
     cast,
     func,
     or_,
@@ -23,6 +24,7 @@ from sqlalchemy import (
 
 from sensegate_cloud.store.schema import nodes, readings, series
 from sensegate_common.errors import UserError
+from sensegate_common.web.formatting import format_value
 from sensegate_common.web.spans import Span
 
 MAX_TEXT_CHARS = 2000  # of a value on a page; a download has the whole
@@ -111,14 +113,21 @@ def sampled_points(connection: Connection, series_id: int, span: Span, step: int
     return _points(connection, _point_cells().where(readings.c.id.in_(ids)))
 
 
-def latest_judgements(connection: Connection) -> dict[int, Sequence[str | None]]:
-    """The verdict and reason of each series' latest reading, if it has a verdict."""
+def latest_words(connection: Connection) -> dict[int, Sequence[str | None]]:
+    """The verdict, reason and state (such as "open") of each series' latest reading, if any."""
     own = select(readings.c.id).where(readings.c.series_id == series.c.id, _IS_TIMED)
     latest = own.order_by(readings.c.time.desc()).limit(1)
     ids = select(latest.correlate(series).scalar_subquery())
-    query = select(readings.c.series_id, readings.c.verdict, readings.c.reason)
-    query = query.where(readings.c.id.in_(ids.select_from(series)), readings.c.verdict.is_not(None))
-    return {row[0]: row[1:] for row in connection.execute(query)}
+    state = case((readings.c.literal.in_(_BOOLEANS), readings.c.literal))
+    query = select(series.c.id, series.c.attribute, readings.c.verdict, readings.c.reason, state)
+    query = query.join_from(readings, series).where(
+        readings.c.id.in_(ids.select_from(series).correlate(None)),
+        or_(readings.c.verdict.is_not(None), state.is_not(None)),
+    )
+    return {
+        id_: (verdict, reason, literal and format_value(_BOOLEANS[literal], attribute))
+        for id_, attribute, verdict, reason, literal in connection.execute(query)
+    }
 
 
 def _within(series_id: int, span: Span | None) -> ColumnElement[bool]:

@@ -123,6 +123,7 @@ async def test_values_are_whole_marked_and_safe_in_a_spreadsheet(tmp_path):
         text = await pages.text("/readings")
         for words in ("contact open", "12,345.678 kWh unit doubtful", "…", "too little evidence"):
             assert words in text
+        assert "1 series" in await pages.text("/readings?q=open")
         (row,) = await pages.csv("/series?id=1")
         assert (row["value"], row["device"]) == (f"'{formula}", "'@sum")
         assert "is withheld" not in text
@@ -165,7 +166,7 @@ async def test_an_alert_says_what_to_do_and_how_exact_its_times_are(tmp_path):
         for words in (
             "between 2026-01-01 00:00 UTC and 2026-01-02 00:00 UTC the policy hides the exact time",
             "between 2026-01-03 00:00 UTC and 2026-01-04 00:00 UTC",
-            "before 2026-01-10 09:00 UTC",
+            "by 2026-01-10 09:00:00 UTC",
             "exact 2026-01-01 09:00:05 UTC",
             'alert "stuffy"',
             "Check its battery",
