@@ -43,6 +43,9 @@ def mark(
         end=parse_time_option("--to", end, config.zone) if end else None,
         faulty=label == "bad",
     )
+    if not counts:
+        click.echo(f"The traffic of {device} since then now counts as usual.")
+        return
     click.echo(
         f"Marked {counts['marked']} windows as {label}. "
         f"The label spread to {counts['reached']} others like them."

@@ -39,6 +39,10 @@ class Task(Protocol):
         """The alerts that it has raised and not cleared. Any others of its own are cleared."""
         return []
 
+    def mark_good(self, device: str, since: float) -> bool:
+        """Learn a device's behaviour since a time as usual. False if it does not judge that one."""
+        return False
+
     def save(self) -> None:
         """Add what it remembers of devices to the journal's next commit."""
         return

@@ -99,6 +99,8 @@ class ConnectionReader:
             int(number(record, "orig_ip_bytes" if "orig_pkts" in record else "orig_bytes")),
             received,
             int(number(record, "resp_ip_bytes" if "resp_pkts" in record else "resp_bytes")),
+            is_irc="irc" in str(record.get("service")).lower().split(","),
+            is_unread=record.get("history") in ("C", "CC", "CCC"),
         )
         return DeviceFlow(source.text, start + duration, connection)
 

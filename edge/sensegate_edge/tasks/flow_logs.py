@@ -142,6 +142,7 @@ def _from_eve(event: Mapping[str, Any]) -> dict[str, Cell]:
             "id.resp_h": event["dest_ip"],
             "id.resp_p": event.get("dest_port"),
             "proto": protocol,
+            "service": event.get("app_proto"),
             "conn_state": state,
             "history": history,
             "orig_pkts": flow.get("pkts_toserver"),

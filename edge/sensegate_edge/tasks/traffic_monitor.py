@@ -24,6 +24,7 @@ from sensegate_models.network import Floats
 from sensegate_models.traffic.baseline import MIN_AGE_SECONDS
 from sensegate_models.traffic.connections import address_key
 from sensegate_models.traffic.device import MAX_DISORDER_SECONDS, DeviceMonitor, Predict
+from sensegate_models.traffic.outages import OutageDetector
 
 MAX_DEVICES = 10_000
 MAX_NEW_DEVICES = 2000  # are kept apart, so that forged source addresses displace no baseline
@@ -65,6 +66,7 @@ class TrafficMonitor:
         self._unscored: dict[str, _Device] = {}
         self._untrusted: dict[str, _Device] = {}
         self._last_arrival = -inf
+        self._outages = OutageDetector()
 
     def observe(self, flow: DeviceFlow, message: Message) -> None:
         """Judge a device by one more flow."""
@@ -79,7 +81,8 @@ class TrafficMonitor:
         device.arrival, device.flows = message.arrival, device.flows + 1
         monitor.advance(end)
         if connection:
-            monitor.observe(connection, self.predict)
+            is_outage = self._outages.observe(connection, monitor.activity)
+            monitor.observe(connection, self.predict, is_outage)
         self._unscored[name] = device
         if (monitor.finding is None) != (device.alert is None):
             self._report(device, device.time)
@@ -103,6 +106,13 @@ class TrafficMonitor:
     def open_alerts(self) -> list[Alert]:
         """The alerts that are raised and not yet cleared."""
         return [device.alert for device in self._untrusted.values() if device.alert]
+
+    def accept(self, name: str, since: float) -> bool:
+        """Take a device's new behaviour since a time as usual. False if there is no such device."""
+        if device := self._settled.get(name) or self._new.get(name):
+            device.monitor.accept_since(since)
+            self._report(device, device.time)
+        return device is not None
 
     def training_rows(self, is_opted_out: Matches) -> Iterator[Floats]:
         """The features of some sound minutes of each device that may be learned from."""
@@ -171,8 +181,12 @@ class TrafficMonitor:
         finding, trust = device.monitor.finding, round(device.monitor.trust, 3)
         now = self._last_arrival  # a later arrival could make the reading late for its bucket
         dated = min(time, now)
+        is_new_reason = finding and finding.summary != device.published.reason
         if finding and not device.alert:
             device.alert, self._untrusted[device.name] = _alert(device, dated), device
+            self.alerts.append(device.alert)
+        elif device.alert and is_new_reason:
+            device.alert = _alert(device, device.alert.time)  # the same alert, with a worse reason
             self.alerts.append(device.alert)
         elif device.alert and not finding:
             self.alerts.append(device.alert._replace(time=dated, state="cleared"))
@@ -183,9 +197,13 @@ class TrafficMonitor:
             if finding
             else judge(trust, device.flows)
         )
-        if has_changed(judgement, device.published) or (
-            abs(time - device.published_at) >= PUBLISH_SECONDS
-            and (device.is_announced or judgement is not UNKNOWN)
+        if (
+            is_new_reason
+            or has_changed(judgement, device.published)
+            or (
+                abs(time - device.published_at) >= PUBLISH_SECONDS
+                and (device.is_announced or judgement is not UNKNOWN)
+            )
         ):
             device.published, device.published_at = judgement, time
             origin = device.name, device.topic, device.place

@@ -186,6 +186,9 @@ class TrafficTrustTask(FederatedTask):
     def open_alerts(self) -> list[Alert]:
         return self.monitor.open_alerts()
 
+    def mark_good(self, device: str, since: float) -> bool:
+        return self.monitor.accept(device, since)
+
     def save(self) -> None:
         if self.counts.connections:
             saved = {"devices": self.monitor.to_json(), "prefixes": [*self._connections.prefixes]}

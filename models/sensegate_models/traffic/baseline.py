@@ -1,31 +1,32 @@
 """Learns what is usual for one device, and finds what is new: beacons, peers and bulk uploads.
 
 A beacon is a small connection that repeats on a schedule, as malware makes to its command server.
-Two signs of such a server need no baseline, so they also show a device that was infected before
-it was first seen: endless retries to an unusual port, and reconnecting to a bot's port.
+The signs in `bot_signs` need no baseline, so they also show a device that was infected before it
+was first seen.
 """
 
 import math
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from sensegate_models.traffic import bot_signs
 from sensegate_models.traffic.connections import (
-    BOT_PORTS,
     COMMON_PORTS,
+    DAY,
     DNS_PORT,
+    HOUR,
     NTP_PORT,
     WEB_PORTS,
     Connection,
     Finding,
     address_key,
-    describe_port,
+    describe_peer,
     network_key,
     remember,
     target_key,
 )
 from sensegate_models.traffic.endpoints import Endpoint
 
-HOUR, DAY = 3600, 86400
 MAX_ENDPOINTS = 512
 MAX_UNCONFIRMED_ENDPOINTS = 64
 MIN_AGE_SECONDS = 900  # what a device does in its first minutes is its baseline
@@ -33,11 +34,11 @@ _MIN_AGE_FOR_UNUSUAL_PORTS_SECONDS = 300
 _MIN_AGE_FOR_PEERS_SECONDS = 3 * HOUR  # by when at least one whole hour has been learned
 _MIN_BROWSER_NETWORKS = 60  # a phone, a computer or a resolver uses this many providers
 _MIN_PAGE_BYTES = 3000  # a TLS handshake alone brings this much
+_MIN_MEDIA_BYTES, _MIN_BULK_BYTES = 100_000, 1e6  # in one connection
 _MIN_NEW_PEERS = 12  # in this hour and the last, above twice the busiest hour
 _MIN_UPLOAD_BYTES = 10e6  # in this hour and the last
 _MAX_BEACON_BYTES = 20_000
-_MIN_RETRIES, _MIN_RETRY_SECONDS = 15, 600
-_MIN_BOT_CONTACTS = 6
+_MIN_BACKUP_DAYS = 3  # in a row, on which an upload comes at the same time
 
 
 @dataclass(slots=True)
@@ -50,6 +51,22 @@ class HourCounts:
     uploaded: float = 0
     uploaded_to_new: float = 0
     is_sound: bool = True
+
+
+@dataclass(slots=True)
+class Excess:
+    """The latest figures that were far above a device's peaks, kept in case they prove sound.
+
+    :param backup_time: When an upload of its first day was found, which may be a daily backup.
+    :param backup_port: The port to which that went.
+    :param backup_days: On how many days in a row it has come.
+    """
+
+    new_endpoints: int = 0
+    uploaded: float = 0
+    backup_time: float = 0
+    backup_port: int = 0
+    backup_days: int = 0
 
 
 @dataclass(slots=True)
@@ -71,6 +88,7 @@ class Baseline:
     last_hour: HourCounts = field(default_factory=HourCounts)
     peak_new_endpoints: int = 0
     peak_uploaded: float = 0
+    excess: Excess = field(default_factory=Excess)
 
     def advance(self, time: float, seconds: float, is_learning: bool) -> None:
         """Move on by some seconds to a time, and learn from the hour that has ended, if any."""
@@ -89,6 +107,16 @@ class Baseline:
         for key, endpoint in list(self.known.items()):
             if endpoint.first_time >= time and endpoint.first_age > MIN_AGE_SECONDS:
                 remember(self.unconfirmed, key, self.known.pop(key), MAX_UNCONFIRMED_ENDPOINTS)
+
+    def accept_since(self, time: float) -> None:
+        """Take the endpoints in use since a time, and the latest excess, to be usual."""
+        for key, endpoint in [*self.known.items(), *self.unconfirmed.items()]:
+            if endpoint.contacts[-1] >= time:
+                endpoint.is_accepted, endpoint.is_beacon = True, False
+                self.unconfirmed.pop(key, None)
+                remember(self.known, key, endpoint, MAX_ENDPOINTS)
+        self.peak_new_endpoints = max(self.peak_new_endpoints, self.excess.new_endpoints)
+        self.peak_uploaded = max(self.peak_uploaded, self.excess.uploaded)
 
     def discount_new_peers(self) -> None:
         """Do not count the latest new peers, which were those of a scan that has been found."""
@@ -110,9 +138,11 @@ class Baseline:
             remember(self.known, key, endpoint, MAX_ENDPOINTS)
         else:
             remember(self.unconfirmed, key, endpoint, MAX_UNCONFIRMED_ENDPOINTS)
-        if is_contact and endpoint.period and not connection.is_peer_local:
-            finding = self._check_command_server(connection, endpoint) or self._check_beacon(
-                connection, endpoint
+        if is_contact and not (connection.is_peer_local or endpoint.is_accepted):
+            finding = (
+                self._check_command_server(connection, endpoint)
+                or self._check_beacon(connection, endpoint)
+                or finding
             )
         return self._check_upload(connection, endpoint) or finding
 
@@ -152,11 +182,16 @@ class Baseline:
             or self._uses_many_providers(WEB_PORTS)
         ):
             return None
-        detail = f"{count} within two hours, where its usual most is {self.peak_new_endpoints}"
+        self.excess.new_endpoints = count
+        detail = f"{count} within two hours, against {self.peak_new_endpoints} in its busiest hour"
         return Finding("it contacts many new peers", detail, hold_seconds=2 * HOUR)
 
     def _is_everyday(self, connection: Connection) -> bool:
-        """Whether a connection to a new peer looks like a web page, a call or a DNS lookup."""
+        """Whether a connection to a new peer looks like a page, a video, a call or a DNS lookup."""
+        if connection.bytes_sent >= _MIN_BULK_BYTES:  # that is for `_check_upload` to judge
+            return True
+        if connection.port in WEB_PORTS and connection.bytes_received >= _MIN_MEDIA_BYTES:
+            return True
         if connection.protocol == "udp":
             return not connection.is_answered or connection.port == DNS_PORT
         # Until a whole day has been seen, a device that fetches pages may be a phone that was idle.
@@ -164,13 +199,14 @@ class Baseline:
         return (is_page or not connection.is_answered) and self.age < DAY
 
     def _check_upload(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
-        sent = connection.bytes_sent * HOUR / max(connection.duration, HOUR)
-        if not connection.is_answered or connection.bytes_sent < 3 * connection.bytes_received:
+        if connection.is_peer_local or not connection.is_answered:
             return None
+        if connection.bytes_sent < 3 * connection.bytes_received:
+            return None
+        sent = connection.bytes_sent * HOUR / max(connection.duration, HOUR)
         hour = self.hour
         hour.uploaded += sent
-        is_new = endpoint.first_age > MIN_AGE_SECONDS and not endpoint.is_familiar
-        if is_new and connection.start - endpoint.first_time < DAY:
+        if endpoint.first_age > MIN_AGE_SECONDS and not endpoint.is_familiar:
             hour.uploaded_to_new += sent
         # A device may well upload to its usual server only once a day.
         if self.age - connection.duration >= DAY:
@@ -182,30 +218,40 @@ class Baseline:
         # A small flow is one of the device's usual ones, after the upload.
         if sent < uploaded / 10_000 or self._uses_many_providers(WEB_PORTS):
             return None
+        self.excess.uploaded = uploaded
+        if self._is_daily_backup(connection):
+            self.peak_uploaded = uploaded
+            return None
         return Finding(
             "it uploads far more than usual",
             f"{uploaded / 1e6:,.0f} MB within two hours, lately to {describe_peer(connection)}, "
-            f"where its usual most is {self.peak_uploaded / 1e6:,.1f} MB",
+            f"against {self.peak_uploaded / 1e6:,.1f} MB in its busiest hour",
             hold_seconds=2 * HOUR,
         )
 
+    def _is_daily_backup(self, connection: Connection) -> bool:
+        """Note a large upload, and say whether it has come at this time since the first day.
+
+        No baseline covers a time of day before the device has been watched through it.
+        """
+        excess = self.excess
+        expected = excess.backup_time + excess.backup_days * DAY
+        if not excess.backup_days and self.age < DAY:
+            excess.backup_time, excess.backup_port = connection.start, connection.port
+            excess.backup_days = 1
+        elif connection.port == excess.backup_port and abs(connection.start - expected) < HOUR:
+            excess.backup_days += 1
+        latest = excess.backup_time + (excess.backup_days - 1) * DAY
+        return excess.backup_days >= _MIN_BACKUP_DAYS and abs(connection.start - latest) < 6 * HOUR
+
     def _check_command_server(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
-        port, span = connection.port, connection.start - endpoint.first_time
-        if connection.protocol != "tcp" or port in COMMON_PORTS:
-            return None
-        hold = max(HOUR, 4 * endpoint.period)
-        detail = f"{endpoint.count} calls to {describe_peer(connection)}"
-        if port in BOT_PORTS and endpoint.count >= _MIN_BOT_CONTACTS and endpoint.period < HOUR:
-            return Finding("it keeps calling a port that bots use", detail, hold_seconds=hold)
-        if (
-            endpoint.count >= _MIN_RETRIES
-            and span >= _MIN_RETRY_SECONDS
-            and not endpoint.answers
-            and not any(other.answers for other in self._on_port(port))
-        ):
-            summary = "it keeps calling a server that never answers, on an unusual port"
-            return Finding(summary, detail, hold_seconds=hold)
-        return None
+        finding = bot_signs.check_bot_service(connection, endpoint)
+        # A person at a computer may well chat on IRC, but does not keep reconnecting.
+        if finding and (bot_signs.reconnects(endpoint) or not self._uses_many_providers(WEB_PORTS)):
+            return finding
+        finding = bot_signs.check_retries(connection, endpoint)
+        is_service = finding and any(one.answers for one in self._on_port(connection.port))
+        return None if is_service else finding
 
     def _check_beacon(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
         is_common = connection.port in COMMON_PORTS
@@ -233,12 +279,6 @@ class Baseline:
             or endpoint.is_familiar
             or any(map(endpoint.takes_over_from, earlier))
         )
-
-
-def describe_peer(connection: Connection) -> str:
-    """A connection's peer and port in words. A local peer's address is left out."""
-    peer = "a local device" if connection.is_peer_local else connection.peer
-    return f"{peer} on {describe_port(connection.protocol, connection.port)}"
 
 
 def _describe_seconds(seconds: float) -> str:

@@ -7,6 +7,7 @@ Protocol = Literal["tcp", "udp", "icmp", "other"]
 KeyT = TypeVar("KeyT")
 ValueT = TypeVar("ValueT")
 
+HOUR, DAY = 3600, 86400
 DNS_PORT, NTP_PORT = 53, 123
 WEB_PORTS = frozenset((80, 443, 8080, 8443))
 # Those on which sound devices reach their vendors: web, DNS, MQTT, AMQP, XMPP, push, CoAP, STUN
@@ -17,8 +18,10 @@ COMMON_PORTS = WEB_PORTS | {
 }
 # Remote login and management, which worms look for: SSH, Telnet, SMB, RDP, ADB, VNC, TR-069, UPnP.
 ADMIN_PORTS = frozenset((22, 2222, 23, 2323, 445, 3389, 5555, 5900, 7547, 8291, 37215, 52869))
+TELNET_PORTS = frozenset((23, 2323))
+LOGIN_PORTS = TELNET_PORTS | {22, 2222, 3389, 5900}
 # IRC, Telnet and the defaults of remote shells. Sound devices do not keep calling those.
-BOT_PORTS = frozenset((*range(6660, 6670), 6697, 23, 2323, 666, 1337, 4444, 31337))
+BOT_PORTS = TELNET_PORTS | {*range(6660, 6670), 6697, 666, 1337, 4444, 31337}
 
 
 class Connection(NamedTuple):
@@ -30,6 +33,9 @@ class Connection(NamedTuple):
     :param port: The peer's port, or 0 for a protocol that has none.
     :param is_answered: The peer replied with something other than a refusal.
     :param bytes_sent: With IP headers, as is `bytes_received`.
+    :param is_irc: The monitor has recognised IRC in it, on whatever port.
+    :param is_unread: The monitor discarded its packets for their checksums, as it does on a host
+        whose network card fills them in. Whether the peer answered is then not known.
     """
 
     start: float
@@ -43,10 +49,17 @@ class Connection(NamedTuple):
     bytes_sent: int
     packets_received: int
     bytes_received: int
+    is_irc: bool = False
+    is_unread: bool = False
 
     @property
     def end(self) -> float:
         return self.start + self.duration
+
+    @property
+    def is_probably_answered(self) -> bool:
+        """Whether it looks unanswered only because the monitor could not read it."""
+        return self.is_unread and self.port in COMMON_PORTS
 
 
 class Finding(NamedTuple):
@@ -95,3 +108,13 @@ def describe_port(protocol: Protocol, port: int) -> str:
     if protocol in ("tcp", "udp"):
         return f"{protocol.upper()} port {port}"
     return "ICMP" if protocol == "icmp" else "another IP protocol"
+
+
+def describe_peer(connection: Connection) -> str:
+    """A connection's peer and port in words."""
+    return f"{describe_host(connection)} on {describe_port(connection.protocol, connection.port)}"
+
+
+def describe_host(connection: Connection) -> str:
+    """A connection's peer in words. A local peer's address is left out."""
+    return "a local device" if connection.is_peer_local else connection.peer

@@ -10,8 +10,15 @@ from typing import Any
 import numpy as np
 
 from sensegate_models.network import Floats
-from sensegate_models.traffic.baseline import HOUR, Baseline, HourCounts, describe_peer
-from sensegate_models.traffic.connections import Connection, Finding
+from sensegate_models.traffic.baseline import Baseline, Excess, HourCounts
+from sensegate_models.traffic.bot_signs import LoginCounter
+from sensegate_models.traffic.connections import (
+    HOUR,
+    Connection,
+    Finding,
+    describe_host,
+    describe_peer,
+)
 from sensegate_models.traffic.endpoints import Endpoint
 from sensegate_models.traffic.features import FEATURE_NAMES, Activity, Minute, ScanCounts
 
@@ -21,6 +28,7 @@ Predict = Callable[[Floats], Floats]
 MAX_SOUND_ROWS = 128  # of one device, kept for training
 _QUARANTINE_MINUTES = 15  # a minute counts as sound once this many more have passed with no finding
 _MIN_BURST_FLOWS = 16  # a minute is scored at once when it has this many, and at each doubling
+_MAX_ATTACK_TRUST = 0.05  # below that of any other finding, so a scan or flood takes its place
 MAX_DISORDER_SECONDS = 900  # flows that are older than this mean that the log has gone back
 
 
@@ -49,6 +57,7 @@ class DeviceMonitor:
     sound_rows: list[bytes] = field(default_factory=list)
     _quarantined_rows: dict[int, bytes] = field(default_factory=dict)  # by minute
     _last_ends: tuple[float, ...] = ()
+    _logins: LoginCounter = field(default_factory=LoginCounter)
 
     @property
     def trust(self) -> float:
@@ -73,14 +82,25 @@ class DeviceMonitor:
         if self.finding and time > self.untrusted_until:
             self.finding, self.attack_probability = None, 0
 
-    def observe(self, connection: Connection, predict: Predict) -> None:
-        """Add a connection. Most are scored only by the next call of `score`."""
+    def accept_since(self, time: float) -> None:
+        """Trust the device again, and take what its baseline found new since a time as usual."""
+        self.baseline.accept_since(time)
+        self.finding, self.attack_probability = None, 0
+
+    def observe(self, connection: Connection, predict: Predict, is_outage: bool = False) -> None:
+        """Add a connection. Most are scored only by the next call of `score`.
+
+        :param is_outage: It went unanswered while the site's internet link was down.
+        """
         if int(connection.end // 60) not in self.activity.minutes:
             self.score(predict)
         minute = self.activity.add(connection, self.finding is None)
         if minute.flows >= _MIN_BURST_FLOWS and minute.flows.bit_count() == 1:
             self.score(predict)
+        if (is_outage or connection.is_probably_answered) and self.finding is None:
+            return
         finding = self.baseline.observe(connection, self.finding is None)
+        finding = self._logins.observe(connection) or finding
         if finding and self.attack_probability <= 0.5:
             self.score(predict)  # a scan also has new peers, and is the better reason
             if self.attack_probability <= 0.5:
@@ -137,16 +157,18 @@ class DeviceMonitor:
         """Say what the network has found, by scoring the features of scans and of floods apart."""
         is_scan_feature = np.arange(len(row)) < len(ScanCounts._fields)
         scan, flood = predict(np.stack([row * is_scan_feature, row * ~is_scan_feature]))
-        trust = 1 - self.attack_probability
+        trust = min(1 - self.attack_probability, _MAX_ATTACK_TRUST)
         probes = self.activity.recent_probes(minute, HOUR)
         if probes and scan >= flood:
             peers, ports = len({peer for peer, _ in probes}), Counter(port for _, port in probes)
             if len(ports) > 2 * peers:
-                detail = f"{len(ports)} ports did not answer"
-                return Finding("it is scanning another device's ports", detail, trust)
+                target = max(minute.peers.values(), key=lambda one: one.unanswered).last
+                detail = f"{len(ports)} ports of {describe_host(target)} did not answer"
+                return Finding("it is scanning another host's ports", detail, trust)
             [(port, count)] = ports.most_common(1)
-            where = "many ports" if 3 * count < len(probes) else f"port {port}" if port else "ICMP"
-            detail = f"{peers} addresses did not answer, mostly on {where}"
+            usual = f"mostly on port {port}" if port else "mostly on ICMP"
+            where = "on many ports" if 3 * count < len(probes) else usual
+            detail = f"{peers} addresses did not answer, {where}"
             return Finding("it is scanning for other devices", detail, trust)
         load = max(
             minute.peers.values(),
@@ -174,6 +196,7 @@ class DeviceMonitor:
             "unconfirmed": [(key, _values(one)) for key, one in baseline.unconfirmed.items()],
             "hours": (astuple(baseline.hour), astuple(baseline.last_hour)),
             "peaks": (baseline.peak_new_endpoints, baseline.peak_uploaded),
+            "excess": astuple(baseline.excess),
             "clock": self.clock,
             "finding": self.finding and tuple(self.finding),
             "untrusted_until": self.untrusted_until,
@@ -188,9 +211,20 @@ class DeviceMonitor:
             for table in ("known", "unconfirmed")
         )
         hour, last_hour = (HourCounts(*values) for values in saved["hours"])
+        peak_new_endpoints, peak_uploaded = saved["peaks"]
+        excess = Excess(*saved["excess"])
         return cls(
             Activity(dict(saved["probes"]), dict(saved["answered"])),
-            Baseline(saved["age"], known, unconfirmed, hour, last_hour, *saved["peaks"]),
+            Baseline(
+                saved["age"],
+                known,
+                unconfirmed,
+                hour,
+                last_hour,
+                peak_new_endpoints,
+                peak_uploaded,
+                excess,
+            ),
             saved["clock"],
             saved["finding"] and Finding(*saved["finding"]),
             saved["untrusted_until"],

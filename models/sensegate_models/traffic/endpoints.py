@@ -33,6 +33,7 @@ class Endpoint:
     :param period: The median seconds between contacts, or 0 before there are three.
     :param regular_since: When the present run of regular contacts began, if there is one.
     :param is_beacon: The verdict on its regular contacts, once there is one.
+    :param is_accepted: The operator has marked the device's contacts with it as good.
     """
 
     first_age: float
@@ -47,6 +48,7 @@ class Endpoint:
     period: float = 0
     regular_since: float | None = None
     is_beacon: bool | None = None
+    is_accepted: bool = False
 
     def add(self, connection: Connection) -> bool:
         """Note a connection, and return whether it is a new contact."""

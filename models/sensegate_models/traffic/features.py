@@ -168,6 +168,8 @@ class Activity:
                 and port >= _EPHEMERAL_PORT
             ):
                 return minute
+            if connection.is_probably_answered:
+                return minute
             if abs(end - self.probes.get(target, -np.inf)) > 3600:
                 remember(self.probes, target, end, MAX_PROBES)
                 if len(minute.probed_ports) < MAX_PROBES:

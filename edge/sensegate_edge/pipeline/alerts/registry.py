@@ -72,7 +72,8 @@ class AlertRegistry:
     ) -> list[Incident]:
         """Log the alerts that change something. Returns those that the outputs should get.
 
-        `attributes` gives those that a device reports.
+        An open alert that comes again with its own time takes the new reason, and is not sent
+        again. `attributes` gives those that a device reports.
         """
         changes = []
         for alert in alerts:
@@ -82,7 +83,11 @@ class AlertRegistry:
                     changes.append(raised._replace(alert=alert))
                 elif self._closed.pop(key, None):
                     self.unsaved.add(alert.kind)
-            elif key not in self.open and key not in self._closed:
+            elif raised := self.open.get(key):
+                if alert.time == raised.alert.time and alert.reason != raised.alert.reason:
+                    self.open[key] = raised._replace(alert=alert)
+                    self.unsaved.add(alert.kind)
+            elif key not in self._closed:
                 # The time makes each handle new. A lasting one would identify the device.
                 handle = pseudonym(self._journal.secret, "alert", alert.time, *key)
                 self.open[key] = Incident(alert, handle, attributes(alert.device))

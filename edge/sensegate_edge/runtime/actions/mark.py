@@ -5,6 +5,7 @@ The label covers a span of time in one stream, which is one attribute and channe
 
 from sensegate_common.errors import UserError
 from sensegate_edge.runtime.agent import Agent
+from sensegate_models.attributes.vocabulary import DERIVED
 
 
 async def mark(
@@ -16,12 +17,26 @@ async def mark(
     attribute: str | None = None,
     channel: str | None = None,
 ) -> dict[str, int]:
-    """Label the span. Returns how many windows were marked, and how many like them it spread to."""
+    """Label the span. Returns how many windows were marked, and how many like them it spread to.
+
+    A device's traffic has no windows, so marking it returns no counts.
+    """
     scorer, now = agent.pipeline.scorer, agent.context.clock.now()
     end = now if end is None else end
     if end <= start:
         raise UserError("The span ends before it starts. Check --from and --to.")
     followed = scorer.quantities(device)
+    if attribute in DERIVED or not (attribute or followed):
+        tasks = agent.pipeline.tasks.values()
+        if not faulty and end >= now and any(task.mark_good(device, start) for task in tasks):
+            agent.pipeline.collect(now)
+            await agent.commit(snapshots=True)
+            return {}
+    if attribute in DERIVED:
+        raise UserError(
+            "Traffic can only be marked good, with no --to, for a device that has flows. "
+            f"Check the spelling of {device!r}."
+        )
     if not followed:
         raise UserError(f"The trust model follows no device named {device!r}. Check its spelling.")
     chosen = [
