@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from sensegate_models.federation.cohort_sums import MIN_COHORT
+from sensegate_models.federation.cohort_changes import newcomers_needed, refusal
+from sensegate_models.federation.cohort_sums import MAX_COHORT, MIN_COHORT
 from sensegate_proto.v1.training_pb2 import Introduction
 
 Cohort = tuple[str, ...]  # its members' names, in order. A node that does not mask is one alone.
@@ -26,7 +27,7 @@ class Grouping(NamedTuple):
 def form_cohorts(
     introductions: Mapping[str, Introduction], may_return: Callable[[str], bool]
 ) -> Grouping:
-    """Keep each cohort that is whole, and make new ones of the nodes that are free to change.
+    """Keep each cohort that is whole, and place the nodes that have never been in one.
 
     :param introductions: Those of the connected nodes that mask, and are not training yet.
     :param may_return: Whether to wait for an absent member, because it was connected lately.
@@ -51,47 +52,83 @@ def form_cohorts(
 def _add_cohorts(
     grouping: Grouping, introductions: Mapping[str, Introduction], may_return: Callable[[str], bool]
 ) -> None:
-    unplaced = {one.member.public_key: node for node, one in introductions.items()}
-
-    def lost_members(own: Introduction) -> list[str]:
-        """The members of a node's cohort that are not here, or would not train in it."""
-        lost = []
-        for member in own.cohort.members:
-            mate = introductions.get(unplaced.get(member.public_key, ""))
-            # One that crashed while a new cohort was being formed has not stored it yet.
-            is_late = mate and own.bound_seconds and not mate.bound_seconds
-            if not (mate and (is_late or _keys_of(mate) == _keys_of(own))):
-                lost.append(member.name)
-        return lost
-
-    for own in introductions.values():
-        if len(keys := _keys_of(own)) >= MIN_COHORT and not lost_members(own):
-            grouping.cohorts.append(tuple(sorted(map(unplaced.pop, keys))))
-    free = []
-    for node in unplaced.values():
-        lost, seconds = lost_members(introductions[node]), introductions[node].bound_seconds
+    unplaced = dict(introductions)
+    cohorts = _take_whole_cohorts(unplaced)
+    newcomers: list[str] = []
+    remnants: dict[frozenset[bytes], list[str]] = {}  # what is left of each other cohort
+    for node, one in unplaced.items():
+        if keys := _keys_of(one):
+            remnants.setdefault(keys, []).append(node)
+        elif one.bound_seconds:
+            grouping.standby[node] = f"{_FORGOTTEN}. {_waiting(one.bound_seconds)}"
+        else:
+            newcomers.append(node)
+    for nodes in sorted(remnants.values(), key=len, reverse=True):
+        here = {unplaced[node].member.public_key for node in nodes}
+        lost = [one.name for one in unplaced[nodes[0]].cohort.members if one.public_key not in here]
+        needed, cause = newcomers_needed(len(lost)), f"its cohort has lost {', '.join(lost)}"
         if away := list(filter(may_return, lost)):
-            grouping.standby[node] = (
-                f"its cohort needs {', '.join(away)}, which must be connected and in the run"
-            )
-        elif seconds:
-            cause = f"its cohort has lost {', '.join(lost)}" if lost else _FORGOTTEN
-            grouping.standby[node] = (
-                f"{cause}. So that sums cannot be subtracted, it "
-                f"joins no other for {math.ceil(seconds / 3600)} more hours"
+            why = f"its cohort needs {', '.join(away)}, which must be connected and in the run"
+        elif seconds := max(unplaced[node].bound_seconds for node in nodes):
+            why = f"{cause}. {_waiting(seconds)}"
+        elif len(newcomers) < needed:
+            why = (
+                f"{cause}. So that sums cannot be subtracted, it goes on only with "
+                f"{'a gateway that has' if needed == 1 else 'two gateways that have'} never been "
+                "in a cohort. Add gateways, or set `epsilon`"
             )
         else:
-            free.append(node)
-    if count := len(free) // MIN_COHORT:
-        grouping.cohorts.extend(tuple(free[start::count]) for start in range(count))
+            cohorts.append(nodes + newcomers[:needed])
+            del newcomers[:needed]
+            continue
+        grouping.standby.update(dict.fromkeys(nodes, why))
+    pair = newcomers_needed(0)
+    with_room = next((one for one in cohorts if len(one) + pair <= MAX_COHORT), None)
+    if count := len(newcomers) // MIN_COHORT:
+        cohorts += [newcomers[start::count] for start in range(count)]
+    elif with_room and len(newcomers) == pair:
+        with_room += newcomers
     else:
-        reason = (
-            f"it hides data from the cloud, so it needs a cohort of {MIN_COHORT} gateways, and "
-            f"only {len(free)} can form one. Add gateways, or set `masked = true` in the [[task]] "
-            "of one that hides nothing, or set `epsilon` in its own"
+        cause = (
+            "it can join a cohort only together with one more gateway, since its own sums could "
+            "otherwise be worked out by subtraction"
+            if with_room
+            else f"it needs a cohort of {MIN_COHORT} gateways, and only {len(newcomers)} can form "
+            "one"
         )
-        grouping.standby.update(dict.fromkeys(free, reason))
+        why = (
+            f"it hides data from the cloud, so {cause}. Add gateways, or set `masked = true` in "
+            "the [[task]] of one that hides nothing, or set `epsilon` in its own"
+        )
+        grouping.standby.update(dict.fromkeys(newcomers, why))
+    grouping.cohorts.extend(tuple(sorted(nodes)) for nodes in cohorts)
 
 
-def _keys_of(introduction: Introduction) -> set[bytes]:
-    return {member.public_key for member in introduction.cohort.members}
+def _take_whole_cohorts(unplaced: dict[str, Introduction]) -> list[list[str]]:
+    """Remove the members of each stored cohort that are all here, and would all train in it.
+
+    A member that crashed while its cohort was changing still has the one before. So the largest
+    and most recently used cohorts come first.
+    """
+    name_of = {one.member.public_key: node for node, one in unplaced.items()}
+    cohorts = []
+    for own in sorted(unplaced.values(), key=lambda one: (-len(_keys_of(one)), -one.bound_seconds)):
+        nodes = [name_of.get(key, "") for key in _keys_of(own)]
+        if len(nodes) >= MIN_COHORT and all(
+            (mate := unplaced.get(node))
+            and not refusal(_keys_of(mate), _keys_of(own), mate.bound_seconds > 0)
+            for node in nodes
+        ):
+            cohorts.append(nodes)
+            for node in nodes:
+                del unplaced[node]
+    return cohorts
+
+
+def _waiting(seconds: int) -> str:
+    hours = math.ceil(seconds / 3600)
+    return f"So that sums cannot be subtracted, it joins no other cohort for {hours} more hours"
+
+
+def _keys_of(introduction: Introduction) -> frozenset[bytes]:
+    return frozenset(member.public_key for member in introduction.cohort.members)

@@ -127,9 +127,10 @@ class FederatedRun:
             raise UserError(" ".join([f"No node can train {task}.", *self.nodes.standby_notes()]))
         if not summaries:
             raise UserError(
-                f"No node that joined {task} has the {MIN_ROWS} labelled rows that training needs. "
+                f"No node that joined {task} has the {MIN_ROWS} rows that training needs. "
                 "Let the gateways gather data, or give them some with `sensegate-edge replay`; "
-                f"for flow records, check `topics` and `label`. {self.nodes.last_problem}".strip()
+                "for flows, check `topics`, and for a labelled table `label`. "
+                f"{self.nodes.last_problem}".strip()
             )
         if leaking := sorted({name[:100] for each in summaries for name in each.leaking_columns}):
             self.notes.append(leakage_warning(leaking))

@@ -27,7 +27,7 @@ _MIN_WAIT_SECONDS = 10.0
 _RETRY_ROUNDS = 10  # before a node that could not be prepared is asked again
 _MAX_NAMES_LISTED = 10
 _UNKNOWN_STEP = "does not know this training step"  # in the error of an agent of release 0.1.0
-TOO_FEW_ROWS = f"it has under {MIN_ROWS} labelled rows"
+TOO_FEW_ROWS = f"it has under {MIN_ROWS} rows to train on"
 _TOO_OLD = "its version of SenseGate cannot mask what it sends. Upgrade it"
 
 

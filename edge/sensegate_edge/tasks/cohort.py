@@ -1,8 +1,7 @@
 """A gateway's membership of its cohort: the fixed group with which it masks what it sends.
 
 The cloud proposes cohorts, and the gateway decides. The sums of two cohorts that overlap could be
-subtracted, so a gateway takes another only after its own has been idle for a week, and never one
-that only adds members to its own.
+subtracted, so a gateway accepts only the changes of `cohort_changes`.
 """
 
 import hashlib
@@ -11,6 +10,7 @@ import secrets
 from collections.abc import Collection
 
 from sensegate_edge.tasks.state import TaskState
+from sensegate_models.federation.cohort_changes import refusal
 from sensegate_models.federation.cohort_sums import (
     MAX_COHORT,
     MIN_COHORT,
@@ -66,11 +66,8 @@ class Membership:
             raise ValueError(f"a cohort must have {MIN_COHORT} to {MAX_COHORT} different gateways")
         if not self._nonce or nonces.get(self._keys.public) != self._nonce:
             return wire.TrainingReply(lacks_model=True)  # it has restarted since `introduce`
-        if nonces.keys() != (own := _keys_of(self._stored.cohort)):
-            if own and own < nonces.keys():
-                raise ValueError("it refuses new members, whose sums could be singled out")
-            if self._bound_seconds():
-                raise ValueError("it refuses another cohort until its own has been idle for a week")
+        if why := refusal(_keys_of(self._stored.cohort), set(nonces), self._bound_seconds() > 0):
+            raise ValueError(why)
         masks, self._nonce = PairwiseMasks(self._keys, nonces), b""  # a nonce serves once
         members = [
             wire.Cohort.Member(name=one.name[:_MAX_NAME_LENGTH], public_key=one.public_key)

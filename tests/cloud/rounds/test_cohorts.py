@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from sensegate_cloud.rounds.cohorts import form_cohorts
 from sensegate_cloud.rounds.evaluation import is_promotable
 from sensegate_cloud.rounds.model_delivery import deliver_models
 from sensegate_cloud.rounds.transport import LiveTransport
@@ -176,16 +177,57 @@ async def test_a_gateway_refuses_cohorts_whose_sums_could_be_subtracted(fleet):
     for names, cause in [
         ("ab", "3 to 5"),
         ("aab", "3 to 5"),
-        ("abcd", "new members"),
+        ("abcd", "single out"),
         ("abd", "idle for a week"),
         ("ade", "idle for a week"),
     ]:
         assert cause in (await fleet.propose(names)).error
     fleet.wait_a_week()
-    assert "new members" in (await fleet.propose("abcd")).error
-    assert await fleet.cohorts() == ["a+b+c"]
+    assert "single out" in (await fleet.propose("abcd")).error
     await fleet.add("f")
     assert await fleet.cohorts() == ["a+b+c", "d+e+f"]
+
+
+async def test_a_fourth_gateway_joins_together_with_a_fifth_even_after_a_crash(fleet):
+    await fleet.add("abc")
+    await fleet.cohorts()
+    await fleet.add("d")
+    assert await fleet.cohorts() == ["a+b+c"] and "with one more gateway" in fleet.status("d")
+    await fleet.add("e")
+    assert not (await fleet.propose("deabc")).error  # only the first has stored it
+    assert (await federate(fleet, rounds=1))[0].answered == list("abcde")
+
+
+async def test_a_cohort_never_goes_on_without_a_member_unless_another_takes_its_place(fleet):
+    await fleet.add("abcd")
+    await fleet.cohorts()
+    del fleet["d"]
+    fleet.wait_a_week()
+    assert "single out" in (await fleet.propose("abc")).error
+    assert await fleet.cohorts() == [] and "never been in a cohort" in fleet.status("a")
+    await fleet.add("e")
+    assert await fleet.cohorts() == ["a+b+c+e"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_combination_of_a_fleets_sums_over_the_years_gives_one_gateway(seed):
+    rng, names, sums = np.random.default_rng(seed), "abcdefghijklmnop", []
+    stored = dict.fromkeys(names, ())
+    for month in range(3, 40):
+        introductions = {
+            name: wire.Introduction(
+                member={"public_key": name.encode()},
+                cohort={"members": [{"public_key": one.encode()} for one in stored[name]]},
+            )
+            for name in names[: 2 + month // 2]
+            if rng.random() < 0.85
+        }
+        for cohort in form_cohorts(introductions, lambda _: False).cohorts:
+            assert 3 <= len(cohort) <= 5
+            stored |= dict.fromkeys(cohort, cohort)
+            sums.append([float(name in cohort) for name in names])
+    # The projection on the sums' span has a 1 on its diagonal for a gateway that is in the span.
+    assert (np.linalg.pinv(sums, 1e-9) @ sums).diagonal().max() < 0.999
 
 
 async def test_a_lost_member_blocks_its_cohort_for_a_week_and_no_longer(fleet):

@@ -62,7 +62,7 @@ async def test_a_round_goes_on_without_a_failing_node(tmp_path, fault):
 async def test_a_fleet_without_nodes_or_rows_is_told_so(tmp_path):
     with pytest.raises(UserError, match="No connected node has joined traffic-trust"):
         await federate({})
-    with pytest.raises(UserError, match="labelled rows"):
+    with pytest.raises(UserError, match="rows that training needs"):
         await federate((await gateways(tmp_path, 3))[0])
 
 

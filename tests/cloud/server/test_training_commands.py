@@ -101,7 +101,7 @@ async def test_errors_name_their_cause(tmp_path):
             ("train start weather", "no task 'weather'"),
             ("train start sensor-trust", "No connected node"),
             ("train start traffic-trust --selector best", "no selector 'best'"),
-            (f"{START} 1", "labelled rows"),
+            (f"{START} 1", "rows that training needs"),
             ("train stop", "failed already"),
             ("models rollback traffic-trust", "nothing to roll back"),
             ("models use traffic-trust 3", "no version 3"),

@@ -105,7 +105,7 @@ async def test_without_rows_nothing_is_sent_and_bad_requests_get_a_reply(gateway
     assert (await task.answer(wire.TrainingRequest(evaluate=wire.Weights(digest=1)))).lacks_model
     for request in [{}, {"prepare": wire.ModelSpec()}, {"train": wire.TrainStep()}]:
         assert (await task.answer(wire.TrainingRequest(**request))).error
-    with pytest.raises(UserError, match="labelled rows"):
+    with pytest.raises(UserError, match="rows that training needs"):
         await gateway.train()
 
 
