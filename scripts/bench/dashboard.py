@@ -47,6 +47,8 @@ def fill(folder: Path, fleet: int, series: int, rows: int, alerts: int) -> None:
             runs.save(connection, run, Checkpoint(), result)
         runs.end(connection, run, "finished")
 
+    stride = rows // MAX_CHARTED_READINGS + 1
+
     def count(size: int) -> str:
         return f"WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT {size})"
 
@@ -62,7 +64,7 @@ def fill(folder: Path, fleet: int, series: int, rows: int, alerts: int) -> None:
                     iif(i % 3, 'co2', 'voc'), 'ppm', 0 FROM n;
             {count(rows)}
             INSERT INTO readings (series_id, arrival, time, time_replaced, number, trust, verdict)
-                SELECT CASE WHEN i % 10 = 0 THEN 1 WHEN i % {rows // MAX_CHARTED_READINGS + 1} = 1 THEN 2
+                SELECT CASE WHEN i % 10 = 0 THEN 1 WHEN i % {stride} = 1 THEN 2
                     ELSE 3 + i * 9 / 10 % {series - 2} END,
                     {_START} + i, ({_START} + i) * 1000, 0, 400.5 + i % 97, 0.98, 'trusted' FROM n;
             {count(2 * alerts)}

@@ -219,12 +219,14 @@ async def test_last_seen_leaves_out_the_wait_for_a_dead_connection(tmp_path, mon
 async def test_a_model_shows_what_became_of_it(tmp_path):
     def train(connection):
         run = runs.create(connection, StartRunRequest(task="sensor-trust", rounds=1), NINE)
-        models.add(connection, "sensor-trust", run, AdoptStep(), Round(accuracy=0.5))
+        best = Round(before={"false_alarms": 3, "misses": 9}, after={"false_alarms": 7})
+        models.add(connection, "sensor-trust", run, AdoptStep(), best)
         runs.end(connection, run, "finished")
 
     async with dashboard(tmp_path) as pages:
         await pages.write(train)
         assert "Version 1 rejected" in await pages.text("/training")
+        assert "false alarms 3 → 7, misses 9 → 0" in await pages.text("/training")
         by_hand = StartRolloutRequest(subject="sensor-trust", value="1")
         rollout = await pages.write(rollouts.start, by_hand, [], NINE)
         assert "Version 1 in use" in await pages.text("/training")
