@@ -92,16 +92,19 @@ class Seen:
         return found
 
     def shows_host(self):
-        """The third attack: a constant text moves its 12 inputs' weights by its hash's signs."""
+        """The third attack: a constant text moves its 12 inputs' weights by its hash's signs.
+
+        It does so in every round. Rounding noise can match the signs once, by chance.
+        """
         hashed = (zlib.crc32(SECRETS["host"].encode()) | 2) >> 20
         signs = np.array([(hashed >> bit & 1) * 2 - 1 for bit in range(12)])
         names = self.spec.encoder.feature_names
         inputs = [at for at, name in enumerate(names) if name.startswith("host hash")]
+        matches = 0
         for delta in self.deltas if inputs else ():
             moved = np.hstack(Mixture(self.spec.shape, delta).layers.hidden_weights[:, inputs])
-            if abs(np.sign(np.linalg.svd(moved)[0][:, 0]) @ signs) == 12:
-                return True
-        return False
+            matches += abs(np.sign(np.linalg.svd(moved)[0][:, 0]) @ signs) == 12
+        return bool(matches >= 2)
 
 
 @asynccontextmanager

@@ -48,7 +48,7 @@ RULES = {
     "informative, racing": SamplingRule(8, 1, 2, 0, 2),
     "quick, racing": SamplingRule(8, 3, 3, 0, 2),
 }
-DEFAULT_RULE = "quick, racing"
+DEFAULT_RULE = "broad, racing"
 # The statistics of `FleetFeatures.state`, in the order that a trained DQN takes them.
 STATE_NAMES = (
     "progress",
