@@ -18,7 +18,7 @@ from sensegate_proto.v1.runs_pb2 import StartRunRequest
 from support import big_fleet
 from support.cloud import NINE, cloud_output, operated_cloud, release, until
 from support.commands import cloud
-from support.pages import MARKUP, browser_page, look_at, refreshed
+from support.pages import MARKUP, browser_page, chart_data, look_at, refreshed
 from support.tls_proxy import tls_proxy
 
 EMPTY = {
@@ -141,6 +141,7 @@ async def test_a_chart_shows_a_gap_and_local_times_to_a_mouse_a_finger_and_keys(
         await page.click("text=Earlier")
         await expect(page.locator("tbody tr")).to_have_count(24)
         await expect(page.locator("tbody tr").first).to_contain_text("2026-01-20 13:30")
+        assert len((await chart_data(page))["lines"][0]["runs"][0]) == 24
         assert "18:00" in await page.locator("text.x").all_text_contents()
 
 
@@ -207,7 +208,7 @@ async def test_a_double_click_through_a_slow_tls_proxy_opens_the_page_asked_for(
         await page.mouse.click(button["x"] + 5, button["y"] + 5)
         await until(lambda: proxy.posts == 1)
         await page.mouse.click(button["x"] + 5, button["y"] + 5)
-        await page.wait_for_url(wanted)
+        await until(lambda: page.url == wanted)  # wait_for_url fails at the aborted first POST
         assert proxy.posts == 2
         assert [cookie["secure"] for cookie in await page.context.cookies()] == [True]
         assert (await page.goto(f"{proxy.url}/metrics")).status == 401

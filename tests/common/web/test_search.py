@@ -1,5 +1,7 @@
 """Searching and sorting by the text that a page shows."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,5 +51,5 @@ def test_any_text_finds_itself(text):
 
 def test_names_sort_as_people_count():
     names = ["-10", "-2", "0", "3", "Éclair", "fig", "room-2", "Room-10", "room-10b", "room-011"]
-    assert sorted(names[::-1], key=natural_key) == names
+    assert all(natural_key(first) < natural_key(second) for first, second in pairwise(names))
     assert natural_key("a", "z") < natural_key("a b", None)
