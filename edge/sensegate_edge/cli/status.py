@@ -99,7 +99,8 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
     if alerts := report.get("alerts"):
         yield f"\nOpen alerts: {len(alerts):,}. See: sensegate-edge alerts"
         for alert in alerts[-_MAX_LISTED:]:
-            yield f"  {alert['device']!r} {alert['attribute'] or ''}: {alert['reason']}"
+            subject = f"{alert['device']!r} {alert['attribute'] or ''}".rstrip()
+            yield f"  {subject}: {alert['reason']}"
 
 
 def _doubts_in_words(count: int, first: list[dict[str, Any]]) -> Iterator[str]:

@@ -51,6 +51,9 @@ ValueGetter = Callable[[list[Value]], list[Value]]
 _Quantity = tuple[bool, int, str, float]
 # Each open belief, with the choice that a plan follows.
 _Choices = tuple[tuple[Belief, Choice], ...]
+# The conversion of a field that has sent only values such as -100. Its first real reading then
+# starts its stream afresh, and is no step from those.
+_NO_READING_YET: Conversion = (0.0, 0.0)
 # A field's position, its key among the conversions, its conversion, and any earlier meaning's.
 _Conversions = tuple[tuple[int, str, Conversion, Conversion | None], ...]
 
@@ -219,6 +222,8 @@ class ConversionPlanner:
                 meaning = _as_other(meaning, "a position of 0, 0 means that there is no fix")
             field, read, now = convert_field(observed, meaning.measure, self._vocabulary)
             if now:
+                if field.unit_doubtful and meaning.belief and not meaning.belief.values:
+                    now = _NO_READING_YET
                 schema = observed.field
                 place = (device, topic, schema.stable_path, schema.name, schema.unit, *field[:2])
                 before = self._conversion_of(earlier, field.attribute)

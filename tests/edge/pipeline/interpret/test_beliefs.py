@@ -96,6 +96,12 @@ def test_a_first_value_that_is_no_reading_carries_no_weight(glitch):
     assert Site().series("temperature", [glitch, 196, 197])[1:] == [19.6, 19.7]
 
 
+def test_the_first_real_reading_is_no_step_from_a_value_that_was_none():
+    site = Site()
+    assert site.series("temperature", [-100, 19.62, 19.7, 19.6, -100])[1] == 19.62
+    assert site.restarted == ["temperature"]
+
+
 def test_a_plausible_glitch_at_the_start_is_outweighed_by_the_next_few_values():
     site = Site()
     assert site.series("temperature", [178, 21, 22, 21, 21, 22])[-1] == 22
