@@ -189,7 +189,8 @@ def _outcome(run: wire.Run) -> str:
     if not run.promoted:
         lines.append(
             "It is not put to use, as it does not improve on the model in use, or on what each "
-            "gateway can learn alone. `sensegate models use` overrides this."
+            "gateway can learn alone, or as the run's notes say. `sensegate models use` overrides "
+            "this."
         )
     elif run.plan.HasField("trial"):
         lines.append("It is on trial. For the rest: sensegate rollouts promote")

@@ -83,6 +83,22 @@ def score_candidate(
     )
 
 
+def label_conflict(reports: Collection[tuple[Evaluation, int]]) -> str | None:
+    """Why a run's model is not to be used, if its last round shows that labels conflict.
+
+    Under a third of the gateways may have wrong labels, as long as the others' model is clean.
+    """
+    count = sum(min(report.contradictions, size) for report, size in reports)
+    total = sum(size for _, size in reports)
+    if not count or 3 * count < total:
+        return None
+    return (
+        f"The gateways' labels conflict: on {count} of {total}, part of the model takes attacks "
+        "for benign flows, and the reverse. So it is not put to use. Check each gateway's labels, "
+        "and `benign` in its [[task]], and train again."
+    )
+
+
 def _before_and_after(reports: Collection[Evaluation]) -> Round:
     """The errors of the models in use, and of the tested one, on the same rows."""
     errors = sum(one.current_model_errors for one in reports)

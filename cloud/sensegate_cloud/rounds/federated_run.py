@@ -344,6 +344,10 @@ class FederatedRun:
         candidate = evaluation.score_candidate(result, self.weights.quantized, reports)
         if evaluation.is_better(candidate, self.best):
             self.best = candidate
+        # An earlier round's model has learned from the same labels, even if it shows less.
+        if self.round == self._config.rounds and (note := evaluation.label_conflict(reports)):
+            self.notes.append(note)
+            self.best.outvoted = True
 
     def _set_model(self, mixture: Mixture, velocity: Floats) -> None:
         self._mixture, self._velocity = mixture, velocity

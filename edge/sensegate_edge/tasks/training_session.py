@@ -13,11 +13,13 @@ from sensegate_models.federation import fedem, row_hiding
 from sensegate_models.federation.aggregation import (
     RANDOM_GUESS_LOSS,
     clip_norm,
+    has_both_labels,
     max_member_norm,
 )
 from sensegate_models.federation.cohort_sums import Summand, evaluation_figures, to_levels
 from sensegate_models.federation.differential_privacy import private_update
 from sensegate_models.federation.fedem import Dataset, Examples, Personalisation, RowIndex
+from sensegate_models.federation.label_conflicts import is_contradicted
 from sensegate_models.federation.metrics import clearly_more, confusion_matrix
 from sensegate_models.federation.mixture import Mixture, random_mixture
 from sensegate_models.federation.model_spec import ModelSpec
@@ -110,20 +112,20 @@ class TrainingSession:
 
     def plain_reply(self, step: wire.TrainStep | None) -> wire.TrainingReply:
         """Evaluate the global weights on the held-out rows. With a step, also train from them."""
+        if step is None:
+            return wire.TrainingReply(evaluation=self._full_evaluation())
         began = thread_time()
         evaluation = self._evaluate()[2]
-        if step is None:
-            return wire.TrainingReply(evaluation=evaluation)
         quantized = quantize(clip_norm(self.local_update(step)), UPDATE_BITS, self._rng)
         self.last_training_seconds = thread_time() - began
         return wire.TrainingReply(evaluation=evaluation, delta=quantized)
 
     def summand(self, step: wire.TrainStep | None, members: int) -> Summand:
         """What `plain_reply` holds, as this node's part of the sum of a cohort."""
+        if step is None:
+            return Summand.of(evaluation_figures(self._full_evaluation()))
         began = thread_time()
         evaluation = self._evaluate()[2]
-        if step is None:
-            return Summand.of(evaluation_figures(evaluation))
         scale, rows = step.learning_rate_scale, len(self._training.labels)
         delta = self.local_update(step)
         max_norm = max_member_norm(rows, delta.size, step.clip_rms * scale)
@@ -187,9 +189,11 @@ class TrainingSession:
             )
             probabilities = self._predict(mixture, self._calibrated(mixture, own))
             labels = self.data.held_out.labels[self._counted]
+            is_worse = self._is_worse(probabilities)
             evaluation = wire.Evaluation(
                 loss=loss,
-                objections=int(self._is_worse(probabilities)),
+                objections=int(is_worse),
+                abstentions=int(not (is_worse or has_both_labels(len(labels), labels.sum()))),
                 misfits=int(loss > RANDOM_GUESS_LOSS),
                 **confusion_matrix(probabilities[self._counted], labels)._asdict(),
             )
@@ -199,6 +203,16 @@ class TrainingSession:
                 evaluation.current_false_positives = before.false_positives
             self._evaluated = mixture, own, evaluation
         return self._evaluated
+
+    def _full_evaluation(self) -> wire.Evaluation:
+        """With the check of a table's labels, which a reply to `train` can do without."""
+        mixture, _, evaluation = self._evaluate()
+        has_labels = self._spec.encoder.width > 0
+        report = wire.Evaluation(
+            contradictions=int(has_labels and is_contradicted(mixture, self._training))
+        )
+        report.MergeFrom(evaluation)
+        return report
 
     @cached_property
     def _max_first_loss(self) -> float:

@@ -17,12 +17,19 @@ from sensegate_models.network import Floats
 MIN_COHORT = 3
 MAX_COHORT = 2 * MIN_COHORT - 1
 MIN_IDLE_SECONDS = 7 * 86400  # of a cohort, before its members will join another
-EVALUATION_FIGURES = 12
+EVALUATION_FIGURES = 13
 _LOSS_UNITS = 1000
 # The largest change of one weight that an update can hold, at a learning rate scale of 1.
 _MAX_CHANGE = 0.4
 _FIGURE_TYPE = np.dtype("<i4")
-_COUNTS = (*ConfusionMatrix._fields, "objections", "misfits", "clipped", "abstentions")
+_COUNTS = (
+    *ConfusionMatrix._fields,
+    "objections",
+    "misfits",
+    "clipped",
+    "abstentions",
+    "contradictions",
+)
 _NO_LEVELS = np.zeros(0, np.int8)
 
 

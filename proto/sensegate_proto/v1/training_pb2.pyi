@@ -526,6 +526,7 @@ class Evaluation(_message.Message):
     CLIPPED_FIELD_NUMBER: _builtins.int
     CURRENT_FALSE_POSITIVES_FIELD_NUMBER: _builtins.int
     ABSTENTIONS_FIELD_NUMBER: _builtins.int
+    CONTRADICTIONS_FIELD_NUMBER: _builtins.int
     loss: _builtins.float
     """The mean cross-entropy on the training rows."""
     true_positives: _builtins.int
@@ -547,6 +548,8 @@ class Evaluation(_message.Message):
     """How many of `current_model_errors` are false positives."""
     abstentions: _builtins.int
     """How many do not object, and have too few held-out rows of one label to approve."""
+    contradictions: _builtins.int
+    """With `evaluate`: on how many a component ranks their table's labels the wrong way round."""
     def __init__(
         self,
         *,
@@ -561,10 +564,11 @@ class Evaluation(_message.Message):
         clipped: _builtins.int = ...,
         current_false_positives: _builtins.int = ...,
         abstentions: _builtins.int = ...,
+        contradictions: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "current_model_errors", b"current_model_errors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "abstentions", b"abstentions", "clipped", b"clipped", "current_false_positives", b"current_false_positives", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors", "abstentions", b"abstentions", "clipped", b"clipped", "contradictions", b"contradictions", "current_false_positives", b"current_false_positives", "current_model_errors", b"current_model_errors", "false_negatives", b"false_negatives", "false_positives", b"false_positives", "loss", b"loss", "misfits", b"misfits", "objections", b"objections", "true_negatives", b"true_negatives", "true_positives", b"true_positives"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__current_model_errors: _TypeAlias = _typing.Literal["current_model_errors"]  # noqa: Y015
     _WhichOneofArgType__current_model_errors: _TypeAlias = _typing.Literal["_current_model_errors", b"_current_model_errors"]  # noqa: Y015

@@ -284,11 +284,7 @@ async def test_one_mislabelling_gateway_of_three_does_not_get_its_model_into_use
     await run.start()
     for _ in range(10):
         await run.run_round()
-    await deliver_models(LiveTransport(DirectConnections(fleet)), TASK, {"a": run.best_model(1)})
-    model = fleet["a"].model
-    features, labels = (await fleet["b"].load_data(model.spec.encoder)).training.select(slice(None))
-    accuracy = ((model.predict_proba(features) > 0.5) == labels).mean()
-    assert accuracy > 0.9 or not is_promotable(run.best, run.spec)
+    assert not is_promotable(run.best, run.spec) and "labels conflict" in run.notes[-1]
 
 
 async def test_a_gateway_keeps_a_model_that_does_better_unless_an_operator_insists(fleet):
