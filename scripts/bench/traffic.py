@@ -59,7 +59,12 @@ def raised(messages: Iterable[Message]) -> list[Alert]:
     with tempfile.TemporaryDirectory() as name:
         task, journal = open_task(Path(name))
         with closing(journal):
-            return [alert for alert in feed(task, messages) if alert.state == "raised"]
+            alerts, states = [], dict[str, str]()
+            for alert in feed(task, messages):  # an open alert comes again if its reason changes
+                if alert.state == "raised" != states.get(alert.device):
+                    alerts.append(alert)
+                states[alert.device] = alert.state
+            return alerts
 
 
 def attack_messages(attack: Attack, device: str, start: float, seed: int) -> list[Message]:

@@ -80,6 +80,7 @@ def replay_the_building(fleet, gateways, shared_data):
     assert (stored.node == "floor-" + stored.floor).all()
 
     keti["time"] = keti.timestamp.str[:13].str.replace(" ", "T") + ":00:00Z"
+    keti = keti[keti.co2 >= 250]  # a few sensors read far below outdoor air, and are untrusted
     rooms = keti.groupby([keti.floor.astype(str), "time", "room"]).co2.mean().dropna()
     floors = rooms.groupby(["floor", "time"]).agg(["mean", "size"]).query("size >= 5")["mean"]
     arrived = stored[stored.attribute == "co2"].set_index(["floor", "time"]).value

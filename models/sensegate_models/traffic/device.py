@@ -137,7 +137,8 @@ class DeviceMonitor:
             self.baseline.unlearn_since(time - HOUR)
             self._quarantined_rows.clear()
             self.untrusted_until = 0
-        if self.finding is None or finding.trust < self.finding.trust:
+        # A scan or flood is the worst reason, and the network's later scores do not change it.
+        if self.finding is None or max(finding.trust, _MAX_ATTACK_TRUST) < self.finding.trust:
             self.finding = finding
         self.untrusted_until = max(self.untrusted_until, time + finding.hold_seconds)
 
