@@ -39,7 +39,7 @@ class Task(Protocol):
         """The alerts that it has raised and not cleared. Any others of its own are cleared."""
         return []
 
-    def mark_good(self, device: str, since: float) -> bool:
+    def mark_good(self, device: str, since: float, now: float) -> bool:
         """Learn a device's behaviour since a time as usual. False if it does not judge that one."""
         return False
 

@@ -107,10 +107,11 @@ class TrafficMonitor:
         """The alerts that are raised and not yet cleared."""
         return [device.alert for device in self._untrusted.values() if device.alert]
 
-    def accept(self, name: str, since: float) -> bool:
+    def accept(self, name: str, since: float, now: float) -> bool:
         """Take a device's new behaviour since a time as usual. False if there is no such device."""
         if device := self._settled.get(name) or self._new.get(name):
             device.monitor.accept_since(since)
+            self._last_arrival = max(self._last_arrival, now)
             self._report(device, device.time)
         return device is not None
 
@@ -134,18 +135,26 @@ class TrafficMonitor:
     def to_json(self) -> list[Any]:
         """Every device, for `restore`."""
         return [
-            (d.name, d.topic, d.place[:], d.monitor.to_json(), d.flows, d.time)
+            (
+                d.name,
+                d.topic,
+                d.place[:],
+                d.monitor.to_json(),
+                d.flows,
+                d.time,
+                d.alert and d.alert.time,
+            )
             for d in self._devices()
         ]
 
     def restore(self, saved: list[Any]) -> None:
         """Take back the devices of `to_json`."""
-        for name, topic, place, monitor, flows, time in saved:
+        for name, topic, place, monitor, flows, time, raised in saved:
             device = _Device(
                 name, topic, Place(*place), DeviceMonitor.from_json(monitor), flows, time
             )
             if device.monitor.finding:
-                device.alert, self._untrusted[name] = _alert(device, time), device
+                device.alert, self._untrusted[name] = _alert(device, raised or time), device
             self._keep(device)
 
     def _devices(self) -> Iterator[_Device]:

@@ -186,8 +186,8 @@ class TrafficTrustTask(FederatedTask):
     def open_alerts(self) -> list[Alert]:
         return self.monitor.open_alerts()
 
-    def mark_good(self, device: str, since: float) -> bool:
-        return self.monitor.accept(device, since)
+    def mark_good(self, device: str, since: float, now: float) -> bool:
+        return self.monitor.accept(device, since, now)
 
     def save(self) -> None:
         if self.counts.connections:

@@ -69,41 +69,42 @@ def test_a_television_that_starts_to_stream_has_no_new_peers():
     assert raised(messages([*sound_rows(27), *video])) == []
 
 
-@pytest.fixture
-async def site(tmp_path):
-    """An agent, and a function that gives it rows and returns the reasons of its open alerts."""
-    config = '[[task]]\ntype = "traffic-trust"\n' + output("4444")
-    async with gateway(tmp_path, config, Recipient()) as agent:
+def site(folder):
+    return gateway(folder, '[[task]]\ntype = "traffic-trust"\n' + output("4444"), Recipient())
 
-        async def give(rows):
-            for message in sorted(messages(rows), key=lambda one: one.arrival):
-                agent.context.clock.advance(message.arrival)
-                agent.accept(message)
-            await settle(agent)
-            return [one.reason for one in agent.pipeline.alerts.open_alerts()]
 
-        yield agent, give
+async def give(agent, rows):
+    """Feed an agent, and return the reasons of its open alerts."""
+    for message in sorted(messages(rows), key=lambda one: one.arrival):
+        agent.context.clock.advance(message.arrival)
+        agent.accept(message)
+    await settle(agent)
+    return [one.reason for one in agent.pipeline.alerts.open_alerts()]
 
 
 def beacon(start):
     return [exchange(start + 60 * n, SERVER, 4455, 300, 200) for n in range(59)]
 
 
-async def test_an_open_alert_takes_the_worse_reason_and_stays_one_alert(site):
-    agent, give = site
-    [reason] = await give([*sound_rows(2), *beacon(START + HOUR)])
-    handles = agent.pipeline.alerts.open_handles()
-    assert "beacon" in reason
-    [reason] = await give(attack(FAST["Five-port scan, 60 a minute"], START + 2 * HOUR)[:100])
-    assert "scanning" in reason and agent.pipeline.alerts.open_handles() == handles
+async def test_an_open_alert_takes_the_worse_reason_even_after_a_restart(tmp_path):
+    async with site(tmp_path) as agent:
+        [reason] = await give(agent, [*sound_rows(2), *beacon(START + HOUR)])
+        handles = agent.pipeline.alerts.open_handles()
+        assert "beacon" in reason
+    async with site(tmp_path) as agent:
+        scan = attack(FAST["Five-port scan, 60 a minute"], START + 2 * HOUR)
+        [reason] = await give(agent, scan[:100])
+        assert "scanning" in reason and agent.pipeline.alerts.open_handles() == handles
 
 
-async def test_marking_traffic_good_clears_the_alert_and_learns_the_behaviour(site):
-    agent, give = site
-    assert await give([*sound_rows(2), *beacon(START + HOUR)])
-    with pytest.raises(UserError, match="only be marked good"):
-        await mark(agent, DEVICE, START, faulty=True, attribute="traffic_trust")
-    await mark(agent, DEVICE, START, faulty=False)
-    assert not agent.pipeline.alerts.open
-    assert await give(beacon(START + 2 * HOUR)) == []
-    assert await give([row._replace(port=4456, sent=(9, 900)) for row in beacon(START + 3 * HOUR)])
+async def test_marking_traffic_good_clears_the_alert_and_learns_the_behaviour(tmp_path):
+    async with site(tmp_path) as agent:
+        assert await give(agent, [*sound_rows(2), *beacon(START + HOUR)])
+    async with site(tmp_path) as agent:
+        agent.context.clock.advance(START + 2 * HOUR)
+        with pytest.raises(UserError, match="only be marked good"):
+            await mark(agent, DEVICE, START, faulty=True, attribute="traffic_trust")
+        await mark(agent, DEVICE, START, faulty=False)
+        assert not agent.pipeline.alerts.open
+        assert await give(agent, beacon(START + 2 * HOUR)) == []
+        assert await give(agent, [row._replace(port=4456) for row in beacon(START + 3 * HOUR)])

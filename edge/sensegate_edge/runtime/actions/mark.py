@@ -28,7 +28,7 @@ async def mark(
     followed = scorer.quantities(device)
     if attribute in DERIVED or not (attribute or followed):
         tasks = agent.pipeline.tasks.values()
-        if not faulty and end >= now and any(task.mark_good(device, start) for task in tasks):
+        if not faulty and end >= now and any(task.mark_good(device, start, now) for task in tasks):
             agent.pipeline.collect(now)
             await agent.commit(snapshots=True)
             return {}
