@@ -27,7 +27,7 @@ from sensegate_edge.core.readings import (
     layout_of,
 )
 from sensegate_edge.pipeline.alerts import ALERT_SOURCES
-from sensegate_edge.pipeline.alerts.registry import AlertRegistry
+from sensegate_edge.pipeline.alerts.registry import AlertRegistry, located
 from sensegate_edge.pipeline.alerts.sensor_health import SENSOR_KINDS
 from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource, Stateful
 from sensegate_edge.pipeline.context import AgentContext
@@ -37,6 +37,7 @@ from sensegate_edge.pipeline.delivery.output_names import name_outputs
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
+from sensegate_edge.pipeline.latest_readings import LatestReadings
 from sensegate_edge.pipeline.mappings import CloudMappings
 from sensegate_edge.pipeline.places import Places, binding_limits
 from sensegate_edge.pipeline.rejects import Rejects, valid_text
@@ -55,6 +56,7 @@ from sensegate_models.attributes.vocabulary import DERIVED
 log = logging.getLogger(__name__)
 
 _MAX_SCORED_AGAIN = 1_000_000  # bounds a start after the scorer's snapshot was lost
+_RELOCATE_SECONDS = 10.0
 _MAX_RECENT_SAMPLES = 1000  # read at a start, to continue the numbering of equal times
 
 
@@ -76,10 +78,12 @@ class Pipeline:
     ) -> None:
         self._journal = journal = context.journal
         self._context, self._own_rules = context, settings.field
-        self._locate = Places(settings.place).locate
+        self._places: Places = Places(settings.place)
+        self._locate = self._places.locate
         self._has_places = bool(settings.place)
         self.totals = journal.counters.get(Totals)
         self.readings = journal.log(READINGS_LOG, SAMPLES)
+        self.latest = LatestReadings(journal, self.readings, settings.trust.max_streams)
         self.rejects = Rejects(journal)
         self.mappings = CloudMappings(settings, journal, self._apply_cloud_mappings)
         self._profiles, self._skipped = settings.loaded_profiles, journal.counters.get(Skipped)
@@ -88,7 +92,7 @@ class Pipeline:
         self.retention = Retention(journal)
         earlier = previous.timing if previous else None
         self.timing: Timekeeper = Timekeeper(context, self.readings, earlier)
-        self._clock_checked_at = -inf
+        self._clock_checked_at = self._relocated_at = -inf
         recent = self.readings.since(max(self.readings.head - _MAX_RECENT_SAMPLES, 0))
         self._repeats = Repeats(sample for group in recent for sample in group)
         self._messages_saved = self.totals.messages
@@ -98,6 +102,7 @@ class Pipeline:
         # A task gives the scorer the fleet's model, which must judge what is scored again.
         self.tasks = {task.name: task.open(context, self.scorer, settings.place) for task in tasks}
         self._score_again(scored_through)
+        self._apply_places(previous._places if previous else Places(()))
         given = AlertContext(
             context, settings, self.scorer, self.alerts.open_alerts, tuple(self.tasks.values())
         )
@@ -165,10 +170,7 @@ class Pipeline:
     def _collect_from(self, task: Task, now: float) -> None:
         try:
             self._locate_and_score(samples := task.collect(now), lambda _: None)
-            alerts = [
-                one._replace(place=self._locate(one.topic, one.device, one.place))
-                for one in task.new_alerts()
-            ]
+            alerts = task.new_alerts()
         except Exception:
             log.exception("A task could not make its readings.")
         else:
@@ -215,6 +217,23 @@ class Pipeline:
         self._check_gateway_clock(now)
         self.timing.tick(now)
         self._advance(now)
+        if self.alerts.open and abs(now - self._relocated_at) >= _RELOCATE_SECONDS:
+            self._relocated_at = now  # an alert follows the place of its device's readings
+            heard = {(topic, device): place for device, topic, place in self.scorer.origins()}
+            self.alerts.relocate(
+                lambda topic, device, place: self._locate(
+                    topic, device, heard.get((topic, device), place)
+                )
+            )
+
+    def _apply_places(self, earlier: Places) -> None:
+        """Move what is remembered of devices to the places that the config now gives them."""
+
+        def locate(topic: str, device: str, place: Place) -> Place:
+            return self._locate(topic, device, earlier.unlocate(topic, device, place))
+
+        for part in (self.alerts, self.latest):
+            part.relocate(locate)
 
     def _check_gateway_clock(self, now: float) -> None:
         self._clock_checked_at = now
@@ -290,6 +309,7 @@ class Pipeline:
             self.interpreter.unsaved = False
         if everything:
             self._journal.copy_counters()
+            self.latest.save()
         for source in self._stateful_sources:
             source.save()
         # An older scorer would raise the same alerts again after a crash, or never clear them.
@@ -354,6 +374,7 @@ class Pipeline:
     def _forget(self, matches: Matches) -> None:
         """Take devices out of the scorer and tasks, and empty the buckets of removed outputs."""
         self.scorer.erase(matches)
+        self.latest.erase(matches)
         for task in self.tasks.values():
             task.erase(matches)
         for source in self._stateful_sources:
@@ -365,7 +386,7 @@ class Pipeline:
 
     def record_alerts(self, alerts: list[Alert], now: float) -> None:
         """Raise or clear alerts."""
-        alerts = [alert for alert in alerts if not self._is_about_former_name(alert)]
+        alerts = [located(a, self._locate) for a in alerts if not self._is_about_former_name(a)]
         self.pass_on(self.alerts.record(alerts, self.retention.attributes), now)
 
     def pass_on(self, incidents: list[Incident], now: float) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,6 +15,8 @@ from sensegate_edge.pipeline.place_patterns import (
     placeholders,
 )
 from sensegate_models.privacy.levels import EVERYTHING, Policy
+
+Locate = Callable[[str, str, Place], Place]  # from a topic, a device and its place so far
 
 _MIN_CACHED_DEVICES = 16_384
 _MAX_LEVELS = 16
@@ -162,6 +164,11 @@ class Places:
         buildings = (rule.place for rule in rules if rule.selects and not any(rule.place[1:]))
         self._fallback = next(buildings, NOWHERE)
         self.locate = lru_cache(_MIN_CACHED_DEVICES + 4 * len(rules))(self._locate)
+
+    def unlocate(self, topic: str, device: str, place: Place) -> Place:
+        """The parts of a place that these rules do not give, and so came with the readings."""
+        given = self.locate(topic, device, NOWHERE)
+        return Place(*(None if ruled else part for ruled, part in zip(given, place, strict=True)))
 
     def matching(self, topic: str, device: str) -> Iterator[tuple[PlaceRule, Place]]:
         """The rules that a message matches, in order, each with the place that it gives."""

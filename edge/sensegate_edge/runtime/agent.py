@@ -33,6 +33,7 @@ COMMIT_SECONDS = 2.0  # each commit writes about 15 kB to the flash, however lit
 # Snapshots only shorten a restart, which reads the journal on from them, so they can be rare.
 SNAPSHOT_SECONDS = 900.0
 _MAX_RATE_HISTORY = 50
+_MAX_CATCH_UP_SECONDS = 0.005  # at each commit, for the latest readings that the pages show
 _MAX_UNCOMMITTED_MESSAGES = 1000
 _MAX_UNCOMMITTED_BYTES = 512 << 10  # a commit is read back whole, at several times its size
 _MAX_BACKLOG_RECORDS = 8000  # a replay waits while a working output is further behind
@@ -140,6 +141,8 @@ class Agent:
     async def commit(self, snapshots: bool = False) -> None:
         """Make everything accepted so far durable. With `snapshots`, save every stage's state."""
         self.pipeline.collect(self.context.clock.now())
+        if self.config.web:
+            self.pipeline.latest.catch_up(_MAX_CATCH_UP_SECONDS)
         accepted, size = self.last_accepted, self._uncommitted_bytes
         while True:
             try:

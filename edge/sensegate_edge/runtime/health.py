@@ -69,12 +69,8 @@ async def watch_health(agent: Agent) -> None:
 
 def find_faults(agent: Agent) -> Iterator[tuple[Fault, str]]:
     """Each fault that the gateway has just now, with its detail."""
-    for status in agent.inputs:
-        if status.retry.trouble:
-            yield (INPUT_FAILING, status.retry.subject), status.retry.trouble
-    for subject, (when, error) in agent.input_crashes.items():
-        if time.monotonic() - when < _MAX_RESTART_SECONDS:
-            yield (INPUT_FAILING, subject), error
+    for subject, error in failing_inputs(agent):
+        yield (INPUT_FAILING, subject), error
     for delivery in agent.deliveries:
         if delivery.retry.trouble and delivery.backlog:
             yield (OUTPUT_FAILING, delivery.retry.subject), delivery.retry.trouble
@@ -82,6 +78,16 @@ def find_faults(agent: Agent) -> Iterator[tuple[Fault, str]]:
         yield (JOURNAL_FILLING, "journal"), detail
     if detail := _clock_fault(agent):
         yield (WRONG_CLOCK, "clock"), detail
+
+
+def failing_inputs(agent: Agent) -> Iterator[tuple[str, str]]:
+    """Each input that cannot reach its source or has just crashed, with the cause."""
+    for status in agent.inputs:
+        if status.retry.trouble:
+            yield status.retry.subject, status.retry.trouble
+    for subject, (when, error) in agent.input_crashes.items():
+        if time.monotonic() - when < _MAX_RESTART_SECONDS:
+            yield subject, error
 
 
 def _alert(fault: Fault, detail: str | None, since: float) -> Alert:

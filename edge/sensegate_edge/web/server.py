@@ -14,36 +14,61 @@ from aiohttp.typedefs import Handler, Middleware
 from yarl import URL
 
 from sensegate_common.concurrency import until_one_ends
+from sensegate_common.errors import UserError
 from sensegate_common.retry import Retry
 from sensegate_common.web import SECURITY_HEADERS, STATIC_FOLDER, is_loopback_host_header
 from sensegate_edge.config.web import WebSettings
 from sensegate_edge.runtime.agent import Agent
-from sensegate_edge.web import pages
+from sensegate_edge.runtime.health import failing_inputs
+from sensegate_edge.web.alerts_page import alerts_page
+from sensegate_edge.web.fields_page import fields_page
+from sensegate_edge.web.outputs_page import outputs_page
+from sensegate_edge.web.readings_page import readings_page
+from sensegate_edge.web.rendering import render
+from sensegate_edge.web.sensor_page import sensor_page
+from sensegate_edge.web.set_aside_page import set_aside_page
+from sensegate_edge.web.streams import keep_up
 from sensegate_proto.addresses import Address
 
 log = logging.getLogger(__name__)
 
-_HTML_HEADERS = {"Content-Type": "text/html; charset=utf-8"}
+Page = Callable[[Agent, URL], Awaitable[web.Response]]
+
+PAGES: dict[str, Page] = {
+    "/": readings_page,
+    "/sensor": sensor_page,
+    "/alerts": alerts_page,
+    "/fields": fields_page,
+    "/outputs": outputs_page,
+    "/set-aside": set_aside_page,
+}
 
 
 async def serve(settings: WebSettings, agent: Agent) -> None:
     """Serve on the configured ports until cancelled."""
 
-    def page_handler(page: Callable[[Agent, URL], Awaitable[str]]) -> Handler:
+    def page_handler(page: Page) -> Handler:
         async def show(request: web.Request) -> web.Response:
-            text = await page(agent, request.rel_url)
-            return web.Response(body=text.encode(errors="replace"), headers=_HTML_HEADERS)
+            try:
+                return await page(agent, request.rel_url)
+            except UserError as error:
+                return render(agent, request.rel_url, "not_found", 404, message=str(error))
 
         return show
 
     local = _monitoring_app(agent, _require_loopback_host)
     local.router.add_static("/static", STATIC_FOLDER)
-    local.add_routes(web.get(path, page_handler(page)) for path, page in pages.PAGES.items())
+    local.add_routes(web.get(path, page_handler(page)) for path, page in PAGES.items())
+    local.router.add_get("/{unknown:.*}", page_handler(_no_such_page))
     ports = [_listen("the page", local, settings.listen)]
     if settings.metrics_listen and settings.metrics_token:
         remote = _monitoring_app(agent, _require_token(settings.metrics_token))
         ports.append(_listen("the metrics port", remote, settings.metrics_listen))
-    await until_one_ends(*ports)
+    await until_one_ends(keep_up(agent), *ports)
+
+
+async def _no_such_page(agent: Agent, url: URL) -> web.Response:
+    raise UserError("There is no page at this address.")
 
 
 def _monitoring_app(agent: Agent, guard: Middleware) -> web.Application:
@@ -53,8 +78,14 @@ def _monitoring_app(agent: Agent, guard: Middleware) -> web.Application:
         return web.Response(text="ok\n")
 
     async def ready(_: web.Request) -> web.Response:
-        if any(delivery.retry.trouble for delivery in agent.deliveries):
-            return web.Response(status=503, text="An output fails. See: sensegate-edge status\n")
+        # The answer may leave the site, so it names no host.
+        faults = {
+            "An input fails.": any(failing_inputs(agent)),
+            "An output fails.": any(delivery.retry.trouble for delivery in agent.deliveries),
+            "The journal cannot be written.": agent.commit_retry.trouble,
+        }
+        if found := " ".join(text for text, is_failing in faults.items() if is_failing):
+            return web.Response(status=503, text=f"{found} See: sensegate-edge status\n")
         return web.Response(text="ok\n")
 
     async def metrics(_: web.Request) -> web.Response:

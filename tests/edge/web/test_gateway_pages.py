@@ -1,6 +1,8 @@
 """The gateway's pages, metrics and health checks, served by a real agent."""
 
 import json
+import math
+import random
 import re
 import socket
 import subprocess
@@ -12,8 +14,9 @@ import pytest
 from playwright.async_api import expect
 
 from sensegate_common.errors import UserError
+from support.broker import Mosquitto
 from support.commands import edge, json_lines, running_agent
-from support.pages import MARKUP, browser_page, checked_metrics, look_at
+from support.pages import MARKUP, browser_page, chart_data, checked_metrics, look_at, refreshed
 from support.privacy import T0, configured, output
 from support.waiting import free_port, is_listening, wait_for
 
@@ -44,44 +47,112 @@ async def fetch(url, headers=None, message=None):
 
 
 @pytest.mark.slow
-async def test_the_pages_follow_the_sensors_and_show_markup_as_text(tmp_path):
-    with gateway(tmp_path) as intake:
-        url = address_of(tmp_path, "the page")
-        async with browser_page() as page:
-            for path, words in (
-                ("fields", "No doubtful"),
-                ("alerts", "No open"),
-                ("", "No readings"),
-            ):
-                assert words in await look_at(page, f"{url}/{path}", f"gateway-empty-{path}")
-            message = {"device": MARKUP, "temperature": 21.5, "<b>zq</b>": 7}
+async def test_an_open_page_follows_the_sensors_until_the_agent_stops(tmp_path):
+    async with browser_page() as page:
+        with gateway(tmp_path, outputs=output("2134", path="floors.jsonl")) as intake:
+            url = address_of(tmp_path, "the page")
+            assert "No readings" in await look_at(page, url, "gateway-empty")
+            await page.focus("input[type=search]")
+            message = {"device": MARKUP, "temperature": 21.5, "<b>zq</b>": "long " * 40}
             await fetch(intake, BEARER, message)
-            await expect(page.locator("tbody")).to_contain_text("21.5 degC", timeout=60_000)
+            text = await refreshed(page)
+            assert "21.5 degC" in text and "2 streams from 1 device" in text and "…" in text
 
-            many = [{"device": f"lab-{n}", "temperature": 20 + n / 500} for n in range(1000)]
-            await fetch(intake, BEARER, many)
+            many = [{"device": f"lab-{n}", "temperature": 20 + n / 500} for n in range(2100)]
             await fetch(intake, BEARER, message | {"temperature": -999.0})
-            assert "The first 200 of 1,002" in await look_at(page, url, "gateway-full-readings")
+            await fetch(intake, BEARER, many)
+            async with aiohttp.request("POST", intake, headers=BEARER, data="{" + MARKUP):
+                pass
+            assert "1 to 50 of 2,102" in await look_at(page, url, "gateway-readings")
             await expect(page.locator("tbody tr").first).to_contain_text("untrusted")
-            await expect(page.locator("tbody tr").first).to_contain_text(MARKUP)
-            assert "<b>zq" in await look_at(page, f"{url}/fields?q=zq", "gateway-full-fields")
-            await page.goto(f"{url}/?q=LAB-777")
+            await page.get_by_role("link", name=MARKUP).first.click()
+            await expect(page.locator("h1")).to_have_text(f"{MARKUP}: temperature")
+            for path, words in (
+                ("fields?q=zq", "<b>zq"),
+                ("set-aside", MARKUP),
+                ("outputs", "1 of 5"),
+                ("alerts", "1 stream has an untrusted reading"),
+            ):
+                name = f"gateway-{path.partition('?')[0]}"
+                assert words in await look_at(page, f"{url}/{path}", name)
+            assert (await page.goto(f"{url}/nothing")).status == 404
+            await page.get_by_role("link", name="See all readings").click()
+            await page.fill("input[type=search]", "LAB-777")
+            await page.keyboard.press("Enter")
             await expect(page.locator("tbody tr")).to_have_count(1)
+            await page.locator("tbody a").focus()
+        assert "The agent does not answer" in await refreshed(page)
+        await expect(page.locator("#live")).to_have_css("filter", "grayscale(1)")
+
+
+def write_week_of_rooms(path, end=T0):
+    """Five simulated rooms, with a day missing. Room 413's sensor drifts on the last two days."""
+    rng, lines = random.Random(3), []
+    for step in range(-9 * 144, 0):
+        if -5 * 144 < step < -4 * 144:
+            continue
+        shared = 21.5 + 1.4 * math.sin(step * math.tau / 144) + 0.5 * math.sin(step / 61)
+        for room in range(411, 416):
+            drift = max(step + 220, 0) / 32 if room == 413 else 0
+            value = round(shared + (room - 413) * 0.35 + drift + rng.gauss(0, 0.05), 2)
+            humidity = round(45 - (shared - 21.5) * 2 + rng.gauss(0, 0.3), 1)
+            fields = {"device": f"wall-{room}", "temperature_c": value, "humidity": humidity}
+            topic = f"site/Annex/4/{room}/climate"
+            lines.append({"topic": topic, "payload": json.dumps(fields), "time": end + 600 * step})
+    path.write_text("\n".join(map(json.dumps, lines)))
 
 
 @pytest.mark.slow
-async def test_an_alert_is_found_by_its_handle(tmp_path):
-    configured(tmp_path, output("4444"))
-    payload = json.dumps({"device": MARKUP, "temperature": -999})
-    lines = ({"topic": "a", "payload": payload, "time": T0 + 300 * n} for n in range(80))
-    (tmp_path / "dead.jsonl").write_text("\n".join(map(json.dumps, lines)))
+async def test_an_alert_leads_to_the_page_of_its_distrusted_sensor(tmp_path):
+    places = '[[place]]\ntopic = "site/{building}/{floor}/{room}/#"\n'
+    configured(tmp_path, places + output("4444"))
+    write_week_of_rooms(tmp_path / "week.jsonl")
     config = ("--config", tmp_path / "sensegate.toml")
-    edge("replay", tmp_path / "dead.jsonl", *config)
-    handle = json.loads(edge("alerts", "--json", *config).stdout)[0]["handle"]
-    with gateway(tmp_path):
-        url = f"{address_of(tmp_path, 'the page')}/alerts?q={handle}"
-        async with browser_page() as page:
-            assert MARKUP in await look_at(page, url, "gateway-full-alerts")
+    edge("replay", tmp_path / "week.jsonl", *config)
+    (alert,) = json.loads(edge("alerts", "--json", *config).stdout)
+    with gateway(tmp_path, outputs=places):
+        url = address_of(tmp_path, "the page")
+        async with browser_page(timezone_id="Asia/Kolkata", has_touch=True) as page:
+            text = await look_at(page, f"{url}/alerts?q={alert['handle']}", "gateway-alert")
+            assert "Annex, floor 4, room 413" in text and "recalibrate or replace it" in text
+            await page.get_by_role("link", name="wall-413").click()
+            await page.get_by_role("link", name="Week").click()
+            text = await look_at(page, f"{page.url}&whole=1", "gateway-sensor")
+            assert alert["handle"] in text and "Why it was distrusted" in text
+            assert "wall-412" in text and "UTC" not in text
+            lines = (await chart_data(page))["lines"]
+            styles = {one["style"] for one in lines}
+            assert styles == {
+                "value",
+                "untrusted",
+                "expected",
+                "neighbour",
+            }
+            assert [len(one["runs"]) for one in lines if one["style"] == "value"] == [2]
+            await page.locator(".chart").tap()
+            await expect(page.locator(".tooltip")).to_contain_text("degC")
+            await page.get_by_role("link", name="All", exact=True).click()
+            async with page.expect_download() as download:
+                await page.get_by_role("link", name="Download CSV").click()
+            rows = (await (await download.value).path()).read_text().splitlines()
+            assert len(rows) == 1 + 8 * 144 + 1 and ",untrusted," in rows[-1]
+
+
+@pytest.mark.slow
+async def test_an_unreachable_broker_shows_until_it_is_back(tmp_path):
+    broker = Mosquitto(tmp_path / "broker")
+    source = f'[[input]]\ntype = "mqtt"\nurl = "{broker.url}"\ntopics = ["a/#"]\n'
+    with gateway(tmp_path, outputs=source):
+        url, log = address_of(tmp_path, "the page"), tmp_path / "sensegate.log"
+        wait_for(lambda: "Trying again" in log.read_text())
+        advice = "An input fails. See: sensegate-edge status\n"
+        assert await fetch(f"{url}/readyz") == (503, advice)
+        for path in ("", "alerts", "outputs"):
+            assert f"input {broker.url}" in (await fetch(f"{url}/{path}"))[1]
+        with broker:
+            wait_for(lambda: "working again" in log.read_text())
+            assert await fetch(f"{url}/readyz") == (200, "ok\n")
+            assert "Failing" not in (await fetch(url))[1]
 
 
 async def test_metrics_name_no_sensor_and_leave_loopback_only_with_a_token(tmp_path, monkeypatch):
@@ -97,10 +168,8 @@ async def test_metrics_name_no_sensor_and_leave_loopback_only_with_a_token(tmp_p
 
         _, page = await fetch(local)
         assert "21.5 degC" in page and "room room-77" in page
-        assert (
-            "Output http, of 2 readings: "
-            "0 delivered, 2 waiting, 0 withheld, 0 late, 0 dropped, 0 set aside."
-        ) in page
+        _, page = await fetch(f"{local}/outputs")
+        assert "Failing:</b> output http" in page and "<b>2</b>Waiting" in page
 
         _, text = await fetch(f"{remote}/metrics", BEARER)
         metrics = checked_metrics(text)

@@ -12,9 +12,11 @@ from math import inf
 
 import orjson
 
+from sensegate_common.alerts.kinds import GATEWAY_FAULTS
 from sensegate_common.errors import UserError
 from sensegate_edge.core.alerts import Alert, AlertKind, Incident
 from sensegate_edge.core.readings import Matches
+from sensegate_edge.pipeline.places import Locate
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_models.privacy.levels import pseudonym
@@ -32,6 +34,13 @@ AlertKey = tuple[str, str | None, str, str | None, str | None]
 def key_of(alert: Alert) -> AlertKey:
     """At most one alert with this key is open at a time."""
     return alert.kind, alert.rule, alert.device, alert.attribute, alert.channel
+
+
+def located(alert: Alert, locate: Locate) -> Alert:
+    """The alert with the place that its device has now. A gateway's own fault has none."""
+    place = locate(alert.topic, alert.device, alert.place)
+    is_unchanged = place == alert.place or alert.kind in GATEWAY_FAULTS
+    return alert if is_unchanged else alert._replace(place=place)
 
 
 class AlertRegistry:
@@ -100,6 +109,13 @@ class AlertRegistry:
             self.log.append(changes)
             self.unsaved |= {one.alert.kind for one in changes}
         return [one for one in changes if one.handle not in self._held]
+
+    def relocate(self, locate: Locate) -> None:
+        """Move the open alerts to the places that their devices have now."""
+        for key, one in self.open.items():
+            if (alert := located(one.alert, locate)) is not one.alert:
+                self.open[key] = one._replace(alert=alert)
+                self.unsaved.add(_HANDLING)
 
     def acknowledge(self, incidents: Iterable[Incident], now: float) -> None:
         """Note that a person is dealing with these open alerts."""

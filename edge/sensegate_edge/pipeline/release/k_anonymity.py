@@ -1,10 +1,12 @@
 """Decides whether enough rooms share an aggregate to hide each of them (k-anonymity)."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from sensegate_edge.core.readings import Place
 
+_Item = TypeVar("_Item")
 _Room = tuple[str | None, str | None, str | None]  # building, floor and room
 
 
@@ -31,6 +33,28 @@ def has_k_rooms(members: Iterable[tuple[Place, str]], k: int) -> bool:
         if len(room_of) >= k:
             return True
     return False
+
+
+def group_rooms(
+    items: Iterable[_Item], member: Callable[[_Item], tuple[Place, str]], spatial: int, k: int
+) -> Iterator[tuple[Place, list[_Item]]]:
+    """The groups of at least k rooms, each with its place. An item in none of them is withheld.
+
+    Floors under k are pooled within their building, and then buildings within the site. `member`
+    gives an item's place and device, and `spatial` is the policy's level.
+    """
+    ungrouped = [item for item in items if member(item)[0].room]
+    for depth in range(spatial, -1, -1):
+        by_place: dict[Place, list[_Item]] = defaultdict(list)
+        for item in ungrouped:
+            by_place[Place(*member(item)[0][:depth])].append(item)
+        ungrouped = []
+        for place, within in by_place.items():
+            # A group that lacks this level's name would look like the wider pool, so it joins that.
+            if (depth == 0 or place[depth - 1]) and has_k_rooms(map(member, within), k):
+                yield place, within
+            else:
+                ungrouped += within
 
 
 def _distinct_rooms(places: Iterable[Place]) -> set[_Room]:

@@ -19,7 +19,7 @@ import orjson
 
 from sensegate_common.alerts.kinds import GATEWAY_FAULTS
 from sensegate_edge.core.alerts import RULE, Incident, ReleasedAlert
-from sensegate_edge.core.readings import Matches, Place, Released, Sample
+from sensegate_edge.core.readings import Field, Matches, Place, Released, Sample
 from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
 from sensegate_edge.pipeline.release.aggregator import (
     MAX_OPEN_STREAMS,
@@ -131,6 +131,13 @@ class ReleaseStage:
     def held_alerts(self) -> set[str]:
         """The handles of the alerts that wait for their bucket to end."""
         return {one.handle for _, _, bucket in self._buckets() for one in bucket.alerts}
+
+    def grouped_fields(self, sample: Sample) -> list[Field]:
+        """The sample's fields that the output's own policy puts into groups of k rooms."""
+        aggregator = self._aggregator_of(sample.device, sample.topic, sample.place)
+        if aggregator is not self._main or not self._redactor.policy.groups_rooms:
+            return []
+        return [sample.layout.fields[index] for index, _ in self._main.columns(sample.layout)]
 
     def at_once(self, samples: Sequence[Sample]) -> list[Released]:
         """At most one release for each sample, and the same one every time."""

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from sensegate_edge.core.readings import Field, Place, Released, Value, layout_of
 from sensegate_edge.pipeline.release.aggregates import Aggregate, Stream
-from sensegate_edge.pipeline.release.k_anonymity import has_k_rooms
+from sensegate_edge.pipeline.release.k_anonymity import group_rooms
 from sensegate_edge.pipeline.release.like_streams import ADDS_UP_IN_A_DEVICE, channels_of
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
 from sensegate_edge.pipeline.release.redactor import Redactor
@@ -150,20 +150,11 @@ def _groups(redactor: Redactor, start: int, results: list[_Result]) -> Iterator[
     if not redactor.policy.groups_rooms:
         yield from (_Group(*shown, alike) for shown, alike in _group_by(results, label).items())
         return
-    # Floors under k are pooled within their building, and then buildings within the site.
-    ungrouped = [result for result in results if result.stream.place.room]
-    for depth in range(redactor.policy.spatial, -1, -1):
-        by_place: dict[Place, list[_Result]] = defaultdict(list)
-        for result in ungrouped:
-            by_place[Place(*result.stream.place[:depth])].append(result)
-        ungrouped = []
-        for place, within in by_place.items():
-            # A group that lacks this level's name would look like the wider pool, so it joins that.
-            members = ((result.stream.place, result.stream.device) for result in within)
-            if (depth == 0 or place[depth - 1]) and has_k_rooms(members, redactor.settings.k):
-                yield _Group(place, None, within[0].stream.channel, within)
-            else:
-                ungrouped += within
+    policy, settings = redactor.policy, redactor.settings
+    for place, within in group_rooms(
+        results, lambda one: (one.stream.place, one.stream.device), policy.spatial, settings.k
+    ):
+        yield _Group(place, None, within[0].stream.channel, within)
 
 
 def _reading(
