@@ -72,8 +72,10 @@ def is_unsupported(
     scale = nanstats.fill_nan(profiles["residual_scale"], profiles["spread"] / 4)
     as_expected = np.abs(stats[:, Stat.RESIDUAL]) < np.maximum(3 * scale, profiles["spread"] / 4)
     repeats = stats[:, Stat.FLAT_RUN] > 0
-    is_copy = replay_distances < (stats[:, Stat.RANGE] - 2 * profiles["noise_floor"]) / 20
+    is_copy = replay_distances < (stats[:, Stat.RANGE] - 6 * profiles["noise_floor"]) / 20
+    # A window that still moves, and that the network does not call stuck, is not.
     stuck = _has_rested_too_long(profiles, stats)
+    stuck &= (faults == Fault.STUCK) | (stats[:, Stat.RANGE] == 0)
     named = (faults == Fault.REPLAY) | ((faults == Fault.STUCK) & as_expected)
     return np.asarray(named & repeats & ~stuck & ~is_copy)
 

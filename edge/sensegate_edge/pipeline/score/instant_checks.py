@@ -8,8 +8,8 @@ import re
 from math import inf, nan
 from typing import NamedTuple
 
-from sensegate_edge.core.readings import UNKNOWN, Judgement
-from sensegate_edge.pipeline.score.jump_limits import jump_limits
+from sensegate_edge.core.readings import UNKNOWN, Field, Judgement
+from sensegate_edge.pipeline.score.jump_limits import HEATED, NO_SPIKES, jump_limits
 from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE, SpikeCheck
 from sensegate_models.attributes.sentinels import (
     COUNTER_SENTINELS,
@@ -30,6 +30,10 @@ MAX_MAGNITUDE = 1e15  # beyond any real measurement
 MIN_CO2 = 250  # ppm; outdoor air has about 420, and a sound sensor may be off by 100
 MIN_AIR_PRESSURE = 1  # hPa; a balloon may get near it, but 0 stands for "no barometer"
 _BAROMETER = re.compile("baro|atmos|sea_?level|qnh", re.IGNORECASE)
+_HEATED = re.compile(
+    "boiler|kessel|furnace|burner|flue|abgas|pipe|vorlauf|dhw|hot.?water|warmwasser|oven|stove",
+    re.IGNORECASE,
+)
 POWER_ON_CELSIUS = 85.0  # what a DS18B20 holds until its first conversion
 MIN_POWER_ON_STEP = 2.0  # degrees; a stream that was nearer than this has really reached it
 _MIN_FLOAT_LIMIT = 9e36  # the largest float32 is 3.4e38, and NetCDF's fill value is 9.97e36
@@ -37,6 +41,7 @@ _MIN_WRAPPED_STEP = 200  # the smallest wrapped value is 327.67
 _MAX_WRAPPED_COUNTS = 500  # how far under zero a wrapped value is taken to reach
 # For each width of integer, the numbers of counts to a unit in which it is commonly sent.
 _SCALES = {16: (1, 10, 100), 32: (1, 10, 100, 1000)}
+_ALL_ONES = frozenset(0xFFFF / scale for scale in _SCALES[16])  # a register that has no value
 
 
 class StepLimit(NamedTuple):
@@ -53,10 +58,11 @@ STEP_LIMITS = {
     ("dew_point", "degC"): StepLimit(20, 4 / 60),
     ("humidity", "%"): StepLimit(40, 8 / 60),
 }
+_HEATED_STEP_LIMIT = StepLimit(HEATED.event, 10 / 60)
 MIN_CONFIRMATIONS = 3  # different readings at a new level, which show that a jump was real
 JUMP_RATE_READINGS = 16  # the span of the moving average of how many steps are impossible
 MAX_JUMP_RATE = 0.4  # above this, none of the stream's readings is trusted
-ALLOWED_STEP_DECAY = 0.99  # the share of a widened step limit that is left after each window
+ALLOWED_STEP_DECAY = 0.998  # the share of a widened step limit that is left after each window
 _THERMOMETER_CODES = TEMPERATURE_SENTINELS | {POWER_ON_CELSIUS}
 
 
@@ -91,10 +97,16 @@ class InstantChecks:
         self.jump_rate = 0.0
         self.power_on_readings = 0  # in a row
 
-    def note_path(self, attribute: str, unit: str | None, path: str | None) -> None:
-        """Narrow the range if a field's name shows that its pressure is the atmosphere's."""
-        if (attribute, unit) == ("pressure", "hPa") and _BAROMETER.search(path or ""):
+    def note_names(self, device: str, field: Field) -> None:
+        """Change the limits if the names show a barometer, or a thermometer on something heated."""
+        quantity, path = (field.attribute, field.unit), field.path or ""
+        if quantity == ("pressure", "hPa") and _BAROMETER.search(path):
             self.low = MIN_AIR_PRESSURE
+        elif quantity == ("temperature", "degC") and _HEATED.search(
+            f"{device} {field.channel} {path}"
+        ):
+            self.spikes.limits, self.limit = HEATED, _HEATED_STEP_LIMIT
+            self.allowed_step = max(self.allowed_step, self.limit.size)
 
     def check(self, value: float, time: float) -> Judgement | None:
         """Check a reading and remember it. Returns None if there is nothing to say of it.
@@ -140,7 +152,7 @@ class InstantChecks:
         is_jump = failure.reason in (SPIKE.reason, NOISE.reason)
         level = spikes.level if is_jump else self.accepted
         if level != level or failure.reason in (OUT_OF_RANGE.reason, BELOW_OUTDOOR_AIR.reason):
-            return self.low, self.high
+            return self.low, inf if failure.reason == BELOW_OUTDOOR_AIR.reason else self.high
         reach = min(spikes.min_jump(level), self.allowed_step)
         return max(level - reach, self.low), min(level + reach, self.high)
 
@@ -199,7 +211,10 @@ class InstantChecks:
         """A wrapped integer may last, so it must never be accepted as a new level."""
         if distance != distance:  # NaN: with no past, a 16-bit value could well be true
             return _is_wrapped(value, 32)
-        extreme = self.spikes.min_extreme(self.spikes.min_jump(self.accepted), 0)
+        level, spikes = self.accepted, self.spikes
+        if value in _ALL_ONES and distance > 5 * abs(level) and spikes.limits is not NO_SPIKES:
+            return True
+        extreme = spikes.min_extreme(level, spikes.min_jump(level), 0)
         return distance > extreme and _is_wrapped(value, 16, 32)
 
     def _update_jump_rate(self, step: float, time: float) -> None:

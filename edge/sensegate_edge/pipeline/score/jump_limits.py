@@ -6,10 +6,12 @@ really be on for one reading, and only an absurd size gives a fault away. These 
 that apply. A stream that shows larger steps gets larger ones.
 """
 
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple
 
 from sensegate_models.attributes.vocabulary import Attribute, CustomAttribute
+
+_MINUTE = 60  # seconds
 
 
 class JumpLimits(NamedTuple):
@@ -19,19 +21,31 @@ class JumpLimits(NamedTuple):
     spike: float = 0  # no smaller step is a spike
     event: float = 0  # the largest step from an everyday event, such as a shower or a kettle
     share: float = 0  # no step under this multiple of the level before it is a spike
+    rise: float = inf  # the largest in a minute from an everyday event, if that is less
+    fall: float = inf
+    levels: tuple[float, float] = (-inf, inf)  # the size of an event is known only between these
+
+    def event_from(self, level: float) -> float:
+        """The largest step that an everyday event makes from this level, or 0 if it is unknown."""
+        return self.event if self.levels[0] <= level <= self.levels[1] else 0
+
+    def event_within(self, seconds: float, step: float) -> float:
+        """How far an everyday event goes in this time, in the step's direction. It slows down."""
+        return (self.rise if step > 0 else self.fall) * sqrt(sqrt(max(seconds / _MINUTE, 1)))
 
 
 NO_SPIKES = JumpLimits(False, inf, inf)
+HEATED = JumpLimits(True, 1, 50, fall=25)  # the temperature of a boiler, a pipe or an oven
 _GRADUAL = JumpLimits(True, share=0.02)
 _SWITCHED = JumpLimits(False, share=5)
 
 _LIMITS = {
-    "temperature": JumpLimits(True, 1, 8),
+    "temperature": JumpLimits(True, 1, 8, rise=3, fall=5),
     "device_temperature": JumpLimits(True, 25, 50),
     "dew_point": JumpLimits(True, 2, 15),
-    "humidity": JumpLimits(True, 5, 50),
-    "pressure": JumpLimits(True, 2, share=0.002),
-    "co2": JumpLimits(True, 150, 1500),
+    "humidity": JumpLimits(True, 5, 50, fall=18),
+    "pressure": JumpLimits(True, 2, 15, 0.002, levels=(700, 1100)),  # the atmosphere's
+    "co2": JumpLimits(True, 150, 1500, rise=600),
     "voc": JumpLimits(True, 300, 5000, 1),
     **dict.fromkeys(("pm1", "pm2_5", "pm10"), JumpLimits(True, 50, 800, 1)),
     **dict.fromkeys(("no2", "o3", "so2", "formaldehyde"), JumpLimits(True, 80, 1000, 0.7)),

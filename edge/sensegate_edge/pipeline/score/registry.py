@@ -24,6 +24,7 @@ from sensegate_models.sensor_trust.state import NO_ROW, StreamKind
 
 # How far two healthy sensors may disagree: twice the accuracy of an everyday one.
 _TOLERANCES = {("temperature", "degC"): 1, ("dew_point", "degC"): 2, ("humidity", "%"): 5}
+MAX_TOPICS_OF_PUBLISHER = 4  # with more below it, a name is a site's or a hub's
 _SMALL_TABLE_ROWS = 256  # about 3 MB
 
 
@@ -51,6 +52,7 @@ class StreamRegistry:
     def __init__(self, settings: ScoreSettings, vocabulary: Vocabulary, detector: Detector) -> None:
         self._settings, self._vocabulary, self._detector = settings, vocabulary, detector
         self.devices: dict[str, Device] = {}
+        self._by_parent: dict[str, list[Device]] = {}  # by the name without its last level
         self._stream_count = 0
         self._evict_at = settings.max_streams
         self._free_rows: list[int] = []
@@ -64,7 +66,15 @@ class StreamRegistry:
         device = self.devices.get(sample.device)
         if device is None:
             device = self.devices[sample.device] = Device(sample.device, sample.topic, sample.place)
+            self._index(device)
         return device
+
+    def devices_of(self, publisher: str) -> list[Device]:
+        """The device of this name, or else those named after its topics, such as `name/data`."""
+        if device := self.devices.get(publisher):
+            return [device]
+        below = self._by_parent.get(publisher, [])
+        return below if len(below) <= MAX_TOPICS_OF_PUBLISHER else []
 
     def get_or_add_stream(self, device: Device, quantity: Quantity) -> Stream | None:
         """Returns None for a field that is not scored, such as a label."""
@@ -131,12 +141,14 @@ class StreamRegistry:
             if not device.streams:
                 del self.devices[device.name]
         self._evict_at = kept + headroom
+        self._index_all()
         self._free_unused_rows()
         return True
 
     def replace_devices(self, devices: Iterable[Device]) -> None:
         """Track these devices, and forget all others."""
         self.devices = {device.name: device for device in devices}
+        self._index_all()
         # Stored rows may date from a release or a config that described their streams otherwise.
         rows = self._detector.streams
         for device, quantity, stream in self.streams():
@@ -144,6 +156,15 @@ class StreamRegistry:
                 rows["kind"][stream.row] = stream.kind
                 rows["quantity"][stream.row] = _quantity_id(device, quantity)
         self._free_unused_rows()
+
+    def _index(self, device: Device) -> None:
+        if parent := device.name.rpartition("/")[0]:
+            self._by_parent.setdefault(parent, []).append(device)
+
+    def _index_all(self) -> None:
+        self._by_parent = {}
+        for device in self.devices.values():
+            self._index(device)
 
     def _entries(self) -> Iterator[_Entry]:
         for device in self.devices.values():

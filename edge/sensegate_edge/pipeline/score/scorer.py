@@ -150,10 +150,11 @@ class Scorer:
 
         The alert needs the device's place, so one for an unknown device waits for a retained value.
         """
-        if found := self._registry.devices.get(device):
-            if alert := note_availability(found, is_online, now):
-                self._pending.append(alert)
-                self.due = -inf
+        if found := self._registry.devices_of(device):
+            for one in found:
+                if alert := note_availability(one, is_online, now):
+                    self._pending.append(alert)
+                    self.due = -inf
         elif is_online:
             self._offline_unheard.pop(device, None)
         else:
@@ -303,7 +304,7 @@ class Scorer:
             if index in sample.bad_quality:
                 judgements.append(BAD_QUALITY)
             elif stream and (type(value) is float or type(value) is int):
-                stream.checks.note_path(field.attribute, field.unit, field.path)
+                stream.checks.note_names(device.name, field)
                 usual = UNKNOWN if stream.kind == StreamKind.METER else stream.judgement
                 judgements.append(stream.checks.check_untimed(value) or usual)
             else:
@@ -352,7 +353,7 @@ class Scorer:
         for index, field in enumerate(sample.layout.fields):
             quantity = Quantity(field.attribute, field.channel, field.unit)
             if stream := self._registry.get_or_add_stream(device, quantity):
-                stream.checks.note_path(field.attribute, field.unit, field.path)
+                stream.checks.note_names(device.name, field)
                 found.setdefault(quantity, (index, stream))
         layout = LayoutStreams(device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields))
         layout.device_checks = DeviceChecks(device, sample.layout, layout.streams) or None

@@ -224,7 +224,9 @@ class Stream:
         if verdict.verdict != "untrusted":
             return verdict
         # The instant checks mark each bad reading, so the ones that pass them are not blamed.
-        if self.failures and verdict == self.failure() and verdict.reason != NOISE.reason:
+        # They miss some of a noise, however, which matters once it has lasted.
+        lasting_noise = verdict.reason == NOISE.reason and self.suspect_windows >= sustained
+        if self.failures and verdict == self.failure() and not lasting_noise:
             return UNKNOWN
         surely_stuck = verdict.reason == "stuck" and verdict.trust == 0
         enough = surely_stuck or self.suspect_windows >= min(_WINDOWS_TO_DISTRUST, sustained)

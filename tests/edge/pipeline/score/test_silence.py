@@ -35,6 +35,16 @@ def test_a_last_will_raises_the_alert_at_once_and_the_return_clears_it():
     assert silences(restored) == [("a", "cleared", "offline")]
 
 
+def test_a_last_will_counts_for_the_few_topics_beside_it():
+    scorer = new_scorer()
+    for name in ("shed/node/data", "shed/other/data", *(f"site/{number}" for number in range(5))):
+        feed(scorer, START, name, temperature=20.0)
+    for publisher in ("shed/node", "shed", "site"):
+        scorer.note_availability(publisher, False, START + 5)
+    wait(scorer, START + 5, START + 6)
+    assert silences(scorer) == [("shed/node/data", "raised", "offline")]
+
+
 @pytest.mark.parametrize("will_first", [True, False])
 def test_a_retained_will_raises_an_alert_with_the_place_of_the_retained_value(will_first):
     scorer = new_scorer()

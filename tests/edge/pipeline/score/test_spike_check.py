@@ -233,3 +233,88 @@ def test_a_stream_that_has_never_moved_has_its_spikes_found():
 def test_the_return_from_a_spike_is_neither_an_impossible_step_nor_the_start_of_a_trend():
     values = [*[20.0] * 12, 29.9, 19.8, *[19.8] * 12, 11, 19.8]
     assert marked(judge("temperature", values, 60))[1] == [12, 26]
+
+
+@pytest.mark.parametrize("period", [60, 600])
+@pytest.mark.parametrize(
+    ("attribute", "level", "noise", "frozen"),
+    [
+        ("temperature", 22, 0.05, 0),
+        ("humidity", 48, 0.3, 0),
+        ("pressure", 1004, 0.05, 0),
+        ("pm2_5", 7, 1, 999.9),
+        ("power", 30, 1, 6553.5),
+    ],
+)
+def test_a_wild_value_stays_untrusted_while_it_is_frozen_and_blames_nothing(
+    attribute, level, noise, frozen, period
+):
+    values = [*calm(level, noise), *[frozen] * 30, *calm(level, noise, seed=1)]
+    assert marked(judge(attribute, values, period)) == (list(range(24, 54)),) * 2
+
+
+def test_a_duct_may_rest_at_no_pressure():
+    assert marked(judge("pressure", [*calm(2.5, 0.02), *[0] * 30], 60)) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("attribute", "level", "noise", "early", "later"),
+    [
+        ("pressure", 1004, 0.05, 880, 1010),
+        ("voltage", 231, 0.5, 0, 170),
+        ("co2", 600, 8, 4000, 900),
+    ],
+)
+def test_a_spike_among_the_first_readings_is_found_and_hides_no_later_one(
+    attribute, level, noise, early, later
+):
+    values = calm(level, noise, 40)
+    values[3], values[25] = early, later
+    assert marked(judge(attribute, values))[1] == [3, 25]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "level", "glitch"), [("temperature", 21, 25), ("humidity", 55, 30)]
+)
+def test_a_step_that_is_too_fast_for_any_everyday_event_is_marked_as_it_arrives(
+    attribute, level, glitch
+):
+    values = [*calm(level, 0.03), glitch, level, level]
+    assert marked(judge(attribute, values, 60)) == ([24], [24])
+    assert marked(judge(attribute, values, 600)) == ([], [24])
+
+
+@pytest.mark.parametrize("glitch", [[24, 24.2], [23.5, 18]], ids=["same side", "both sides"])
+def test_two_wrong_readings_in_a_row_are_both_left_out(glitch):
+    assert marked(judge("temperature", [*calm(21, 0.03), *glitch, 21, 21])) == ([], [24, 25])
+
+
+def test_the_windows_after_a_burst_of_noise_are_not_blamed():
+    values = [*calm(21, 0.03, 42), *[25, 17] * 6, *calm(21, 0.03, 30)]
+    assert max(marked(judge("temperature", values))[0]) == 53
+
+
+def test_after_a_week_a_jump_far_beyond_the_streams_own_is_marked_as_it_arrives():
+    def live(days):
+        past = (21 + np.sin(np.arange(days * 72) / 11) / 3).round(2).tolist()
+        return marked(judge("temperature", [*past, past[-1] - 4], 1200))[0]
+
+    assert (live(1), live(8)) == ([], [8 * 72])
+
+
+FIRING = [24.1, 58.3, 66.0, 61.2, 55.4, 47.0, 39.1, 33.0, 29.2, 26.5, 25.0]
+
+
+def test_a_boiler_may_fire():
+    scorer = new_scorer("numpy")
+    judgements = [
+        feed(scorer, START + index * 300, "cellar/boiler", temperature=value)[0]
+        for index, value in enumerate([*calm(24, 0.05), *FIRING])
+    ]
+    assert marked(judgements) == ([], [])
+
+
+def test_a_thermometer_that_has_really_jumped_may_do_so_again_a_week_later():
+    rest = (24 + np.sin(np.arange(7 * 288) / 46) / 3).round(2).tolist()
+    live, final = marked(judge("temperature", [*calm(24, 0.05), *FIRING, *rest, *FIRING], 300))
+    assert (live, final) == ([25, 26], [])
