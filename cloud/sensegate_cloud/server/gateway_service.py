@@ -24,6 +24,7 @@ from sensegate_cloud.server.callers import Context, caller_of, certificate_of
 from sensegate_cloud.server.connections import Connections, NodeExchange
 from sensegate_cloud.server.dispatcher import Dispatcher, read_desired_states
 from sensegate_cloud.server.enrolment import NODE_LIFETIME, certify_node, redeem_token
+from sensegate_cloud.server.forgotten_alerts import ForgottenAlerts
 from sensegate_cloud.server.group_commit import GroupCommitter
 from sensegate_cloud.server.rate_limits import RateLimiter
 from sensegate_cloud.store import (
@@ -122,12 +123,13 @@ class GatewayService(GatewayServicer):
         desired = await self._database.read(read_desired_states, [node])
         log.info("%s has connected", node)
         self._last_message_times[node] = time.time()
+        forgotten = ForgottenAlerts(self._database, node, is_contested=node in self._connections)
         try:
             with self._connections.register(node, first.hello) as exchange:
                 directive = self._dispatcher.welcome(node, desired[node])
                 welcome = Welcome(directive=directive, time=time.time())
                 await exchange.send(CloudMessage(welcome=welcome))
-                await self._serve_stream(node, messages, exchange, context)
+                await self._serve_stream(node, messages, exchange, forgotten, context)
         finally:
             log.info("%s has disconnected", node)
             now = time.time()
@@ -139,12 +141,14 @@ class GatewayService(GatewayServicer):
         node: str,
         messages: AsyncIterator[GatewayMessage],
         exchange: NodeExchange,
+        forgotten: ForgottenAlerts,
         context: Context,
     ) -> None:
         """Write outgoing messages and handle incoming ones, until either side ends the stream."""
-        receiving = asyncio.create_task(self._receive(node, messages, exchange))
+        receiving = asyncio.create_task(self._receive(node, messages, exchange, forgotten))
         receiving.add_done_callback(lambda _: exchange.close(f"{node} has disconnected"))
         reminding = asyncio.create_task(_remind_to_renew(caller_of(context).expires, exchange))
+        clearing = asyncio.create_task(forgotten.clear_when_uncontested())
         try:
             async for message in exchange.outgoing():
                 await context.write(message)
@@ -153,9 +157,14 @@ class GatewayService(GatewayServicer):
         finally:
             receiving.cancel()
             reminding.cancel()
+            clearing.cancel()
 
     async def _receive(
-        self, node: str, messages: AsyncIterator[GatewayMessage], exchange: NodeExchange
+        self,
+        node: str,
+        messages: AsyncIterator[GatewayMessage],
+        exchange: NodeExchange,
+        forgotten: ForgottenAlerts,
     ) -> None:
         """Handle each message from a node, no faster than its rate limits allow."""
         limiter = self._limiters[node]
@@ -183,12 +192,14 @@ class GatewayService(GatewayServicer):
                 await exchange.send(answer)
             elif message.HasField("gap_query") or message.HasField("alert_sync"):
                 limiter.spend(reports=1)
-                await exchange.send(await self._answer_query(node, message))
+                await exchange.send(await self._answer_query(node, message, forgotten))
             else:
                 raise UserError("The cloud does not know this kind of message. Upgrade the cloud.")
             await limiter.wait()
 
-    async def _answer_query(self, node: str, message: GatewayMessage) -> CloudMessage:
+    async def _answer_query(
+        self, node: str, message: GatewayMessage, forgotten: ForgottenAlerts
+    ) -> CloudMessage:
         """Say which releases the cloud lacks, or which of the node's alerts it holds open."""
         ranges, sync = message.gap_query.acknowledged, message.alert_sync
         if len(ranges) + len(sync.ended) + len(sync.still_open) > MAX_QUERY_ITEMS:
@@ -196,6 +207,7 @@ class GatewayService(GatewayServicer):
         if message.HasField("gap_query"):
             gaps = await self._database.read(streams.find_gaps, ranges, time.time())
             return CloudMessage(id=message.id, gaps=gaps)
+        forgotten.hold_back(sync)
         run = self._database.write if sync.ended or sync.still_open else self._database.read
         handles = await run(alerts.sync, node, sync, time.time())
         return CloudMessage(id=message.id, alert_handles=handles)

@@ -149,10 +149,7 @@ def clear_for_replaced(connection: Connection, node: str, now: float) -> None:
 def sync(connection: Connection, node: str, request: AlertSync, now: float) -> AlertHandles:
     """Apply a gateway's corrections. Returns the handles that it has not cleared itself."""
     own = _sent_by(node)
-    # Of two gateways on one key, each would end the other's alerts.
-    if request.ended and not connection.scalar(
-        select(fleet.c.key_shared).where(fleet.c.name == node)
-    ):
+    if request.ended:
         ended = node_selection.is_in(alerts.c.handle, request.ended)
         _close(connection, _FORGOTTEN, now, *own, ended)
         confirmed = alerts.update().where(*own, ended, alerts.c.closed_by_cloud)

@@ -16,7 +16,7 @@ from sensegate_edge.core.topics import check_filter
 from sensegate_edge.core.validation import read_settings
 from sensegate_edge.inputs import INPUTS, InputSettings
 from sensegate_edge.outputs import OUTPUTS, OutputSettings
-from sensegate_edge.pipeline.alert_rules import rules_in_effect
+from sensegate_edge.pipeline.alert_rules import closest_attribute, rules_in_effect
 from sensegate_edge.pipeline.interpret.overrides import build_vocabulary
 from sensegate_edge.pipeline.places import binding_limits
 from sensegate_edge.pipeline.settings import PipelineSettings
@@ -63,6 +63,12 @@ class Config(PipelineSettings):
                 raise ValueError(
                     f"output[{number}]: alerts has {name!r}, which is no [[alert]] rule. "
                     f"Use one of: {', '.join(sorted(rules))}."
+                )
+            for name in set(output.attributes or ()).difference(self.vocabulary):
+                close = closest_attribute(name, list(self.vocabulary))
+                raise ValueError(
+                    f'output[{number}]: attributes has "{name}", which is no attribute. '
+                    f'Try "{close}".'
                 )
         if self.profiles:
             _ = self.loaded_profiles

@@ -18,6 +18,7 @@ from sensegate_common.errors import UserError
 from sensegate_edge.config.file import Config
 from sensegate_edge.core.readings import Place
 from sensegate_edge.outputs import OutputSettings
+from sensegate_edge.pipeline.alert_rules import rules_in_effect
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS, address_of
 from sensegate_edge.pipeline.places import PlaceRule, Places, binding_limits
 from sensegate_edge.pipeline.release.k_anonymity import count_rooms
@@ -77,7 +78,7 @@ def review(config: Config, with_journal: bool = True) -> Review:
     for output in config.output:
         check_names(output, config.vocabulary)
         learns = [*(explain(output) if output.carries_readings else _explain_alerts(output))]
-        learns += [*map(_explain_limit, limits[:_MAX_LIMITS_LISTED])]
+        learns += [_explain_limit(rule, output) for rule in limits[:_MAX_LIMITS_LISTED]]
         if (more := len(limits) - _MAX_LIMITS_LISTED) > 0:
             learns.append(f"{more} more places have a limit.")
         outputs.append(OutputReview(output, learns, _releases_nothing(config, output, limits)))
@@ -93,6 +94,7 @@ def review(config: Config, with_journal: bool = True) -> Review:
         if rule.enabled
         and not any(one.policy.hides_nothing or rule.name in one.alerts for one in config.output)
     ]
+    warnings += _unheard_dangers(config, limits)
     return Review(outputs, [*warnings, *(_changes(config) if with_journal else ())])
 
 
@@ -122,10 +124,10 @@ def explain(settings: PrivacySettings) -> list[str]:
 def _explain_rules(settings: PrivacySettings) -> list[str]:
     lines, policy = [], settings.policy.in_effect()
     if settings.alerts and not policy.hides_nothing:
-        place = _PLACES[policy.spatial].replace("each", "the")
+        place = ("on the site", "in a building", "on a floor", "in a room")[min(policy.spatial, 3)]
         lines.append(
-            f"It gets the alerts of {', '.join(settings.alerts)} at once. Each tells it the minute "
-            f"at which a value in {place} crossed the rule's threshold, which can show that a room "
+            f"It gets the alerts of {', '.join(settings.alerts)} at once. Each tells it the moment "
+            f"at which a value {place} crossed the rule's threshold, which can show that a room "
             "is in use. If few rooms there have such a sensor or rule, it can tell which."
         )
     return lines
@@ -185,12 +187,26 @@ def _explain_readings(settings: PrivacySettings) -> list[str]:
     return [*lines, f"Presence, people, coordinates and unknown fields stay on site{but}."]
 
 
-def _explain_limit(rule: PlaceRule) -> str:
+def _explain_limit(rule: PlaceRule, settings: PrivacySettings) -> str:
     place = " ".join(filter(None, rule.place))
     what = rule.device or rule.topic or place or "the site"
     if rule.opt_out:
         return f"It gets nothing from {what}."
-    return f"It gets no more than {rule.privacy} from {what}."
+    but = f", except the alerts of {', '.join(settings.alerts)}, at once" if settings.alerts else ""
+    return f"It gets no more than {rule.privacy} from {what}{but}."
+
+
+def _unheard_dangers(config: Config, limits: tuple[PlaceRule, ...]) -> Iterator[str]:
+    """Warns if a stricter place keeps its leaks and smoke from outputs that get the others."""
+    rules = {rule.name for rule in rules_in_effect(config.alert, config.vocabulary)}
+    named = {name for output in config.output for name in output.alerts}
+    unnamed = [name for name in ("leak", "smoke") if name in rules - named]
+    is_limited = any(not rule.opt_out for rule in limits)
+    if unnamed and is_limited and any(one.policy.hides_nothing for one in config.output):
+        yield (
+            f"In places with a stricter policy, the alerts of {' and '.join(unnamed)} reach no "
+            f"output, even one at 4444. Add alerts = {unnamed} to one."
+        )
 
 
 def _releases_nothing(

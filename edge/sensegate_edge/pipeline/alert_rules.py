@@ -9,7 +9,7 @@ from math import inf, isfinite, nextafter
 from sensegate_common.durations import parse_duration
 from sensegate_edge.core.readings import Place
 from sensegate_edge.pipeline.places import PlaceRule
-from sensegate_models.attributes.vocabulary import Vocabulary
+from sensegate_models.attributes.vocabulary import Attribute, Vocabulary
 
 MAX_RULES = 1000
 # The default hysteresis is about a sensor's noise. Other attributes take a share of the threshold.
@@ -85,10 +85,13 @@ class AlertRule:
         return low + self._margin(low, high), high - self._margin(high, low)
 
     def applies_to(self, channel: str | None, topic: str, device: str, place: Place) -> bool:
+        return self.channel in (None, channel) and self.covers(topic, device, place)
+
+    def covers(self, topic: str, device: str, place: Place) -> bool:
+        """Whether a device is among those that it watches."""
         source = self._source
         return (
-            self.channel in (None, channel)
-            and source.place_for(topic, device) is not None
+            source.place_for(topic, device) is not None
             and all(part for part, named in zip(place, source.place, strict=True) if named)
             and source.covers(place)
         )
@@ -114,16 +117,23 @@ class AlertRule:
         return nextafter(self.equals, inf), inf
 
     def describe(self, unit: str | None, value: float) -> str:
-        """The condition that a value meets, in words such as "co2 above 1200 ppm for 15m"."""
+        """The condition that a value meets, as in "co2 above 1200 ppm for 15m, at 1633 ppm"."""
+        duration = f" for {self.for_}" if self.seconds else ""
+        if self.equals is not None:
+            return f"{self.attribute} is {self._spell(value, unit)}{duration}"
         low, high = self.normal_range
+        side, threshold = ("below", low) if value < low else ("above", high)
+        condition = f"{self.attribute} {side} {self._spell(threshold, unit)}{duration}"
+        return f"{condition}, at {self._spell(value, unit)}"
+
+    def describe_end(self, unit: str | None, value: float) -> str:
+        """The reading that clears an alert, as in "co2 is now 900 ppm"."""
+        return f"{self.attribute} is now {self._spell(value, unit)}"
+
+    def _spell(self, value: float, unit: str | None) -> str:
         if isinstance(self.equals, bool):
-            condition = f"is {str(self.equals).lower()}"
-        elif self.equals is not None:
-            condition = f"is {self.equals:.10g} {unit or ''}".strip()
-        else:
-            side, threshold = ("below", low) if value < low else ("above", high)
-            condition = f"{side} {threshold:.10g} {unit or ''}".strip()
-        return f"{self.attribute} {condition}" + (f" for {self.for_}" if self.seconds else "")
+            return str(value > 0).lower()
+        return f"{value:.7g} {unit or ''}".strip()
 
     @cached_property
     def _source(self) -> PlaceRule:
@@ -157,10 +167,12 @@ def rules_in_effect(own: Sequence[AlertRule], vocabulary: Vocabulary) -> tuple[A
             problem = 'needs an attribute. Add a line such as: attribute = "co2"'
         elif known is None or known.kind == "label":
             measured = [name for name, one in vocabulary.items() if one.kind != "label"]
-            [close] = get_close_matches(rule.attribute.lower(), measured, 1, 0)
+            close = closest_attribute(rule.attribute, measured)
             problem = f"{rule.attribute!r} is no measured attribute. Did you mean {close!r}?"
         elif isinstance(rule.equals, bool) and known.kind != "state":
             problem = f"{rule.attribute} is not a state. Give a number, or use above or below."
+        elif impossible := _why_impossible(rule, known):
+            problem = impossible
         elif any(_is_same_rule(rule, earlier) for earlier in own[:number]):
             problem = f"an earlier rule has the name {rule.name!r}. Give each its own name."
         else:
@@ -169,6 +181,27 @@ def rules_in_effect(own: Sequence[AlertRule], vocabulary: Vocabulary) -> tuple[A
     replaced = {rule.name for rule in own}
     built_in = (rule for rule in BUILT_IN if rule.name not in replaced)
     return tuple(rule for rule in (*own, *built_in) if rule.enabled)
+
+
+def closest_attribute(name: str, known: Sequence[str]) -> str:
+    """The attribute that a misspelt or shortened name most likely means."""
+    longer = [one for one in known if one.startswith(name.lower())]
+    return get_close_matches(name.lower(), longer or known, 1, 0)[0]
+
+
+def _why_impossible(rule: AlertRule, attribute: Attribute) -> str | None:
+    """Why no reading could raise or clear the alert. Those out of range are untrusted."""
+    if attribute.kind == "state":
+        fits = rule.is_met_by(0) != rule.is_met_by(1)
+        return None if fits else f"{attribute.name} is true or false. Write equals = true."
+    low, high = attribute.minimum, attribute.maximum
+    possible = f"{attribute.name} runs from {low:g} to {high:g} {attribute.unit or ''}".strip()
+    candidates = (low, high) if rule.equals is None else (min(max(rule.equals, low), high),)
+    if not any(map(rule.is_met_by, candidates)):
+        return f"nothing would raise it, since {possible}. Give a threshold in that range."
+    if rule.equals is None and (rule.clear_range[1] < low or rule.clear_range[0] > high):
+        return f"nothing would clear it, since {possible}. Change the threshold or the hysteresis."
+    return None
 
 
 def _is_same_rule(one: AlertRule, other: AlertRule) -> bool:

@@ -183,9 +183,8 @@ class Pipeline:
             if self._has_places or sample.place is not NOWHERE:
                 sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
-            if sample.earliest != 0:  # a retained value says nothing about the present
-                for source in self._alert_sources:
-                    source.observe(sample)
+            for source in self._alert_sources:
+                source.observe(sample)
 
     def _score_retained(self, sample: Sample) -> None:
         """Score it as if its time were unknown: the scorer checks it, and learns nothing."""

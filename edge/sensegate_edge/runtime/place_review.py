@@ -1,4 +1,4 @@
-"""Holds the config's places against the devices that the gateway has heard, for `check`."""
+"""Holds the config's places and alert rules against the devices that were heard, for `check`."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -16,20 +16,22 @@ _MAX_NAMED = 20
 
 
 def review_places(config: Config) -> Iterator[str]:
-    """Warnings that name devices with no place, and rows and rules that match no device."""
+    """Warnings that name devices with no place, and places and alert rules that match none."""
     needs_places = config.place or any(output.policy.groups_rooms for output in config.output)
-    if not (heard := _heard(config) if needs_places else []):
+    if not (heard := _heard(config) if needs_places or config.alert else []):
         return
     places = Places(config.place)
     brings_places = not config.input or any(source.brings_places for source in config.input)
-    matched, unplaced = set(), []
+    matched, unplaced, located = set(), [], []
     for device, topic, last_place in heard:
         matched |= {rule for rule, _ in places.matching(topic, device)}
         place = places.locate(topic, device, last_place if brings_places else NOWHERE)
         matched |= {rule for rule in places.limits_of_room(place) if rule.covers(place)}
+        located.append((topic, device, place))
         if not place.room:
             unplaced.append(device)
-    if unplaced:
+    yield from _unused_alert_rules(config, located)
+    if unplaced and needs_places:
         yield (
             f"{len(unplaced)} of the {len(heard)} devices that were heard have no room, so they "
             f"join no group of rooms: {_some([repr(one) for one in sorted(unplaced)])}. Add them "
@@ -47,6 +49,15 @@ def review_places(config: Config) -> Iterator[str]:
         yield f"{label}: {named!r} matches no device that was heard.{hint}"
     if len(unused) > _MAX_NAMED:
         yield f"{len(unused) - _MAX_NAMED} more places match no device that was heard."
+
+
+def _unused_alert_rules(config: Config, located: list[tuple[str, str, Place]]) -> Iterator[str]:
+    for rule in config.alert:
+        if rule.enabled and not any(rule.covers(*one) for one in located):
+            part = (rule.device or "").strip("*").casefold()
+            similar = [device for _, device, _ in located if part and part in device.casefold()]
+            hint = f" The whole name must match, as in {similar[0]!r}." if similar else ""
+            yield f"The alert rule {rule.name!r} matches no device that was heard.{hint}"
 
 
 def _heard(config: Config) -> list[tuple[str, str, Place]]:

@@ -9,13 +9,13 @@ from itertools import count
 import grpc
 import pytest
 
-from sensegate_cloud.server import alert_notifier
+from sensegate_cloud.server import alert_notifier, forgotten_alerts
 from sensegate_cloud.server.alert_destinations import AlertDestination
 from sensegate_cloud.store import alerts, ingest, shared_keys
 from sensegate_cloud.store.batches import parse_batch
 from sensegate_edge.uplink import link
 from sensegate_proto.v1 import operator_pb2 as api
-from sensegate_proto.v1.gateway_pb2 import AlertBatch, AlertSync
+from sensegate_proto.v1.gateway_pb2 import AlertBatch, AlertSync, Hello
 from support.cloud import cloud_output, operated_cloud, until
 from support.commands import cloud
 from support.mail import mail_server, mail_url, text_of
@@ -146,19 +146,41 @@ async def test_two_gateways_on_one_key_are_told_from_reconnects_and_restores(fle
     assert not await fleet.alerts() and not (await fleet.nodes())["hall"].problem
 
 
-async def test_a_copy_of_a_gateway_does_not_end_the_alerts_of_the_original(fleet):
+async def test_alerts_that_a_copy_ended_while_the_original_was_away_are_raised_again(fleet):
     async def connect(instance, sync):
         await fleet.cloud.database.write(shared_keys.note_instance, "hall", instance, time.time())
         await fleet.cloud.database.write(alerts.sync, "hall", sync, time.time())
 
     await send(fleet, "leak")
     await connect("original", AlertSync())
-    for _ in range(2):
-        await connect("copy", AlertSync(ended=["leak"]))
-        await connect("original", AlertSync(still_open=["leak"]))
+    await connect("copy", AlertSync(ended=["leak"]))
+    await connect("original", AlertSync(still_open=["leak"]))
     assert await passed_on(fleet) == [
         "leak raised",
         "leak cleared",
         "shared_key raised",
         "leak raised",
     ]
+
+
+async def test_a_gateway_that_replaces_a_live_one_ends_its_alerts_only_if_it_stays(
+    fleet, monkeypatch
+):
+    held, hold_back = [], forgotten_alerts.ForgottenAlerts.hold_back
+    monkeypatch.setattr(forgotten_alerts, "MIN_UNCONTESTED_SECONDS", 0.7)
+    monkeypatch.setattr(
+        forgotten_alerts.ForgottenAlerts,
+        "hold_back",
+        lambda self, sync: (held.extend(sync.ended), hold_back(self, sync)),
+    )
+    await send(fleet, "leak")
+    for stays, expected in ((False, ["leak raised"]), (True, ["leak raised", "leak cleared"])):
+        held.clear()
+        with fleet.cloud.connections.register("hall", Hello()):  # the original
+            async with cloud_output(fleet.folder / "hall"):
+                await until(lambda: held)
+                assert await passed_on(fleet) == ["leak raised"]
+                while stays and await fleet.alerts():
+                    await asyncio.sleep(0.05)
+        await asyncio.sleep(0 if stays else 0.8)
+        assert await passed_on(fleet) == expected

@@ -1,6 +1,7 @@
 """`[[alert]]` rules, through a real agent."""
 
 import tempfile
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sensegate_common.errors import UserError
+from sensegate_edge.core.readings import Message
 from sensegate_edge.runtime.actions.erase import erase
+from sensegate_edge.runtime.place_review import review_places
 from support.privacy import T0, Recipient, configured, gateway, output, report
 
 STUFFY = '[[alert]]\nname = "stuffy"\nattribute = "co2"\nabove = 1200\nfor = "15m"\n'
@@ -34,7 +37,30 @@ async def test_a_condition_must_last_and_the_value_must_come_well_back(tmp_path)
     async with gateway(tmp_path, output("4444") + STUFFY, recipient) as agent:
         play(agent, [1150, 1210, 1220, 1190, 1210, 1230, 1240, 1250, 1190, 1210, 1160, 1140])
     assert changes(recipient) == [("raised", 35), ("cleared", 55)]
-    assert recipient.alerts[0].reason == "co2 above 1200 ppm for 15m"
+    assert [one.reason for one in recipient.alerts] == [
+        "co2 above 1200 ppm for 15m, at 1240 ppm",
+        "co2 is now 1140 ppm",
+    ]
+
+
+async def test_a_retained_state_raises_an_alert_and_no_retained_value_clears_one(tmp_path):
+    recipient = Recipient()
+    async with gateway(tmp_path, output("4444") + STUFFY, recipient) as agent:
+        for minute, payload in enumerate([b'"water_leak": true', b'"water_leak": false']):
+            message = Message("cellar", b'{%s, "co2": 1500}' % payload, T0 + 60 * minute)
+            agent.accept(replace(message, sent_after=0))
+        agent.accept(Message("cellar", b'{"water_leak": false}', T0 + 1200))
+        agent.pipeline.tick(T0 + 1201)
+    assert changes(recipient) == [("raised", 0), ("cleared", 20)]
+    assert "retained" in recipient.alerts[0].reason
+
+
+async def test_check_names_a_rule_that_matches_no_device(tmp_path):
+    config = output("4444") + STUFFY + 'device = "freezer*"\n' + STUFFY.replace("stuffy", "any")
+    async with gateway(tmp_path, config, Recipient()) as agent:
+        agent.accept(Message("shop/freezer1", b'{"co2": 500}', T0))
+    [warning] = review_places(configured(tmp_path, config))
+    assert "'stuffy' matches no device" in warning and "'shop/freezer1'" in warning
 
 
 async def test_untrusted_readings_neither_raise_nor_clear(tmp_path):
@@ -128,6 +154,10 @@ async def test_alerts_follow_the_values_whichever_message_shape_carries_them(rea
         ('attribute = "co2"\nabove = 1\nfro = "1m"', "Did you mean 'for'"),
         ('attribute = "co2"\nequals = true', "not a state"),
         ('attribute = "co2"\nabove = 400\nbelow = 900', "no value would clear it"),
+        ('attribute = "leak"\nabove = 1', r"Write equals = true\. \(line 7\)"),
+        ('attribute = "humidity"\nabove = 170', "nothing would raise it"),
+        ('attribute = "humidity"\nequals = -5', "nothing would raise it"),
+        ('attribute = "humidity"\nabove = 70\nhysteresis = 90', "nothing would clear it"),
     ],
 )
 def test_a_wrong_rule_names_its_line_and_the_fix(tmp_path, keys, message):

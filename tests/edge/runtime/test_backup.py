@@ -85,6 +85,20 @@ def site(tmp_path_factory):
     return SimpleNamespace(config=config, backup=root / "backup", outside=outside)
 
 
+async def test_the_report_names_a_co2_sensor_that_needs_calibration(tmp_path):
+    (config := tmp_path / "c.toml").write_text('[[place]]\ndevice = "co2-{room}"\n')
+    rng = random.Random(0)
+    with open_agent(load_config(config), RecordedClock(END - DAY)) as agent:
+        for at in range(END - DAY, END, STEP):
+            agent.context.clock.advance(at)
+            for room, level in ((1, 480), (2, 240)):  # outdoor air has over 400 ppm
+                payload = json.dumps({"co2": round(rng.gauss(level, 6))}).encode()
+                agent.accept(Message(f"co2-{room}", payload, at))
+        await agent.commit(snapshots=True)
+    rows = json.loads(command("report", "--config", config, "--json").stdout)
+    assert [(one["room"], one["problem"]) for one in rows] == [("2", "needs calibration")]
+
+
 def test_the_report_says_where_to_go_and_why(site):
     rows = json.loads(command("report", "--config", site.config, "--json").stdout)
     assert [(one["room"], one["device"], one["problem"]) for one in rows] == [

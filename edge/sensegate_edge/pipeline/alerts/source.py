@@ -32,7 +32,7 @@ class AlertSource(Protocol):
         """
 
     def observe(self, sample: Sample) -> None:
-        """Look at a sample that has been scored."""
+        """Look at a sample that has been scored. If its `earliest` is 0, it may be of any age."""
 
     def poll(self, now: float) -> list[Alert]:
         """The alerts to raise or clear. Raising one that is open already has no effect."""

@@ -3,6 +3,9 @@
 A rule is idle, pending or raised for each stream. It is pending from the first reading that meets
 its condition, and raised once that has held for the rule's duration. A sensor that reports only
 changes sends nothing meanwhile, so time alone can raise a pending alert.
+
+A retained message may be of any age. A state such as a leak lasts until it is reported to have
+ended, so a retained state can raise an alert. No retained value clears one.
 """
 
 import re
@@ -22,6 +25,7 @@ from sensegate_edge.pipeline.alerts.source import AlertContext
 from sensegate_models.privacy.aggregates import is_active
 
 _SNAPSHOT = "pending alerts"
+_RETAINED = ", in a retained message of unknown age"
 _MAX_WATCHED = 100_000  # layouts of devices, and also pending alerts
 _MAX_REORDERING = 3600  # seconds; a reading that is older than this before an alert is history
 # The battery of a house or a car runs low every day, and needs no visit.
@@ -153,16 +157,19 @@ class ValueAlerts:
 
     def _check(self, watch: _Watch, sample: Sample, value: Value) -> None:
         field = watch.field
-        if self._vocabulary[field.attribute].kind == "state" and not isinstance(value, int | float):
+        is_state = self._vocabulary[field.attribute].kind == "state"
+        if is_state and not isinstance(value, int | float):
             value = is_active(value)
-        if not isinstance(value, int | float):
+        is_retained = sample.earliest == 0
+        if not isinstance(value, int | float) or (is_retained and not is_state):
             return
         is_trusted = sample.judgements[watch.index].verdict != "untrusted"
         is_idle = True
         for rule in watch.rules:
             key = RULE, rule.name, sample.device, field.attribute, field.channel
             if is_trusted:
-                self._apply(rule, key, sample, field, value)
+                if not is_retained or rule.is_met_by(value):
+                    self._apply(rule, key, sample, field, value)
             elif (pending := self._pending.get(key)) and not pending.is_suspended:
                 pending.is_suspended = self._is_unsaved = True
             is_idle = is_idle and key not in self._raised and key not in self._pending
@@ -182,14 +189,17 @@ class ValueAlerts:
         if raised:
             if rule.is_cleared_by(value) and sample.time >= raised.time - _MAX_REORDERING:
                 del self._raised[key]
-                self._report(raised._replace(time=sample.time, state="cleared"))
+                reason = rule.describe_end(field.unit, value)
+                self._report(raised._replace(time=sample.time, state="cleared", reason=reason))
         elif not rule.is_met_by(value):
             if pending:
                 del self._pending[key]
                 self._is_unsaved = True
         else:
-            if pending is None:
-                reason = rule.describe(field.unit, value)
+            reason = rule.describe(field.unit, value) + (_RETAINED if sample.earliest == 0 else "")
+            if pending:
+                pending.alert = pending.alert._replace(reason=reason)
+            else:
                 alert = Alert(
                     *(sample.time, RULE, "raised", sample.device, sample.topic, sample.place),
                     *(field.attribute, field.channel, reason, rule.name),

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import field as dataclass_field
 from fnmatch import fnmatchcase
@@ -75,7 +75,8 @@ class FieldRule:
     channel: str | None = None
     """The channel of the readings, which keeps like fields of one device apart."""
     drop: bool | None = dataclass_field(default=None, repr=False)
-    """If true, the field is never stored or sent. If false, no profile can drop it."""
+    """If true, the field and all that it holds are never stored or sent. If false, no profile can
+    drop it."""
 
     def __post_init__(self) -> None:
         if self.path is None and self.name is None and self.topic is None:
@@ -98,11 +99,16 @@ class FieldRule:
             compile_filter(self.topic)
 
     def matches(self, path: str, name: str, topic: str, device: str) -> bool:
+        fields = [(path, name), *(_parents(path) if self.drop else ())]
         return (
-            (self.path is None or _fits(path, self.path))
-            and (self.name is None or _fits(name.casefold(), self.name.casefold()))
+            any(self._names(*field) for field in fields)
             and (self.device is None or _fits(device, self.device))
             and (self.topic is None or bool(compile_filter(self.topic).fullmatch(topic)))
+        )
+
+    def _names(self, path: str, name: str) -> bool:
+        return (self.path is None or _fits(path, self.path)) and (
+            self.name is None or _fits(name.casefold(), self.name.casefold())
         )
 
 
@@ -191,6 +197,15 @@ def _check(rule: FieldRule, vocabulary: Vocabulary) -> None:
         converter(rule.unit, canonical)
     elif rule.unit is not None and rule.attribute is None and not parse_unit(rule.unit):
         raise ValueError(f"{rule.unit!r} is not a known unit. Spell it like degF, kPa or Wh")
+
+
+def _parents(path: str) -> Iterator[tuple[str, str]]:
+    """The path and name of each object, array or element that holds a field."""
+    for step in re.finditer(r"/([^/\[]*)(\[[^]]*])*(?=/)", path):
+        name = step[1].replace("~1", "/").replace("~0", "~")
+        yield path[: step.end(1)], name
+        if step[2]:  # an XPath's predicate
+            yield path[: step.end()], name
 
 
 def _fits(text: str, pattern: str) -> bool:

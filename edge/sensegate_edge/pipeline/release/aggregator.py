@@ -179,6 +179,11 @@ class Aggregator:
         streams = [bucket.aggregates for bucket in self.open.values()]
         return self.rooms.find(streams, self.redactor.settings.k)
 
+    def note_deferred(self, sample: Sample) -> None:
+        """Let a sample that will join its bucket later count towards `room_groups` now."""
+        if (columns := self.columns(sample.layout)) and sample.earliest != 0:
+            self.rooms.note_deferred(_stream_of(sample, *columns[0]))
+
     def hold_alert(self, incident: Incident, now: float) -> None:
         """Keep an alert until the present bucket ends."""
         span = self.span_of(now)

@@ -94,7 +94,7 @@ def redact_rule_alert(
         _widened(alert.place, redactor, groups() if policy.groups_rooms else set()),
         alert.attribute,
         alert.channel if named else None,
-        alert.reason if policy.hides_nothing else None,
+        alert.reason if is_shown else None,  # it has the value
         alert.rule,
     )
     return [released]
@@ -114,18 +114,24 @@ class RoomGroups:
     """The places in which k rooms have been heard lately, for alerts that cannot wait to see."""
 
     def __init__(self) -> None:
-        self._last_closed: list[Stream] = []
+        self._outside: dict[tuple[Place, str], Stream] = {}  # of devices not in an open bucket
         self._groups: Groups = set()
         self._counted = -1  # streams, when `_groups` was worked out
 
     def note_closed(self, streams: Iterable[Stream]) -> None:
         """Keep one stream of each device in a bucket that has closed."""
-        self._last_closed = list({(one.place, one.device): one for one in streams}.values())
+        self._outside = {(one.place, one.device): one for one in streams}
         self._counted = -1
+
+    def note_deferred(self, stream: Stream) -> None:
+        """Count a device whose readings wait outside the buckets for the gateway's clock."""
+        if (stream.place, stream.device) not in self._outside:
+            self._outside[stream.place, stream.device] = stream
+            self._counted = -1
 
     def find(self, open_buckets: Sequence[Collection[Stream]], k: int) -> Groups:
         if self._counted != (count := sum(map(len, open_buckets))):
-            self._groups = _k_anonymous_groups(chain(self._last_closed, *open_buckets), k)
+            self._groups = _k_anonymous_groups(chain(self._outside.values(), *open_buckets), k)
             self._counted = count
         return self._groups
 

@@ -20,11 +20,7 @@ PATH = "path"  # the entry of `allow` that lets fields' paths leave
 
 
 def check_names(settings: PrivacySettings, vocabulary: Vocabulary) -> None:
-    """Raise UserError if `attributes`, `allow` or `noise` names an attribute that it cannot."""
-    for name in settings.attributes or ():
-        if name not in vocabulary:
-            [close] = get_close_matches(name.lower(), list(vocabulary), 1, 0)
-            raise UserError(f'attributes has "{name}", which is no attribute. Try "{close}".')
+    """Raise UserError if `allow` or `noise` names an attribute that it cannot."""
     for name in settings.allow:
         if name != PATH and name not in vocabulary:
             guess = get_close_matches(name.lower(), [PATH, *vocabulary], 1) or ["occupancy"]

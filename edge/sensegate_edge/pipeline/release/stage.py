@@ -345,6 +345,7 @@ class ReleaseStage:
         # Setting the clock forward would leave the bucket of a long-queued reading unknown.
         if 0 < (sample.earliest or 0) < sample.time and not is_within(sample, span):
             return False
+        aggregator.note_deferred(sample)
         usable = len(aggregator.columns(sample.layout))
         self._deferred.add(sample, usable, span[1] + self.terms.settings.grace_seconds)
         self._state.due = min(self._state.due, self._deferred.due)

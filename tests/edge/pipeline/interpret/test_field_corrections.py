@@ -152,6 +152,18 @@ def test_a_dropped_field_is_no_reading_device_or_time_and_is_forgotten():
     assert {meaning.name for meaning in interpreter.seen()} == {"co2"}
 
 
+@pytest.mark.parametrize(
+    ("rule", "payload"),
+    [
+        ({"name": "Owner"}, {"co2": 600, "owner": {"name": "Ada", "badges": [7, 8]}}),
+        ({"path": "/owner"}, {"co2": 600, "owner": ["Ada", {"id": "x7"}]}),
+        ({"name": "owner"}, '<m><co2>600</co2><owner a="x"><n>Ada</n></owner><owner>B</owner></m>'),
+    ],
+)
+def test_a_dropped_field_takes_what_it_holds_with_it(rule, payload):
+    assert readings(interpreter_with(FieldRule(**rule, drop=True)), payload) == [("co2", 600)]
+
+
 def test_an_attribute_of_the_configs_own_keeps_a_name_that_has_become_standard():
     own = [
         AttributeRule("flow_rate", "l/min", names=("durchfluss",)),

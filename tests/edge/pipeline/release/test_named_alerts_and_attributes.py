@@ -6,6 +6,7 @@ from sensegate_common.errors import UserError
 from sensegate_edge.config.privacy_review import review
 from sensegate_edge.core.readings import NOWHERE, Place
 from sensegate_edge.formats.encoders.alert_json import encode_alert
+from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
 from support.privacy import HOUR, T0, Recipient, configured, gateway, output, report, settle
 
 STUFFY = '[[alert]]\nname = "stuffy"\nattribute = "co2"\nabove = 1200\n'
@@ -32,6 +33,32 @@ async def test_a_named_alert_leaves_at_once_with_only_its_floor(tmp_path):
     [alert] = await raised(tmp_path, output("2134", NAMED))
     assert (alert.kind, alert.rule, alert.place) == ("rule", "stuffy", Place("B", "1"))
     assert not any(word in encode_alert(alert) for word in (b"room-", b"sensor", b"1210", b"1200"))
+
+
+async def test_the_floor_is_named_while_readings_wait_for_the_gateways_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(Timekeeper, "on_probation", True)
+    monkeypatch.setattr(Timekeeper, "provisional_copy", lambda _, sample: sample)
+    recipient = Recipient()
+    async with gateway(tmp_path, output("2134", NAMED) + STUFFY, recipient) as agent:
+        monkeypatch.setattr(agent.pipeline.timing, "check_gateway_clock", lambda: (0.0, None))
+        monkeypatch.setattr(agent.pipeline.timing, "mark_if_in_doubt", lambda _: None)
+        report(agent, range(6), T0, co2=1150)
+        report(agent, [0], T0 + 60, co2=1210)
+        agent.pipeline.raise_due_alerts(T0 + 61)
+        monkeypatch.undo()
+    assert [alert.place for alert in recipient.alerts] == [Place("B", "1")]
+
+
+async def test_an_alert_has_no_value_of_an_attribute_that_the_output_leaves_out(tmp_path):
+    [alert] = await raised(tmp_path, output("4444", NAMED + '\nattributes = ["temperature"]'))
+    assert (alert.device, alert.reason) == ("sensor-0", None)
+
+
+def test_check_says_what_becomes_of_the_alerts_of_a_stricter_place(tmp_path):
+    limit = '[[place]]\nroom = "7"\nprivacy = "2134"\n'
+    found = review(configured(tmp_path, output("4444", 'alerts = ["leak"]') + limit))
+    assert found.outputs[0].learns[-1].endswith("from 7, except the alerts of leak, at once.")
+    assert "the alerts of smoke reach no output" in found.warnings[0]
 
 
 async def test_a_floor_of_too_few_rooms_is_not_named(tmp_path):
@@ -72,7 +99,11 @@ def test_check_says_what_named_alerts_reveal_and_which_reach_nobody(tmp_path):
 
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [('alerts = ["stufy"]', "'stufy', which is no .*stuffy"), ('attributes = ["CO2"]', '"co2"')],
+    [
+        ('alerts = ["stufy"]', "'stufy', which is no .*stuffy"),
+        ('attributes = ["CO2"]', '"co2"'),
+        ('attributes = ["temp"]', r'Try "temperature"\. \(line \d'),
+    ],
 )
 def test_a_misspelt_name_is_refused(tmp_path, keys, message):
     with pytest.raises(UserError, match=message):
