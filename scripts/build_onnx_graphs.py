@@ -19,6 +19,7 @@ from sensegate_models.sensor_trust.networks import (
     save_networks,
     save_noise_network,
 )
+from sensegate_models.traffic.network import NETWORK_FILE, bundled_traffic_network, save_network
 
 
 def weightless_perceptron(activation: str) -> onnx.ModelProto:
@@ -39,6 +40,7 @@ def write_graphs(folder: Path) -> None:
     AttributeModel.load().save(folder / BUNDLED_WEIGHTS.name)
     save_networks(load_networks(), folder)
     save_noise_network(load_noise_network(), folder)
+    save_network(bundled_traffic_network(), folder / NETWORK_FILE.name)
     for activation in get_args(Activation):
         onnx.save(weightless_perceptron(activation), folder / f"network_{activation}.onnx")
 

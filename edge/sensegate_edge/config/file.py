@@ -71,7 +71,7 @@ class Config(PipelineSettings):
                     f'Try "{close}".'
                 )
         if self.profiles:
-            _ = self.loaded_profiles
+            self.loaded_profiles  # noqa: B018  it raises ValueError for a wrong file
         for name, count in Counter(output.name for output in self.output).items():
             if name and count > 1:
                 raise ValueError(f"two outputs are named {name!r}. Give each its own name.")
