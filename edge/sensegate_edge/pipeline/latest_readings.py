@@ -108,13 +108,18 @@ class LatestReadings:
 
     def save(self) -> None:
         """Forget what is older than `max_days`, and add a snapshot to the journal's next commit."""
-        if not self.position:
-            return
         self._compact()
+        try:
+            data = self._encode()
+        except (TypeError, ValueError):  # the log does not store such a sample either
+            self._replace(entry for entry in self.entries() if _is_storable(entry[0]))
+            data = self._encode()
+        self._journal.save(_SNAPSHOT, data if self.position else b"", self.position)
+
+    def _encode(self) -> bytes:
         entries = self.entries()
         header = orjson.dumps(([entry[1:] for entry in entries], self.first_times))
-        samples = SAMPLES.encode([entry[0] for entry in entries])
-        self._journal.save(_SNAPSHOT, header + b"\n" + samples, self.position)
+        return header + b"\n" + SAMPLES.encode([entry[0] for entry in entries])
 
     def _add(self, samples: list[Sample], before: int, stored: float) -> None:
         entries, first_times = self._entries, self.first_times
@@ -141,3 +146,10 @@ class LatestReadings:
     def _replace(self, entries: Iterable[Entry]) -> None:
         self._entries = {(entry[0].device, entry[0].layout): entry for entry in entries}
         self.first_times = {device: self.first_times[device] for device, _ in self._entries}
+
+
+def _is_storable(sample: Sample) -> bool:
+    try:
+        return bool(SAMPLES.encode([sample]))
+    except (TypeError, ValueError):
+        return False

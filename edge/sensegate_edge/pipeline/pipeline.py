@@ -231,7 +231,7 @@ class Pipeline:
         def locate(topic: str, device: str, place: Place) -> Place:
             return self._locate(topic, device, earlier.unlocate(topic, device, place))
 
-        for part in (self.alerts, self.latest):
+        for part in (self.scorer, self.alerts, self.latest):
             part.relocate(locate)
 
     def _check_gateway_clock(self, now: float) -> None:
@@ -332,10 +332,11 @@ class Pipeline:
         self._forget(matches)
 
     def forget_devices(self, should_forget: Callable[[str], bool]) -> None:
-        """Drop what is remembered of devices by their name alone: meanings, clocks and times."""
+        """Drop what is remembered of devices by name alone: meanings, clocks and last readings."""
         self.interpreter.forget(should_forget)
         self.timing.device_clocks.forget(should_forget)
         self._repeats.forget(should_forget)
+        self.latest.erase(lambda device, topic, place: should_forget(device))
 
     def clear_erased_alerts(self) -> None:
         """Tell the recipients that the alerts of erased devices are over."""

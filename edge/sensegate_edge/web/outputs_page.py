@@ -1,6 +1,5 @@
 """The Outputs page: what has become of the readings, and what each policy withholds."""
 
-import asyncio
 
 from aiohttp import web
 from yarl import URL
@@ -31,7 +30,7 @@ async def outputs_page(agent: Agent, url: URL) -> web.Response:
             "blocked_reason": runner.blocked_reason,
             "k": terms.k,
         }
-        small = await asyncio.to_thread(small_groups, runner.stage, streams) if has_groups else []
+        small = await small_groups(runner.stage, streams) if has_groups else []
         outputs.append(output | {"small_groups": small})
     warnings = current_warnings(agent)
     return render(agent, url, "outputs", outputs=outputs, outcomes=OUTCOMES, warnings=warnings)

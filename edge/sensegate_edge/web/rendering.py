@@ -28,7 +28,13 @@ def sensor_url(
     return URL("/sensor").with_query({key: one for key, one in parts.items() if one is not None})
 
 
+def _estimate(value: float | None) -> float | None:
+    """A computed figure, to two decimals. One under 10 has four significant digits."""
+    return value and (round(value, 2) if abs(value) >= 10 else float(f"{value:.4g}"))
+
+
 _templates = make_environment("sensegate_edge.web")
+_templates.filters["estimate"] = _estimate
 _templates.globals["sensor_url"] = sensor_url
 
 

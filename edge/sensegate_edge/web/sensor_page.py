@@ -54,6 +54,7 @@ async def sensor_page(agent: Agent, url: URL) -> web.Response:
         return tables.csv_download("readings", headings, _csv_batches(source, span))
 
     compared = [(n.device, n.channel) for one in reversed(findings) for n in one.neighbours]
+    compared += [(n, key.channel) for n, key in agent.pipeline.scorer.neighbours(device, quantity)]
     neighbours = [
         Source(state_dir, name, source.key._replace(channel=channel))
         for name, channel in dict.fromkeys(compared)

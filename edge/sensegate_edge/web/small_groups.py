@@ -4,6 +4,7 @@ It applies the release stage's own grouping to the streams' latest readings, so 
 time bucket would do if each of those streams reported in it.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import itemgetter
@@ -32,14 +33,18 @@ class SmallGroup(NamedTuple):
     attributes: list[str]
 
 
-def small_groups(stage: ReleaseStage, rows: Iterable[StreamRow]) -> list[SmallGroup]:
+async def small_groups(stage: ReleaseStage, rows: Iterable[StreamRow]) -> list[SmallGroup]:
     """Those of one output, the withheld ones first."""
-    spatial, k = stage.terms.settings.policy.spatial, stage.terms.settings.k
     members: dict[str, list[Member]] = defaultdict(list)
     for row in rows:
         counts = row.state != "silent" and row.judgement.verdict != "untrusted"
         if counts and row.field in stage.grouped_fields(row.sample):
             members[row.field.attribute].append((row.sample.place, row.sample.device))
+    settings = stage.terms.settings
+    return await asyncio.to_thread(_under_k, members, settings.policy.spatial, settings.k)
+
+
+def _under_k(members: dict[str, list[Member]], spatial: int, k: int) -> list[SmallGroup]:
     found: dict[tuple[Place, int, Place | None], list[str]] = defaultdict(list)
     for attribute, alike in sorted(members.items()):
         groups = group_rooms(alike, itemgetter(0, 1), spatial, k)

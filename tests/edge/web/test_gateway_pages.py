@@ -136,6 +136,9 @@ async def test_an_alert_leads_to_the_page_of_its_distrusted_sensor(tmp_path):
                 await page.get_by_role("link", name="Download CSV").click()
             rows = (await (await download.value).path()).read_text().splitlines()
             assert len(rows) == 1 + 8 * 144 + 1 and ",untrusted," in rows[-1]
+            await page.get_by_role("link", name="wall-412").click()
+            await expect(page.locator("h1")).to_have_text("wall-412: temperature")
+            await expect(page.get_by_role("heading", name="Neighbours")).to_be_visible()
 
 
 @pytest.mark.slow

@@ -114,6 +114,23 @@ async def test_the_latest_readings_are_bounded_and_can_be_erased(tmp_path, monke
         assert await values(agent) == {}
 
 
+async def test_a_reading_that_the_journal_cannot_store_stops_no_snapshot(tmp_path):
+    async with started(tmp_path) as agent:
+        send(agent, "bad", co2=500)
+        agent.pipeline.readings.uncommitted()[0].values[0] = 2**80
+        send(agent, "good", co2=600)
+        await agent.commit(snapshots=True)
+        assert await values(agent) == {("good", "co2", None): 600}
+
+
+async def test_erasing_a_room_takes_the_reading_of_a_device_that_has_moved_out(tmp_path):
+    async with started(tmp_path, in_room("413") + WEB) as agent:
+        send(agent, "sink", co2=500)
+    async with started(tmp_path, in_room("414") + WEB) as agent:
+        assert (await erase(agent, rooms=["413"]))["readings"] == 1
+        assert await values(agent) == {}
+
+
 async def test_a_search_finds_the_words_on_the_screen(tmp_path):
     places = '[[place]]\ntopic = "{floor}/{room}/#"\n'
     async with started(tmp_path, places + WEB) as agent:
@@ -216,7 +233,7 @@ async def test_an_open_alert_follows_its_device_to_a_new_place(tmp_path, new_roo
     async def check(agent):
         if not (by_reload or new_room):  # only a reading shows that no recording gave the room
             send(agent, "sink", T0 + 60, place=Place("Annex"), water_leak=True)
-            agent.pipeline.tick(T0 + 61)
+        agent.pipeline.tick(T0 + 61)
         assert [(one["building"], one["room"]) for one in list_alerts(agent)] == [
             ("Annex", new_room)
         ]
@@ -244,7 +261,7 @@ async def test_a_floor_under_k_is_explained(tmp_path):
                 send(agent, f"{floor}-{room}", topic=f"{floor}/{room}/x", co2=600)
         send(agent, "loose", topic="x", co2=600)
         assert await rows_of(agent, "/outputs") == [
-            "the site none These devices have no room in [[place]] . co2 withheld",
+            "No building or floor none These devices have no room in [[place]] . co2 withheld",
             "A, floor 2 2 of 5 co2 withheld",
             "B, floor 1 3 of 5 co2 pooled with others of B",
             "B, floor 2 3 of 5 co2 pooled with others of B",

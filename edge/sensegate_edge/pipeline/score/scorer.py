@@ -23,6 +23,7 @@ from sensegate_edge.core.readings import (
     Sample,
     layout_of,
 )
+from sensegate_edge.pipeline.places import Locate
 from sensegate_edge.pipeline.score import snapshots
 from sensegate_edge.pipeline.score.device_checks import DeviceChecks
 from sensegate_edge.pipeline.score.devices import Device
@@ -174,6 +175,19 @@ class Scorer:
     def origins(self) -> list[tuple[str, str, Place]]:
         """Each tracked device's name, last topic and place."""
         return [(one.name, one.topic, one.place) for one in self._registry.devices.values()]
+
+    def relocate(self, locate: Locate) -> None:
+        """Give each device the place that it has now."""
+        for device in self._registry.devices.values():
+            device.place = locate(device.topic, device.name, device.place)
+
+    def neighbours(self, device: str, quantity: Quantity) -> list[tuple[str, Quantity]]:
+        """The device and quantity of each stream that this one is compared with."""
+        found = self._registry.devices.get(device)
+        stream = found.streams.get(quantity) if found else None
+        linked = set(map(id, stream.checks.spikes.neighbours)) if stream else set()
+        streams = self._registry.streams() if linked else ()
+        return [(one.name, key) for one, key, other in streams if id(other.checks.spikes) in linked]
 
     def evidence(self, device: str) -> dict[Quantity, Findings]:
         """Why each of the device's streams was distrusted lately, oldest finding first."""
