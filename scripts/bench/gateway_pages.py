@@ -2,9 +2,9 @@
 
     python -m scripts.bench.gateway_pages FOLDER [--devices 1250] [--days 2]
 
-Each device sends four readings every 15 minutes, and one in twenty has a broken thermometer. They
-are stored as a replay stores them, 1,000 messages to a group, which is the slowest for a sensor's
-history. The state is made once, and is used again if FOLDER has it.
+Each device sends four readings every 15 minutes, and one in twenty has a broken thermometer. The
+others fall silent once, which raises alerts. Messages are stored as a replay stores them, 1,000 to
+a group, which is the slowest for a sensor's history. FOLDER's state is used again if it has one.
 """
 
 import argparse
@@ -29,6 +29,7 @@ from sensegate_edge.runtime.opening import open_agent
 from sensegate_edge.web.server import serve
 
 START, INTERVAL, REPEATS = 1_767_258_000, 900, 5
+OUTAGE = range(48, 60)  # steps
 CONFIG = """
 [[place]]
 topic = "site/{building}/{floor}/{room}"
@@ -40,7 +41,8 @@ privacy = "2134"
 """
 PAGES = (
     *("/", "/?page=90", "/?q=floor 2 co2", "/?format=csv", "/alerts", "/alerts?show=ended"),
-    *("/alerts?q=0123456789ab", "/fields", "/fields?q=co2", "/outputs", "/set-aside"),
+    *("/alerts?q=0123456789ab", "/alerts?q=floor 2 silent", "/sensor?device=room-7"),
+    *("/fields", "/fields?q=co2", "/outputs", "/set-aside"),
     *(f"/sensor?device=room-{number}&attribute=temperature&span=all" for number in (7, 20)),
 )
 
@@ -49,6 +51,8 @@ async def fill(agent: Agent, devices: int, days: float) -> None:
     rng = random.Random(0)
     for step in range(int(days * 86400 / INTERVAL)):
         for number in range(devices):
+            if step in OUTAGE and number % 20:
+                continue
             at = START + (step + number / devices) * INTERVAL
             daily = math.sin(at * math.tau / 86400)
             fields = {

@@ -18,7 +18,7 @@ from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 MAX_NEIGHBOURS_DRAWN = 3
 _MAX_POINTS_IN_A_BATCH = 20_000
-_MAX_POINTS_BY_DEFAULT = 1500
+_MIN_POINTS_BY_DEFAULT, _MAX_POINTS_BY_DEFAULT = 20, 1500
 
 
 class Limits(NamedTuple):
@@ -76,7 +76,8 @@ def read_span(
         points, is_cut_short = source.read(
             span.start, span.end, deadline - monotonic(), limits.points
         )
-        if best and is_cut_short:
+        # A part of this span is better than a whole one that has next to nothing.
+        if best and is_cut_short and len(best[1]) >= min(len(points), _MIN_POINTS_BY_DEFAULT):
             break
         best = span, points, is_cut_short
         growth = min(SPANS[longer], span.end - first) / SPANS[name]

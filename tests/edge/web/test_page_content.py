@@ -171,6 +171,14 @@ async def test_a_corrected_field_loses_its_old_row(tmp_path, rule, left):
         assert {key[1:] for key in await values(agent)} == left | {("co2", None)}
 
 
+async def test_a_doubtful_unit_is_marked_and_explained(tmp_path):
+    async with started(tmp_path) as agent:
+        send(agent, "tank", temperature=52)
+        for address in ("/", "/?q=doubtful", "/sensor?device=tank", "/fields"):
+            page = await text_of(agent, address)
+            assert "unit doubtful" in page and "no aggregate and no alert rule" in page
+
+
 async def test_quantities_that_take_turns_in_one_field_all_keep_their_rows(tmp_path):
     async with started(tmp_path) as agent:
         send(agent, "a", type="temperature", value=21)
