@@ -219,11 +219,7 @@ class Pipeline:
         if self.alerts.open and abs(now - self._relocated_at) >= _RELOCATE_SECONDS:
             self._relocated_at = now  # an alert follows the place of its device's readings
             heard = {(topic, device): place for device, topic, place in self.scorer.origins()}
-            self.alerts.relocate(
-                lambda topic, device, place: self._locate(
-                    topic, device, heard.get((topic, device), place)
-                )
-            )
+            self.alerts.relocate(lambda topic, device, place: heard.get((topic, device), place))
 
     def _apply_places(self, earlier: Places) -> None:
         """Move what is remembered of devices to the places that the config now gives them."""
