@@ -93,9 +93,14 @@ def _pair_up(alerts: Iterable[AlertJson]) -> list[_Entry]:
 
 
 def _order(entry: _Entry) -> tuple[bool, int]:
-    rule, kind = entry.alert.get("rule"), entry.alert["kind"]
-    name = rule if rule in BUILT_IN_RULES else kind
-    return entry.cleared is not None, _URGENCY.index(name) if name in _URGENCY else len(_URGENCY)
+    return entry.cleared is not None, urgency_rank(entry.alert)
+
+
+def urgency_rank(alert: AlertJson) -> int:
+    """A sort key that puts the most urgent alert first."""
+    rule = alert.get("rule")
+    name = rule if rule in BUILT_IN_RULES else alert["kind"]
+    return _URGENCY.index(name) if name in _URGENCY else len(_URGENCY)
 
 
 def meaning_of(alert: AlertJson) -> Meaning:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 import orjson
 
+from sensegate_common.alerts.wording import urgency_rank
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.pipeline.interpret.explanations import printable
@@ -98,7 +99,7 @@ def _in_words(report: dict[str, Any], config: Config) -> Iterator[str]:
 
     if alerts := report.get("alerts"):
         yield f"\nOpen alerts: {len(alerts):,}. See: sensegate-edge alerts"
-        for alert in alerts[-_MAX_LISTED:]:
+        for alert in sorted(alerts, key=urgency_rank)[:_MAX_LISTED]:
             subject = f"{alert['device']!r} {alert['attribute'] or ''}".rstrip()
             yield f"  {subject}: {alert['reason']}"
 

@@ -72,9 +72,9 @@ class Config(PipelineSettings):
                 )
         if self.profiles:
             self.loaded_profiles  # noqa: B018  it raises ValueError for a wrong file
-        for name, count in Counter(output.name for output in self.output).items():
-            if name and count > 1:
-                raise ValueError(f"two outputs are named {name!r}. Give each its own name.")
+        for repeated, count in Counter(output.name for output in self.output).items():
+            if repeated and count > 1:
+                raise ValueError(f"two outputs are named {repeated!r}. Give each its own name.")
         if sum(output.kind == "cloud" for output in self.output) > 1:
             raise ValueError("a gateway has one cloud. Remove all but one cloud output.")
         for name, count in Counter(task.name for task in self.task).items():

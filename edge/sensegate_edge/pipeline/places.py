@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from sensegate_edge.core.readings import NOWHERE, Place
 from sensegate_edge.core.topics import check_filter
@@ -212,7 +212,24 @@ class Places:
         """Each part comes from the first matching rule that gives it, or else the recording."""
         places = [place for _, place in self.matching(topic, device)]
         parts = zip(*places, recorded, self._fallback, strict=True)
-        return Place(*(next(filter(None, candidates), None) for candidates in parts))
+        place = Place(*(next(filter(None, candidates), None) for candidates in parts))
+        return Place(*map(self._spellings.get, _spelling_keys(place), place))
+
+    @cached_property
+    def _spellings(self) -> dict[tuple[str, ...], str]:
+        """The rules' first spelling of each place, so that floors "01" and "1" are one group."""
+        return {
+            key: part
+            for rule in reversed(self._rules)
+            for key, part in zip(_spelling_keys(rule.place), rule.place, strict=True)
+            if part
+        }
+
+
+def _spelling_keys(place: Place) -> list[tuple[str, ...]]:
+    """Each part with those above it, whatever their letter case, or the zeros before a number."""
+    parts = [re.sub(r"^0+(?=\d+$)", "", part).casefold() if part else "" for part in place]
+    return [tuple(parts[:depth]) for depth in range(1, len(parts) + 1)]
 
 
 def _possible_names(topic: str, device: str) -> set[str]:

@@ -143,3 +143,13 @@ async def test_check_names_devices_with_no_room_and_rows_that_match_nothing(tmp_
     assert unused.endswith(
         "line 3: 'kitchen' matches no device that was heard. Did you mean 'home/kitchen'?"
     )
+
+
+def test_two_spellings_of_a_place_are_one_place(tmp_path):
+    table = "device,building,floor,room\na,HQ,1,Lab\nb,hq,01,LAB\nc,Annex,01,Hall\nd,HQ,-1,007\n"
+    places = places_of(tmp_path, table, '[[place]]\ntopic = "{building}/{floor}/{room}"\n')
+    assert [places.locate("Hq/001/lab", device, NOWHERE)[:3] for device in "abecd"] == [
+        *[("HQ", "1", "Lab")] * 3,
+        ("Annex", "01", "Hall"),
+        ("HQ", "-1", "007"),
+    ]
