@@ -173,7 +173,7 @@ async def test_a_corrected_field_loses_its_old_row(tmp_path, rule, left):
 
 async def test_a_doubtful_unit_is_marked_and_explained(tmp_path):
     async with started(tmp_path) as agent:
-        send(agent, "tank", temperature=52)
+        send(agent, "tank", temp=65)  # in either scale
         for address in ("/", "/?q=doubtful", "/sensor?device=tank", "/fields"):
             page = await text_of(agent, address)
             assert "unit doubtful" in page and "no aggregate and no alert rule" in page
