@@ -5,18 +5,13 @@ conversion plan made. Both are cached, so a later message costs a parse and a fe
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from datetime import tzinfo
 from functools import partial
-from operator import itemgetter
-from typing import TypeVar
 
 from cachetools import FIFOCache
 
 from sensegate_edge.core.readings import BadMessageError, Layout, Message, Sample, Value
 from sensegate_edge.formats.decoders import decode
-from sensegate_edge.formats.document import Document
 from sensegate_edge.pipeline.interpret.conversion_plans import (
     ConversionPlan,
     ConversionPlanner,
@@ -33,42 +28,23 @@ from sensegate_edge.pipeline.interpret.device_and_time import (
 )
 from sensegate_edge.pipeline.interpret.device_evidence import DeviceEvidence
 from sensegate_edge.pipeline.interpret.forecasts import with_forecasts_marked
-from sensegate_edge.pipeline.interpret.limits import MAX_FIELDS, MAX_TOPIC_LENGTH, over_limit
+from sensegate_edge.pipeline.interpret.limits import MAX_TOPIC_LENGTH
 from sensegate_edge.pipeline.interpret.meaning_store import Meaning
 from sensegate_edge.pipeline.interpret.meanings import MeaningResolver
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
-from sensegate_edge.pipeline.interpret.schema_inference import infer_schema
+from sensegate_edge.pipeline.interpret.schema_cache import SchemaCache
 from sensegate_edge.pipeline.interpret.shared_topics import SharedTopics
 from sensegate_edge.pipeline.interpret.sibling_evidence import LikeDevices
+from sensegate_edge.pipeline.interpret.sized_caches import MIB, store_if_fits
 from sensegate_edge.pipeline.interpret.sources.profile_files import Profile
 from sensegate_edge.pipeline.interpret.sources.registry import Sources
 from sensegate_edge.pipeline.interpret.topic_conventions import TopicConventions
-from sensegate_edge.pipeline.interpret.tree import ValueReader, build_tree
-from sensegate_edge.pipeline.interpret.value_types import as_number, kinds_of
-from sensegate_models.attributes.vocabulary import OTHER, Vocabulary
+from sensegate_edge.pipeline.interpret.value_types import as_number
+from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.runtimes import Runtime
 
-_MIB = 1024 * 1024
-_MAX_PLAN_BYTES = 56 * _MIB  # in both caches of plans together
-
-_Key = TypeVar("_Key", bound=Hashable)
-_Item = TypeVar("_Item")
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Structure:
-    """What is cached for messages with the same keys and the same types of value.
-
-    Their schemas differ only if they differ in the values at `indexes`, or in a topic that is
-    needed.
-    """
-
-    indexes: frozenset[int]  # of the values that decide the schema, such as a unit's
-    key_values: Callable[[list[Value]], Hashable] | None
-    needs_topic: bool
-    records: tuple[RecordSchema, ...] | None  # if no value and no topic decides them
-    size_bytes: int
+_MAX_PLAN_BYTES = 56 * MIB  # in both caches of plans together
 
 
 class Interpreter:
@@ -100,15 +76,10 @@ class Interpreter:
         self._evidence = DeviceEvidence(LikeDevices())
         self.unsaved = False  # something must be saved with this commit; the caller resets it
         self._planner = ConversionPlanner(self._meanings, vocabulary, rules, describer)
+        self._schemas = SchemaCache(rules)
         # First in, first out, because keeping an order of use would slow every message.
-        self._structures: FIFOCache[Hashable, _Structure] = FIFOCache(
-            8 * _MIB, lambda one: one.size_bytes
-        )
-        self._schemas: FIFOCache[Hashable, tuple[tuple[RecordSchema, ...], int]] = FIFOCache(
-            16 * _MIB, itemgetter(1)
-        )
         self._plans: FIFOCache[PlanKey, ConversionPlan] = FIFOCache(
-            48 * _MIB, lambda one: one.size_bytes
+            48 * MIB, lambda one: one.size_bytes
         )
         # Plans that one message has used, with its number. A second message moves them to `_plans`.
         self._new_plans: FIFOCache[PlanKey, tuple[ConversionPlan, int]] = FIFOCache(
@@ -117,8 +88,7 @@ class Interpreter:
         self._conventions = TopicConventions()
         self._shared_topics = SharedTopics(partial(setattr, self, "unsaved", True))
         self._message_number = 0
-        self._uncached_message = 0  # the last one whose schema was too large to cache
-        self._joined: FIFOCache[Hashable, Layout] = FIFOCache(4 * _MIB, layout_bytes)
+        self._joined: FIFOCache[Hashable, Layout] = FIFOCache(4 * MIB, layout_bytes)
 
     def interpret(self, message: Message) -> list[Sample]:
         """One sample for each device and instant. Raises BadMessageError if it is unreadable."""
@@ -154,7 +124,7 @@ class Interpreter:
                 del plans[key]
 
     def forget(self, is_forgotten: Callable[[str], bool]) -> None:
-        """Drops all that is remembered of some devices."""
+        """Drop all that is remembered of some devices."""
         self._meanings.store.forget(is_forgotten)
         self._evidence.forget(is_forgotten, LikeDevices(self._meanings.store.beliefs()))
         self._conventions.forget(is_forgotten)
@@ -198,7 +168,8 @@ class Interpreter:
         values, originals = document[2], None
         if self._conventions.needs_respelling(message):
             originals = self._conventions.respell(values, message.topic)
-        records = self._records(document, message.topic)
+        self._message_number += 1
+        records = self._schemas.records(document, message.topic)
         if len(records) > 2:
             records = with_forecasts_marked(records, values, message, self._zone)
         sources.records, device = records, message.device or route.device
@@ -210,56 +181,6 @@ class Interpreter:
         """A value that was not converted is kept as it was sent."""
         sample.values = [originals.get(id(value), value) for value in sample.values]
         self._conventions.note_device(sample.topic, sample.device)
-
-    def _records(self, document: Document, topic: str) -> tuple[RecordSchema, ...]:
-        """The document's schema, from the cache if it is there."""
-        _, structure, values = document
-        self._message_number += 1
-        if len(values) > MAX_FIELDS:
-            raise over_limit(MAX_FIELDS, "fields")
-        kinds = kinds_of(values)
-        cached = None
-        try:
-            cached = self._structures[structure, kinds]
-            return cached.records or self._schemas[_schema_key(cached, values, topic)][0]
-        except KeyError:
-            pass
-        return self._infer_schema(document, kinds, topic, cached)
-
-    def _infer_schema(
-        self, document: Document, kinds: tuple[str, ...], topic: str, cached: _Structure | None
-    ) -> tuple[RecordSchema, ...]:
-        """Infer a schema, and cache it under the values that decided it."""
-        list_leaves, structure, values = document
-        reader = ValueReader(values, topic)
-        root = build_tree(list_leaves(structure), kinds)
-        configured = partial(self._configured_attribute, reader) if self.rules else None
-        records = infer_schema(root, reader, configured)
-        size_bytes = sum(record.size_bytes for record in records)
-        if not (
-            cached and reader.indexes <= cached.indexes and reader.read_topic <= cached.needs_topic
-        ):
-            indexes = frozenset(reader.indexes).union(cached.indexes if cached else ())
-            needs_topic = reader.read_topic or bool(cached and cached.needs_topic)
-            key_values = itemgetter(*indexes) if indexes else None
-            records_if_constant = None if indexes or needs_topic else records
-            cached = _Structure(indexes, key_values, needs_topic, records_if_constant, size_bytes)
-            _store(self._structures, (structure, kinds), cached)
-        if not cached.records:
-            size_bytes += len(topic) + sum(len(str(values[index])) for index in cached.indexes)
-            _store(self._schemas, _schema_key(cached, values, topic), (records, size_bytes))
-        if (structure, kinds) not in self._structures:
-            self._uncached_message = self._message_number
-        return records
-
-    def _configured_attribute(self, reader: ValueReader, path: str, key: str) -> str | None:
-        """The attribute that a rule gives a field. Rules for one device cannot apply yet."""
-        rules = [rule for rule in self.rules if rule.device is None or rule.drop]
-        topic = reader.topic() if any(rule.topic for rule in rules) else ""
-        rule = find_rule([r for r in rules if r.path or r.name], path, key, topic, "")
-        if rule and rule.drop:
-            return None if rule.device else OTHER
-        return rule.attribute if rule else None
 
     def _sample(
         self, message: Message, record: RecordSchema, values: list[Value], known: str | None
@@ -342,13 +263,13 @@ class Interpreter:
         return plan, restarted
 
     def _recent_plan(self, key: PlanKey, values: list[Value]) -> ConversionPlan:
-        """A plan that is on probation, or else a new one."""
+        """A plan from `_new_plans`, which a second message promotes, or else a new one."""
         plan, number = self._new_plans.get(key, (None, 0))
         if plan is None:
             return self._make_plan(key, values)
         if number != self._message_number:
             del self._new_plans[key]
-            _store(self._plans, key, plan)
+            store_if_fits(self._plans, key, plan)
             self._meanings.cache.promote(plan.keys)
         return plan
 
@@ -357,12 +278,12 @@ class Interpreter:
             raise BadMessageError(f"its topic is over the limit of {MAX_TOPIC_LENGTH:,} characters")
         self._planner.start_message(self._message_number)
         plan = self._planner.plan(key, values)
-        if self._message_number == self._uncached_message:
+        if self._schemas.was_too_large:
             return plan  # no later message will have its record, so none could use it
         self._plans.pop(key, None)
         self._new_plans.pop(key, None)
         if plan.is_complete:
-            _store(self._new_plans, key, (plan, self._message_number))
+            store_if_fits(self._new_plans, key, (plan, self._message_number))
             while self._new_plans.currsize + self._plans.currsize > _MAX_PLAN_BYTES:
                 self._new_plans.popitem()
         return plan
@@ -387,7 +308,7 @@ class Interpreter:
                 layout = self._joined.get(layouts)
                 if layout is None:
                     layout = make_layout([field for one in layouts for field in one.fields])
-                    _store(self._joined, layouts, layout)
+                    store_if_fits(self._joined, layouts, layout)
                 first.layout, bad = layout, [*first.bad_quality]
                 for other in others:
                     if other.bad_quality:
@@ -403,12 +324,3 @@ class Interpreter:
 
 def _are_zero(values: list[Value], indexes: tuple[int, ...]) -> bool:
     return all(as_number(values[at]) == 0 for at in indexes)
-
-
-def _schema_key(cached: _Structure, values: list[Value], topic: str) -> Hashable:
-    return cached, cached.key_values and cached.key_values(values), cached.needs_topic and topic
-
-
-def _store(cache: FIFOCache[_Key, _Item], key: _Key, item: _Item) -> None:
-    with suppress(ValueError):  # larger than the whole cache, so it is worked out each time
-        cache[key] = item
