@@ -13,23 +13,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
-from pkgutil import resolve_name
 from typing import Self
 
-from sensegate_edge.core.alerts import Alert, Incident
-from sensegate_edge.core.readings import (
-    NOWHERE,
-    BadMessageError,
-    Matches,
-    Message,
-    Place,
-    Sample,
-    layout_of,
-)
-from sensegate_edge.pipeline.alerts import ALERT_SOURCES
-from sensegate_edge.pipeline.alerts.registry import AlertRegistry, located
+from sensegate_edge.core.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
+from sensegate_edge.pipeline.alerts.dispatcher import AlertDispatcher
+from sensegate_edge.pipeline.alerts.registry import AlertRegistry
 from sensegate_edge.pipeline.alerts.sensor_health import SENSOR_KINDS
-from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource, Stateful
+from sensegate_edge.pipeline.alerts.source import AlertContext
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS, address_of
 from sensegate_edge.pipeline.delivery.output import DeliverySettings
@@ -56,7 +46,6 @@ from sensegate_models.attributes.vocabulary import DERIVED
 log = logging.getLogger(__name__)
 
 _MAX_SCORED_AGAIN = 1_000_000  # bounds a start after the scorer's snapshot was lost
-_RELOCATE_SECONDS = 10.0
 _MAX_RECENT_SAMPLES = 1000  # read at a start, to continue the numbering of equal times
 
 
@@ -92,7 +81,7 @@ class Pipeline:
         self.retention = Retention(journal)
         earlier = previous.timing if previous else None
         self.timing: Timekeeper = Timekeeper(context, self.readings, earlier)
-        self._clock_checked_at = self._relocated_at = -inf
+        self._clock_checked_at = -inf
         recent = self.readings.since(max(self.readings.head - _MAX_RECENT_SAMPLES, 0))
         self._repeats = Repeats(sample for group in recent for sample in group)
         self._messages_saved = self.totals.messages
@@ -103,14 +92,18 @@ class Pipeline:
         self.tasks = {task.name: task.open(context, self.scorer, settings.place) for task in tasks}
         self._score_again(scored_through)
         self._apply_places(previous._places if previous else Places(()))
-        given = AlertContext(
+        self.runners = self._open_runners(settings, outputs)
+        alert_context = AlertContext(
             context, settings, self.scorer, self.alerts.open_alerts, tuple(self.tasks.values())
         )
-        self._alert_sources: list[AlertSource] = [
-            resolve_name(source)(given) for source in ALERT_SOURCES.values()
-        ]
-        self._stateful_sources = [one for one in self._alert_sources if isinstance(one, Stateful)]
-        self.runners = self._open_runners(settings, outputs)
+        self.alert_dispatcher = AlertDispatcher(
+            alert_context,
+            self.alerts,
+            self.runners,
+            self.retention,
+            self._locate,
+            self._is_former_name,
+        )
 
     @property
     def runners_by_name(self) -> dict[str, OutputRunner]:
@@ -142,7 +135,9 @@ class Pipeline:
         else:
             self._admit(samples)
             if self._notices:
-                self._pass_on_notices(message.arrival)
+                self.alert_dispatcher.note_availability(self._notices, message.arrival)
+                self._notices.clear()
+                self.raise_due_alerts(message.arrival)
             return None
         self.rejects.add_message(message, reason)
         return reason
@@ -151,16 +146,6 @@ class Pipeline:
         """Count a message that is not stored. `kind` is a field of `Skipped`."""
         self.totals.skipped += 1
         setattr(self._skipped, kind, getattr(self._skipped, kind) + 1)
-
-    def _pass_on_notices(self, now: float) -> None:
-        """Tell the scorer which devices their sources have said to be online or offline."""
-        for device, is_online, topic, is_bridge in self._notices:
-            if is_bridge:  # no reading will ever introduce it
-                self.scorer.add_device(device, topic, self._locate(topic, device, NOWHERE))
-                self.retention.recent_layouts[device] = layout_of(())
-            self.scorer.note_availability(device, is_online, now)
-        self._notices.clear()
-        self.raise_due_alerts(now)
 
     def collect(self, now: float) -> None:
         """Take in the readings that tasks have made, which are judged already, and their alerts."""
@@ -175,7 +160,7 @@ class Pipeline:
             log.exception("A task could not make its readings.")
         else:
             self._admit(samples)
-            self.record_alerts(alerts, now)
+            self.alert_dispatcher.record(alerts, now)
 
     def _locate_and_score(self, samples: list[Sample], score: Callable[[Sample], None]) -> None:
         """Locate and score samples, and show them to the alert sources."""
@@ -183,8 +168,7 @@ class Pipeline:
             if self._has_places or sample.place is not NOWHERE:
                 sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
-            for source in self._alert_sources:
-                source.observe(sample)
+            self.alert_dispatcher.observe(sample)
 
     def _score_retained(self, sample: Sample) -> None:
         """Score it as if its time were unknown: the scorer checks it, and learns nothing."""
@@ -212,14 +196,11 @@ class Pipeline:
         self.readings.append(samples)
 
     def tick(self, now: float) -> None:
-        """Let time pass. Only a running agent calls this, every few seconds."""
+        """Do the work that is due. Only a running agent calls this, every few seconds."""
         self._check_gateway_clock(now)
         self.timing.tick(now)
         self._advance(now)
-        if self.alerts.open and abs(now - self._relocated_at) >= _RELOCATE_SECONDS:
-            self._relocated_at = now  # an alert follows the place of its device's readings
-            heard = {(topic, device): place for device, topic, place in self.scorer.origins()}
-            self.alerts.relocate(lambda topic, device, place: heard.get((topic, device), place))
+        self.alert_dispatcher.update_places(now)
 
     def _apply_places(self, earlier: Places) -> None:
         """Move what is remembered of devices to the places that the config now gives them."""
@@ -243,7 +224,7 @@ class Pipeline:
 
     def _advance(self, now: float) -> None:
         """Raise the alerts and close the buckets that are due."""
-        if not -1.0 < now - self._clock_checked_at < 1.0:  # or else it cannot have been stepped
+        if not -1.0 < now - self._clock_checked_at < 1.0:  # a clock step would show as a jump
             self._check_gateway_clock(now)
         self.raise_due_alerts(now)
         for runner in self.runners:
@@ -253,18 +234,11 @@ class Pipeline:
     def raise_due_alerts(self, now: float) -> None:
         """Poll the tasks and the alert sources that have something to report."""
         if now >= self.alerts.due:
-            self.pass_on(self.alerts.end_silences(now), now)
+            self.alert_dispatcher.end_silences(now)
         for task in self.tasks.values():
             if now >= task.due:
                 self._collect_from(task, now)
-        for source in self._alert_sources:
-            if now >= source.due:
-                try:
-                    alerts = source.poll(now)
-                except Exception:
-                    log.exception("An alert source has failed.")
-                else:
-                    self.record_alerts(alerts, now)
+        self.alert_dispatcher.poll(now)
 
     def _close_due_buckets(self, runner: OutputRunner, now: float) -> None:
         """Buckets wait for inputs that are behind. The alerts that they hold do not."""
@@ -305,8 +279,7 @@ class Pipeline:
         if everything:
             self._journal.copy_counters()
             self.latest.save()
-        for source in self._stateful_sources:
-            source.save()
+        self.alert_dispatcher.save_sources()
         # An older scorer would raise the same alerts again after a crash, or never clear them.
         saves_scorer = everything or not self.alerts.unsaved.isdisjoint(SENSOR_KINDS)
         if everything or self.alerts.unsaved:
@@ -333,11 +306,6 @@ class Pipeline:
         self.timing.device_clocks.forget(should_forget)
         self._repeats.forget(should_forget)
         self.latest.erase(lambda device, topic, place: should_forget(device))
-
-    def clear_erased_alerts(self) -> None:
-        """Tell the recipients that the alerts of erased devices are over."""
-        for runner in self.runners:
-            runner.clear_alerts_except(self.alerts.open_handles())
 
     def _new_interpreter(self) -> Interpreter:
         context = self._context
@@ -373,32 +341,15 @@ class Pipeline:
         self.latest.erase(matches)
         for task in self.tasks.values():
             task.erase(matches)
-        for source in self._stateful_sources:
-            source.forget(matches)
+        self.alert_dispatcher.forget(matches)
         in_use = {BUCKETS + runner.name for runner in self.runners}
         for name in self._journal.snapshot_names(BUCKETS) - in_use:
             if saved := self._journal.load(name):  # of an output that the config no longer has
                 self._journal.save(name, without_open_buckets(saved.data), saved.position)
 
-    def record_alerts(self, alerts: list[Alert], now: float) -> None:
-        """Raise or clear alerts."""
-        alerts = [located(a, self._locate) for a in alerts if not self._is_about_former_name(a)]
-        self.pass_on(self.alerts.record(alerts, self.retention.attributes), now)
-
-    def pass_on(self, incidents: list[Incident], now: float) -> None:
-        """Give each output the raisings and clearings that the registry has recorded."""
-        if incidents:
-            for runner in self.runners:
-                runner.alert(incidents, now)
-                if runner.stage.sends_at_once:
-                    runner.clear_alerts_except(self.alerts.open_handles())
-
-    def _is_about_former_name(self, alert: Alert) -> bool:
-        """A name that a profile or a description has replaced falls silent, which is no fault."""
-        if (alert.kind, alert.state) != ("silent", "raised") or alert.reason == "offline":
-            return False
+    def _is_former_name(self, device: str, topic: str) -> bool:
         is_known = self.retention.last_heard.__contains__
-        return self.interpreter.sources.is_former_name(alert.device, alert.topic, is_known)
+        return self.interpreter.sources.is_former_name(device, topic, is_known)
 
     def _restore_stages(self) -> int:
         """Restore the interpreter and the scorer. Returns the position that the scorer covers."""

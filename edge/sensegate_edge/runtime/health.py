@@ -64,7 +64,7 @@ async def watch_health(agent: Agent) -> None:
         changes = [
             _alert(one, found.get(one), now - (uptime - changing.pop(one))) for one in steady
         ]
-        agent.pipeline.record_alerts(changes, now)
+        agent.pipeline.alert_dispatcher.record(changes, now)
 
 
 def find_faults(agent: Agent) -> Iterator[tuple[Fault, str]]:

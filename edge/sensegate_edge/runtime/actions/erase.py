@@ -52,7 +52,7 @@ async def erase(
     pipeline.forget_devices(lambda device: device in gone or search.names_device(device))
     for output in agent.config.output:
         output.forget(agent.context, search.is_about)
-    pipeline.clear_erased_alerts()
+    pipeline.alert_dispatcher.clear_erased()
     for delivery in agent.deliveries:
         if delivery.backlog:
             delivery.interrupt()

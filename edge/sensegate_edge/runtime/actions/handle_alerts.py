@@ -23,7 +23,7 @@ async def acknowledge(agent: Agent, handles: Sequence[str]) -> int:
 async def close(agent: Agent, handles: Sequence[str]) -> int:
     """Clear open alerts, and keep them from being raised again while their cause lasts."""
     incidents, now = _open_incidents(agent, handles), agent.context.clock.now()
-    agent.pipeline.pass_on(agent.pipeline.alerts.close(incidents, now), now)
+    agent.pipeline.alert_dispatcher.close(incidents, now)
     await agent.commit()
     return len(incidents)
 
@@ -41,7 +41,7 @@ async def silence(agent: Agent, handles: Sequence[str], seconds: float) -> int:
         wider = " To end every silence, give --all." if registry.silences else ""
         raise UserError(f"There is no such silence.{wider}")
     registry.silence(subjects, now + seconds)
-    agent.pipeline.pass_on(registry.end_silences(now), now)
+    agent.pipeline.alert_dispatcher.end_silences(now)
     await agent.commit()
     return len(subjects)
 
