@@ -1,6 +1,5 @@
 """The Outputs page: what has become of the readings, and what each policy withholds."""
 
-
 from aiohttp import web
 from yarl import URL
 

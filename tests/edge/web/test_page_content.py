@@ -171,6 +171,20 @@ async def test_a_corrected_field_loses_its_old_row(tmp_path, rule, left):
         assert {key[1:] for key in await values(agent)} == left | {("co2", None)}
 
 
+async def test_every_kind_of_stream_has_a_page(tmp_path):
+    async with started(tmp_path) as agent:
+        for step in range(3):
+            fields = {"contact_open": step == 1, "note": "a&b", "zq": [1e305, None], "co2": -5}
+            send(agent, "é/#?&= 1", T0 + step, energy_kwh=12345.678, **fields)
+        agent.accept(Message("bare/x", b"7", T0 + 5, sent_after=0))
+        await agent.commit()
+        links = re.findall(r'href="(/sensor[^"]*)"', await markup_of(agent, "/"))
+        assert len(links) == len(await list_streams(agent)) >= 6
+        for link in map(html.unescape, links):
+            assert len(await csv_of(agent, link)) == (1 if "bare" in link else 3)
+            assert ("of unknown age" in await text_of(agent, link)) == ("bare" in link)
+
+
 async def test_a_doubtful_unit_is_marked_and_explained(tmp_path):
     async with started(tmp_path) as agent:
         send(agent, "tank", temp=65)  # in either scale
