@@ -10,7 +10,6 @@ has. No aggregate spans two of them.
 
 import logging
 from functools import lru_cache
-from math import inf
 from typing import Any
 
 from cattrs import structure
@@ -34,8 +33,15 @@ from sensegate_edge.pipeline.release.aggregates import (
 )
 from sensegate_edge.pipeline.release.alert_redaction import Groups, RoomGroups
 from sensegate_edge.pipeline.release.held_readings import HeldReadings
-from sensegate_edge.pipeline.release.meters import Increase, MeterReading, MeterSeries, MeterTotals
-from sensegate_edge.pipeline.release.open_buckets import Bucket, StageState, is_within
+from sensegate_edge.pipeline.release.increase_allocation import IncreaseAllocator
+from sensegate_edge.pipeline.release.meters import MeterReading, MeterSeries, MeterTotals
+from sensegate_edge.pipeline.release.open_buckets import (
+    MAX_OPEN_STREAMS,
+    Bucket,
+    OpenBuckets,
+    StageState,
+    is_within,
+)
 from sensegate_edge.pipeline.release.redactor import Redactor
 from sensegate_edge.pipeline.release.sample_redaction import SampleRedactor
 from sensegate_edge.pipeline.release.settings import PrivacySettings
@@ -47,11 +53,9 @@ from sensegate_models.privacy.buckets import (
     Spans,
     bucket_of,
 )
-from sensegate_models.privacy.levels import FULL
 
 log = logging.getLogger(__name__)
 
-MAX_OPEN_STREAMS = 200_000  # over all of an output's open buckets
 MAX_HELD_ALERTS = 10_000  # in one bucket; beyond this, alerts that have ended again are dropped
 MAX_WAIT_SECONDS = 900  # for which a bucket that is due waits for final verdicts
 _MAX_CACHED_ROUTES = 50_000
@@ -59,45 +63,37 @@ _NO_TOTALS: dict[int, MeterTotal] = {}
 
 
 class Aggregator:
-    """The open buckets of the devices that share one policy.
+    """Fills the buckets of the devices that share one policy.
 
     Attributes:
         aggregates: Whether the policy has buckets. If not, `sample_redactor` does the work.
-        released: The time whose aggregates have gone. It is never released again.
     """
 
     def __init__(self, redactor: Redactor, state: StageState) -> None:
         self.redactor = redactor
         self.sample_redactor = SampleRedactor(redactor)
         self.aggregates = redactor.policy.aggregates
-        self.open: dict[Span, Bucket] = {}
-        self.released = Spans()
+        self.buckets = OpenBuckets(redactor, state)
         self.rooms = RoomGroups()
         self.meters: MeterTotals[Stream] = MeterTotals()
+        self._increases = IncreaseAllocator(self.buckets, self.meters, state)
         self._held = HeldReadings(state, self._add)
         self.columns = lru_cache(maxsize=4096)(self._find_columns)
         self._state = state
         self._grace = redactor.settings.grace_seconds
-        self._last_span: Span = (0, 0)
         self._misdated: set[Span] = set()  # buckets that were filled before the clock was set back
-
-    def span_of(self, time: float) -> Span:
-        """The start and end of the bucket that covers a time."""
-        if not self._last_span[0] <= time < self._last_span[1]:
-            self._last_span = bucket_of(time, self.redactor.policy.temporal, self.redactor.zone)
-        return self._last_span
 
     def add_to_bucket(self, sample: Sample) -> None:
         """Add a sample's readings to their bucket. Each counts as pending, late or withheld."""
         if sample.device in self._held.by_device and sample.earliest != 0:
             self._held.settle_by(sample)
-        time, span = sample.time - sample.clock_error, self._last_span
+        time, span = sample.time - sample.clock_error, self.buckets.last_span
         watermark = sample.arrival if sample.watermark is None else sample.watermark
         if not span[0] <= time < span[1]:
             if time < watermark - MAX_BUCKET_SECONDS - self._grace:
                 self._count_late(sample)
                 return
-            span = self.span_of(time)
+            span = self.buckets.span_of(time)
         if sample.earliest is not None and not is_within(sample, span):
             if sample.earliest:  # a retained value is no sign that readings are missing
                 for index, kind in self.columns(sample.layout):
@@ -107,10 +103,10 @@ class Aggregator:
         if self._misdated and span in self._misdated and sample.arrival >= span[0]:
             self._misdated.remove(span)
             self.withhold(span)
-        bucket = self.open.get(span)
+        bucket = self.buckets.open.get(span)
         if watermark >= span[1] + self._grace or (
             (not (bucket and bucket.aggregates) or bucket.postponed_to)
-            and (self.released.overlaps(span) or self._is_barred(span))
+            and (self.buckets.released.overlaps(span) or self.buckets.is_barred(span))
         ):
             self._count_late(sample)
             return
@@ -140,8 +136,8 @@ class Aggregator:
         show when a device reported. With noise none is, since that would depend on the values.
         """
         due = []
-        for span in sorted(self.open):
-            bucket, end = self.open[span], span[1] + self._grace
+        for span in sorted(self.buckets.open):
+            bucket, end = self.buckets.open[span], span[1] + self._grace
             if max(end, bucket.postponed_to) > watermark:
                 break
             holding = [one for one in bucket.aggregates.values() if one.held]
@@ -156,12 +152,6 @@ class Aggregator:
             self._index_held()
         return due
 
-    @property
-    def due(self) -> float:
-        """When the oldest bucket is to close."""
-        span = min(self.open, default=None)
-        return max(span[1] + self._grace, self.open[span].postponed_to) if span else inf
-
     def note_clock_step(self, step: float, now: float) -> None:
         """Keep what was added before the clock was set back apart from what follows.
 
@@ -169,14 +159,14 @@ class Aggregator:
         forward shows that the clock was right before.
         """
         if step < 0:
-            self._misdated = {span for span in self.open if span[0] > now}
+            self._misdated = {span for span in self.buckets.open if span[0] > now}
             self.meters.forget_after(now)
         else:
             self._misdated = {span for span in self._misdated if span[0] > now}
 
     def room_groups(self) -> Groups:
         """The places with k rooms in the open buckets and the last closed one."""
-        streams = [bucket.aggregates for bucket in self.open.values()]
+        streams = [bucket.aggregates for bucket in self.buckets.open.values()]
         return self.rooms.find(streams, self.redactor.settings.k)
 
     def note_deferred(self, sample: Sample) -> None:
@@ -186,8 +176,8 @@ class Aggregator:
 
     def hold_alert(self, incident: Incident, now: float) -> None:
         """Keep an alert until the present bucket ends."""
-        span = self.span_of(now)
-        bucket = self._bucket(span)
+        span = self.buckets.span_of(now)
+        bucket = self.buckets.get_or_open(span)
         bucket.alerts.append(incident)
         self._state.alerts_due = min(self._state.alerts_due, span[1] + self._grace)
         if len(bucket.alerts) % MAX_HELD_ALERTS == 0:
@@ -198,7 +188,7 @@ class Aggregator:
 
     def withhold(self, span: Span) -> None:
         """Empty a bucket of its readings, which count as withheld. Its alerts stay."""
-        if bucket := self.open.get(span):
+        if bucket := self.buckets.open.get(span):
             count = sum(one.pending for one in bucket.aggregates.values())
             self._state.pending -= count
             self._state.withheld += count
@@ -210,7 +200,7 @@ class Aggregator:
     def erase(self, matches: Matches) -> None:
         """Take the matching streams out of the open buckets. Their readings count as withheld."""
         self.rooms = RoomGroups()
-        for bucket in self.open.values():
+        for bucket in self.buckets.open.values():
             bucket.routes.clear()
             bucket.alerts = [one for one in bucket.alerts if not matches(*one.origin)]
             for stream, aggregate in list(bucket.aggregates.items()):
@@ -228,18 +218,18 @@ class Aggregator:
                 [(stream, one.dump()) for stream, one in bucket.aggregates.items()],
                 bucket.alerts,
             )
-            for span, bucket in self.open.items()
+            for span, bucket in self.buckets.open.items()
         ]
         meters = list(self.meters.series.items())
-        saved = {"released": self.released.spans, "open": buckets, "meters": meters}
+        saved = {"released": self.buckets.released.spans, "open": buckets, "meters": meters}
         postponed = [
-            (span, one.postponed_to) for span, one in self.open.items() if one.postponed_to
+            (span, one.postponed_to) for span, one in self.buckets.open.items() if one.postponed_to
         ]
         return saved | {"misdated": sorted(self._misdated), "postponed": postponed}
 
     def load(self, saved: dict[str, Any], same_zone: bool) -> None:
         """Restore what `dump` gave. A bucket that no longer fits the policy keeps only alerts."""
-        self.released = Spans(saved["released"])
+        self.buckets.released = Spans(saved["released"])
         self._misdated = {(start, end) for start, end in saved.get("misdated", ())}
         if self.aggregates:
             self.meters.series = {
@@ -258,14 +248,14 @@ class Aggregator:
                 aggregate.held = [Held.load(*one) for one in aggregate.held]  # type: ignore[arg-type]
             temporal = redactor.policy.temporal
             if same_zone and max(temporal, 1) == max(earlier.policy.temporal, 1):
-                self.open[span] = Bucket(redactor, aggregates, alerts)
+                self.buckets.open[span] = Bucket(redactor, aggregates, alerts)
                 continue
             self._state.withheld += sum(one.pending for one in aggregates.values())
             if alerts:
                 new_span = bucket_of(start, temporal, redactor.zone)
-                self.open.setdefault(new_span, Bucket(redactor)).alerts += alerts
+                self.buckets.open.setdefault(new_span, Bucket(redactor)).alerts += alerts
         for (start, end), time in saved.get("postponed", ()):
-            if bucket := self.open.get((start, end)):
+            if bucket := self.buckets.open.get((start, end)):
                 bucket.postponed_to = time
         self._index_held()
 
@@ -277,75 +267,19 @@ class Aggregator:
         elif increase := self.meters.advance(
             aggregate.stream, meter, aggregate.topic, aggregate.second_total or 0.0
         ):
-            self._share_out(increase, aggregate)
+            self._increases.allocate(increase, aggregate)
         if meter and meter.total.mode == "amounts":
             value = meter.total.value
         return verdict != "untrusted" and aggregate.add(value)
 
     def _index_held(self) -> None:
-        buckets = (self.open[span] for span in sorted(self.open))
+        buckets = (self.buckets.open[span] for span in sorted(self.buckets.open))
         self._held.index(one for bucket in buckets for one in bucket.aggregates.values())
-
-    def _share_out(self, increase: Increase, latest: Aggregate) -> None:
-        """Give each bucket its share. That of one that has gone would make another too high."""
-        assert isinstance(latest, MeterIncrease)
-        if increase.start < latest.span[0]:
-            increase = self._after_rewinds(increase)
-        left = increase.amount
-        if increase.readings > 1 and increase.start < latest.span[0]:
-            *earlier_shares, (_, left) = increase.shares(self.span_of)
-            for span, share in earlier_shares:
-                if earlier := self._reopen(span, latest, increase):
-                    earlier.add_increase(share)
-        latest.add_increase(left)
-
-    def _after_rewinds(self, increase: Increase) -> Increase:
-        """Leave out the share of the buckets that a replaced gateway may have released."""
-        amount, start, end, readings = increase
-        for _, stopped in self._state.rewound.spans:
-            border = self.span_of(stopped)[0]
-            if start < border <= end and self._state.rewound.overlaps((int(start), border)):
-                share = (end - border) / (end - start)
-                amount, start, readings = amount * share, border, max(round(readings * share), 1)
-        return Increase(amount, start, end, readings)
-
-    def _is_barred(self, span: Span) -> bool:
-        """Whether other settings, or the gateway that was replaced, may have released this time."""
-        return self._state.released_earlier.overlaps(span) or self._state.ended_in_rewind(span)
-
-    def _reopen(self, span: Span, latest: Aggregate, gap: Increase) -> MeterIncrease | None:
-        """A meter's aggregate in a bucket of its gap, unless that would release a figure twice.
-
-        Where devices are named, a meter's missing figure can follow the rest of its bucket.
-        """
-        stream, bucket, state = latest.stream, self.open.get(span), self._state
-        found = bucket.aggregates.get(stream) if bucket else None
-        if found is None:
-            is_missing = span[0] > gap.start and len(self.meters.series[stream]) == 1
-            may_follow = is_missing and self.redactor.policy.identity == FULL
-            if state.open_streams >= MAX_OPEN_STREAMS / 2 or self._is_barred(span):
-                return None
-            if self.released.overlaps(span) and not may_follow:
-                return None
-            if bucket is None:  # the other meters of its group may be back soon too
-                bucket = self._bucket(span)
-                bucket.postponed_to = latest.span[1] + self._grace
-            state.open_streams += 1
-            found = bucket.aggregates[stream] = MeterIncrease(
-                stream, span, self.meters, latest.topic, latest.path, latest.unit_guessed
-            )
-        return found if isinstance(found, MeterIncrease) else None
 
     def _count_late(self, sample: Sample) -> None:
         late = len(self.columns(sample.layout))
         self._state.late += late
         self._state.withheld += len(sample.values) - late
-
-    def _bucket(self, span: Span) -> Bucket:
-        if span not in self.open:
-            self.open[span] = Bucket(self.redactor)
-            self._state.due = min(self._state.due, span[1] + self._grace)
-        return self.open[span]
 
     def _find_columns(self, layout: Layout) -> list[tuple[int, Kind]]:
         """The index and kind of each field that may leave and has an aggregate."""
@@ -362,7 +296,7 @@ class Aggregator:
         """Find or start the aggregate of each of the sample's fields."""
         if not (columns := self.columns(sample.layout)):
             return []
-        bucket, state, route = self._bucket(span), self._state, []
+        bucket, state, route = self.buckets.get_or_open(span), self._state, []
         for index, kind in columns:
             stream, described = _stream_of(sample, index, kind), sample.layout.fields[index]
             if stream not in bucket.aggregates:

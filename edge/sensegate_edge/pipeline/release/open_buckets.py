@@ -7,7 +7,9 @@ from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.readings import Layout, Place, Sample
 from sensegate_edge.pipeline.release.aggregates import Aggregate, Stream
 from sensegate_edge.pipeline.release.redactor import Redactor
-from sensegate_models.privacy.buckets import Span, Spans
+from sensegate_models.privacy.buckets import Span, Spans, bucket_of
+
+MAX_OPEN_STREAMS = 200_000  # over all of an output's open buckets
 
 
 @dataclass(slots=True)
@@ -44,6 +46,46 @@ class Bucket:
     routes: dict[tuple[str, Place, Layout], list[tuple[int, Aggregate]]] = field(
         default_factory=dict
     )
+
+
+class OpenBuckets:
+    """The buckets of one policy.
+
+    Attributes:
+        released: The time whose aggregates have gone. It is never released again.
+        last_span: What `span_of` last returned, which the next reading most likely has too.
+    """
+
+    def __init__(self, redactor: Redactor, state: StageState) -> None:
+        self.redactor = redactor
+        self.open: dict[Span, Bucket] = {}
+        self.released = Spans()
+        self.last_span: Span = (0, 0)
+        self._state = state
+        self.grace = redactor.settings.grace_seconds
+
+    @property
+    def due(self) -> float:
+        """When the oldest bucket is to close."""
+        span = min(self.open, default=None)
+        return max(span[1] + self.grace, self.open[span].postponed_to) if span else inf
+
+    def span_of(self, time: float) -> Span:
+        """The start and end of the bucket that covers a time."""
+        if not self.last_span[0] <= time < self.last_span[1]:
+            self.last_span = bucket_of(time, self.redactor.policy.temporal, self.redactor.zone)
+        return self.last_span
+
+    def get_or_open(self, span: Span) -> Bucket:
+        """The bucket of a span, which is opened if there is none."""
+        if span not in self.open:
+            self.open[span] = Bucket(self.redactor)
+            self._state.due = min(self._state.due, span[1] + self.grace)
+        return self.open[span]
+
+    def is_barred(self, span: Span) -> bool:
+        """Whether other settings, or the gateway that was replaced, may have released this time."""
+        return self._state.released_earlier.overlaps(span) or self._state.ended_in_rewind(span)
 
 
 def is_within(sample: Sample, span: Span) -> bool:

@@ -5,12 +5,15 @@ The release stage applies one output's privacy policy. Its snapshot is JSON, whi
 buckets that are still open and the meters' last totals.
 """
 
+from datetime import tzinfo
 from math import floor
+from typing import Any
 
 import orjson
 
+from sensegate_edge.pipeline.release.noise import PrivacyBudget
 from sensegate_edge.pipeline.release.policy_terms import PolicyTerms
-from sensegate_models.privacy.buckets import Spans
+from sensegate_models.privacy.buckets import Spans, bucket_of
 
 
 def without_open_buckets(snapshot: bytes) -> bytes:
@@ -41,3 +44,18 @@ def rewound(snapshot: bytes, since: float, until: float) -> bytes:
 def terms_of(snapshot: bytes) -> PolicyTerms:
     """The privacy settings and place rules that were in force when the snapshot was taken."""
     return PolicyTerms.load(orjson.loads(snapshot)["terms"])
+
+
+def budget_of(saved: dict[str, Any], zone: tzinfo) -> PrivacyBudget:
+    """The privacy budget of a parsed snapshot.
+
+    In one from a backup, each bucket that the replaced gateway may have released is charged too.
+    """
+    budget, settings = PrivacyBudget(), PolicyTerms.load(saved["terms"]).settings
+    budget.load(saved["noise"])
+    if settings.noise:
+        for time, end in saved.get("uncharged", ()):
+            while (span := bucket_of(time, settings.policy.temporal, zone))[1] <= end:
+                budget.spend(settings.noise, span[0])
+                time = span[1]
+    return budget

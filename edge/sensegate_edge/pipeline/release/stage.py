@@ -13,7 +13,6 @@ from dataclasses import replace
 from datetime import tzinfo
 from functools import lru_cache
 from math import inf
-from typing import Any
 
 import orjson
 
@@ -21,10 +20,7 @@ from sensegate_common.alerts.kinds import GATEWAY_FAULTS
 from sensegate_edge.core.alerts import RULE, Incident, ReleasedAlert
 from sensegate_edge.core.readings import Field, Matches, Place, Released, Sample
 from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
-from sensegate_edge.pipeline.release.aggregator import (
-    MAX_OPEN_STREAMS,
-    Aggregator,
-)
+from sensegate_edge.pipeline.release.aggregator import Aggregator
 from sensegate_edge.pipeline.release.alert_redaction import (
     alert_order,
     redact_alerts,
@@ -34,13 +30,19 @@ from sensegate_edge.pipeline.release.alert_redaction import (
 from sensegate_edge.pipeline.release.bucket_release import release_bucket
 from sensegate_edge.pipeline.release.deferral import MAX_DEFERRED_SAMPLES, DeferredSamples
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
-from sensegate_edge.pipeline.release.open_buckets import Bucket, StageState, is_within
+from sensegate_edge.pipeline.release.open_buckets import (
+    MAX_OPEN_STREAMS,
+    Bucket,
+    StageState,
+    is_within,
+)
 from sensegate_edge.pipeline.release.policy_terms import PolicyTerms
 from sensegate_edge.pipeline.release.redactor import Redactor, check_names
 from sensegate_edge.pipeline.release.settings import PrivacySettings
+from sensegate_edge.pipeline.release.snapshots import budget_of
 from sensegate_edge.pipeline.release.summary import public_order
 from sensegate_models.attributes.vocabulary import Vocabulary
-from sensegate_models.privacy.buckets import Span, Spans, bucket_of
+from sensegate_models.privacy.buckets import Span, Spans
 from sensegate_models.privacy.levels import EVERYTHING, Policy
 
 log = logging.getLogger(__name__)
@@ -171,7 +173,7 @@ class ReleaseStage:
     def settle_clock(self, lag: float) -> None:
         """Add the provisional samples. The gateway's clock was `lag` seconds behind for them."""
         deferred, self._deferred = self._deferred, DeferredSamples()
-        self._fold_deferred(deferred, lag)
+        self._add_deferred(deferred, lag)
 
     def note_clock_step(self, step: float, now: float) -> None:
         """The gateway's clock has been stepped by these seconds, and shows `now`."""
@@ -218,7 +220,7 @@ class ReleaseStage:
             (one, span) for one in self._aggregators.values() for span in one.due_buckets(watermark)
         ]
         for aggregator, span in due:
-            bucket = aggregator.open.pop(span)
+            bucket = aggregator.buckets.open.pop(span)
             if self.terms.settings.alerts and bucket.aggregates:
                 aggregator.rooms.note_closed(bucket.aggregates)
             is_main = aggregator is self._main
@@ -227,7 +229,7 @@ class ReleaseStage:
             self._state.withheld += sum(one.count for one in bucket.aggregates.values())
             self._state.withheld -= sum(one.weight() for one in released)
             if released:
-                aggregator.released.add(span)
+                aggregator.buckets.released.add(span)
             if is_main and aggregator.aggregates and (released or reason):
                 self.blocked_reason = reason
         for aggregator, span in dict(due).items():
@@ -265,7 +267,7 @@ class ReleaseStage:
             return self._dump()
         settled = ReleaseStage(self.terms.settings, *self._site, self._limits)
         settled.restore(self._dump())
-        settled._fold_deferred(self._deferred, 0.0)
+        settled._add_deferred(self._deferred, 0.0)
         return settled._dump()
 
     def restore(self, data: bytes) -> PolicyTerms:
@@ -280,11 +282,11 @@ class ReleaseStage:
         state.rewound = Spans(saved.get("rewound", ()))
         self._budget, self._deferred = PrivacyBudget(), DeferredSamples()
         for aggregator in self._aggregators.values():
-            aggregator.open = {}
+            aggregator.buckets.open = {}
         for digits, part in saved["cohorts"].items():
             self._aggregator_for(Policy.parse(digits)).load(part, same_zone)
         if earlier == self.terms:
-            self._load_budget(saved)
+            self._budget.load(budget_of(saved, self._redactor.zone).dump())
             self.blocked_reason = saved["starved"]
         else:
             self.inherit(data)
@@ -303,22 +305,11 @@ class ReleaseStage:
         Two different aggregates of the same hours could be subtracted from each other.
         """
         saved = orjson.loads(data)
-        self._load_budget(saved)
+        self._budget.load(budget_of(saved, self._redactor.zone).dump())
         released = [part["released"] for part in saved["cohorts"].values()]
         for spans in (saved["released_earlier"], saved.get("rewound", ()), *released):
             for start, end in spans:
                 self._state.released_earlier.add((start, end))
-
-    def _load_budget(self, saved: dict[str, Any]) -> None:
-        """After a restore, also charge each bucket that the replaced gateway may have released."""
-        budget, settings = PrivacyBudget(), PolicyTerms.load(saved["terms"]).settings
-        budget.load(saved["noise"])
-        for time, end in saved.get("uncharged", ()) if settings.noise else ():
-            while (span := bucket_of(time, settings.policy.temporal, self._site[0]))[1] <= end:
-                assert settings.noise
-                budget.spend(settings.noise, span[0])
-                time = span[1]
-        self._budget.load(budget.dump())
 
     def _dump(self) -> bytes:
         state = self._state
@@ -341,7 +332,7 @@ class ReleaseStage:
         """Returns False if the sample should join its bucket now."""
         if len(self._deferred) >= MAX_DEFERRED_SAMPLES:
             self.settle_clock(0.0)
-        span = aggregator.span_of(sample.arrival)
+        span = aggregator.buckets.span_of(sample.arrival)
         # Setting the clock forward would leave the bucket of a long-queued reading unknown.
         if 0 < (sample.earliest or 0) < sample.time and not is_within(sample, span):
             return False
@@ -351,24 +342,26 @@ class ReleaseStage:
         self._state.due = min(self._state.due, self._deferred.due)
         return True
 
-    def _fold_deferred(self, deferred: DeferredSamples, lag: float) -> None:
-        unfolded = deferred.pending + deferred.withheld  # those that were erased stay in this
+    def _add_deferred(self, deferred: DeferredSamples, lag: float) -> None:
+        not_added = deferred.pending + deferred.withheld  # those that were erased stay in this
         for sample in deferred.corrected(lag):
             if aggregator := self._aggregator_of(sample.device, sample.topic, sample.place):
                 try:
                     aggregator.add_to_bucket(sample)
                 except (ArithmeticError, ValueError):  # a time that no calendar covers
                     continue
-                unfolded -= len(sample.values)
-        self._state.withheld += unfolded
+                not_added -= len(sample.values)
+        self._state.withheld += not_added
         self._recount()
 
     def _buckets(self, due_by: float = inf) -> Iterator[tuple[Aggregator, Span, Bucket]]:
         """Each aggregator's open buckets that are due by a time, oldest first."""
         grace = self.terms.settings.grace_seconds
         for aggregator in self._aggregators.values():
-            for span in sorted(span for span in aggregator.open if span[1] + grace <= due_by):
-                yield aggregator, span, aggregator.open[span]
+            for span in sorted(
+                span for span in aggregator.buckets.open if span[1] + grace <= due_by
+            ):
+                yield aggregator, span, aggregator.buckets.open[span]
 
     def _find_aggregator(self, device: str, topic: str, place: Place) -> Aggregator | None:
         """None if the device has opted out."""
@@ -392,7 +385,9 @@ class ReleaseStage:
     def _recount(self) -> None:
         state, grace = self._state, self.terms.settings.grace_seconds
         buckets = [(span[1] + grace, bucket) for _, span, bucket in self._buckets()]
-        state.due = min([self._deferred.due, *(one.due for one in self._aggregators.values())])
+        state.due = min(
+            [self._deferred.due, *(one.buckets.due for one in self._aggregators.values())]
+        )
         state.alerts_due = min((due for due, bucket in buckets if bucket.alerts), default=inf)
         state.open_streams = sum(len(bucket.aggregates) for _, bucket in buckets)
         state.pending = sum(one.pending for _, each in buckets for one in each.aggregates.values())
