@@ -68,3 +68,8 @@ def _exit_status(group: click.Command) -> int:
         group.result_callback()(lambda *_, **__: sys.stdout.flush())
     status = group.main(standalone_mode=False)
     return status if isinstance(status, int) else 0
+
+
+def format_count(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 node" or "2,000 nodes"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

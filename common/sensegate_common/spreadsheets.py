@@ -8,6 +8,11 @@ def spreadsheet_cell(value: object) -> object:
     return value
 
 
+def json_style_cell(value: object) -> object:
+    """Like `spreadsheet_cell`, and a boolean is written as true or false."""
+    return str(value).lower() if isinstance(value, bool) else spreadsheet_cell(value)
+
+
 def from_spreadsheet_cell(cell: str) -> str:
     """The text that `spreadsheet_cell` was given."""
     return cell[1:] if spreadsheet_cell(cell[1:]) == cell else cell

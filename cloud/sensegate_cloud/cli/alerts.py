@@ -14,13 +14,13 @@ from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
 from sensegate_cloud.cli.node_options import (
     Command,
     complete_node,
-    format_count,
     selector_option,
     with_nodes,
 )
 from sensegate_cloud.cli.printing import json_option, print_rows
 from sensegate_common.alerts.notifier import MAX_SEND_SECONDS
 from sensegate_common.alerts.silences import parse_silence
+from sensegate_common.commands import format_count
 from sensegate_common.errors import UserError
 from sensegate_proto.v1 import operator_pb2 as api
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub

@@ -127,8 +127,3 @@ def read_labels(texts: Iterable[str]) -> dict[str, str]:
                 raise click.UsageError(f"{pair!r} is not a label. Write KEY=VALUE.")
             labels[key] = value
     return labels
-
-
-def format_count(number: int, noun: str = "node") -> str:
-    """A number with its noun, such as "1 node" or "2,000 nodes"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

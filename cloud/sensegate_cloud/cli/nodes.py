@@ -10,7 +10,6 @@ import orjson
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
 from sensegate_cloud.cli.node_options import (
     complete_node,
-    format_count,
     read_labels,
     require_nodes_or_all,
     selector_option,
@@ -24,6 +23,7 @@ from sensegate_cloud.cli.printing import (
     print_rows,
 )
 from sensegate_cloud.cli.rollouts import progress_row
+from sensegate_common.commands import format_count
 from sensegate_common.durations import parse_duration
 from sensegate_common.errors import UserError
 from sensegate_proto.v1 import operator_pb2 as api
@@ -127,7 +127,7 @@ def label(channel: grpc.Channel, words: tuple[str, ...], selector: str, every_no
         raise click.UsageError("Give a label to set, as KEY=VALUE, or to remove, as KEY-.")
     request = api.LabelNodesRequest(nodes=chosen, put=put, remove=remove)
     reply = OperatorStub(channel).LabelNodes(request, timeout=TIMEOUT_SECONDS)
-    click.echo(f"Labelled {format_count(len(reply.names))}.", err=True)
+    click.echo(f"Labelled {format_count(len(reply.names), 'node')}.", err=True)
 
 
 _yes_option = click.option("--yes", is_flag=True, help="With -l, do not ask first.")
@@ -143,7 +143,7 @@ def revoke(channel: grpc.Channel, chosen: api.Nodes, yes: bool) -> None:
     reply = stub.RevokeNodes(_confirmed(stub, chosen, "Revoke", yes), timeout=TIMEOUT_SECONDS)
     name = reply.names[0] if len(reply.names) == 1 else "NAME"
     click.echo(
-        f"Revoked {format_count(len(reply.names))}. To let one back in: "
+        f"Revoked {format_count(len(reply.names), 'node')}. To let one back in: "
         f"sensegate tokens create --name {name}",
         err=True,
     )
@@ -157,7 +157,7 @@ def retire(channel: grpc.Channel, chosen: api.Nodes, yes: bool) -> None:
     """Shut gateways out, clear their alerts and drop them from lists. Their readings stay."""
     stub = OperatorStub(channel)
     reply = stub.RetireNodes(_confirmed(stub, chosen, "Retire", yes), timeout=TIMEOUT_SECONDS)
-    click.echo(f"Retired {format_count(len(reply.names))}. The readings stay.", err=True)
+    click.echo(f"Retired {format_count(len(reply.names), 'node')}. The readings stay.", err=True)
 
 
 def _confirmed(stub: OperatorStub, chosen: api.Nodes, verb: str, yes: bool) -> api.Nodes:
@@ -168,7 +168,7 @@ def _confirmed(stub: OperatorStub, chosen: api.Nodes, verb: str, yes: bool) -> a
     if not (names := [node.name for node in reply.nodes]):
         return chosen
     click.echo(" ".join(names), err=True)
-    click.confirm(f"{verb} {format_count(len(names))}?", abort=True, err=True)
+    click.confirm(f"{verb} {format_count(len(names), 'node')}?", abort=True, err=True)
     return api.Nodes(names=names)
 
 

@@ -13,9 +13,10 @@ import orjson
 
 from sensegate_cloud.cli.client import with_operator
 from sensegate_cloud.cli.export_formats import WRITERS
-from sensegate_cloud.cli.node_options import Command, complete_node, format_count, selector_option
+from sensegate_cloud.cli.node_options import Command, complete_node, selector_option
 from sensegate_cloud.cli.printing import json_option, print_json_array, print_rows
 from sensegate_cloud.cli.time_options import parse_time
+from sensegate_common.commands import format_count
 from sensegate_common.errors import UserError
 from sensegate_proto.channels import private_draft
 from sensegate_proto.v1.operator_pb2 import DeleteReadingsRequest, ListReadingsRequest
@@ -132,7 +133,7 @@ def delete(channel: grpc.Channel, accept_again: bool, yes: bool, **filters: Any)
     if filters["since"] and filters["until"] and filters["until"] <= filters["since"]:
         raise click.UsageError("The span ends before it starts. Check --since and --until.")
     if not yes and (found := stub.GetReadingCount(wanted)).readings:
-        what = f"{format_count(found.readings, 'reading')} of {format_count(found.nodes)}"
+        what = f"{format_count(found.readings, 'reading')} of {format_count(found.nodes, 'node')}"
         click.confirm(f"Delete {what} for good?", abort=True, err=True)
     elif not (yes or accept_again):
         click.echo("No readings match. See: sensegate readings list", err=True)

@@ -12,7 +12,6 @@ import grpc
 import orjson
 
 from sensegate_cloud.cli.client import TIMEOUT_SECONDS, with_operator
-from sensegate_cloud.cli.node_options import format_count
 from sensegate_cloud.cli.printing import (
     Row,
     json_object_option,
@@ -20,6 +19,7 @@ from sensegate_cloud.cli.printing import (
     print_object,
     print_rows,
 )
+from sensegate_common.commands import format_count
 from sensegate_common.durations import parse_duration
 from sensegate_common.errors import UserError
 from sensegate_proto.rollout_subjects import MAPPINGS, POLICY
@@ -146,7 +146,7 @@ def follow(channel: grpc.Channel, status: api.RolloutStatus, wait: timedelta) ->
     )
     if held := [node.node for node in status.nodes if node.held_policy]:
         click.echo(
-            f"A tighter policy from before a restore stays on {format_count(len(held))}. "
+            f"A tighter policy from before a restore stays on {format_count(len(held), 'node')}. "
             f"To lift it: sensegate policy clear {' '.join(held[:_MAX_NODES_SHOWN])}",
             err=True,
         )
@@ -154,7 +154,7 @@ def follow(channel: grpc.Channel, status: api.RolloutStatus, wait: timedelta) ->
         for node in failed[:_MAX_NODES_SHOWN]:
             click.echo(f"  {node.node}: {node.problem!r}", err=True)
         undo = "" if is_undone else f" To undo it: sensegate rollouts rollback {status.id}"
-        raise UserError(f"{format_count(len(failed))} kept the last good state.{undo}")
+        raise UserError(f"{format_count(len(failed), 'node')} kept the last good state.{undo}")
     if status.state == "on trial":
         click.echo(f"For the rest: sensegate rollouts promote {status.id}", err=True)
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple, TypeVar
 
-from sensegate_cloud.rounds import replies as reading
 from sensegate_cloud.rounds.cohorts import Cohort, form_cohorts
+from sensegate_cloud.rounds.replies import read_shared_columns, read_summary
 from sensegate_cloud.rounds.transport import MAX_WAIT_SECONDS, Quorum, TimedReply, Transport
 from sensegate_cloud.selection.selector import NodeStats
 from sensegate_models.federation.aggregation import MIN_ROWS
@@ -26,6 +26,7 @@ ValueT = TypeVar("ValueT")
 _MIN_WAIT_SECONDS = 10.0
 _RETRY_ROUNDS = 10  # before a node that could not be prepared is asked again
 _MAX_NAMES_LISTED = 10
+_MAX_ERROR_CHARS = 300
 _UNKNOWN_STEP = "does not know this training step"  # in the error of an agent of release 0.1.0
 TOO_FEW_ROWS = f"it has under {MIN_ROWS} rows to train on"
 _TOO_OLD = "its version of SenseGate cannot mask what it sends. Upgrade it"
@@ -179,7 +180,9 @@ class NodeManager:
             self._digests.pop(node, None)
             if reply.error:
                 # An older agent sends plain statistics whatever its policy, so none is asked of it.
-                self.standby[node] = _TOO_OLD if _UNKNOWN_STEP in reply.error else reply.error[:300]
+                self.standby[node] = (
+                    _TOO_OLD if _UNKNOWN_STEP in reply.error else reply.error[:_MAX_ERROR_CHARS]
+                )
             elif reply.introduction.updates == wire.Introduction.MASKED:
                 masked[node] = reply.introduction
                 masked[node].member.name = node
@@ -206,7 +209,7 @@ class NodeManager:
         self._enlisted |= cohorts
         shared = self.read(
             await self.ask(joins, self._setup_seconds),
-            lambda _, replies: reading.read_shared_columns(replies),
+            lambda _, replies: read_shared_columns(replies),
         ) | {name: SharedColumns() for name in cohorts.keys() - joins.keys()}
         requests = {
             name: wire.TrainingRequest(describe=wire.DescribeStep(columns=columns.numeric))
@@ -215,7 +218,7 @@ class NodeManager:
         }
         summaries = self.read(
             await self.ask(requests, self._setup_seconds),
-            lambda name, replies: reading.read_summary(replies, shared[name]),
+            lambda name, replies: read_summary(replies, shared[name]),
         )
         for name, summary in summaries.items():
             members = cohorts[name] if name in joins else ()
@@ -247,7 +250,7 @@ class NodeManager:
             if reply.error:
                 self._report_problem(node, reply.error)
                 if requests[node].WhichOneof("step") in ("join", "describe", "prepare"):
-                    self.standby[node] = reply.error[:300]
+                    self.standby[node] = reply.error[:_MAX_ERROR_CHARS]
         return answers
 
     def _dismiss(self, name: str) -> None:
@@ -258,8 +261,8 @@ class NodeManager:
 
     def _report_problem(self, name: str, problem: str) -> None:
         """Log a failure, and keep it for the run's error message."""
-        self.last_problem = f"The last problem was with {name}: {problem[:300]!r}."
-        log.warning("Training %s, node %s: %r", self._task, name, problem[:300])
+        self.last_problem = f"The last problem was with {name}: {problem[:_MAX_ERROR_CHARS]!r}."
+        log.warning("Training %s, node %s: %r", self._task, name, problem[:_MAX_ERROR_CHARS])
 
 
 def _listed(nodes: Sequence[str]) -> str:

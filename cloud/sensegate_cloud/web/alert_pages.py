@@ -11,7 +11,7 @@ from sensegate_cloud.store import silences
 from sensegate_cloud.web import alert_queries
 from sensegate_cloud.web.page_types import Csv, Html, PageRequest
 from sensegate_cloud.web.policy_words import reported_policy
-from sensegate_common.alerts.kinds import GATEWAY_FAULTS, OFFLINE, SHARED_KEY
+from sensegate_common.alerts.kinds import ABOUT_GATEWAY
 from sensegate_common.alerts.wording import meaning_of
 from sensegate_common.web.formatting import format_place, format_quantity, format_rfc3339
 from sensegate_common.web.search import searchable
@@ -101,7 +101,7 @@ def _load(connection: Connection, ids: Sequence[int]) -> list[Alert]:
             "began": _moment(row, "") if row["state"] == "raised" else None,
             "ended": _moment(row, "last_") if row["last_state"] == "cleared" else None,
             "silenced_until": silences.end_for(row, silenced),
-            "is_about_gateway": row["kind"] in (*GATEWAY_FAULTS, OFFLINE, SHARED_KEY),
+            "is_about_gateway": row["kind"] in ABOUT_GATEWAY,
         }
         for row in alert_queries.load(connection, ids)
     ]

@@ -8,6 +8,7 @@ JOURNAL_FILLING, WRONG_CLOCK = "journal_filling", "wrong_clock"
 GATEWAY_FAULTS = (INPUT_FAILING, OUTPUT_FAILING, JOURNAL_FILLING, WRONG_CLOCK)
 # The cloud raises these about a gateway. The kind is also the alert's handle.
 OFFLINE, SHARED_KEY = "offline", "shared_key"
+ABOUT_GATEWAY = (*GATEWAY_FAULTS, OFFLINE, SHARED_KEY)
 
 
 class Meaning(NamedTuple):

@@ -10,11 +10,9 @@ from datetime import datetime, tzinfo
 from typing import Any, NamedTuple
 
 from sensegate_common.alerts.kinds import (
+    ABOUT_GATEWAY,
     BUILT_IN_RULES,
-    GATEWAY_FAULTS,
     KINDS,
-    OFFLINE,
-    SHARED_KEY,
     Meaning,
 )
 
@@ -132,7 +130,7 @@ def _title(entries: list[_Entry], sender: Sender) -> str:
 
 def _describe(entry: _Entry, sender: Sender) -> str:
     alert, meaning = entry.alert, meaning_of(entry.alert)
-    is_about_gateway = alert["kind"] in (*GATEWAY_FAULTS, OFFLINE, SHARED_KEY)
+    is_about_gateway = alert["kind"] in ABOUT_GATEWAY
     reasons = dict.fromkeys(one.get("reason") for one in entry if one)
     details = "; ".join(_one_line(one, _MAX_REASON_CHARS) for one in reasons if one)
     lookup = f"On the gateway, sensegate-edge alerts {_one_line(alert['handle'])} names the device."

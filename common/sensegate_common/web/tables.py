@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from sensegate_common.errors import UserError
-from sensegate_common.spreadsheets import spreadsheet_cell
+from sensegate_common.spreadsheets import json_style_cell
 
 ROWS_ON_A_PAGE = 50
 _MAX_DIGITS = 15
@@ -85,9 +85,5 @@ def csv_download(
 
 def _as_csv(rows: Rows) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    csv.writer(text).writerows(map(json_style_cell, row) for row in rows)
     return text.getvalue().encode(errors="replace")
-
-
-def _cell(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else spreadsheet_cell(value)

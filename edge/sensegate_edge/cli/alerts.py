@@ -15,6 +15,7 @@ import click
 import orjson
 
 from sensegate_common.alerts.silences import parse_silence
+from sensegate_common.commands import format_count
 from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import load_config
@@ -88,7 +89,7 @@ def _with_handles(command: Callable[..., None]) -> Callable[..., None]:
 def ack(handles: tuple[str, ...], config_path: Path) -> None:
     """Acknowledge open alerts, to show that you are dealing with them. They stay open."""
     count = control.call(load_config(config_path), "acknowledge", handles=handles)
-    click.echo(f"Acknowledged {_count(count, 'alert')}.", err=True)
+    click.echo(f"Acknowledged {format_count(count, 'alert')}.", err=True)
 
 
 @alerts.command()
@@ -96,7 +97,7 @@ def ack(handles: tuple[str, ...], config_path: Path) -> None:
 def close(handles: tuple[str, ...], config_path: Path) -> None:
     """Close open alerts. One is raised again only if its cause ends and comes back."""
     count = control.call(load_config(config_path), "close", handles=handles)
-    click.echo(f"Closed {_count(count, 'alert')}.", err=True)
+    click.echo(f"Closed {format_count(count, 'alert')}.", err=True)
 
 
 @alerts.command()
@@ -107,7 +108,7 @@ def close(handles: tuple[str, ...], config_path: Path) -> None:
 def silence(handles: tuple[str, ...], config_path: Path, seconds: float) -> None:
     """Send the outputs no new alerts like these for a time. Those open at its end go then."""
     count = control.call(load_config(config_path), "silence", handles=handles, seconds=seconds)
-    click.echo(f"Began {_count(count, 'silence')}.", err=True)
+    click.echo(f"Began {format_count(count, 'silence')}.", err=True)
 
 
 @alerts.command()
@@ -115,7 +116,7 @@ def silence(handles: tuple[str, ...], config_path: Path, seconds: float) -> None
 def unsilence(handles: tuple[str, ...], config_path: Path) -> None:
     """End silences now."""
     count = control.call(load_config(config_path), "silence", handles=handles, seconds=0)
-    click.echo(f"Ended {_count(count, 'silence')}.", err=True)
+    click.echo(f"Ended {format_count(count, 'silence')}.", err=True)
 
 
 @alerts.command("test")
@@ -135,7 +136,3 @@ def send_test(config_path: Path) -> None:
             click.echo(f"{name} has taken the test message.", err=True)
     if problems:
         raise UserError("\n".join(problems))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,20 +1,18 @@
 """Draws the plot of `sensegate-edge history --plot`: each stream, coloured by its verdicts."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import tzinfo
 from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from sensegate_common.errors import UserError
+from sensegate_edge.cli.plots import DAY, save, set_title, show_dates
 from sensegate_edge.pipeline.score.evidence import Finding
 from sensegate_edge.store.history import Point, StreamKey
 
 MAX_PANELS = 40
-_DAY = 86400  # matplotlib counts days from 1970
 _COLOURS = {"unknown": "tab:gray", "trusted": "tab:blue", "untrusted": "tab:red"}
 
 
@@ -40,29 +38,22 @@ def draw(
     panels = figure.subplots(len(numeric), squeeze=False, sharex=True)[:, 0]
     for panel, (key, points) in zip(panels, numeric.items(), strict=True):
         _draw_stream(panel, points, findings.get(key, ()))
-        reasons = Counter(one.reason for one in points if one.verdict == "untrusted")
-        summary = ", ".join(f"{reason} ({count})" for reason, count in reasons.most_common())
-        title = f"{device}, {key.label}: {summary or 'no reading distrusted'}"
-        panel.set_title(title, loc="left", fontsize=9, parse_math=False)
+        reasons = (one.reason for one in points if one.verdict == "untrusted")
+        set_title(panel, f"{device}, {key.label}", reasons, "no reading distrusted")
         panel.set_ylabel(key.unit or "", parse_math=False)
-    axis = panels[-1].xaxis
-    axis.set_major_locator(locator := AutoDateLocator(zone))  # type: ignore[no-untyped-call]
-    axis.set_major_formatter(ConciseDateFormatter(locator, zone))  # type: ignore[no-untyped-call]
-    axis.set_label_text(str(zone))
-    try:
-        figure.savefig(path, dpi=90)
-    except (OSError, ValueError, OverflowError) as error:
-        raise UserError(f"The plot cannot be written to {path}: {error}") from None
+    show_dates(panels[-1], zone)
+    panels[-1].xaxis.set_label_text(str(zone))
+    save(figure, path)
 
 
 def _draw_stream(panel: Axes, points: Sequence[Point], findings: Sequence[Finding]) -> None:
     for verdict, colour in _COLOURS.items():
-        if chosen := [(one.time / _DAY, one.value) for one in points if one.verdict == verdict]:
+        if chosen := [(one.time / DAY, one.value) for one in points if one.verdict == verdict]:
             panel.plot(*zip(*chosen, strict=True), ".", color=colour, markersize=3, label=verdict)
     # Other measures, such as a mean step, are not on the scale of the readings.
     levels = [one for one in findings if one.measure in ("reading", "mean")]
-    limits = [(f.time / _DAY, end) for f in levels for end in (f.low, f.high) if end is not None]
-    others = [(f.time / _DAY, n.value) for f in levels for n in f.neighbours if n.value is not None]
+    limits = [(f.time / DAY, end) for f in levels for end in (f.low, f.high) if end is not None]
+    others = [(f.time / DAY, n.value) for f in levels for n in f.neighbours if n.value is not None]
     for marks, style, label in ((limits, "k_", "expected range"), (others, "gx", "neighbours")):
         if marks:
             panel.plot(*zip(*marks, strict=True), style, markersize=8, label=label)

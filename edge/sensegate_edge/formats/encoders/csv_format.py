@@ -3,7 +3,7 @@
 import csv
 from types import SimpleNamespace
 
-from sensegate_common.spreadsheets import spreadsheet_cell
+from sensegate_common.spreadsheets import json_style_cell
 from sensegate_edge.core.readings import Place, Released
 from sensegate_edge.formats.encoders import Format
 from sensegate_edge.formats.encoders.rows import heading, rows
@@ -27,12 +27,8 @@ def encode(release: Released) -> bytes:
     for row in readings:
         if row.get("unit_doubtful"):  # a new column would not fit files that are appended to
             row["reason"] = "; ".join(filter(None, (row.get("reason"), "unit doubtful")))
-    lines = (_line(map(_cell, map((shared | row).get, COLUMNS))) for row in readings)
+    lines = (_line(map(json_style_cell, map((shared | row).get, COLUMNS))) for row in readings)
     return "\n".join([line.removesuffix("\r\n") for line in lines]).encode()
-
-
-def _cell(value: object) -> object:
-    return str(value).lower() if isinstance(value, bool) else spreadsheet_cell(value)
 
 
 FORMAT = Format("text/csv", encode, opening=",".join(COLUMNS).encode() + b"\n")

@@ -15,6 +15,7 @@ import orjson
 from sensegate_edge.core.readings import Value
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH, DeviceSource
+from sensegate_edge.pipeline.interpret.snapshot_lines import split_line, write_line
 from sensegate_edge.pipeline.interpret.tree import normalise_key
 from sensegate_edge.pipeline.interpret.value_types import NULL, NUMBER, NUMERAL, TEXT
 
@@ -129,13 +130,11 @@ class SharedTopics:
     def snapshot(self) -> bytes:
         """One line of JSON, or nothing if nothing is known."""
         rows = [(*key, label) for key, label in self._first.items()]
-        return _SNAPSHOT_START + orjson.dumps(rows) + b"\n" if rows else b""
+        return write_line(_SNAPSHOT_START, rows)
 
     def restore(self, snapshot: bytes) -> bytes:
         """Read the line that a snapshot starts with, if it has one, and return the rest of it."""
-        if not snapshot.startswith(_SNAPSHOT_START):
-            return snapshot
-        line, _, rest = snapshot.removeprefix(_SNAPSHOT_START).partition(b"\n")
-        with suppress(ValueError, TypeError):
+        line, rest = split_line(_SNAPSHOT_START, snapshot)
+        with suppress(ValueError, TypeError):  # a missing or damaged line is learned again
             self._first = {(device, keys): label for device, keys, label in orjson.loads(line)}
         return rest

@@ -19,6 +19,7 @@ from sensegate_edge.formats.numbers import DecimalMark
 from sensegate_edge.pipeline.interpret.limits import MAX_TOPIC_LENGTH
 from sensegate_edge.pipeline.interpret.quality_flags import OPC_DA_GOOD, is_opc_da_bad
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
+from sensegate_edge.pipeline.interpret.snapshot_lines import split_line, write_line
 from sensegate_edge.pipeline.interpret.value_types import Quantity, as_number, split_quantity
 
 _MAX_TOPICS = 10_000
@@ -185,14 +186,12 @@ class TopicConventions:
     def snapshot(self) -> bytes:
         """One line of JSON, or nothing if nothing is known."""
         rows = [(*key, *one) for key, one in self._known.items()]
-        return _SNAPSHOT_START + orjson.dumps(rows) + b"\n" if rows else b""
+        return write_line(_SNAPSHOT_START, rows)
 
     def restore(self, snapshot: bytes) -> bytes:
         """Read the conventions that a snapshot starts with, if any, and return the rest of it."""
-        if not snapshot.startswith(_SNAPSHOT_START):
-            return snapshot
-        line, _, rest = snapshot.removeprefix(_SNAPSHOT_START).partition(b"\n")
-        with suppress(ValueError, TypeError):  # they can be learned again
+        line, rest = split_line(_SNAPSHOT_START, snapshot)
+        with suppress(ValueError, TypeError):  # a missing or damaged line is learned again
             for convention, topic, finding, device in orjson.loads(line):
                 self._learn(convention, topic, finding, device)
         return rest
