@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import numpy as np
 import torch
-from scripts.traffic_training.sound_devices import KINDS, simulate
+from scripts.traffic_training.benign_devices import KINDS, simulate
 
 from sensegate_models.network import Floats, Network
 from sensegate_models.traffic.attacks import attack_rows, with_attacks
@@ -21,7 +21,7 @@ _STEPS, _BATCH_ROWS = 6000, 512
 _FALSE_ALARM_COST = 20  # against a missed minute, since an attack lasts many
 
 
-def sound_rows(devices: int) -> Floats:
+def benign_rows(devices: int) -> Floats:
     """The features of each minute of some simulated devices, over four hours."""
     rows = []
     for seed in range(devices):
@@ -70,13 +70,13 @@ def fit(features: Floats, labels: Floats) -> Network:
 @click.option("--devices", default=700, show_default=True)
 def main(out: Path, devices: int) -> None:
     """Train the network, and replace the bundled one unless --out is given."""
-    features, labels = with_attacks(sound_rows(devices), attack_rows(5000, seed=0), seed=0)
+    features, labels = with_attacks(benign_rows(devices), attack_rows(5000, seed=0), seed=0)
     network = fit(features, labels)
     save_network(network, out)
     flagged = network.logits(features)[:, 0] > 0
     click.echo(
         f"{len(labels):,} training minutes. Flagged: {flagged[labels == 0].mean():.3%} of the "
-        f"sound ones, and {flagged[labels == 1].mean():.1%} of the attacks."
+        f"benign ones, and {flagged[labels == 1].mean():.1%} of the attacks."
     )
 
 

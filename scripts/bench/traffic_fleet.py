@@ -1,6 +1,6 @@
 """Compares a fleet's traffic network with the bundled one: python -m scripts.bench.traffic_fleet
 
-Three gateways with simulated sound devices train together, with no labels. Each network then meets
+Three gateways with simulated benign devices train together, with no labels. Each network then meets
 other simulated devices, and the benchmark's attacks at their full rate and thinned to a tenth.
 """
 
@@ -14,7 +14,7 @@ from random import Random
 import click
 from scripts.bench.traffic import TOPIC, attack_messages, feed, open_task
 from scripts.bench.traffic_attacks import FAST
-from scripts.traffic_training import sound_devices
+from scripts.traffic_training import benign_devices
 
 from sensegate_cloud.rounds.federated_run import FederatedRun, RunConfig
 from sensegate_cloud.rounds.model_delivery import deliver_models
@@ -28,7 +28,7 @@ from sensegate_models.traffic.device import Predict
 from sensegate_proto.v1.training_pb2 import TrainingReply, TrainingRequest
 
 _TASK = "traffic-trust"
-_KINDS = [kind for kind in sound_devices.KINDS if kind is not sound_devices.searcher]
+_KINDS = [kind for kind in benign_devices.KINDS if kind is not benign_devices.searcher]
 
 
 class _Gateways(dict[str, TrafficTrustTask]):
@@ -40,9 +40,9 @@ class _Gateways(dict[str, TrafficTrustTask]):
 
 
 def _watch(monitor: TrafficMonitor, seeds: range, hours: float) -> int:
-    """Show it one sound device for each seed, and return how many alerts it raises."""
+    """Show it one benign device for each seed, and return how many alerts it raises."""
     for seed in seeds:
-        for one in sound_devices.simulate(_KINDS[seed % len(_KINDS)], hours * 3600, seed):
+        for one in benign_devices.simulate(_KINDS[seed % len(_KINDS)], hours * 3600, seed):
             monitor.observe(DeviceFlow(str(seed), one.end, one), Message(TOPIC, b"", one.end))
         monitor.sweep()
     return sum(alert.state == "raised" for alert in monitor.alerts)
@@ -60,7 +60,7 @@ def _report(name: str, predict: Predict, new_task: Callable[[], TrafficTrustTask
             caught[share] += min((one.time for one in alerts), default=start + 121) <= start + 120
     false = _watch(TrafficMonitor(predict), range(9000, 9060), 24)
     click.echo(
-        f"{name}: {false} alerts in 60 sound device-days. Of {2 * len(FAST)} attacks, {caught[1]} "
+        f"{name}: {false} alerts in 60 benign device-days. Of {2 * len(FAST)} attacks, {caught[1]} "
         f"caught in two minutes, and {caught[0.1]} when thinned."
     )
 

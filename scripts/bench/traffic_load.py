@@ -1,6 +1,6 @@
 """Measures the CPU and memory of replaying flow logs: python -m scripts.bench.traffic_load
 
-Each log has sound devices, and one that scans a new address with each of its flows.
+Each log has benign devices, and one that scans a new address with each of its flows.
 """
 
 import os
@@ -23,7 +23,7 @@ privacy = "4444"
 
 
 def _write_log(path: Path, devices: int, scanned: int) -> int:
-    """An hour in which each sound device makes four flows a minute. Returns the number of flows."""
+    """An hour in which each benign device makes four flows a minute. Returns their number."""
     rng = Random(0)
     servers = [anywhere(rng) for _ in range(500)]
     with path.open("wb") as file:

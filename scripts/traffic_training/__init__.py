@@ -1,1 +1,1 @@
-"""Simulated sound devices, on whose flow records the bundled traffic network is trained."""
+"""Simulated benign devices, on whose flow records the bundled traffic network is trained."""

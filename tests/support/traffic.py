@@ -1,4 +1,4 @@
-"""Flow logs of a sound device, in each of the formats that Zeek and Suricata write."""
+"""Flow logs of a benign device, in each of the formats that Zeek and Suricata write."""
 
 import json
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ COLUMNS = (*STANDARD_COLUMNS, "tunnel_parents")
 HEADER = ["#separator \\x09", "#path\tconn", "\t".join(("#fields", *COLUMNS)), "#types\ttime"]
 
 
-def sound_rows(hours, start=START):
+def benign_rows(hours, start=START):
     """A thermostat, which asks DNS and reports to its vendor every five minutes."""
     for time in range(int(start), int(start + hours * HOUR), 300):
         yield Row(time, "192.168.7.1", 53, "udp", "SF", 0.01, (1, 70), (1, 130))

@@ -116,7 +116,7 @@ class TrafficMonitor:
         return device is not None
 
     def training_rows(self, is_opted_out: Matches) -> Iterator[Floats]:
-        """The features of some sound minutes of each device that may be learned from."""
+        """The features of some benign minutes of each device that may be learned from."""
         for device in self._devices():
             if not is_opted_out(device.name, device.topic, device.place):
                 yield device.monitor.training_rows()

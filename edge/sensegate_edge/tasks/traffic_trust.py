@@ -47,7 +47,7 @@ from sensegate_models.traffic.network import bundled_traffic_network
 log = logging.getLogger(__name__)
 
 _MAX_DEVICE_LENGTH = 200
-_MAX_SOUND_ROWS = 3000
+_MAX_BENIGN_ROWS = 3000
 _MAX_SYNTHETIC_ATTACKS = 500
 _BASELINES, _HEADERS = "traffic/baselines", "traffic/headers"  # snapshots
 
@@ -249,18 +249,18 @@ class TrafficTrustTask(FederatedTask):
                 raise ValueError(tables.refusal(record))
 
     async def _monitor_rows(self) -> DataSplit[Examples]:
-        """The devices' sound minutes, and the same with synthetic attacks laid over them."""
+        """The devices' benign minutes, and the same with synthetic attacks laid over them."""
         empty = np.empty((0, len(FEATURE_NAMES)), np.float32)
-        sound = np.vstack([empty, *self.monitor.training_rows(self._is_opted_out)])
+        benign = np.vstack([empty, *self.monitor.training_rows(self._is_opted_out)])
         # Each gateway draws other attacks, and the same ones each time.
         seed = zlib.crc32(self._journal.secret)
-        sound = np.random.default_rng(seed).permutation(sound)[:_MAX_SOUND_ROWS]
-        count = min(len(sound) // 2 + 1, _MAX_SYNTHETIC_ATTACKS)
+        benign = np.random.default_rng(seed).permutation(benign)[:_MAX_BENIGN_ROWS]
+        count = min(len(benign) // 2 + 1, _MAX_SYNTHETIC_ATTACKS)
         attacks = await asyncio.to_thread(attack_rows, count, seed)
-        features, labels = with_attacks(sound, attacks, seed)
-        # Rows that share an attack are on the same side. Sound minutes are so alike that keeping
+        features, labels = with_attacks(benign, attacks, seed)
+        # Rows that share an attack are on the same side. Benign minutes are so alike that keeping
         # twins together would leave one side with none.
-        origins = np.r_[: len(sound), np.arange(len(labels) - len(sound)) % count]
+        origins = np.r_[: len(benign), np.arange(len(labels) - len(benign)) % count]
         training, held_out, *_ = split_examples(features, labels, origins % HOLD_OUT_ONE_IN == 0)
         if not len(held_out.labels):
             return DataSplit(training, held_out, held_out.labels)

@@ -1,6 +1,6 @@
 """Synthetic scans and floods, as connection records, and the training rows that they make.
 
-The bundled network and a fleet's both learn from these: sound minutes are one class, and the same
+The bundled network and a fleet's both learn from these: benign minutes are one class, and the same
 minutes with an attack laid over them are the other. Nothing is ever sent.
 """
 
@@ -15,20 +15,20 @@ from sensegate_models.network import Floats
 from sensegate_models.traffic.connections import ADMIN_PORTS, WEB_PORTS, Connection, Protocol
 from sensegate_models.traffic.features import FEATURE_NAMES, MAX_PROBES, Activity
 
-_SOUND_ROWS_PER_ATTACK = 3
+_BENIGN_ROWS_PER_ATTACK = 3
 
 
-def with_attacks(sound: Floats, attacks: Floats, seed: int) -> Examples:
-    """Sound feature rows with label 0, and a third as many with an attack and label 1.
+def with_attacks(benign: Floats, attacks: Floats, seed: int) -> Examples:
+    """Benign feature rows with label 0, and a third as many with an attack and label 1.
 
     A feature is the largest count of any peer or port, so that of a device which is also attacking
     is the larger of its own and the attack's.
     """
     rng = np.random.default_rng(seed)
-    count = math.ceil(len(sound) / _SOUND_ROWS_PER_ATTACK)
-    overlaid = np.maximum(rng.permutation(sound)[:count], np.resize(attacks, sound[:count].shape))
-    labels = np.repeat(np.array([0, 1], np.float32), [len(sound), count])
-    return Examples(np.vstack([sound, overlaid]), labels)
+    count = math.ceil(len(benign) / _BENIGN_ROWS_PER_ATTACK)
+    overlaid = np.maximum(rng.permutation(benign)[:count], np.resize(attacks, benign[:count].shape))
+    labels = np.repeat(np.array([0, 1], np.float32), [len(benign), count])
+    return Examples(np.vstack([benign, overlaid]), labels)
 
 
 def attack_rows(count: int, seed: int) -> Floats:

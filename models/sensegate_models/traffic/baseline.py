@@ -50,12 +50,12 @@ class HourCounts:
     unexplained_endpoints: int = 0  # the new ones that do not look like browsing or a call
     uploaded: float = 0
     uploaded_to_new: float = 0
-    is_sound: bool = True
+    is_benign: bool = True
 
 
 @dataclass(slots=True)
 class Excess:
-    """The latest figures that were far above a device's peaks, kept in case they prove sound.
+    """The latest figures that were far above a device's peaks, kept in case they prove benign.
 
     :param backup_time: When an upload of its first day was found, which may be a daily backup.
     :param backup_port: The port to which that went.
@@ -77,8 +77,8 @@ class Baseline:
     :param known: The endpoints that have answered, or that it has tried more than once.
     :param unconfirmed: The latest others. A scan fills only this table.
     :param hour, last_hour: They are judged together, and learned from only after that.
-    :param peak_new_endpoints: The most in any sound hour.
-    :param peak_uploaded: The most bytes in any sound hour.
+    :param peak_new_endpoints: The most in any benign hour.
+    :param peak_uploaded: The most bytes in any benign hour.
     """
 
     age: float = 0
@@ -96,14 +96,14 @@ class Baseline:
             self.age += min(seconds, HOUR)
         number = int(time // HOUR)
         for _ in range(min(abs(number - self.hour.number), 2)):
-            if (past := self.last_hour).is_sound:
+            if (past := self.last_hour).is_benign:
                 self.peak_uploaded = max(self.peak_uploaded, past.uploaded)
                 self.peak_new_endpoints = max(self.peak_new_endpoints, past.new_endpoints)
-            self.last_hour, self.hour = self.hour, HourCounts(number, is_sound=is_learning)
+            self.last_hour, self.hour = self.hour, HourCounts(number, is_benign=is_learning)
 
     def unlearn_since(self, time: float) -> None:
         """Take back what was learned as an attack began, before it was evident."""
-        self.hour.is_sound = self.last_hour.is_sound = False
+        self.hour.is_benign = self.last_hour.is_benign = False
         for key, endpoint in list(self.known.items()):
             if endpoint.first_time >= time and endpoint.first_age > MIN_AGE_SECONDS:
                 remember(self.unconfirmed, key, self.known.pop(key), MAX_UNCONFIRMED_ENDPOINTS)

@@ -10,7 +10,7 @@ ValueT = TypeVar("ValueT")
 HOUR, DAY = 3600, 86400
 DNS_PORT, NTP_PORT = 53, 123
 WEB_PORTS = frozenset((80, 443, 8080, 8443))
-# Those on which sound devices reach their vendors: web, DNS, MQTT, AMQP, XMPP, push, CoAP, STUN
+# Those on which benign devices reach their vendors: web, DNS, MQTT, AMQP, XMPP, push, CoAP, STUN
 # and mail. ICMP has port 0.
 COMMON_PORTS = WEB_PORTS | {
     *(0, DNS_PORT, NTP_PORT, 853, 1883, 8883, 5671, 5222, 5223, 5228, 5683, 5684, 3478),
@@ -20,7 +20,7 @@ COMMON_PORTS = WEB_PORTS | {
 ADMIN_PORTS = frozenset((22, 2222, 23, 2323, 445, 3389, 5555, 5900, 7547, 8291, 37215, 52869))
 TELNET_PORTS = frozenset((23, 2323))
 LOGIN_PORTS = TELNET_PORTS | {22, 2222, 3389, 5900}
-# IRC, Telnet and the defaults of remote shells. Sound devices do not keep calling those.
+# IRC, Telnet and the defaults of remote shells. Benign devices do not keep calling those.
 BOT_PORTS = TELNET_PORTS | {*range(6660, 6670), 6697, 666, 1337, 4444, 31337}
 
 

@@ -25,8 +25,10 @@ from sensegate_models.traffic.features import FEATURE_NAMES, Activity, Minute, S
 Predict = Callable[[Floats], Floats]
 """From feature rows to the probability of an attack in each."""
 
-MAX_SOUND_ROWS = 128  # of one device, kept for training
-_QUARANTINE_MINUTES = 15  # a minute counts as sound once this many more have passed with no finding
+MAX_BENIGN_ROWS = 128  # of one device, kept for training
+_QUARANTINE_MINUTES = (
+    15  # a minute counts as benign once this many more have passed with no finding
+)
 _MIN_BURST_FLOWS = 16  # a minute is scored at once when it has this many, and at each doubling
 _MAX_ATTACK_TRUST = 0.05  # below that of any other finding, so a scan or flood takes its place
 MAX_DISORDER_SECONDS = 900  # flows that are older than this mean that the log has gone back
@@ -45,7 +47,7 @@ class DeviceMonitor:
         wrong time does not move it.
     :param finding: Why it is untrusted, if it is. That lasts until `untrusted_until`.
     :param attack_probability: That of the minute that was scored last.
-    :param sound_rows: A sample of the features of its sound minutes, each as float16 bytes.
+    :param benign_rows: A sample of the features of its benign minutes, each as float16 bytes.
     """
 
     activity: Activity = field(default_factory=Activity)
@@ -54,7 +56,7 @@ class DeviceMonitor:
     finding: Finding | None = None
     untrusted_until: float = 0
     attack_probability: float = 0
-    sound_rows: list[bytes] = field(default_factory=list)
+    benign_rows: list[bytes] = field(default_factory=list)
     _quarantined_rows: dict[int, bytes] = field(default_factory=dict)  # by minute
     _last_ends: tuple[float, ...] = ()
     _logins: LoginCounter = field(default_factory=LoginCounter)
@@ -121,8 +123,8 @@ class DeviceMonitor:
                 self._keep_for_training(number, row)
 
     def training_rows(self) -> Floats:
-        """The features of some of its sound minutes."""
-        rows = np.frombuffer(b"".join(self.sound_rows), "<f2").reshape(-1, len(FEATURE_NAMES))
+        """The features of some of its benign minutes."""
+        rows = np.frombuffer(b"".join(self.benign_rows), "<f2").reshape(-1, len(FEATURE_NAMES))
         return rows.astype(np.float32)
 
     def forget_peers(self, peers: set[int]) -> None:
@@ -146,11 +148,11 @@ class DeviceMonitor:
         waiting = self._quarantined_rows
         waiting[number] = row.astype("<f2").tobytes()
         for old in [one for one in waiting if abs(number - one) >= _QUARANTINE_MINUTES]:
-            if len(self.sound_rows) < MAX_SOUND_ROWS:
-                self.sound_rows.append(waiting.pop(old))
+            if len(self.benign_rows) < MAX_BENIGN_ROWS:
+                self.benign_rows.append(waiting.pop(old))
             else:
                 # The quietest of a few makes room. Busy minutes teach most, and so stay longest.
-                rows, few = self.sound_rows, Random(old).sample(range(MAX_SOUND_ROWS), 4)
+                rows, few = self.benign_rows, Random(old).sample(range(MAX_BENIGN_ROWS), 4)
                 quietest = min(few, key=lambda at: float(np.frombuffer(rows[at], "<f2").sum()))
                 rows[quietest] = waiting.pop(old)
 
@@ -201,7 +203,7 @@ class DeviceMonitor:
             "clock": self.clock,
             "finding": self.finding and tuple(self.finding),
             "untrusted_until": self.untrusted_until,
-            "sound_rows": [row.hex() for row in self.sound_rows],
+            "benign_rows": [row.hex() for row in self.benign_rows],
         }
 
     @classmethod
@@ -229,7 +231,7 @@ class DeviceMonitor:
             saved["clock"],
             saved["finding"] and Finding(*saved["finding"]),
             saved["untrusted_until"],
-            sound_rows=[bytes.fromhex(row) for row in saved["sound_rows"]],
+            benign_rows=[bytes.fromhex(row) for row in saved["benign_rows"]],
             _last_ends=(saved["clock"],) * 2,
         )
 

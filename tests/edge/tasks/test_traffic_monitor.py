@@ -25,8 +25,8 @@ from support.traffic import (
     as_eve,
     as_tsv,
     attack,
+    benign_rows,
     messages,
-    sound_rows,
 )
 from support.waiting import wait_for
 
@@ -43,7 +43,7 @@ def give(agent, rows, device=DEVICE):
 @pytest.mark.parametrize("name", FAST)
 def test_a_scan_or_flood_from_the_first_minute_is_caught_within_two(name):
     rows = attack(FAST[name], START)[:1500]
-    [alert] = raised(messages([*sound_rows(1), *rows]))
+    [alert] = raised(messages([*benign_rows(1), *rows]))
     assert alert.device == DEVICE and alert.time <= START + 120
     assert ("flooding" if "flood" in name else "scanning") in alert.reason
 
@@ -51,7 +51,7 @@ def test_a_scan_or_flood_from_the_first_minute_is_caught_within_two(name):
 @pytest.mark.parametrize("name", SLOW)
 def test_new_behaviour_raises_one_alert_within_a_day(name):
     begins = START + 4 * HOUR
-    [alert] = raised(messages([*sound_rows(28), *attack(SLOW[name], begins)[:400]]))
+    [alert] = raised(messages([*benign_rows(28), *attack(SLOW[name], begins)[:400]]))
     assert begins < alert.time < begins + 24 * HOUR
 
 
@@ -62,15 +62,15 @@ def test_a_bots_calls_need_no_baseline(name):
 
 
 @pytest.mark.parametrize("number", [1, 2])
-def test_real_sound_devices_raise_no_alert(shared_data, number):
+def test_real_benign_devices_raise_no_alert(shared_data, number):
     assert raised(read_log(shared_data / "traffic" / f"zeek_benign_{number}.log.gz")) == []
 
 
 def test_a_service_with_many_addresses_is_not_new_and_hides_no_beacon():
     store = [exchange(START + 300 * n, f"198.51.{n}.9", 443, 600, 1000) for n in range(250)]
-    sound = [*sound_rows(21), *store]
-    assert raised(messages(sound)) == []
-    [alert] = raised(messages([*sound, *attack(BEACON, START + 15 * HOUR)]))
+    benign = [*benign_rows(21), *store]
+    assert raised(messages(benign)) == []
+    [alert] = raised(messages([*benign, *attack(BEACON, START + 15 * HOUR)]))
     assert "beacon" in alert.reason
 
 
@@ -78,20 +78,20 @@ def test_the_victim_of_a_scan_is_not_blamed():
     victim, scanner = "192.168.7.20", "203.0.113.9"
     probes = attack(FAST["Port scan of one host"], START)
     assert [one.device for one in raised(messages(probes))] == [DEVICE]
-    assert raised(messages(probes, scanner) + messages(sound_rows(1), victim)) == []
+    assert raised(messages(probes, scanner) + messages(benign_rows(1), victim)) == []
 
 
 def test_an_outage_and_a_service_that_moves_raise_no_alert():
-    moved = [row._replace(peer="203.0.113.80") for row in sound_rows(8, START + 8 * HOUR)]
+    moved = [row._replace(peer="203.0.113.80") for row in benign_rows(8, START + 8 * HOUR)]
     retries = [Row(START + 4 * HOUR + 2 * n, "198.51.100.7", 443) for n in range(900)]
-    assert raised(messages([*sound_rows(8), *retries, *moved[1::2]])) == []
+    assert raised(messages([*benign_rows(8), *retries, *moved[1::2]])) == []
 
 
 async def test_an_old_log_in_any_order_gives_its_alert_on_its_own_time(tmp_path):
     task, _ = await traffic_gateway(tmp_path)
     ahead = exchange(START + 9e6, "198.51.100.7", 443, 2100, 5200)
     scan = attack(SCAN, START + HOUR)
-    for message in messages([*sound_rows(2, START + 2 * HOUR), *scan[:150], ahead, *scan[150:]]):
+    for message in messages([*benign_rows(2, START + 2 * HOUR), *scan[:150], ahead, *scan[150:]]):
         message.arrival = START + 1e7
         task.take(message)
     task.collect(START + 1e7)
@@ -103,7 +103,7 @@ async def test_infected_hours_are_not_learned(tmp_path):
     task, _ = await traffic_gateway(tmp_path)
     uploads = [attack(SLOW["Upload of 50 MB"], START + day * 24 * HOUR) for day in (0.2, 1, 2)]
     scan = attack(SCAN, START + 12 * HOUR)
-    alerts = list(feed(task, messages([*sound_rows(55), *scan, *chain(*uploads)])))
+    alerts = list(feed(task, messages([*benign_rows(55), *scan, *chain(*uploads)])))
     assert [one.state for one in alerts] == ["raised", "cleared"] * 4
     [rows] = task.monitor.training_rows(lambda *_: False)
     assert len(rows) > 100 and not rows[:, FEATURE_NAMES.index("peers_2_minutes")].any()
@@ -113,7 +113,7 @@ async def test_memory_is_bounded_under_a_scan_and_forged_sources(tmp_path, monke
     monkeypatch.setattr(traffic_monitor, "MAX_NEW_DEVICES", 20)
     task, _ = await traffic_gateway(tmp_path)
     rng, sizes = Random(0), []
-    list(feed(task, messages(sound_rows(1), "192.168.7.31")))
+    list(feed(task, messages(benign_rows(1), "192.168.7.31")))
     for minute in range(3):
         time = START + HOUR + 60 * minute
         flows = messages(Row(time, anywhere(rng), 23) for _ in range(1500))
@@ -128,12 +128,12 @@ async def test_memory_is_bounded_under_a_scan_and_forged_sources(tmp_path, monke
 async def test_the_baseline_and_the_alert_outlast_restarts_until_it_clears(tmp_path):
     text, recipient = TASK + output("4444"), Recipient()
     async with gateway(tmp_path, text, recipient) as agent:
-        give(agent, sound_rows(4))
+        give(agent, benign_rows(4))
     beacon = attack(BEACON, START + 4 * HOUR)
     async with gateway(tmp_path, text, recipient, crash=True) as agent:
-        give(agent, [*sound_rows(4, START + 4 * HOUR), *beacon[:16]])
+        give(agent, [*benign_rows(4, START + 4 * HOUR), *beacon[:16]])
     async with gateway(tmp_path, text, recipient) as agent:
-        give(agent, [*sound_rows(6, START + 8 * HOUR), *beacon[16:28]])
+        give(agent, [*benign_rows(6, START + 8 * HOUR), *beacon[16:28]])
     first, second = recipient.alerts
     assert (first.state, second.state, first.handle) == ("raised", "cleared", second.handle)
     assert (first.kind, first.device, first.attribute) == ("untrusted", DEVICE, "traffic_trust")
@@ -173,7 +173,7 @@ async def test_a_header_is_remembered_through_a_restart(tmp_path):
     await context.journal.commit()
     context.journal.close()
     task, _ = await traffic_gateway(tmp_path)
-    line = "\t".join(reversed(as_tsv(next(sound_rows(1))).split("\t")))
+    line = "\t".join(reversed(as_tsv(next(benign_rows(1))).split("\t")))
     assert task.take(Message("flows/x", line.encode(), 0)) and task.counts.local == 1
 
 
@@ -181,13 +181,13 @@ async def test_a_fleet_trains_with_no_labels_and_its_model_is_used(tmp_path):
     tasks = {}
     for name, places in {"a": (), "b": (), "out": [PlaceRule(device="*", opt_out=True)]}.items():
         tasks[name], _ = await traffic_gateway(tmp_path / name, places=places)
-        list(feed(tasks[name], messages(sound_rows(5))))
+        list(feed(tasks[name], messages(benign_rows(5))))
     assert (await tasks["out"].describe()).rows == 0
     results = await federate(tasks, rounds=2)
     assert sorted(results[-1].answered) == ["a", "b"]
     for task in tasks.values():
         assert task.monitor.predict is task.model.predict_proba
-        rows = [*sound_rows(2, START + 5 * HOUR), *attack(SCAN, START + 7 * HOUR)]
+        rows = [*benign_rows(2, START + 5 * HOUR), *attack(SCAN, START + 7 * HOUR)]
         [alert] = feed(task, messages(rows))
         assert 0 < alert.time - START - 7 * HOUR < 120
 
@@ -203,7 +203,7 @@ async def test_a_tables_model_refuses_other_columns_and_leaves_logs_to_the_monit
 
 @pytest.mark.slow
 def test_replay_reads_a_log_on_its_own_time(tmp_path):
-    lines = map(as_tsv, [*sound_rows(3), *attack(SCAN, START + HOUR)])
+    lines = map(as_tsv, [*benign_rows(3), *attack(SCAN, START + HOUR)])
     (log := tmp_path / "conn.log.gz").write_bytes(
         gzip.compress("\n".join([*HEADER, *lines]).encode())
     )

@@ -1,4 +1,4 @@
-"""Bots that no scan gives away, sound behaviour that resembles an attack, and corrections."""
+"""Bots that no scan gives away, benign behaviour that resembles an attack, and corrections."""
 
 from random import Random
 
@@ -10,7 +10,7 @@ from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import Message
 from sensegate_edge.runtime.actions.mark import mark
 from support.privacy import Recipient, gateway, output, settle
-from support.traffic import DEVICE, START, as_json, attack, messages, sound_rows
+from support.traffic import DEVICE, START, as_json, attack, benign_rows, messages
 
 DAY, SERVER = 24 * HOUR, "203.0.113.9"
 
@@ -58,7 +58,7 @@ def test_browsing_whose_packets_the_monitor_discards_is_no_scan():
 def test_a_daily_upload_is_learned_only_if_it_began_on_the_first_day(first, peer, alerts):
     times = [START + first * HOUR + day * DAY for day in range(4)]
     uploads = [exchange(time, peer, 443, 80_000_000, 90_000) for time in times]
-    assert len(raised(messages([*list(sound_rows(first + 74))[1::6], *uploads]))) == alerts
+    assert len(raised(messages([*list(benign_rows(first + 74))[1::6], *uploads]))) == alerts
 
 
 def test_a_television_that_starts_to_stream_has_no_new_peers():
@@ -66,7 +66,7 @@ def test_a_television_that_starts_to_stream_has_no_new_peers():
     video = [
         exchange(START + 26 * HOUR + 9 * n, anywhere(rng), 443, 9000, 10**6) for n in range(40)
     ]
-    assert raised(messages([*sound_rows(27), *video])) == []
+    assert raised(messages([*benign_rows(27), *video])) == []
 
 
 def site(folder):
@@ -88,7 +88,7 @@ def beacon(start):
 
 async def test_an_open_alert_takes_the_worse_reason_even_after_a_restart(tmp_path):
     async with site(tmp_path) as agent:
-        [reason] = await give(agent, [*sound_rows(2), *beacon(START + HOUR)])
+        [reason] = await give(agent, [*benign_rows(2), *beacon(START + HOUR)])
         handles = agent.pipeline.alerts.open_handles()
         assert "beacon" in reason
     async with site(tmp_path) as agent:
@@ -99,7 +99,7 @@ async def test_an_open_alert_takes_the_worse_reason_even_after_a_restart(tmp_pat
 
 async def test_marking_traffic_good_clears_the_alert_and_learns_the_behaviour(tmp_path):
     async with site(tmp_path) as agent:
-        assert await give(agent, [*sound_rows(2), *beacon(START + HOUR)])
+        assert await give(agent, [*benign_rows(2), *beacon(START + HOUR)])
     async with site(tmp_path) as agent:
         agent.context.clock.advance(START + 2 * HOUR)
         with pytest.raises(UserError, match="only be marked good"):

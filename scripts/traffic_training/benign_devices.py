@@ -1,4 +1,4 @@
-"""Simulates the connections of sound devices, with the habits that look most like attacks.
+"""Simulates the connections of benign devices, with the habits that look most like attacks.
 
 These include outages, retry loops, dead addresses in a polling list, recursive DNS, video streams
 and calls. Each kind of device is a function from a random generator and a length to records.
