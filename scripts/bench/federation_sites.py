@@ -42,7 +42,7 @@ def unsw_by_service(data: Path) -> Sites:
     frame, labels, _ = without_duplicates(load_table(path, "label", ["id", "attack_cat"]))
     services = np.unique(frame.with_columns(["service"]).hashes[0], return_inverse=True)[1]
     others = frame.with_columns([name for name in frame.names if name != "service"])
-    return without_twins(LabelledTable(others, labels), services)
+    return deduplicated_sites(LabelledTable(others, labels), services)
 
 
 def unsw_two_policies(data: Path) -> Sites:
@@ -75,10 +75,10 @@ def sensor_sites(data: Path) -> Sites:
     columns = np.vstack(features).T
     names = tuple(f"feature {number}" for number in range(len(columns)))
     frame = Frame(names, columns, np.zeros(columns.shape, np.uint32))
-    return without_twins(LabelledTable(frame, np.concatenate(labels)), np.concatenate(kinds))
+    return deduplicated_sites(LabelledTable(frame, np.concatenate(labels)), np.concatenate(kinds))
 
 
-def without_twins(table: LabelledTable, kinds: NDArray[np.int64]) -> Sites:
+def deduplicated_sites(table: LabelledTable, kinds: NDArray[np.int64]) -> Sites:
     """Keep the first of the rows that are equal."""
     cells = np.vstack([np.nan_to_num(table.frame.logs), table.frame.hashes]).T
     rows = np.sort(np.unique(cells, axis=0, return_index=True)[1])

@@ -38,7 +38,7 @@ _TABLE_OPTIONS = (
         show_default=True,
         help="Train in cohorts whose sums alone the cloud sees, or send each node's own update.",
     ),
-    click.option("--keep-duplicates", is_flag=True, help="Let test rows have twins in training."),
+    click.option("--keep-duplicates", is_flag=True, help="Let test rows also occur in training."),
     click.option("--target", type=click.FloatRange(0, 1), default=0.97, show_default=True),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True),
 )

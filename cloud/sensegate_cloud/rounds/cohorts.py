@@ -12,7 +12,7 @@ from sensegate_models.federation.cohort_changes import newcomers_needed, refusal
 from sensegate_models.federation.cohort_sums import MAX_COHORT, MIN_COHORT
 from sensegate_proto.v1.training_pb2 import Introduction
 
-Cohort = tuple[str, ...]  # its members' names, in order. A node that does not mask is one alone.
+Cohort = tuple[str, ...]  # its members' names, in order. A node that does not mask has its own.
 
 _FORGOTTEN = "it was restored from a backup, and may have been in a cohort since"
 

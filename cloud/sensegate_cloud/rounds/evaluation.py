@@ -52,7 +52,7 @@ def score_candidate(
     if not tested:
         return Checkpoint.Candidate(round=result, quantized=quantized, error_rate=1)
     outvoted = objections > 0 and 2 * objections >= voters - abstentions
-    # A cohort's counts cannot be parted from those of a member with wrong labels.
+    # A cohort's counts cannot be separated from those of a member with wrong labels.
     sound = [report for report, size in tested if size == 1 or not report.misfits]
     counted = [(one, confusion_of(one)) for one in sound or (report for report, _ in tested)]
     total = sum_matrices(counts for _, counts in counted)

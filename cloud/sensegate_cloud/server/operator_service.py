@@ -186,7 +186,7 @@ class OperatorService(OperatorServicer):
         if wanted.HasField("limit") or not wanted.ListFields():
             raise UserError("Say which readings to delete, with a filter and no limit.")
         gone = await deletions.delete(self._database, wanted, time.time(), request.accept_again)
-        # The interceptor has recorded the request. This adds what it came to.
+        # The interceptor has recorded the request. This adds its outcome.
         await self._database.write(
             operators.record,
             time.time(),

@@ -14,7 +14,13 @@ from concurrent.futures import Future
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
-from sensegate_common.alerts.wording import AlertJson, Message, Sender, compose, trial_message
+from sensegate_common.alerts.wording import (
+    AlertJson,
+    Message,
+    Sender,
+    compose,
+    compose_test_message,
+)
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -102,7 +108,7 @@ class NotifyUrl:
             await asyncio.wrap_future(done)
 
     def _escape(self, text: str) -> str:
-        """What Apprise leaves undone to keep text as text. It escapes HTML and Markdown itself."""
+        """Escape mentions and links, and Markdown where Apprise itself does not."""
         if self._is_mail:
             return text
         text = _MENTION_OR_LINK.sub("\u200b", text)
@@ -155,7 +161,7 @@ class Notifier:
 
     async def send_test(self) -> None:
         """Send a test message at once. Raises OSError."""
-        await self._url.send(trial_message(self._sender))
+        await self._url.send(compose_test_message(self._sender))
 
 
 def _open_service(url: str) -> "NotifyBase":

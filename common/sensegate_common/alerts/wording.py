@@ -58,7 +58,7 @@ class _Entry(NamedTuple):
         return self.raised or self.cleared or {}
 
 
-def trial_message(sender: Sender) -> Message:
+def compose_test_message(sender: Sender) -> Message:
     """The message of the `alerts test` commands."""
     body = "This is a test. Alerts will reach you in the same way. There is nothing to do."
     return Message(f"{_one_line(sender.name)}: test message", body)

@@ -94,7 +94,7 @@ def review(config: Config, with_journal: bool = True) -> Review:
         if rule.enabled
         and not any(one.policy.hides_nothing or rule.name in one.alerts for one in config.output)
     ]
-    warnings += _unheard_dangers(config, limits)
+    warnings += _withheld_safety_alerts(config, limits)
     return Review(outputs, [*warnings, *(_changes(config) if with_journal else ())])
 
 
@@ -196,7 +196,7 @@ def _explain_limit(rule: PlaceRule, settings: PrivacySettings) -> str:
     return f"It gets no more than {rule.privacy} from {what}{but}."
 
 
-def _unheard_dangers(config: Config, limits: tuple[PlaceRule, ...]) -> Iterator[str]:
+def _withheld_safety_alerts(config: Config, limits: tuple[PlaceRule, ...]) -> Iterator[str]:
     """Warns if a stricter place keeps its leaks and smoke from outputs that get the others."""
     rules = {rule.name for rule in rules_in_effect(config.alert, config.vocabulary)}
     named = {name for output in config.output for name in output.alerts}

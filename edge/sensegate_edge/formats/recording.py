@@ -109,7 +109,7 @@ class Recording:
 
         @lru_cache(maxsize=64)
         def columns_under(names: Header) -> tuple[ColumnRoles, TimeReader | None, RepeatedHour]:
-            """Worked out from the first row in hand. Headers that differ only in line share it."""
+            """Worked out from the first row read. Headers that differ only in line share it."""
             first = [*(cells or ()), *[""] * len(names.columns)][: len(names.columns)]
             roles = find_roles(table, names, first, self.time_column, self.device_column)
             zone = table.zone_of(names, roles.times, self.zone)

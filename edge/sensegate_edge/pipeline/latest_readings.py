@@ -67,7 +67,7 @@ class LatestReadings:
     def __init__(self, journal: Journal, log: Log[Sample], max_streams: int) -> None:
         self._journal, self._log, self._max_streams = journal, log, max_streams
         self._entries: dict[tuple[str, Layout], Entry] = {}
-        self._room = max_streams  # values that may be added before the next `_compact`
+        self._capacity = max_streams  # values that may be added before the next `_compact`
         self.first_times: dict[str, float] = {}
         self.position = 0
         # A repaired journal can end before its snapshot does.
@@ -91,7 +91,7 @@ class LatestReadings:
             before, samples = log.read(self.position, log.head)
             self.position = before + len(samples)
             self._add(samples, before, log.stored_at(self.position) or time.time())
-            if self._room < 0:
+            if self._capacity < 0:
                 self._compact()
         return True
 
@@ -131,7 +131,7 @@ class LatestReadings:
                 continue
             if known is None:
                 entries[key] = sample, position, stored
-                self._room -= len(sample.values)
+                self._capacity -= len(sample.values)
             first_times[sample.device] = min(sample.time, first_times.get(sample.device, inf))
 
     def _compact(self) -> None:
@@ -141,7 +141,7 @@ class LatestReadings:
         positions = sorted(one.position for one in latest_by_stream(entries).values())
         kept = set(positions[-self._max_streams :])
         self._replace(entry for entry in entries if entry[1] in kept)
-        self._room = self._max_streams
+        self._capacity = self._max_streams
 
     def _replace(self, entries: Iterable[Entry]) -> None:
         self._entries = {(entry[0].device, entry[0].layout): entry for entry in entries}

@@ -122,7 +122,7 @@ def _backlog_fault(agent: Agent) -> str | None:
 
 
 def _clock_fault(agent: Agent) -> str | None:
-    """The cloud's clock is the best evidence, then NTP's word, and then the devices' clocks."""
+    """The cloud's clock is the best evidence, then NTP's status, and then the devices' clocks."""
     clock, timing = agent.context.clock, agent.pipeline.timing
     if not isinstance(clock, SystemClock):
         return None

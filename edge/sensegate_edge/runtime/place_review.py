@@ -1,4 +1,4 @@
-"""Holds the config's places and alert rules against the devices that were heard, for `check`."""
+"""Compares the config's places and alert rules with the devices that reported, for `check`."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches

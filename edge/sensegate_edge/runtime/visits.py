@@ -59,7 +59,7 @@ def list_visits(config: Config) -> list[dict[str, Any]]:
                 "evidence": [finding.as_row(unit) for finding, unit in findings],
             }
         )
-    return sorted(rows, key=_walking_order)
+    return sorted(rows, key=_place_order)
 
 
 def _onset(raised: float, findings: list[float]) -> float:
@@ -81,7 +81,7 @@ def _problem(alert: Alert) -> str | None:
     return "silent" if alert.kind == "silent" else None
 
 
-def _walking_order(row: dict[str, Any]) -> list[tuple[bool, str]]:
+def _place_order(row: dict[str, Any]) -> list[tuple[bool, str]]:
     """Room 9 comes before room 10, and a sensor with no place comes last."""
     return [
         (row[key] is None, re.sub(r"\d+", lambda digits: digits[0].zfill(12), row[key] or ""))

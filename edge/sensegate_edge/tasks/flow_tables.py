@@ -78,7 +78,7 @@ class FlowTables:
             self.score_batch()
 
     async def describe(self) -> DataStats:
-        """Statistics of the stored flows' columns, and the columns that give the label away."""
+        """Statistics of the stored flows' columns, and the columns that leak the label."""
         rows = positives = 0
         stats: list[ColumnStats] = []
         sample: list[tuple[Frame, NDArray[np.bool_]]] = []

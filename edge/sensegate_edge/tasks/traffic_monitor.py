@@ -27,7 +27,7 @@ from sensegate_models.traffic.device import MAX_DISORDER_SECONDS, DeviceMonitor,
 from sensegate_models.traffic.outages import OutageDetector
 
 MAX_DEVICES = 10_000
-MAX_NEW_DEVICES = 2000  # are kept apart, so that forged source addresses displace no baseline
+MAX_NEW_DEVICES = 2000  # a separate limit, so that forged source addresses displace no baseline
 _SWEEP_SECONDS = 10
 
 
@@ -39,7 +39,7 @@ class _Device:
     monitor: DeviceMonitor
     flows: int = 0
     time: float = 0  # the end of its latest flow
-    alert: Alert | None = None  # that which is open
+    alert: Alert | None = None  # the open one
     arrival: float = inf  # of its latest flow, if that came since the agent started
     is_announced: bool = True  # false if its first reading waits for a verdict
     published: Judgement = UNKNOWN

@@ -259,7 +259,7 @@ class TrafficTrustTask(FederatedTask):
         attacks = await asyncio.to_thread(attack_rows, count, seed)
         features, labels = with_attacks(benign, attacks, seed)
         # Rows that share an attack are on the same side. Benign minutes are so alike that keeping
-        # twins together would leave one side with none.
+        # duplicates together would leave one side with none.
         origins = np.r_[: len(benign), np.arange(len(labels) - len(benign)) % count]
         training, held_out, *_ = split_examples(features, labels, origins % HOLD_OUT_ONE_IN == 0)
         if not len(held_out.labels):

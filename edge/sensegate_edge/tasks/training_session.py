@@ -105,7 +105,7 @@ class TrainingSession:
         self._training = row_hiding.view_of(self.data.training, self._spec.encoder, blanked)
 
     def set_weights(self, weights: wire.Weights) -> bool:
-        """Take new global weights. Returns False if only a digest came, and it is of others."""
+        """Take new global weights. Returns False if only the digest of unknown weights came."""
         if quantized := weights.quantized:  # protobuf copies bytes at each read, so read them once
             self._digest, self._quantized, self._evaluated = weights.digest, quantized, None
         return bool(self._quantized) and self._digest == weights.digest
@@ -205,7 +205,7 @@ class TrainingSession:
         return self._evaluated
 
     def _full_evaluation(self) -> wire.Evaluation:
-        """With the check of a table's labels, which a reply to `train` can do without."""
+        """The evaluation with a check for conflicting labels, which replies to `train` omit."""
         mixture, _, evaluation = self._evaluate()
         has_labels = self._spec.encoder.width > 0
         report = wire.Evaluation(
@@ -216,7 +216,7 @@ class TrainingSession:
 
     @cached_property
     def _max_first_loss(self) -> float:
-        """The held-out loss that is allowed to a first model, by that of one round alone."""
+        """The most held-out loss that a first model may have: a little over one local round's."""
         rng, rate = np.random.default_rng(0), self._spec.positive_rate
         mixture = random_mixture(self._spec.shape, rng)
         weights, offset = fedem.personalise(mixture, self._training, rate)[0]

@@ -27,7 +27,7 @@ from sensegate_edge.web.readings_page import readings_page
 from sensegate_edge.web.rendering import render
 from sensegate_edge.web.sensor_page import sensor_page
 from sensegate_edge.web.set_aside_page import set_aside_page
-from sensegate_edge.web.streams import keep_up
+from sensegate_edge.web.streams import catch_up_at_start
 from sensegate_proto.addresses import Address
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ async def serve(settings: WebSettings, agent: Agent) -> None:
     if settings.metrics_listen and settings.metrics_token:
         remote = _monitoring_app(agent, _require_token(settings.metrics_token))
         ports.append(_listen("the metrics port", remote, settings.metrics_listen))
-    await until_one_ends(keep_up(agent), *ports)
+    await until_one_ends(catch_up_at_start(agent), *ports)
 
 
 async def _no_such_page(agent: Agent, url: URL) -> web.Response:

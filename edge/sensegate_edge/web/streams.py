@@ -44,11 +44,11 @@ class StreamRow(NamedTuple):
 
     @property
     def trust(self) -> float | None:
-        """The last reading's score, unless an alert has overtaken that."""
+        """The last reading's score, unless an alert overrides its verdict."""
         return self.judgement.trust if self.state == self.judgement.verdict else None
 
 
-async def keep_up(agent: Agent) -> None:
+async def catch_up_at_start(agent: Agent) -> None:
     """Read what the journal gained while no pages were served. The agent's commits do the rest."""
     while not agent.pipeline.latest.catch_up(_MAX_CATCH_UP_SECONDS / 4):
         await asyncio.sleep(0.001)
@@ -125,12 +125,12 @@ def _corrected(
     for sample, position, _ in entries:
         origin = sample.device, sample.topic
         last_heard[origin] = max(position, last_heard[origin])
-    passed_over = {
+    stale = {
         key: one
         for key, one in streams.items()
         if one.position < last_heard[one.sample.device, one.sample.topic]
     }
-    devices = {key[0] for key in passed_over}
+    devices = {key[0] for key in stale}
     by_source: dict[tuple[str, str], list[Meaning]] = defaultdict(list)
     for one in with_rules((one for one in meanings if one.device in devices), rules):
         by_source[one.device, _source(one.path, one.topic)].append(one)
@@ -141,7 +141,7 @@ def _corrected(
 
     return [
         key
-        for key, one in passed_over.items()
+        for key, one in stale.items()
         if (now := by_source.get((key[0], _source(one.field.path, one.sample.topic))))
         and not any(gives(meaning, one.field) for meaning in now)
     ]

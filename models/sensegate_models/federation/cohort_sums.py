@@ -49,7 +49,7 @@ class Summand(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes, figures: int, levels: int) -> "Summand":
-        """Raises ValueError unless there are bytes for just so many figures and levels."""
+        """Raises ValueError unless there are bytes for exactly that many figures and levels."""
         start = figures * _FIGURE_TYPE.itemsize
         if len(data) != start + levels:
             raise ValueError(f"it has {len(data)} bytes where {start + levels} are needed")

@@ -159,12 +159,12 @@ class Baseline:
         return Endpoint(self.age - connection.duration, connection.start, network, siblings >= 2)
 
     def _uses_many_providers(self, ports: Container[int]) -> bool:
-        """Whether it has so many on these ports that one more says nothing."""
-        networks = {one.network for key, one in self.known.items() if key & 65535 in ports}
+        """Whether it has so many on these ports that a new one is not suspicious."""
+        networks = {one.network for key, one in self.known.items() if _port_of(key) in ports}
         return len(networks) >= _MIN_BROWSER_NETWORKS
 
     def _on_port(self, port: int) -> list[Endpoint]:
-        return [endpoint for key, endpoint in self.known.items() if key & 65535 == port]
+        return [endpoint for key, endpoint in self.known.items() if _port_of(key) == port]
 
     def _check_new_peer(self, connection: Connection, endpoint: Endpoint) -> Finding | None:
         if self.age < MIN_AGE_SECONDS or endpoint.is_familiar:
@@ -279,6 +279,11 @@ class Baseline:
             or endpoint.is_familiar
             or any(map(endpoint.takes_over_from, earlier))
         )
+
+
+def _port_of(key: int) -> int:
+    """The port in a `target_key`."""
+    return key & 0xFFFF
 
 
 def _describe_seconds(seconds: float) -> str:

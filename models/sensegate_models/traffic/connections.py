@@ -78,7 +78,7 @@ class Finding(NamedTuple):
 
 
 def address_key(address: str) -> int:
-    """The number under which an address or a network is remembered. It is small, and is no text."""
+    """A hash that stands for an address or a network. It is smaller than the text."""
     return zlib.crc32(address.encode())
 
 

@@ -76,7 +76,7 @@ class ValueAlerts:
                 self._pending[key_of(alert)] = _Pending(alert, *rest)
 
     def observe(self, sample: Sample) -> None:
-        """Hold a sample's values against the rules that apply to them."""
+        """Check a sample's values against the rules that apply to them."""
         watches = self._watches.get((sample.device, sample.topic, sample.layout))
         if watches is None:
             watches = self._find_watches(sample)
@@ -184,7 +184,7 @@ class ValueAlerts:
     def _apply(
         self, rule: AlertRule, key: AlertKey, sample: Sample, field: Field, value: float
     ) -> None:
-        """Move one rule on by a reading that may be believed."""
+        """Update one rule's state from a reading that is not untrusted."""
         raised, pending = self._raised.get(key), self._pending.get(key)
         if raised:
             if rule.is_cleared_by(value) and sample.time >= raised.time - _MAX_REORDERING:

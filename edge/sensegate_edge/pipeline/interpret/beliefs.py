@@ -36,7 +36,7 @@ _MIN_READINGS_AFTER_WAITING = 20
 
 _MIN_SIZE = 1e-12
 _MAX_VALUES = 8
-_MIN_NOVEL_RATIO = 1.25  # values that are closer to each other say the same
+_MIN_NOVEL_RATIO = 1.25  # a value nearer than this to a stored one is no new evidence
 _MAX_METER_JUMP = 10  # a factor; after the first few readings, a larger jump is a fault
 _MIN_READINGS_BEFORE_JUMP = 5
 _MIN_GLITCH_LOG = log(3)
@@ -62,10 +62,10 @@ class Belief:
     prior: Prior
     model: str  # the same for this field of like devices
     is_named: bool  # the attribute is beyond doubt, so an impossible value is a sensor's fault
-    is_provisional: bool  # it began with a value that says nothing
+    is_provisional: bool  # it began with zero or an error code
     choice: Choice = field(default=Choice(None))
     is_settled: bool = False
-    vote: str | None = None  # the label of the candidate that it has told like devices
+    vote: str | None = None  # the label of the candidate that `LikeDevices` has counted
     values: list[float] = field(default_factory=list)  # a few that differ in size
     decimals: int = 0  # the most that a value has had
     changes: int = 0  # of the value
@@ -107,7 +107,7 @@ class Belief:
         is_jump = is_meter and last and abs(value) > _MAX_METER_JUMP * abs(last)
         if is_jump and not self.is_in_doubt and self.readings >= _MIN_READINGS_BEFORE_JUMP:
             return False
-        # Only a meter's values go on counting, since it may have started from zero.
+        # Only a meter's later values remain evidence, since it may have started from zero.
         is_complete = self._is_sure and not is_meter
         self.readings += 1
         if self.first_time is None:
@@ -164,21 +164,21 @@ class Belief:
         if self.is_settled:
             return self.choice.candidate if self.readings else None
         if self.values:
-            for candidate, share in zip(
+            for candidate, probability in zip(
                 self.prior.candidates, self.posterior(without), strict=True
             ):
-                if share >= threshold and any(map(candidate.explains, self.values)):
+                if probability >= threshold and any(map(candidate.explains, self.values)):
                     return candidate
         return None
 
     def choose(self) -> None:
         """Bring `choice` up to date."""
-        shares = dict(zip(self.prior.candidates, self.posterior(), strict=True))
-        best, (chosen, was_doubtful) = max(shares, key=shares.__getitem__), self.choice
-        # A bursty quantity's later values will never show a register's scale either.
+        posterior = dict(zip(self.prior.candidates, self.posterior(), strict=True))
+        best, (chosen, was_doubtful) = max(posterior, key=posterior.__getitem__), self.choice
+        # A bursty quantity's values never reveal a register's scale, so its name is not enough.
         is_register = self.prior.is_bursty and any(one.scale != 1 for one in self.rivals())
         needed = _MIN_CHOSEN_IF_NAMED if self.is_named and not is_register else _MIN_CHOSEN
-        needed_to_stay = max(needed - _HYSTERESIS, shares[best] / _MAX_LEAD_OF_RIVAL)
+        needed_to_stay = max(needed - _HYSTERESIS, posterior[best] / _MAX_LEAD_OF_RIVAL)
         if not self.values:
             is_kept = self.is_named or not self._has_odd_value
             is_missing = self._has_odd_value and 0 in self.prior.no_reading
@@ -187,16 +187,16 @@ class Belief:
             )
         elif not any(map(best.explains, self.values)):
             choice = Choice(best, True) if self.is_named else Choice(None)
-        elif chosen and self.readings > 1 and shares[chosen] >= needed_to_stay:
+        elif chosen and self.readings > 1 and posterior[chosen] >= needed_to_stay:
             threshold = _MIN_UNDOUBTED - (0 if was_doubtful else _HYSTERESIS)
-            choice = Choice(chosen, shares[chosen] < threshold)
-        elif shares[best] >= needed:
-            choice = Choice(best, shares[best] < _MIN_UNDOUBTED)
+            choice = Choice(chosen, posterior[chosen] < threshold)
+        elif posterior[best] >= needed:
+            choice = Choice(best, posterior[best] < _MIN_UNDOUBTED)
         else:
             choice = Choice(None)
         if choice != self.choice:
             self.choice = choice
-        self.probability, self.is_changed = shares[best], False
+        self.probability, self.is_changed = posterior[best], False
 
     def settle_if_due(self, time: float, awaits_increase: bool) -> None:
         """Stop taking evidence, if there has been enough of it."""
@@ -218,8 +218,8 @@ class Belief:
 
     def rivals(self) -> list[Candidate]:
         """The two likeliest candidates."""
-        shares = dict(zip(self.prior.candidates, self.posterior(), strict=True))
-        return sorted(shares, key=shares.__getitem__, reverse=True)[:2]
+        posterior = dict(zip(self.prior.candidates, self.posterior(), strict=True))
+        return sorted(posterior, key=posterior.__getitem__, reverse=True)[:2]
 
     def dump(self) -> list[Any]:
         """What a snapshot stores."""
@@ -277,7 +277,7 @@ def _own_posterior(
         if values and not prior.key.is_scaled:
             # A stream with more decimals shows fewer while its last digits happen to be zero.
             longer = enumerate(candidate.decimals[decimals:])
-            weight *= sum(share * 0.1 ** (zeros * changes) for zeros, share in longer)
+            weight *= sum(p * 0.1 ** (zeros * changes) for zeros, p in longer)
         if prior.max_step and candidate.scale != 1:
             large = sum(step * candidate.factor > prior.max_step for step in steps)
             weight *= _LARGE_STEP_LIKELIHOOD**large

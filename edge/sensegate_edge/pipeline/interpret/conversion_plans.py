@@ -1,7 +1,7 @@
 """Compiles the meanings of a record's fields into a plan that converts later messages quickly.
 
 A plan is for one device and one record schema. It holds the layout of the sample, and a function
-for each value that needs scaling, a change of unit, or parsing. The like records of one message,
+for each value that needs scaling, a change of unit, or parsing. Records of one shape in a message,
 such as the rows of a batch, are compiled once, and their plans differ only in indexes and paths.
 """
 
@@ -66,7 +66,7 @@ class ConversionPlan:
     indexes: tuple[int, ...]  # of the fields' values, among the message's
     get_values: ValueGetter  # gives those values
     converters: tuple[tuple[int, Converter], ...]  # for the fields whose values change, by position
-    position: tuple[int, ...]  # the indexes of a latitude and a longitude
+    coordinates: tuple[int, ...]  # the indexes of a latitude and a longitude
     meanings: tuple[Meaning, ...]
     keys: tuple[str, ...]  # of the meanings, in their cache
     terms: tuple[Term, ...]  # the fields that are evidence for units
@@ -137,7 +137,7 @@ class ConversionPlanner:
             self._meanings.start_message()
 
     def plan(self, key: PlanKey, values: list[Value]) -> ConversionPlan:
-        """Decide the meaning of each field, from the values of the message in hand."""
+        """Decide the meaning of each field, from the values of the current message."""
         device, topic, record, used, no_fix = key
         schemas, indexes, paths = record.fields, record.indexes, record.paths
         if not all(is_kept := [at not in used for at in indexes]):
@@ -160,19 +160,19 @@ class ConversionPlanner:
             schemas, rules = tuple(compress(schemas, is_kept)), tuple(compress(rules, is_kept))
             indexes, paths = tuple(compress(indexes, is_kept)), tuple(compress(paths, is_kept))
             descriptions, sent = tuple(compress(descriptions, is_kept)), [*compress(sent, is_kept)]
-        likeness = (
+        cache_key = (
             device,
             schemas,
             rules,
             descriptions,
             no_fix and tuple(map(indexes.index, no_fix)),
         )
-        compiled = self._compiled.get(likeness)
+        compiled = self._compiled.get(cache_key)
         if compiled is None or self._is_stale(compiled, indexes, values):
             observed = map(ObservedField, schemas, sent, rules, paths, descriptions)
-            compiled = self._compile(device, topic, list(observed), likeness[-1])
+            compiled = self._compile(device, topic, list(observed), cache_key[-1])
             if compiled.is_reusable:
-                self._compiled[likeness] = compiled
+                self._compiled[cache_key] = compiled
         fields = [
             Field(attribute, channel, unit, path, is_guessed, is_doubtful)
             for (attribute, channel, unit, _, is_guessed, is_doubtful), path in zip(
@@ -212,8 +212,8 @@ class ConversionPlanner:
         meanings, fields, converters, unsettled, keys = [], [], [], [], []
         terms: dict[tuple[str, str | None], Term] = {}
         choices, conversions = [], []
-        rivals = self._in_several_units(observed_fields, resolutions)
-        duplicates = _duplicates(rivals)
+        same_quantities = self._in_several_units(observed_fields, resolutions)
+        duplicates = _duplicates(same_quantities)
         for position, resolution in enumerate(resolutions):
             observed, (meaning, settles, key, earlier) = observed_fields[position], resolution
             if position in duplicates:
@@ -225,9 +225,9 @@ class ConversionPlanner:
                 if field.unit_doubtful and meaning.belief and not meaning.belief.values:
                     now = _NO_READING_YET
                 schema = observed.field
-                place = (device, topic, schema.stable_path, schema.name, schema.unit, *field[:2])
+                stream = (device, topic, schema.stable_path, schema.name, schema.unit, *field[:2])
                 before = self._conversion_of(earlier, field.attribute)
-                conversions.append((position, digest(*place, schema.hints), now, before))
+                conversions.append((position, digest(*stream, schema.hints), now, before))
             if term := as_term(position, observed, meaning, self._vocabulary):
                 if (term.attribute, term.channel) in terms:
                     term = term._replace(channel=observed.path)
@@ -242,24 +242,24 @@ class ConversionPlanner:
                 unsettled.append((position, resolution))
             if key:
                 keys.append(key)
-        places = {field.attribute: position for position, field in enumerate(fields)}
-        has_position = "latitude" in places and "longitude" in places
+        positions = {field.attribute: position for position, field in enumerate(fields)}
+        has_coordinates = "latitude" in positions and "longitude" in positions
         return _CompiledFields(
             fields,
             [observed.field.stable_path for observed in observed_fields],
             tuple(converters),
             unsettled,
-            (places["latitude"], places["longitude"]) if has_position else (),
+            (positions["latitude"], positions["longitude"]) if has_coordinates else (),
             tuple(meanings),
             tuple(keys),
             tuple(terms.values()),
             tuple(choices),
             tuple(conversions),
-            not rivals,
+            not same_quantities,
         )
 
     def _conversion_of(self, earlier: Meaning | None, attribute: str) -> Conversion | None:
-        """The conversion that a stream had under an earlier meaning, if that tells."""
+        """The conversion that a stream had under an earlier meaning, if that is known."""
         if earlier is None or earlier.rule or earlier.measure.attribute != attribute:
             return None
         measure = earlier.measure

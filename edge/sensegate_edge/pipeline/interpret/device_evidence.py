@@ -1,4 +1,4 @@
-"""Shows a device's values to its open beliefs, and compares its fields with each other.
+"""Updates a device's unsettled unit beliefs from its values, and from comparing its fields.
 
 A device's fields may come in separate messages, so the latest value of each is kept for as long as
 the device has an open belief. After that, its messages do not come here.
@@ -28,7 +28,7 @@ from sensegate_edge.pipeline.interpret.value_types import as_number, is_informat
 
 _INCREASE, _RATE, _TOTAL = "a meter's increase", "its rate of increase", "the total and its period"
 _MAX_REMEMBERED_FIELDS = 30_000  # of all devices together
-_MAX_FIELDS = 256  # of one device, besides those of the message in hand
+_MAX_FIELDS = 256  # of one device, besides those of the current message
 _MAX_PARTNERS = 4  # that one meter is compared with
 _MAX_AGE_SECONDS = 900  # of a value that is compared with a new one
 _MIN_INTERVAL_SECONDS = 30  # for an increase
@@ -37,8 +37,8 @@ _MAX_HOURS_OF_NEW_METER = 72
 _MIN_PROBABILITY = 0.002  # of a candidate that is tried in a relation
 _MIN_PROBABILITY_WITHOUT_INCREASE = 0.97
 _MAX_VALUE = 1e30
-# A device whose beliefs stay open has only some runs of its messages looked at.
-_MAX_LOOKS_IN_A_ROW, _LOOK_PERIOD, _LOOKS_IN_A_RUN = 128, 127, 8
+# Once a device's choices have been stable for 128 messages, only 8 in every 127 are evidence.
+_MAX_MESSAGES_UNSAMPLED, _SAMPLING_PERIOD, _SAMPLED_MESSAGES = 128, 127, 8
 
 
 class Term(NamedTuple):
@@ -79,15 +79,17 @@ class _Latest:
             return [(unit, 1.0)]
         if unit.is_settled:
             return [(unit.choice.candidate, 1.0)] if unit.choice.candidate else []
-        shares = zip(unit.prior.candidates, unit.posterior([without]), strict=True)
-        return [(one, share) for one, share in shares if share >= _MIN_PROBABILITY]
+        posterior = zip(unit.prior.candidates, unit.posterior([without]), strict=True)
+        return [
+            (one, probability) for one, probability in posterior if probability >= _MIN_PROBABILITY
+        ]
 
 
 @dataclass(slots=True)
 class _Device:
     fields: dict[str, dict[str | None, _Latest]] = field(default_factory=dict)  # by attribute
     size: int = 0
-    quiet_messages: int = 0  # since a choice last changed
+    stable_messages: int = 0  # since a choice last changed
 
 
 class DeviceEvidence:
@@ -101,15 +103,17 @@ class DeviceEvidence:
     def observe(self, name: str, terms: Sequence[Term], values: list[Value], time: float) -> None:
         """Take one record's values as evidence, and bring its device's choices up to date."""
         device = self.watched.get(name) or self.watched.setdefault(name, _Device())
-        device.quiet_messages = quiet = device.quiet_messages + 1
-        is_skipped = quiet > _MAX_LOOKS_IN_A_ROW and quiet % _LOOK_PERIOD >= _LOOKS_IN_A_RUN
+        device.stable_messages = stable = device.stable_messages + 1
+        is_skipped = (
+            stable > _MAX_MESSAGES_UNSAMPLED and stable % _SAMPLING_PERIOD >= _SAMPLED_MESSAGES
+        )
         if is_skipped and not any(map(_is_new, terms)):
             return
         self._size -= device.size
         if device.size > _MAX_FIELDS + len(terms):
             device.fields, device.size = {}, 0
         size = device.size
-        heard = [
+        received = [
             _note(device, term, number, time)
             for term in terms
             if (number := as_number(values[term.position])) is not None and abs(number) < _MAX_VALUE
@@ -119,15 +123,15 @@ class DeviceEvidence:
         if len(fields) > 1 and (device.size > size or any(one.is_changed for one in beliefs)):
             compare_siblings([(latest.term.unit, latest.value) for latest in fields])
         if beliefs and len(device.fields) > 1:
-            _compare_values(device, heard, time)
-        for latest in heard:
+            _compare_values(device, received, time)
+        for latest in received:
             _compare_increase(device, latest, time)
-        units_heard = {latest.term.unit for latest in heard}
-        for belief in (one for one in beliefs if one.is_changed or one in units_heard):
+        units_received = {latest.term.unit for latest in received}
+        for belief in (one for one in beliefs if one.is_changed or one in units_received):
             choice = belief.choice
             self._conclude(device, belief, time)
             if belief.choice is not choice:
-                device.quiet_messages = 0
+                device.stable_messages = 0
         if all(belief.is_settled for belief in beliefs):
             del self.watched[name]
         else:
@@ -164,7 +168,7 @@ def _is_new(term: Term) -> bool:
 
 
 def _note(device: _Device, term: Term, number: float, time: float) -> _Latest:
-    """Remember a value, and show it to its own belief."""
+    """Remember a value, and add it to the evidence of its own belief."""
     value = number if (term.scale, term.offset) == (1, 0) else number * term.scale + term.offset
     channels = device.fields.setdefault(term.attribute, {})
     latest = channels.get(term.channel)
@@ -182,10 +186,10 @@ def _note(device: _Device, term: Term, number: float, time: float) -> _Latest:
     return latest
 
 
-def _compare_values(device: _Device, heard: list[_Latest], time: float) -> None:
-    """Apply each physical relation that one of the values just heard takes part in."""
+def _compare_values(device: _Device, received: list[_Latest], time: float) -> None:
+    """Apply each physical relation that one of the values just received takes part in."""
     groups: dict[tuple[str, tuple[_Latest, ...]], Relation] = {}
-    for latest in heard:
+    for latest in received:
         for kind, relation in _RELATIONS_OF.get(latest.term.attribute, ()):
             found = [_beside(device, one, latest.term.channel) for one in relation.attributes]
             group = tuple(one for one in found if one and one.is_reading)
@@ -220,16 +224,20 @@ def _apply(
         if belief is None or belief.comparisons(kind) >= MAX_COMPARISONS:
             continue
         others = [
-            [(one.convert(value), share) for one, share in other.options(kind)]
+            [(one.convert(value), probability) for one, probability in other.options(kind)]
             for other, value in zip(group, values, strict=True)
             if other is not latest
         ]
-        ways = [
-            ([one for one, _ in way], prod(share for _, share in way)) for way in product(*others)
+        combinations = [
+            ([one for one, _ in combination], prod(probability for _, probability in combination))
+            for combination in product(*others)
         ]
-        if ways:
+        if combinations:
             likelihoods = [
-                sum(share * relation.likelihood(*way[:at], own, *way[at:]) for way, share in ways)
+                sum(
+                    probability * relation.likelihood(*combination[:at], own, *combination[at:])
+                    for combination, probability in combinations
+                )
                 for own in (one.convert(values[at]) for one in belief.prior.candidates)
             ]
             updates.append((belief, likelihoods))

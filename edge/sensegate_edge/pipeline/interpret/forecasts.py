@@ -1,6 +1,6 @@
 """Recognises a forecast by its times: a series that starts about now and runs on for days.
 
-Forecasts that their keys give away are found earlier, in `key_patterns`.
+Forecasts that their keys identify are found earlier, in `key_patterns`.
 """
 
 from dataclasses import replace

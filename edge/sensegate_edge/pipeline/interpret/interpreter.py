@@ -219,8 +219,8 @@ class Interpreter:
             plan = self._plans[key]
         except KeyError:
             plan = self._recent_plan(key, values)
-        if plan.position and _are_zero(values, plan.position):
-            key = (device, topic, record, used, plan.position)
+        if plan.coordinates and _are_zero(values, plan.coordinates):
+            key = (device, topic, record, used, plan.coordinates)
             plan = self._plans.get(key) or self._recent_plan(key, values)
         restarted: Sequence[int] = ()
         if plan.is_open or device in self._evidence.watched:
@@ -255,8 +255,8 @@ class Interpreter:
             if plan.has_new_choice:
                 plan = self._make_plan(key, values)
         restarted = []
-        for position, place, now, earlier in plan.conversions:
-            if store.has_changed(place, device, now, earlier):
+        for position, stream, now, earlier in plan.conversions:
+            if store.has_changed(stream, device, now, earlier):
                 restarted.append(position)
                 self.unsaved = True
         plan.note_used()
@@ -312,9 +312,9 @@ class Interpreter:
                 first.layout, bad = layout, [*first.bad_quality]
                 for other in others:
                     if other.bad_quality:
-                        bad += [len(first.values) + place for place in other.bad_quality]
+                        bad += [len(first.values) + at for at in other.bad_quality]
                     if other.restarted:
-                        moved = (len(first.values) + place for place in other.restarted)
+                        moved = (len(first.values) + at for at in other.restarted)
                         first.restarted = [*first.restarted, *moved]
                     first.values += other.values
                 first.bad_quality = tuple(bad)

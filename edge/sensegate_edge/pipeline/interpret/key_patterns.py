@@ -90,7 +90,7 @@ def is_value(tag: str) -> bool:
 
 
 def unit_of_value(tag: str) -> str | None:
-    """The unit in a key such as `ReadingCelsius`. A short ending may be anything, so it is none."""
+    """The unit in a key such as `ReadingCelsius`. A short suffix is ambiguous, and is ignored."""
     match = _split_value(tag)
     unit = parse_unit(match[1]) if match and len(match[1]) > 2 and match[1] != "min" else None
     return unit.symbol if unit else None

@@ -29,7 +29,7 @@ from sensegate_models.attributes.vocabulary import (
 
 
 class ObservedField(NamedTuple):
-    """A field, its value and path in the message in hand, and what is said of it."""
+    """A field, its value and path in the current message, and what is said of it."""
 
     field: FieldSchema
     value: Value

@@ -226,7 +226,7 @@ class MeaningResolver:
             return None
         if self._vocabulary[learned.attribute].unit == attribute.unit:
             return learned._replace(attribute=attribute.name)
-        # Only its values told the one from the other.
+        # A field named "battery" is a level or a voltage, which only its earlier values showed.
         return learned if (attribute.name, learned.attribute) == _BATTERY else None
 
     def _with_factor(self, observed: ObservedField, measure: SourceUnit) -> SourceUnit:

@@ -31,7 +31,7 @@ _is_bad_word = re.compile(
     r"|stale|down$|disconnected|unreliable)",
     re.IGNORECASE,
 ).match
-# The quality of these is a finding, and says nothing of the sensor.
+# As in "air quality", the quality of these is a measurement, and no flag on the sensor.
 _is_rated = re.compile("air|co2|voc|pm[12]|aq|radon|signal|rssi|link|wifi|sleep|water|ph$").search
 _is_coordinate = re.compile("lat|lon|lng|alt|speed|course").match
 _NO_FAULT = re.compile(r"no[\W_]?fault|reliable$|none$|ok$|$", re.IGNORECASE)

@@ -26,7 +26,7 @@ _SENSORS = keywords.unordered(
     "sensor sensorno sensornumber sensorindex sensorname probe probeid node slave slaveid unitid "
     "modbusid channelid ch kanal canal"
 )
-# In a radio's or a network's message, these are its own.
+# In a message about a radio or a network, these are its settings and name no sensor.
 _PORTS = keywords.unordered("channel port")
 _NETWORK = keywords.RADIO | keywords.unordered("fcnt counter payloadraw ip protocol")
 # One device may change these, so they count only where nothing but the topic names the device.
@@ -43,7 +43,7 @@ _is_label = re.compile(r"\d{1,20}|(?=.*[^\W\d]).{1,64}").fullmatch  # no measure
 
 
 class Member(NamedTuple):
-    """A field of a record, as far as it matters here."""
+    """What `find_labels` needs to know of a record's field."""
 
     position: int  # among the message's values
     name: str
@@ -97,7 +97,7 @@ class SharedTopics:
 
     def __init__(self, on_shared: Callable[[], None]) -> None:
         self._on_shared = on_shared
-        # The labels' values, by device and keys. A field that has proved to be none has "".
+        # The labels' values, by device and keys. A field that proved to be no label has "".
         self._first: dict[tuple[str, str], list[str]] = {}
         self._shared: set[tuple[str, str]] = set()
 

@@ -27,10 +27,10 @@ _SNAPSHOT_START = b"conventions "
 _MAX_WATCHED_TOPICS = 256  # whose ids are not yet settled
 # An id numbers the messages after this many that look like one device's, each with a new id.
 _MIN_NEW_IDS = 8
-# Like devices that report in turn look the same until their second round, so no id may have come
-# again for this long. To merge devices is worse than to split one.
+# Similar devices that report in turn look like one device until an id repeats. So no id may have
+# repeated for this long, since merging devices is worse than splitting one.
 _MIN_SECONDS_WITHOUT_REPEAT = 75 * 60
-_MAX_REMEMBERED_IDS = 200  # the first ones, with which a second round starts
+_MAX_REMEMBERED_IDS = 200  # the first ones, since those are the first to repeat
 _MAX_WATCH_SECONDS = 25 * 3600
 _MIN_PERIOD = 1.0  # seconds; several devices that are polled in turn come faster
 _MAX_COMPARED_VALUES = 16
@@ -103,7 +103,7 @@ class TopicConventions:
         return bool(is_watched or _has_comma_in_number(message.payload))
 
     def note_device(self, topic: str, device: str) -> None:
-        """Say whose message `respell` has just read."""
+        """Record the device whose message `respell` has just read, so that `forget` finds it."""
         if finding := self._get("decimal mark", topic):
             self._learn("decimal mark", topic, finding, device)
 

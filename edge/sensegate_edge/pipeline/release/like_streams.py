@@ -43,7 +43,7 @@ def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | No
             additive[stream._replace(channel=sense.name)][stream] = sense
         else:
             channels[stream] = sense.name
-    _add_silent_meters(additive, aggregates, measured)
+    _add_missing_meters(additive, aggregates, measured)
     for senses in additive.values():
         channels |= {one: senses[one].name for one in _disjoint(senses) if one in aggregates}
     _drop_combined(channels)
@@ -101,7 +101,7 @@ def _is_extra_sensor(sense: Sense) -> bool:
     )
 
 
-def _add_silent_meters(
+def _add_missing_meters(
     additive: dict[object, dict[Stream, Sense]],
     aggregates: Mapping[Stream, Aggregate],
     measured: Mapping[str, set[str]],

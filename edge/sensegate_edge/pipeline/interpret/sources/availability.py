@@ -16,7 +16,7 @@ _MAX_KEPT_PAYLOAD_BYTES = 200
 
 
 class Notice(NamedTuple):
-    """A source's word that a device is online or offline."""
+    """A source's report that a device is online or offline."""
 
     device: str
     is_online: bool
@@ -41,8 +41,8 @@ def read_state(check: Check, payload: bytes) -> bool | None:
 class Presence:
     """Remembers which devices are offline, and which only sleep.
 
-    A later description may show that a notice was about another name, or that it was no news. The
-    notice is then taken back.
+    A later description may show that a notice was about another name, or that the device only
+    sleeps. An online notice then cancels it.
     """
 
     def __init__(self) -> None:

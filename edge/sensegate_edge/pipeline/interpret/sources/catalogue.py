@@ -123,7 +123,7 @@ class Catalogue:
         return (in_use or self._proposed_names()[announcement.identifier])[0]
 
     def note_name(self, topic: str, name: str) -> bool:
-        """Say which name a topic's readings have gone out under. Returns whether that is news."""
+        """Record the name under which a topic's readings have gone out. Returns True if new."""
         identifier = self._only_identifier(topic)
         if not identifier or identifier in self._in_use:
             return False
@@ -203,17 +203,17 @@ class Catalogue:
     def _index(self, announcement: Announcement, change: int) -> None:
         topics = {one.topic for one in announcement.entities + announcement.availability}
         for topic in filter(None, topics.union(announcement.commands, [announcement.base])):
-            _count(self._by_topic, topic, announcement, change)
+            _change_count(self._by_topic, topic, announcement, change)
         if announcement.base:  # the names that its profile gives may have changed
             self._candidates.clear()
         elif announcement.identifier:
             self._candidates.pop(announcement.identifier, None)
-            _count(self._by_identifier, announcement.identifier, announcement, change)
+            _change_count(self._by_identifier, announcement.identifier, announcement, change)
             if announcement.identifier not in self._by_identifier:
                 self._in_use.pop(announcement.identifier, None)
 
 
-def _count(
+def _change_count(
     index: dict[str, dict[Announcement, int]], key: str, announcement: Announcement, change: int
 ) -> None:
     counts = index[key]

@@ -85,7 +85,7 @@ def from_announcements(catalogue: Catalogue, topic: str) -> dict[str, FieldDescr
 def combine(
     announced: FieldDescription | None, profiled: FieldDescription | None
 ) -> FieldDescription | None:
-    """The source's own word counts first. A profile may name the same quantity more exactly."""
+    """The source's own description wins. A profile may name the same quantity more exactly."""
     if not (announced and profiled):
         return announced or profiled
     if not (announced.is_stored and profiled.is_stored):
@@ -164,17 +164,17 @@ def _describe(
     is_key_enough = set(name) <= set(key) and (name or not attribute or is_quantity(" ".join(key)))
     if attribute != OTHER and not is_key_enough:
         channel = _channel(" ".join(name), attribute)
-    twins = [
+    same_stream = [
         other
         for other in siblings
         if other[:2] != entity[:2]
         and other.attribute == entity.attribute
         and (_key(other) == _key(entity) if channel is None else other.name == entity.name)
     ]
-    if twins:  # only their names or their places tell them apart
-        is_named = all(other.name != entity.name for other in twins)
+    if same_stream:  # only their names or their places tell them apart
+        is_named = all(other.name != entity.name for other in same_stream)
         place = words(entity.topic + (entity.path or ""))
-        shared = {word for other in twins for word in words(other.topic + (other.path or ""))}
+        shared = {word for other in same_stream for word in words(other.topic + (other.path or ""))}
         distinct = name if is_named else [word for word in place if word not in shared] or place
         channel = _channel(" ".join(distinct), attribute)
     return FieldDescription(

@@ -50,7 +50,7 @@ _SENSOR_CLASSES = {name: name for name in _SAME_NAME.split()} | {
     "precipitation": "rain", "precipitation_intensity": "rain_rate", "signal_strength": "rssi",
     "sound_pressure": "sound_level", "sulphur_dioxide": "so2", "volatile_organic_compounds": "voc",
     "volatile_organic_compounds_parts": "voc", "volume_flow_rate": "flow_rate", "water": "volume",
-    # What is in store goes up and down, so it is no meter.
+    # A stored amount rises and falls, so it is no meter.
     "energy_storage": OTHER, "volume_storage": OTHER,
     "enum": OTHER, "monetary": OTHER, "data_size": OTHER, "data_rate": OTHER,
     "temperature_delta": OTHER, "absolute_humidity": OTHER, "energy_distance": OTHER,

@@ -33,7 +33,7 @@ class MessageRule:
     payload: str | None = None  # a regular expression to find in any other kind of message
     identifies: bool = False  # a match shows that its {base} is one of this profile's
     device: str | None = None
-    sleeps: bool = False  # the device disconnects between reports, so its last will is no news
+    sleeps: bool = False  # the device disconnects between reports, so its last will is ignored
     is_bridge: bool = False  # the device has no readings of its own
     path: str = ""  # of the availability, if the payload is JSON
     online: tuple[str, ...] = ("online",)

@@ -60,7 +60,7 @@ class _Namer(NamedTuple):
 
 
 class Sources:
-    """The profiles, and what the site's sources have said of themselves.
+    """The profiles, and the descriptions that the site's sources have published.
 
     Args:
         profiles: In order of precedence. None stands for the built-in ones.
@@ -70,7 +70,7 @@ class Sources:
     Attributes:
         on_skipped: Is told the kind of each message that has no readings.
         on_notice: Is told when a device goes online or offline.
-        records: Those of the message in hand, which the interpreter sets.
+        records: Those of the current message, which the interpreter sets.
         unsaved: Whether something has been learned since the last `snapshot`.
     """
 
@@ -101,13 +101,13 @@ class Sources:
         """None if the message has no readings. Raises BadMessageError for a bad description."""
         route = self._routes.get(message.topic) or self._route(message.topic)
         for check in route.checks:
-            if self._passes(check, message):
+            if self._handle_if_matching(check, message):
                 self.on_skipped(check.kind)
                 return None
         return route
 
     def device(self, route: Route, topic: str, values: list[Value]) -> str | None:
-        """The device of the message in hand, on a route that `needs_payload`."""
+        """The device of the current message, on a route that `needs_payload`."""
         try:
             device, parts, indexes, _ = self._namers[route, self.records]
         except KeyError:
@@ -118,16 +118,16 @@ class Sources:
         return device
 
     def describe(self, record: DescribedRecord) -> Sequence[FieldDescription | None] | None:
-        """The `Describer` of the message in hand."""
+        """The `Describer` of the current message."""
         route = self._route(record.topic)
-        match = route.reader(self._paths_in_hand())
+        match = route.reader(self._current_paths())
         if match:
             self._note_match(match, record.device)
         if not (match and match.parts) and self._catalogue.note_name(record.topic, record.device):
-            self._learned()
+            self._note_change()
         if not (match or route.described):
             return None
-        paths = self._paths_in_hand()
+        paths = self._current_paths()
         announced = [
             one if one and can_have_kind(one.attribute, paths[path].kind) else None
             for path, one in zip(record.paths, map(route.described.get, record.paths), strict=True)
@@ -154,7 +154,7 @@ class Sources:
         self._router.erase(matches)
         self._presence.erase(matches)
         self._namers.clear()
-        self._learned()
+        self._note_change()
 
     def needs_saving(self, is_checkpoint: bool) -> bool:
         """A broker sends a retained description only once, so it must be saved with that commit.
@@ -191,12 +191,12 @@ class Sources:
             self._replan(topic.__eq__)
         return route
 
-    def _learned(self) -> None:
+    def _note_change(self) -> None:
         self.unsaved = True
         self._routes.clear()
 
-    def _passes(self, check: Check, message: Message) -> bool:
-        """Whether the message is of the check's kind. If so, act on it."""
+    def _handle_if_matching(self, check: Check, message: Message) -> bool:
+        """Act on a message of the check's kind. Returns True if it then needs no interpreting."""
         rule = check.match and check.match.rule
         if rule and rule.payload_regex and not rule.payload_regex.search(message.payload):
             return False
@@ -205,7 +205,7 @@ class Sources:
             if is_online is None:
                 return False
             notice = Notice(check.device, is_online, message.topic, check.is_bridge)
-            self._tell(self._presence.note(notice, message.payload))
+            self._send_notices(self._presence.note(notice, message.payload))
         elif rule and rule.format:
             self._learn(rule.format, message)
         if check.match:
@@ -220,12 +220,12 @@ class Sources:
         parse = _PARSERS[format_name]
         try:
             announcements = parse(message.topic, message.payload) if message.payload else []
-            is_news = self._catalogue.put(message.topic, announcements)
+            is_changed = self._catalogue.put(message.topic, announcements)
         except ValueError as error:
             raise BadMessageError(str(error)) from None
-        if not is_news:
+        if not is_changed:
             return
-        self._learned()
+        self._note_change()
         if self._has_overflowed:
             self._has_overflowed = False
             self._replan(lambda topic: True)
@@ -233,23 +233,23 @@ class Sources:
         for topic in {one.topic for each in announcements for one in each.availability}:
             if payload := self._presence.last_payload(topic):
                 for check in self._route(topic).checks:
-                    if check.kind == "availability" and self._passes(
+                    if check.kind == "availability" and self._handle_if_matching(
                         check, Message(topic, payload, 0)
                     ):
                         break
 
     def _note_match(self, match: Match, device: str) -> None:
         if match.rule.identifies and self._router.learn_base(match):
-            self._learned()
+            self._note_change()
         if match.rule.sleeps:
-            self._tell(self._presence.note_sleeper(device))
+            self._send_notices(self._presence.note_sleeper(device))
 
-    def _tell(self, notices: list[Notice]) -> None:
+    def _send_notices(self, notices: list[Notice]) -> None:
         for notice in notices:
             self.on_notice(notice)
 
     def _namer(self, route: Route, topic: str) -> _Namer:
-        paths = self._paths_in_hand()
+        paths = self._current_paths()
         size_bytes = sum(record.size_bytes for record in self.records)
         if any(
             rule.matches(path, field.name, topic, "")
@@ -269,8 +269,8 @@ class Sources:
             return _Namer(self._router.device(match) or None, {}, (), size_bytes)
         return _Namer(template, match.parts, indexes, size_bytes)
 
-    def _paths_in_hand(self) -> dict[str, Leaf]:
-        """The values of the message in hand, by path."""
+    def _current_paths(self) -> dict[str, Leaf]:
+        """The values of the current message, by path."""
         if self._paths[0] is not self.records:
             leaves = {
                 path: Leaf(at, field.kind)

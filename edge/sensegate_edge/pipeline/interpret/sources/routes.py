@@ -105,7 +105,7 @@ class Router:
         return listed.name if listed else name
 
     def learn_base(self, match: Match) -> bool:
-        """Note that a profile's ecosystem uses the match's base. Returns whether that is news."""
+        """Note that a profile's ecosystem uses the match's base. Returns True if it is new."""
         base = match.parts.get("base")
         if not base or self._is_base(match.profile, base) or base in self._bases:
             return False
