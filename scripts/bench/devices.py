@@ -107,6 +107,15 @@ def _is_unscored(reading: Reading, case: dict[str, Any]) -> bool:
     return not {reading.name, last_step}.isdisjoint(case["unscored"])
 
 
+def report(tally: Tally, with_errors: bool) -> None:
+    """Print the figures, after what is missed or wrong if that is wanted."""
+    if with_errors:
+        print(*(f"missed {one}" for one in tally.missed), sep="\n")
+        print(*(f"wrong  {one}" for one in tally.wrong), sep="\n")
+    total = tally.right + len(tally.missed)
+    print(f"{tally.recall:.1%} of {total} values right, at {tally.precision:.1%} precision")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -115,12 +124,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.errors and arguments.part in (None, TEST_PART):
         parser.error("the test set must stay unread. Give --part 0 or --part 1.")
-    tally = score(load_part(arguments.file, arguments.part))
-    if arguments.errors:
-        print(*(f"missed {one}" for one in tally.missed), sep="\n")
-        print(*(f"wrong  {one}" for one in tally.wrong), sep="\n")
-    total = tally.right + len(tally.missed)
-    print(f"{tally.recall:.1%} of {total} values right, at {tally.precision:.1%} precision")
+    report(score(load_part(arguments.file, arguments.part)), arguments.errors)
 
 
 if __name__ == "__main__":

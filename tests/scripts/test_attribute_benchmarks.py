@@ -1,4 +1,9 @@
-from scripts.bench import field_attributes, points
+import json
+from pathlib import Path
+
+from scripts.attribute_training import product_messages
+from scripts.attribute_training.product_messages import read_messages
+from scripts.bench import devices, field_attributes, points, products
 
 
 def test_the_development_messages_meet_the_target():
@@ -19,3 +24,26 @@ def test_points_are_scored_by_their_class(tmp_path):
     )
     tally = points.score(table, "a")
     assert (tally.right, len(tally.missed), len(tally.wrong)) == (1, 2, 1)
+
+
+def test_product_messages_are_scored_by_attribute_and_value(tmp_path):
+    fields = {
+        "temperature_f>temperature=20": 68,  # right
+        "xqz>power": 12,  # missed
+        "humidity": 40,  # wrong
+        "co2>?": 600,  # not scored
+    }
+    file = tmp_path / "messages.jsonl"
+    for form in ("json", "xml"):
+        file.write_text(json.dumps({"product": "a", "format": form, "message": {"data": fields}}))
+        tally = devices.score([products.as_case(one) for one in read_messages(file)])
+        assert (tally.right, len(tally.missed), len(tally.wrong)) == (1, 1, 1)
+
+
+def test_no_test_product_is_among_the_training_messages():
+    trained, tested = (
+        {one.product for one in read_messages(Path(module.__file__).with_name("products.jsonl"))}
+        for module in (product_messages, products)
+    )
+    assert tested
+    assert trained.isdisjoint(tested)

@@ -23,7 +23,8 @@ _SPECIES = re.compile(r"\b(?:(e?co) 2|(pm) (2 5|25|10|1)(?: 0\b)?)\b")
 _SIGNS = {"°": " deg ", "℃": " deg c", "℉": " deg f", "‰": " permille"}
 # Units that end a name with nothing between, as in windspeedmph. Each is for one dimension.
 _UNIT_SUFFIXES = {
-    "temperature": r"(?:temp|dew|chill).*?(?<!of)(?<!sur)(?<!dif)(?<!re)(?<!e[lx])(f|c)",
+    "temperature": r"(?:temp|dew|chill).*?(?<!of)(?<!sur)(?<!dif)(?<!re)(?<!e[lx])(f|c)"
+    r"|.+temp(f|c)",
     "speed": r".+?(mph|kmh|kph|kts|knots|mps)",
     "pressure": r"(?:barom.*?(in)|.+?(hpa|kpa|inhg|mbar|psi))",
     "length": r".*(?:rain|precip).*?(in|mm)|.+?(cm|mm)",
@@ -36,7 +37,8 @@ _IN_NAMES = {"ms": "m/s", "mih": "mph", "ugm": "ug/m3"}
 # These are often ordinary words, so they are units only at the end of a name, and only if they fit.
 _AMBIGUOUS_UNITS = keywords.unordered(
     "in min sec second day days hour hr mi ms pa mb cb lat lon var rad ft kn kt cf bel ratio "
-    "meter fraction dm rh hp lb ah va amp ws oc of ua ka ml hl um atm bar kl yd ma hcf"
+    "meter fraction dm rh hp lb ah va amp ws oc of ua ka ml hl um atm bar kl yd ma hcf uv therm "
+    "iph par per pro"
 )
 
 
