@@ -277,7 +277,7 @@ class Table:
             raise UserError(f"Cannot read {self.path}: {cause}. Check the file.") from None
 
     def _cells_of(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
-        """The line number and the cells in these columns, of each sound row that has them."""
+        """The line number and the cells in these columns, of each valid row that has them."""
         current, indexes = None, []
         for header, line, cells in self.rows_with_headers():
             if header is not current:

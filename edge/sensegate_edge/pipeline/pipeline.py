@@ -10,7 +10,6 @@ commits the journal.
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from typing import Self
@@ -34,6 +33,7 @@ from sensegate_edge.pipeline.rejects import Rejects, valid_text
 from sensegate_edge.pipeline.release.snapshots import without_open_buckets
 from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
+from sensegate_edge.pipeline.scorer_recovery import restore_scorer, save_scorer, score_again
 from sensegate_edge.pipeline.settings import PipelineSettings
 from sensegate_edge.pipeline.task import Task, TaskFactory
 from sensegate_edge.pipeline.timing.repeats import Repeats
@@ -41,11 +41,9 @@ from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
 from sensegate_edge.store.counters import Skipped, Totals
 from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import SAMPLES
-from sensegate_models.attributes.vocabulary import DERIVED
 
 log = logging.getLogger(__name__)
 
-_MAX_SCORED_AGAIN = 1_000_000  # bounds a start after the scorer's snapshot was lost
 _MAX_RECENT_SAMPLES = 1000  # read at a start, to continue the numbering of equal times
 
 
@@ -87,10 +85,11 @@ class Pipeline:
         self._messages_saved = self.totals.messages
         self.scorer = Scorer(settings.trust, context.runtime, context.vocabulary)
         self.alerts = AlertRegistry(journal)
-        scored_through = self._restore_stages()
+        self._restore_interpreter()
+        scored_through = restore_scorer(self.scorer, journal)
         # A task gives the scorer the fleet's model, which must judge what is scored again.
         self.tasks = {task.name: task.open(context, self.scorer, settings.place) for task in tasks}
-        self._score_again(scored_through)
+        score_again(self.scorer, self.readings, scored_through, self.retention)
         self._apply_places(previous._places if previous else Places(()))
         self.runners = self._open_runners(settings, outputs)
         alert_context = AlertContext(
@@ -288,9 +287,7 @@ class Pipeline:
             self.retention.save()
             for task in self.tasks.values():
                 task.save()
-            self._journal.save("scorer", self.scorer.snapshot(), self.readings.head)
-            if history := self.scorer.changed_history():
-                self._journal.save("trust history", history)
+            save_scorer(self.scorer, self._journal, self.readings.head)
 
     def erase(self, matches: Matches) -> None:
         """Take devices out of what the next snapshots will hold."""
@@ -351,32 +348,11 @@ class Pipeline:
         is_known = self.retention.last_heard.__contains__
         return self.interpreter.sources.is_former_name(device, topic, is_known)
 
-    def _restore_stages(self) -> int:
-        """Restore the interpreter and the scorer. Returns the position that the scorer covers."""
+    def _restore_interpreter(self) -> None:
         if saved := self._journal.load("interpreter"):
             self.interpreter.restore(saved.data)
         if saved := self._journal.load("sources"):
             self.interpreter.sources.restore(saved.data)
-        saved, history = self._journal.load("scorer"), self._journal.load("trust history")
-        if not saved:
-            return 0
-        try:
-            self.scorer.restore(saved.data, history.data if history else b"")
-        except ValueError as error:
-            log.error("The trust model's state is unusable (%s), so it calibrates anew.", error)
-            return 0
-        return saved.position
-
-    def _score_again(self, after: int) -> None:
-        """Bring the scorer up to date with the samples that were journalled after its snapshot."""
-        for samples in self.readings.since(max(after, self.readings.head - _MAX_SCORED_AGAIN)):
-            for sample in samples:
-                with suppress(Exception):  # it was logged or set aside the first time
-                    if sample.arrival >= self.scorer.due:
-                        self.scorer.tick(sample.arrival)  # its alerts were recorded the first time
-                    if sample.layout.fields[0].attribute not in DERIVED:
-                        self.scorer.score(sample)
-                self.retention.recent_layouts[sample.device] = sample.layout
 
     def _open_runners(
         self, settings: PipelineSettings, outputs: Sequence[DeliverySettings]

@@ -38,7 +38,7 @@ _NO_FAULT = re.compile(r"no[\W_]?fault|reliable$|none$|ok$|$", re.IGNORECASE)
 
 
 class QualityFlag(NamedTuple):
-    """A field that says whether other values are sound."""
+    """A field that says whether other values are valid."""
 
     at: int  # the index of its value
     is_bad: Callable[[Value], bool]

@@ -51,7 +51,7 @@ class Candidate:
         return value * self.factor + self.offset
 
     def explains(self, value: float) -> bool:
-        """Whether a sound sensor could send the value."""
+        """Whether a working sensor could send the value."""
         if value % 1 and self.decimals[0] >= _MIN_SHARE_IF_ALWAYS_WHOLE:
             return False
         size = abs(self.convert(value)) if self.is_signed else self.convert(value)
