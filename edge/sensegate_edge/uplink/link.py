@@ -30,13 +30,14 @@ from sensegate_edge.uplink.training_requests import TrainingRequests
 from sensegate_proto.channels import MAX_BATCH_BYTES
 from sensegate_proto.deflation import deflated
 from sensegate_proto.exchange import Exchange
-from sensegate_proto.v1.gateway_pb2 import CloudMessage, GatewayMessage, Refused
+from sensegate_proto.v1.gateway_pb2 import CloudMessage, GapQuery, GatewayMessage, Refused
 
 log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 5.0  # how long a batch waits for a link that is coming up
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.5, 30.0
 _REPORT_SECONDS = 5
+_MAX_CLOSING_SECONDS = 1
 _FAILURES_PER_RENEWAL = 8
 
 
@@ -104,8 +105,18 @@ class CloudLink:
             await self._resend_idle.wait()
 
     async def close(self) -> None:
-        """Disconnect, and stop reconnecting."""
-        await cancel_and_wait([self._running])
+        """Disconnect, and stop reconnecting.
+
+        It first sends an empty query. The cloud takes a stream that ends after a long silence to
+        have timed out, and would date the gateway's last sign of life minutes earlier.
+        """
+        try:
+            if self._is_up.is_set():
+                with suppress(TimeoutError, ConnectionError):
+                    async with asyncio.timeout(_MAX_CLOSING_SECONDS):
+                        await self._exchange.ask(GatewayMessage(gap_query=GapQuery()))
+        finally:
+            await cancel_and_wait([self._running])
 
     async def _keep_connected(self) -> None:
         failures = 0
