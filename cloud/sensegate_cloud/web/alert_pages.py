@@ -78,7 +78,7 @@ def _matching_ids(connection: Connection, request: PageRequest) -> Sequence[int]
     @cache  # many alerts differ only in their node and handle
     def text_of(*cells: Any) -> str:
         kind, rule, reason, operator, device, attribute, channel, *place = cells
-        what = meaning_of({"kind": kind, "rule": rule}).what
+        what = meaning_of({"kind": kind, "rule": rule, "attribute": attribute}).what
         handling = operator and f"acknowledged by {operator}"
         quantity = format_quantity(attribute, channel)
         where = format_place(*place)
@@ -102,9 +102,17 @@ def _load(connection: Connection, ids: Sequence[int]) -> list[Alert]:
             "ended": _moment(row, "last_") if row["last_state"] == "cleared" else None,
             "silenced_until": silences.end_for(row, silenced),
             "is_about_gateway": row["kind"] in ABOUT_GATEWAY,
+            "readings_query": _readings_query(row),
         }
         for row in alert_queries.load(connection, ids)
     ]
+
+
+def _readings_query(row: RowMapping) -> dict[str, str]:
+    """The query for the Readings page that finds the series that an alert may be about."""
+    place = format_place(row["building"], row["floor"], row["room"], row["zone"])
+    words = row["device"] or place, format_quantity(row["attribute"], row["channel"])
+    return {"node": row["node"], "q": " ".join(filter(None, words))}
 
 
 def _moment(row: RowMapping, prefix: str) -> Moment:

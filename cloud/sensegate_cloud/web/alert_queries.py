@@ -29,6 +29,13 @@ def count_open(connection: Connection) -> Counter[str]:
     return Counter(dict(connection.execute(query.group_by(alerts.c.node)).all()))
 
 
+def silent_devices(connection: Connection) -> set[tuple[str, str]]:
+    """The node and device of each open `silent` alert that names its device."""
+    query = select(alerts.c.node, alerts.c.device).where(is_latest_row(alerts.c.kind == "silent"))
+    rows = connection.execute(query.where(alerts.c.state == "raised", alerts.c.device != ""))
+    return {(node, device) for node, device in rows}
+
+
 def list_ids(connection: Connection, state: str, node: str | None) -> Sequence[int]:
     """The IDs of the alerts in a state ("raised" or "cleared"), the latest to reach it first."""
     return connection.scalars(_listing(select(alerts.c.id), state, node)).all()

@@ -6,10 +6,13 @@ from typing import Any
 from aiohttp import web
 
 from sensegate_cloud.web.policy_words import describe_policy, reported_policy
+from sensegate_cloud.web.series_pages import reason_for
 from sensegate_common.web.templating import make_environment
 
 _templates = make_environment("sensegate_cloud.web")
-_templates.filters.update(describe_policy=describe_policy, policy=reported_policy)
+_templates.filters.update(
+    describe_policy=describe_policy, policy=reported_policy, reason=reason_for
+)
 
 
 def render(request: web.Request, template: str, status: int = 200, **values: Any) -> web.Response:

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     sort_key: str
     id: int
     node: str
+    device: str | None
     text: str
 
 
@@ -60,7 +61,9 @@ class SeriesIndex:
             mark = "unit doubtful" if doubtful else "unit guessed" if guessed else None
             quantity = format_quantity(attribute, channel)
             text = searchable(node, device, format_place(*place), attribute, quantity, unit, mark)
-            added.append(Entry(natural_key(node, *place, device, quantity), id_, node, text))
+            added.append(
+                Entry(natural_key(node, *place, device, quantity), id_, node, device, text)
+            )
         if rows:
             self._last_id, self._last_digest = rows[-1].id, rows[-1].digest
         return added

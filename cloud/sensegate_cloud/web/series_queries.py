@@ -157,7 +157,7 @@ def _value(number: float | None, literal: str | None) -> object:
     try:
         return number if literal is None else orjson.loads(literal)
     except orjson.JSONDecodeError:  # a text that was cut at MAX_TEXT_CHARS
-        return f"{literal}… (the CSV has the rest)".removeprefix('"')
+        return f"{literal}… (the series' CSV has the rest)".removeprefix('"')
 
 
 def _point_cells() -> Select[*tuple[Any, ...]]:

@@ -25,6 +25,11 @@ BUILT_IN_RULES = {
     "leak": Meaning("a leak is detected", "Go and look, and shut off the water if need be."),
     "low_battery": Meaning("a battery is low", "Replace or charge the battery."),
 }
+# An `untrusted` alert whose attribute is `traffic_trust` is about a device, and not its sensors.
+SUSPICIOUS_TRAFFIC = Meaning(
+    "a device's network traffic is suspicious",
+    "Disconnect the device and check it. If the traffic is intended, run sensegate-edge mark good.",
+)
 KINDS = {
     "rule": Meaning("a rule's condition is met", "Check the conditions there."),
     OFFLINE: Meaning(
@@ -47,7 +52,7 @@ KINDS = {
         "Readings may get wrong times. On the gateway, check NTP with timedatectl.",
     ),
     "untrusted": Meaning(
-        "a sensor's readings are not trusted", "Check the sensor, and recalibrate or replace it."
+        "a sensor's readings are untrusted", "Check the sensor, and recalibrate or replace it."
     ),
     "silent": Meaning("a device has stopped reporting", "Check its battery, power and network."),
 }

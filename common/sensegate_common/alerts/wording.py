@@ -13,6 +13,7 @@ from sensegate_common.alerts.kinds import (
     ABOUT_GATEWAY,
     BUILT_IN_RULES,
     KINDS,
+    SUSPICIOUS_TRAFFIC,
     Meaning,
 )
 
@@ -106,6 +107,8 @@ def meaning_of(alert: AlertJson) -> Meaning:
     rule, kind = alert.get("rule"), alert["kind"]
     if rule in BUILT_IN_RULES:
         return BUILT_IN_RULES[rule]
+    if kind == "untrusted" and alert.get("attribute") == "traffic_trust":
+        return SUSPICIOUS_TRAFFIC
     if rule and kind == "rule":
         return KINDS[kind]._replace(what=f'alert "{_one_line(rule)}"')
     return KINDS.get(kind) or Meaning(f'alert "{_one_line(kind)}"', "Look it up by its handle.")

@@ -135,8 +135,9 @@ def _downsample(points: list[Point], start: float, column: float) -> list[Point]
 def _ticks(low: float, high: float) -> list[tuple[Any, str]]:
     """A few round numbers that enclose the values, each with a label that differs from the rest."""
     if high - low <= max(abs(high) * 1e-11, 1 / _MAX_MAGNITUDE):
-        margin = max(abs(high) / 100, 0.01)
-        low, high = low - margin, high + margin
+        margin = abs(high) / 100
+        is_zero = margin < 1 / _MAX_MAGNITUDE
+        low, high = (low, 1) if is_zero else (low - margin, high + margin)
     min_step = Decimal((high - low) / 4)
     steps = (Decimal(factor).scaleb(min_step.adjusted()) for factor in (1, 2, 5, 10))
     step = next(step for step in steps if step >= min_step).normalize()

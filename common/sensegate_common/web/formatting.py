@@ -9,6 +9,9 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _AGE_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _MAX_CLOCK_SKEW_SECONDS = 60
 _MAX_EXACT_DIGITS = 12  # a float with more is the result of arithmetic, such as a mean
+# A measured value with both more digits and more decimals is a mean, or was converted.
+_MAX_MEASURED_DIGITS, _MAX_MEASURED_DECIMALS = 7, 4
+_NEVER_ROUNDED = ("latitude", "longitude", "other")
 # What false and true mean, for each attribute that is a state.
 STATE_WORDS = {
     "contact": ("closed", "open"),
@@ -48,17 +51,19 @@ def format_duration(seconds: float) -> str:
     return f"{seconds // size:,.0f} {unit}"
 
 
-def format_number(value: float) -> str:
+def format_number(value: float, is_measured: bool = False) -> str:
     """A number with all the digits that a sensor sent, such as "12,345.678".
 
     A computed one, such as a third, keeps three decimals or five significant digits.
+    `is_measured` says that it is a physical quantity, of which a sensor resolves fewer digits.
     """
     if isinstance(value, int):
         return f"{value:,}"
     if not 1e-6 <= abs(value) < 1e15:
         return f"{value + 0:.{_MAX_EXACT_DIGITS}g}"
     digits = Decimal(f"{value:.15g}").normalize()
-    if len(digits.as_tuple().digits) > _MAX_EXACT_DIGITS:
+    is_too_fine = is_measured and digits != round(digits, _MAX_MEASURED_DECIMALS)
+    if len(digits.as_tuple().digits) > (_MAX_MEASURED_DIGITS if is_too_fine else _MAX_EXACT_DIGITS):
         decimals = max(3, 4 - math.floor(math.log10(abs(value))))
         digits = round(digits, decimals).normalize()
     return f"{digits:,f}"
@@ -73,8 +78,20 @@ def format_value(value: object, attribute: str | None = None, unit: str | None =
         return (words or ("false", "true"))[value]
     if words and isinstance(value, float) and 0 <= value <= 1:
         return f"{format_number(value * 100)}% {words[True]}"
-    text = format_number(value) if isinstance(value, int | float) else str(value)
+    if isinstance(value, float) or (unit and isinstance(value, int)):
+        text = format_number(value, bool(unit) and attribute not in _NEVER_ROUNDED)
+    else:  # a whole number with no unit may be a year or a serial number, so it gets no commas
+        text = str(value)
     return f"{text} {unit}" if unit else text
+
+
+def explain_unknown(attribute: str, value: object, is_label: bool) -> str | None:
+    """Why readings like this always have the verdict `unknown`, or None if they can be judged."""
+    if attribute == "other":
+        return "a field that is not recognised is not judged"
+    if is_label or type(value) not in (int, float):
+        return "only measured numbers are judged"
+    return None
 
 
 def format_quantity(attribute: str | None, channel: str | None = None) -> str:

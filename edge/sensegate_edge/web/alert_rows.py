@@ -29,7 +29,7 @@ class AlertRow(NamedTuple):
     @property
     def meaning(self) -> Meaning:
         """What it says, and what to do about it."""
-        return meaning_of({"kind": self.alert.kind, "rule": self.alert.rule})
+        return meaning_of(self.alert._asdict())
 
     @property
     def name(self) -> str:

@@ -15,7 +15,7 @@ from sensegate_edge.web.streams import STATES, StreamRow, list_streams, share_re
 
 _CSV_HEADINGS = (
     *("device", "building", "floor", "room", "zone", "time", "attribute", "channel", "value"),
-    *("unit", "unit_doubtful", "trust", "verdict", "state", "path"),
+    *("unit", "unit_guessed", "unit_doubtful", "trust", "verdict", "reason", "state", "path"),
 )
 
 
@@ -61,6 +61,7 @@ def _csv_row(row: StreamRow) -> Iterable[object]:
     sample, field = row.sample, row.field
     return (
         *(sample.device, *sample.place, formatting.format_rfc3339(sample.time)),
-        *(field.attribute, field.channel, row.value, field.unit, field.unit_doubtful),
-        *(row.judgement.trust, row.judgement.verdict, row.state, field.path),
+        *(field.attribute, field.channel, row.value, field.unit),
+        *(field.unit_guessed, field.unit_doubtful),
+        *(row.judgement.trust, row.judgement.verdict, row.judgement.reason, row.state, field.path),
     )

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from sensegate_common.web.formatting import explain_unknown
 from sensegate_common.web.search import natural_key
 from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.readings import Field, Judgement, Sample, Value
@@ -99,10 +100,9 @@ def _row(
 
 def _why_unknown(latest: Latest, vocabulary: Vocabulary) -> str:
     attribute = vocabulary.get(latest.field.attribute)
-    if latest.field.attribute == OTHER or attribute is None:
-        return "a field that is not recognised is not judged"
-    if attribute.kind == "label" or type(latest.value) not in (int, float):
-        return "only numbers are judged"
+    name, is_label = (attribute.name, attribute.kind == "label") if attribute else (OTHER, False)
+    if reason := explain_unknown(name, latest.value, is_label):
+        return reason
     if latest.judgement.provisional:
         return "the next readings will tell"
     return "too little evidence to judge yet"

@@ -21,6 +21,10 @@ from support.commands import cloud
 from support.pages import MARKUP, browser_page, chart_data, look_at, refreshed
 from support.tls_proxy import tls_proxy
 
+# The number of time ticks where two fit, for spans from a minute to ten years.
+_TICKS_ON_A_PHONE = """import("/static/times.js").then(({ timeTicks }) => Array.from(
+    { length: 160 }, (_, n) => timeTicks(1.7e9 + 999 * n, 1.7e9 + 999 * n + 60 * 1.1 ** n, 2).length
+))"""
 EMPTY = {
     "": "No gateways yet",
     "alerts": "No open alerts",
@@ -143,6 +147,8 @@ async def test_a_chart_shows_a_gap_and_local_times_to_a_mouse_a_finger_and_keys(
         await expect(page.locator("tbody tr").first).to_contain_text("2026-01-20 13:30")
         assert len((await chart_data(page))["lines"][0]["runs"][0]) == 24
         assert "18:00" in await page.locator("text.x").all_text_contents()
+        counts = await page.evaluate(_TICKS_ON_A_PHONE)
+        assert min(counts) >= 2 and max(counts) <= 5
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ from sensegate_proto.v1.gateway_pb2 import AlertBatch, Hello
 from sensegate_proto.v1.operator_pb2 import Nodes, StartRolloutRequest
 from sensegate_proto.v1.runs_pb2 import Round, StartRunRequest
 from sensegate_proto.v1.training_pb2 import AdoptStep
-from support.cloud import NINE, cloud_output, operated_cloud, release
+from support.cloud import NINE, cloud_output, operated_cloud, release, until
 
 pytestmark = pytest.mark.usefixtures("either_store")
 DAY = 86400
@@ -123,12 +123,43 @@ async def test_values_are_whole_marked_and_safe_in_a_spreadsheet(tmp_path):
         text = await pages.text("/readings")
         for words in ("contact open", "12,345.678 kWh unit doubtful", "…", "too little evidence"):
             assert words in text
+        for words in ("only measured numbers are", "not recognised is not", "A unit is guessed if"):
+            assert words in text
         assert "1 series" in await pages.text("/readings?q=open")
         (row,) = await pages.csv("/series?id=1")
         assert (row["value"], row["device"]) == (f"'{formula}", "'@sum")
         assert "is withheld" not in text
         await pages.write(lambda held: held.execute(node_rows.update().values(policy="2134")))
-        assert "is withheld, which leaves a gap" in await pages.text("/readings")
+        text = await pages.text("/readings")
+        assert (
+            "is withheld, which leaves a gap" in text and "2134 (floors, no names, hourly" in text
+        )
+
+
+async def test_a_silent_device_is_not_trusted_and_its_alert_leads_to_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(series_pages, "_SERIES_PER_CSV_BATCH", 1)
+    co2, trusted = Field("co2", None, "ppm", "/c"), Judgement(1, "trusted")
+    async with dashboard(tmp_path) as pages:
+        await pages.send(*(reading(co2, 1.0, name, judgement=trusted) for name in ("a&1", "a&2")))
+        await pages.alert("gone", kind="silent", origin={"device": "a&1"})
+        (link,) = re.findall(r'href="(/readings\?[^"]*)"', await pages.source("/alerts"))
+        for path in (html.unescape(link), "/readings?q=silent", "/series?id=1"):
+            text = await pages.text(path)
+            assert "silent its last reading was trusted" in text and "a&2" not in text
+        assert "a&1" not in await pages.text("/readings?q=trusted")
+        rows = [(row["device"], row["silent"]) for row in await pages.csv("/readings?q=")]
+        assert rows == [("a&1", "true"), ("a&2", "false")]
+        await pages.alert("gone", "cleared", kind="silent")
+        assert "2 series" in await pages.text("/readings?q=trusted")
+
+
+async def test_an_untrusted_alert_is_worded_for_what_it_is_about(tmp_path):
+    async with dashboard(tmp_path) as pages:
+        await pages.alert("sensor", attribute="co2")
+        await pages.alert("camera", attribute="traffic_trust")
+        assert await pages.csv("/alerts?q=trusted") == []
+        (row,) = await pages.csv("/alerts?q=suspicious")
+        assert row["handle"] == "camera" and row["advice"].startswith("Disconnect the device")
 
 
 async def test_series_are_found_by_what_their_cards_show_and_sorted_by_number(tmp_path):
@@ -214,6 +245,20 @@ async def test_last_seen_leaves_out_the_wait_for_a_dead_connection(tmp_path, mon
         async with asyncio.timeout(60):
             while "2 h ago Last seen" not in await pages.text("/node?name=hall"):
                 await asyncio.sleep(0.02)
+
+
+async def test_an_idle_gateway_that_stops_was_last_seen_as_it_stopped(tmp_path, monkeypatch):
+    last_messages = []
+    monkeypatch.setattr(
+        gateway_service, "_last_known_alive", lambda at, _: last_messages.append(at)
+    )
+    async with operated_cloud(tmp_path) as operated:
+        async with cloud_output(await operated.enrolled("hall")) as output:
+            await output.write(Batch("readings", 0, [release(1.0)]))
+            await asyncio.sleep(0.2)  # for the queries that follow a new connection
+            stopped = time.time()
+        await until(lambda: last_messages)
+    assert last_messages[0] >= stopped
 
 
 async def test_a_model_shows_what_became_of_it(tmp_path):

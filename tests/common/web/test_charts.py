@@ -46,6 +46,13 @@ def test_any_numbers_stay_inside_an_axis_whose_labels_differ(values, offset):
         assert 2 <= len({label for _, label in chart["ticks"]}) == len(chart["ticks"]) <= 7
 
 
+@pytest.mark.parametrize("value", [0, 1.23e-6, 22.5, 8e11])
+def test_the_axis_of_a_constant_has_its_scale_and_its_sign(value):
+    ticks = lay_out_chart([Line("a", [(0, value), (60, value)])])["ticks"]
+    low, *_, high = (float(label.replace(",", "")) for _, label in ticks)
+    assert 0.9 * value <= low <= value < high <= (1.1 * value or 1)
+
+
 def test_a_state_is_charted_in_words():
     chart = lay_out_chart([Line("door", [(0, True), (60, False)])], "contact")
     assert chart["stepped"] and chart["ticks"] == [[0, "closed"], [1, "open"]]
@@ -60,7 +67,14 @@ def test_a_state_is_charted_in_words():
         (21.299999237060547, "temperature", "degC", "21.3 degC"),
         (1 / 3000, "other", None, "0.00033333"),
         (1200.0, "co2", "ppm", "1,200 ppm"),
-        (2**63, "other", None, "9,223,372,036,854,775,808"),
+        (2**63, "other", None, "9223372036854775808"),
+        (1200, "co2", "ppm", "1,200 ppm"),
+        (7.2222222222, "temperature", "degC", "7.2222 degC"),
+        (1019.303089, "pressure", "hPa", "1,019.303 hPa"),
+        (619.46875, "co2", "ppm", "619.469 ppm"),
+        (1234567.8912, "energy", "kWh", "1,234,567.8912 kWh"),
+        (0.00123456, "energy", "kWh", "0.00123456 kWh"),
+        (151.2092955, "longitude", "deg", "151.2092955 deg"),
         (-0.0, "other", None, "0"),
         (True, "contact", None, "open"),
         (0.25, "occupancy", None, "25% occupied"),

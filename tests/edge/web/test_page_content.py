@@ -147,7 +147,7 @@ async def test_a_search_finds_the_words_on_the_screen(tmp_path):
         assert await found("trusted") == []
         page = await text_of(agent, "/")
         assert "12,345.678 kWh" in page and "True" not in page
-        assert "only numbers are judged" in page and "too little evidence" in page
+        assert "only measured numbers are judged" in page and "too little evidence" in page
         assert [row["device"] for row in await csv_of(agent, "/?show=untrusted")] == ["Café"]
 
 

@@ -33,8 +33,16 @@ const STEPS = UNITS.flatMap(([seconds, place, counts]) =>
 
 // About `maxTicks` round local times from `start` to `end`, each as [Unix seconds, label].
 export function timeTicks(start, end, maxTicks) {
-  if (start === end) return [[start, localTime(new Date(start * 1000))]];
-  const { place, count } = STEPS.find((step) => step.seconds * maxTicks >= end - start) ?? STEPS.at(-1);
+  const fitting = STEPS.findIndex((step) => step.seconds * maxTicks >= end - start);
+  // One tick gives no scale, so shorter steps are tried until there are two.
+  for (const step of STEPS.slice(0, fitting + 1 || STEPS.length).reverse()) {
+    const ticks = ticksAt(step, start, end);
+    if (ticks.length > 1) return ticks;
+  }
+  return [[start, localTime(new Date(start * 1000))]];
+}
+
+function ticksAt({ place, count }, start, end) {
   const from = new Date(start * 1000);
   const parts = [from.getFullYear(), from.getMonth(), from.getDate(), from.getHours(), from.getMinutes(), from.getSeconds()];
   parts.fill(0, place + 1);
@@ -45,7 +53,7 @@ export function timeTicks(start, end, maxTicks) {
     // When the clocks go forward, two local times are the same instant.
     if (date >= from && date / 1000 !== ticks.at(-1)?.[0]) ticks.push([date / 1000, tickLabel(date, place)]);
   }
-  return ticks.length ? ticks : [[start, localTime(from)]];
+  return ticks;
 }
 
 function tickLabel(date, place) {
