@@ -25,6 +25,7 @@ from sensegate_edge.pipeline.delivery.output import DeliverySettings
 from sensegate_edge.pipeline.delivery.output_names import name_outputs
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.pipeline.interpret.explanations import corrected_attributes
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.latest_readings import LatestReadings
 from sensegate_edge.pipeline.mappings import CloudMappings
@@ -93,7 +94,12 @@ class Pipeline:
         self._apply_places(previous._places if previous else Places(()))
         self.runners = self._open_runners(settings, outputs)
         alert_context = AlertContext(
-            context, settings, self.scorer, self.alerts.open_alerts, tuple(self.tasks.values())
+            context,
+            settings,
+            self.scorer,
+            self.alerts.open_alerts,
+            tuple(self.tasks.values()),
+            corrected_attributes(self.interpreter.seen(), self.interpreter.rules),
         )
         self.alert_dispatcher = AlertDispatcher(
             alert_context,

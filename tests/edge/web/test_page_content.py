@@ -171,6 +171,23 @@ async def test_a_corrected_field_loses_its_old_row(tmp_path, rule, left):
         assert {key[1:] for key in await values(agent)} == left | {("co2", None)}
 
 
+@pytest.mark.parametrize(("corrected", "left"), [("tank", {"sink"}), ("none", {"sink", "tank"})])
+async def test_a_corrected_field_loses_its_alerts(tmp_path, corrected, left):
+    rules = "".join(
+        f'[[field]]\ndevice = "{corrected}"\nname = "{name}"\nattribute = "other"\n'
+        for name in ("temperature", "water_leak")
+    )
+    async with started(tmp_path) as agent:
+        for step in range(20):
+            for device in ("tank", "sink"):
+                send(agent, device, T0 + 1800 * step, temperature=-999, water_leak=True)
+        await agent.commit(snapshots=True)
+        agent.switch_to(configured(tmp_path, rules + WEB))
+        agent.pipeline.tick(T0 + 1800 * 19 + 1)
+        found = {(row["device"], row["attribute"]) for row in await csv_of(agent, "/alerts")}
+    assert found == {(device, name) for device in left for name in ("temperature", "leak")}
+
+
 async def test_every_kind_of_stream_has_a_page(tmp_path):
     async with started(tmp_path) as agent:
         for step in range(3):

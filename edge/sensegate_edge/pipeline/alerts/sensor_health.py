@@ -15,6 +15,7 @@ class SensorHealth:
     def __init__(self, context: AlertContext) -> None:
         self._scorer, self._tasks = context.scorer, context.tasks
         self._open_alerts = context.open_alerts
+        self._scorer.forget_alerted_streams(context.corrected)
 
     @property
     def due(self) -> float:

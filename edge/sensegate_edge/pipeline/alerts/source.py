@@ -1,6 +1,6 @@
 """The protocol of an alert source, which watches scored readings and raises or clears alerts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from sensegate_edge.core.alerts import Alert
@@ -19,6 +19,8 @@ class AlertContext(NamedTuple):
     scorer: Scorer
     open_alerts: Callable[[], Iterable[Alert]]  # of every source; they outlast a restart
     tasks: Sequence[Task] = ()
+    # Each device and attribute that a correction has replaced. No reading will clear its alerts.
+    corrected: Container[tuple[str, str | None]] = ()
 
 
 class AlertSource(Protocol):

@@ -63,6 +63,7 @@ class ValueAlerts:
         self._watches: dict[tuple[str, str, Layout], tuple[_Watch, ...]] = {}
         # The watches of each device, since one stream can stand in several of its layouts.
         self._of_device: dict[str, list[_Watch]] = defaultdict(list)
+        self._corrected = context.corrected
         self._changes: list[Alert] = []
         self._pending: FIFOCache[AlertKey, _Pending] = FIFOCache(_MAX_WATCHED)
         self._is_unsaved = False
@@ -126,7 +127,7 @@ class ValueAlerts:
         self._is_unsaved, self.due = True, 0.0
 
     def _has_rule(self, alert: Alert) -> bool:
-        return any(
+        return (alert.device, alert.attribute) not in self._corrected and any(
             rule.name == alert.rule
             and rule.applies_to(alert.channel, alert.topic, alert.device, alert.place)
             for rule in self._rules.get(alert.attribute, ())

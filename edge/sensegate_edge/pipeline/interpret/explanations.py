@@ -35,6 +35,19 @@ def with_rules(meanings: Iterable[Meaning], rules: Sequence[FieldRule]) -> list[
     return list(current.values())
 
 
+def corrected_attributes(
+    meanings: Sequence[Meaning], rules: Sequence[FieldRule]
+) -> set[tuple[str, str]]:
+    """Each device and attribute whose fields the rules have all given another attribute."""
+    corrected = set()
+    for one in meanings if rules else ():
+        rule = find_rule(rules, one.path, one.name, one.topic, one.device)
+        if rule and rule.attribute not in (None, one.measure.attribute):
+            corrected.add((one.device, one.measure.attribute))
+    current = with_rules(meanings, rules) if corrected else ()
+    return corrected - {(one.device, one.measure.attribute) for one in current}
+
+
 def is_in_doubt(meaning: Meaning) -> bool:
     """Whether its readings are marked as doubtful, or are `other` for want of a unit."""
     return meaning.measure.doubtful or bool(meaning.belief and meaning.measure.attribute == OTHER)

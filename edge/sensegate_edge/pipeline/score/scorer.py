@@ -5,7 +5,7 @@ window, and gives each value its stream's latest window verdict. `Scorer.tick` c
 when its time is up, has the detector score it, and returns the alerts that follow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from math import inf
 
@@ -209,6 +209,14 @@ class Scorer:
             stream.findings = only_neighbours(stream.findings, self._registry.devices)
         self._pending = [a for a in self._pending if not matches(a.device, a.topic, a.place)]
         self._layouts.clear()
+
+    def forget_alerted_streams(self, gone: Container[tuple[str, str]]) -> None:
+        """Forget the streams that have an open alert, and whose device and attribute are gone."""
+        for device, quantity, stream in list(self._registry.streams()):
+            if stream.alerted_since is not None and (device.name, quantity.attribute) in gone:
+                self._registry.remove_stream(device, quantity)
+                self._layouts.clear()
+                self.due = -inf
 
     def quantities(self, device: str) -> list[Quantity]:
         """The device's streams that the window model follows."""
