@@ -210,7 +210,7 @@ class Scorer:
         self._pending = [a for a in self._pending if not matches(a.device, a.topic, a.place)]
         self._layouts.clear()
 
-    def forget_alerted_streams(self, gone: Container[tuple[str, str]]) -> None:
+    def forget_alerted_streams(self, gone: Container[tuple[str, str | None]]) -> None:
         """Forget the streams that have an open alert, and whose device and attribute are gone."""
         for device, quantity, stream in list(self._registry.streams()):
             if stream.alerted_since is not None and (device.name, quantity.attribute) in gone:
