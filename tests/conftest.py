@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support.broker import Mosquitto
+from support.namespace import loopback_only
 from support.needs import need
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -28,6 +29,13 @@ def mosquitto(tmp_path):
     broker.start()
     yield broker
     broker.stop()
+
+
+@pytest.fixture
+def namespace():
+    """Runs the test in a network namespace that has only loopback. Name it before any server."""
+    with loopback_only():
+        yield
 
 
 def pytest_addoption(parser):

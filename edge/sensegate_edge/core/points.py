@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from sensegate_edge.core.readings import Value
 
+MAX_POINTS = 10_000  # of one device
+
 
 class Point(NamedTuple):
     """What a device says of one of its values. Whatever it leaves out is worked out as usual."""
@@ -43,3 +45,5 @@ class PointUpdate:
     positions: Sequence[int] | None = None  # of the values in `points`; None if they are all there
     times: Sequence[float | None] | None = None  # the source's own time for each value
     bad_quality: Sequence[int] = ()  # the indexes in `values` that the source flags as bad
+    # Whether each value holds until the source sends another, as with a subscription.
+    is_held: bool = False

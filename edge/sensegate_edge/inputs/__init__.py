@@ -2,13 +2,15 @@
 
 To add an input, write a module with a subclass of `InputSettings`, whose `open` returns an `Input`,
 and add a line to `INPUTS`. The input's `run` calls `Intake.register` once, and `Intake.accept` for
-each message. One that polls its source gets its loop from `polling.py`.
+each message. One that polls its source gets its loop from `polling.py`, and one that reads meters
+or controllers implements only what `devices.py` asks for.
 """
 
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from sensegate_common.retry import Retry
+from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.timing.watermarks import Watermark
@@ -46,6 +48,9 @@ class Intake(Protocol):
 
     def accept(self, message: Message) -> str | None:
         """Take a message, which is not yet on disk. Returns the reason if it is set aside."""
+
+    def accept_points(self, update: PointUpdate) -> str | None:
+        """Take a device's typed values, as `accept` takes a message."""
 
     def set_aside(self, message: Message, reason: str) -> None:
         """Keep something that the input itself could not read."""

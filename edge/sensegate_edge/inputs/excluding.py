@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.core.topics import compile_filter
 from sensegate_edge.inputs import Intake
@@ -22,6 +23,12 @@ class ExcludingIntake:
             self._intake.count_excluded()
             return None
         return self._intake.accept(message)
+
+    def accept_points(self, update: PointUpdate) -> str | None:
+        if self._is_excluded(update.point_set.topic):
+            self._intake.count_excluded()
+            return None
+        return self._intake.accept_points(update)
 
     def set_aside(self, message: Message, reason: str) -> None:
         if self._is_excluded(message.topic):
