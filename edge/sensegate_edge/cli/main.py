@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 
 import click
 
@@ -48,4 +49,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # With huge pages, numpy's arrays would take memory in steps of 2 MB.
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
+    # sqlite-utils imports pandas wherever it is installed, which takes 60 MiB with pyarrow.
+    # None in `sys.modules` is Python's way to make an import fail.
+    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     run(sensegate_edge)
