@@ -2,7 +2,7 @@
 
 Usage: python -m scripts.bench.trust DATA_FOLDER [PART]... [--seeds N]
 
-The parts are faults, published, alerts, sound, glitches and cost. With none named, all are run.
+The parts are faults, published, sparse, alerts, sound, glitches and cost. The default is all.
 """
 
 import time
@@ -84,6 +84,15 @@ def published(data: Path, seeds: int) -> Iterator[Row]:
         yield from compare(name, (trust_cases.spliced(path, seed) for seed in range(seeds)))
 
 
+def sparse(data: Path, seeds: int) -> Iterator[Row]:
+    """The published SensorScope faults, at one reading in ten minutes."""
+    path = data / "sensors" / "faults_sensorscope.csv.gz"
+    cases = (trust_cases.spliced(path, seed) for seed in range(seeds))
+    yield from compare(
+        "ten minutes", ((trust_cases.thinned(one, 600) for one in each) for each in cases)
+    )
+
+
 def alerts(data: Path, seeds: int) -> Iterator[Row]:
     """How much clean time is under alert, and how many dying sensors raise one. No calibration."""
     intel = trust_data.raw_intel(data)
@@ -152,7 +161,7 @@ def _share(windows: pd.DataFrame) -> str:
     return f"{windows['alerted'].mean():.2%}"
 
 
-PARTS = {part.__name__: part for part in (faults, published, alerts, sound, glitches, cost)}
+PARTS = {part.__name__: part for part in (faults, published, sparse, alerts, sound, glitches, cost)}
 
 
 @click.command(help=__doc__)

@@ -54,6 +54,12 @@ def nine_kinds(table: pd.DataFrame, kind: str, seed: int) -> Case:
     )
 
 
+def thinned(case: Case, seconds: int) -> Case:
+    """The case with only each sensor's first reading in each period of this length."""
+    periods = case.table[["sensor"]].assign(period=case.table["time"] // seconds)
+    return case._replace(table=case.table[~periods.duplicated()])
+
+
 def spliced(path: Path, seed: int) -> Iterator[Case]:
     """All are clean for half of the span. Then a quarter of the sensors take a faulty variant."""
     table = trust_data.read(path, "mote_id", "timestamp")

@@ -72,10 +72,11 @@ def is_unsupported(
     scale = nanstats.fill_nan(profiles["residual_scale"], profiles["spread"] / 4)
     as_expected = np.abs(stats[:, Stat.RESIDUAL]) < np.maximum(3 * scale, profiles["spread"] / 4)
     repeats = stats[:, Stat.FLAT_RUN] > 0
-    is_copy = replay_distances < (stats[:, Stat.RANGE] - 6 * profiles["noise_floor"]) / 20
-    # A window that still moves, and that the network does not call stuck, is not.
-    stuck = _has_rested_too_long(profiles, stats)
-    stuck &= (faults == Fault.STUCK) | (stats[:, Stat.RANGE] == 0)
+    # A stream that moves by a step or two of its resolution is alive, and matches by chance.
+    movement = stats[:, Stat.RANGE] - 6 * profiles["noise_floor"]
+    creeps = (faults == Fault.REPLAY) & (stats[:, Stat.RANGE] > 0) & (movement < 0)
+    is_copy = replay_distances < movement / 20
+    stuck = _has_rested_too_long(profiles, stats) & ~creeps
     named = (faults == Fault.REPLAY) | ((faults == Fault.STUCK) & as_expected)
     return np.asarray(named & repeats & ~stuck & ~is_copy)
 

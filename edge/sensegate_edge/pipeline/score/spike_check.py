@@ -162,7 +162,7 @@ class SpikeCheck:
             self.held += 1
             return verdict
         self.held = 0
-        if self.reversals < MIN_BURST_REVERSALS:
+        if self.reversals < MIN_BURST_REVERSALS or not self.limits.gradual:
             self.real_jump = max(self.real_jump, abs(self.jump))
         self._learn_slowly(abs(self.jump))
         # The rest of a real event, such as its decay, is no new jump.
@@ -225,6 +225,8 @@ class SpikeCheck:
         """Whether this reading shows the provisional ones before it to have been false."""
         height, seconds = abs(self.jump), abs(time - self.jump_time)
         remainder = (value - self.level) / self.jump  # 1 if it stayed, and 0 if it is back
+        if self.is_extreme and self.held > MAX_HELD:  # frozen, while the true level may have moved
+            return abs(value - self.level - self.jump) > self.min_jump(self.level)
         if self.is_extreme:
             return abs(remainder) < 0.5
         if self._neighbours_jumped(seconds):

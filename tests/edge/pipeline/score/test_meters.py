@@ -185,8 +185,9 @@ def test_a_rolling_hour_of_rain_is_not_counted_six_times():
 def test_a_total_that_freezes_while_power_flows_is_marked_and_catches_up():
     totals = changed(steady(), range(24, 42), lambda _: 7302.3)
     marked, hours = follow(energy=totals, power=[590, 610] * 36)
-    assert set(range(28, 42)) <= set(marked["energy"]) <= set(range(24, 42))
-    assert sum(hours.values()) == pytest.approx(7.1)
+    assert marked["energy"] == list(range(28, 42))
+    # It catches up by 1.9 kWh over 15 readings. Two of them lie in an hour that has been released.
+    assert sum(hours.values()) == pytest.approx(7.1 - 1.9 * 2 / 15)
 
 
 def test_power_exposes_a_lasting_leap_that_a_house_could_have_used():

@@ -253,6 +253,17 @@ def test_a_wild_value_stays_untrusted_while_it_is_frozen_and_blames_nothing(
     assert marked(judge(attribute, values, period)) == (list(range(24, 54)),) * 2
 
 
+def test_a_broken_probe_is_not_accepted_however_long_it_lasts():
+    values = [*calm(22, 0.05), *[850.0] * 150, *calm(22, 0.05)]
+    assert marked(judge("temperature", values)) == (list(range(24, 174)),) * 2
+
+
+@pytest.mark.parametrize(("after", "left_out"), [(29, range(24, 44)), (33.9, ())])
+def test_a_frozen_value_was_true_only_if_the_stream_goes_on_from_it(after, left_out):
+    values = [*calm(22, 0.05), *[34.0] * 20, *calm(after, 0.05)]
+    assert marked(judge("temperature", values))[1] == list(left_out)
+
+
 def test_a_duct_may_rest_at_no_pressure():
     assert marked(judge("pressure", [*calm(2.5, 0.02), *[0] * 30], 60)) == ([], [])
 
