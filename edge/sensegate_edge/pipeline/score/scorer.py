@@ -101,7 +101,7 @@ class Scorer:
             previous = stream.checks.accepted
             if result := BAD_QUALITY if index in flagged else stream.checks.check(value, time):
                 changes.append((index, stream.note_check(result, value, time, slot)))
-                if result.verdict == "untrusted":
+                if stream.is_failure(result):
                     continue
             if (slots := stream.slots) and slot >= 0:
                 held = slots[slot]

@@ -126,7 +126,7 @@ class Stream:
                     self.slots[held] = nan
         if result.settles or not result.provisional:
             self.held_failures, self.held_slots = 0, ()
-        if result.verdict == "untrusted":
+        if self.is_failure(result):
             self._note_failure(result, value, time)
             self.held_failures += result.provisional
             return result
@@ -137,6 +137,11 @@ class Stream:
         if self.judgement.verdict == "untrusted":  # a real jump does not outweigh that
             return self.judgement
         return self.judgement._replace(settles=result.settles)
+
+    def is_failure(self, result: Judgement) -> bool:
+        """Whether a check's result counts against the window. A jump that may be real does not."""
+        may_be_real = result.reason == SPIKE.reason and not self.checks.spikes.is_extreme
+        return result.verdict == "untrusted" and not may_be_real
 
     def add_finding(self, finding: Finding) -> None:
         """Keep a piece of evidence against the stream."""
