@@ -11,12 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import click
-from scripts.bench import peers_relay, peers_replay, peers_round, peers_wide
+from scripts.bench import (
+    peers_memory,
+    peers_relay,
+    peers_replay,
+    peers_round,
+    peers_stalls,
+    peers_wide,
+)
 from scripts.bench.peers_work import Row, Setup
 
 PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "relay": peers_relay.relay,
-    "memory": peers_relay.memory,
+    "memory": peers_memory.memory,
+    "stalls": peers_stalls.stalls,
     "round": peers_round.compare,
     "replay": peers_replay.compare,
     "wide": peers_wide.survey,

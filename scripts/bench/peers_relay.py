@@ -1,11 +1,9 @@
-"""The agent as an MQTT relay: its CPU and delay beside Node-RED's, and its memory."""
+"""The agent as an MQTT relay: its CPU and delay beside Node-RED's."""
 
 import asyncio
 import json
-import subprocess
 import time
 from collections.abc import Iterator
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,28 +14,13 @@ from scripts.bench.peers_work import (
     Row,
     Setup,
     readings,
-    recorded_flows,
-    recorded_readings,
-    write_recording,
 )
 from scripts.bench.rig import Rig, Service, free_port, publish
 
 RATE = 200
 _WARM_UP = 10_000  # for Node's compiler, and for the agent's first sight of each device
-_SITES = (20, 1000), (200, 5000)  # devices, and labelled flows
 _TIMEOUT_SECONDS = 300
 _BATCHED = MQTT_OUTPUT + 'topic = "clean/all"\nbatch = 100\n'
-_CLOUD_AND_TASKS = """
-[[output]]
-type = "cloud"
-privacy = "3134"
-
-[[task]]
-type = "sensor-trust"
-
-[[task]]
-type = "traffic-trust"
-"""
 _RENAME_AND_ROUND = """
 const p = msg.payload, round = value => Math.round(value * 10) / 10;
 msg.topic = "clean/" + p.device_id;
@@ -61,7 +44,7 @@ def relay(setup: Setup) -> Iterator[Row]:
     peer = None
     if setup.node_red:
         with Rig(setup.subfolder("node-red"), "") as rig:
-            rig.agent = _node_red(setup.node_red, rig)
+            rig.agent = node_red(setup.node_red, rig)
             rig.broker.start()
             rig.agent.start()
             rig.agent.wait_for_log("Connected to broker")
@@ -83,35 +66,7 @@ def relay(setup: Setup) -> Iterator[Row]:
             yield Row("peak RSS, relaying only", "MiB", ours.peak, peer and peer.peak)
 
 
-def memory(setup: Setup) -> Iterator[Row]:
-    """A gateway with history relays a burst, reports to its cloud, and trains both tasks."""
-    runtimes = ("ONNX", setup.agent, 110, 90), ("TFLite", setup.tflite, 85, 70)
-    for (runtime, python, must, goal), (devices, flows) in product(runtimes, _SITES):
-        if python is None:
-            continue
-        work = f"{runtime}, {devices} devices"
-        with Rig(setup.subfolder(work), ONE_BY_ONE + _CLOUD_AND_TASKS, python) as rig:
-            rig.broker.start()
-            rig.start_cloud()
-            rig.enrol(rig.state, "gateway")
-            history = recorded_readings(250 * devices, devices, 240 / devices)
-            write_recording(rig.folder / "history.jsonl", recorded_flows(flows), history)
-            replay = [python, "-m", "sensegate_edge", "replay", "history.jsonl"]
-            subprocess.run(replay, cwd=rig.folder, check=True, capture_output=True)
-            rig.start_agent()
-            rig.agent.wait_for_log("Connected to the cloud")
-            asyncio.run(_train_under_load(rig, readings(setup.messages, devices)))
-            yield Row(f"peak RSS, {work}", "MiB", _mebibytes(rig.agent), None, must, goal)
-            yield Row("  of which mapped files", "MiB", _mebibytes(rig.agent, "RssFile"))
-            if python == setup.agent and devices == _SITES[-1][0]:
-                time.sleep(5)  # for the last commit and delivery
-                before = rig.agent.cpu_seconds
-                time.sleep(setup.seconds)
-                share = 100 * (rig.agent.cpu_seconds - before) / setup.seconds
-                yield Row("idle, of a core", "%", share, must=0.2)
-
-
-def _node_red(program: str, rig: Rig) -> Service:
+def node_red(program: str, rig: Rig) -> Service:
     """Node-RED with a flow that subscribes, renames, rounds and publishes."""
     mqtt = {"z": "tab", "broker": "broker", "qos": "1"}
     flow: list[dict[str, Any]] = [
@@ -134,7 +89,7 @@ def _node_red(program: str, rig: Rig) -> Service:
     return Service(command, rig.folder / "node-red.log")
 
 
-class _Watcher:
+class Watcher:
     """Notes when the broker hands over each message, before the gateway and after it."""
 
     def __init__(self) -> None:
@@ -161,7 +116,7 @@ class _Watcher:
 
 async def _load(rig: Rig, setup: Setup) -> Costs:
     """Warm the relay up, and then measure a burst and a steady load."""
-    sensors, watcher = await rig.sensors(), _Watcher()
+    sensors, watcher = await rig.sensors(), Watcher()
     await watcher.start(rig)
 
     async def cost(payloads: list[dict[str, Any]], rate: int | None = None) -> float:
@@ -184,21 +139,8 @@ async def _load(rig: Rig, setup: Setup) -> Costs:
     delay = np.percentile(np.subtract(watcher.clean, watcher.raw), 99) * 1000
     await sensors.disconnect()
     await watcher.client.disconnect()
-    return Costs(burst, steady, float(delay), _mebibytes(rig.agent))
+    return Costs(burst, steady, float(delay), mebibytes(rig.agent))
 
 
-async def _train_under_load(rig: Rig, payloads: list[dict[str, Any]]) -> None:
-    sensors, watcher = await rig.sensors(), _Watcher()
-    await watcher.start(rig)
-    burst = asyncio.create_task(publish(sensors, payloads))
-    for task in ("traffic-trust", "sensor-trust"):
-        command = rig.operator("train", "start", task, "--rounds", "5", "--watch")
-        await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
-    await burst
-    await watcher.until(len(payloads))
-    await sensors.disconnect()
-    await watcher.client.disconnect()
-
-
-def _mebibytes(service: Service, name: str = "VmHWM") -> float:
+def mebibytes(service: Service, name: str = "VmHWM") -> float:
     return service.kernel_figure("status", name) / 1024

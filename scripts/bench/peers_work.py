@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,18 +89,37 @@ def recorded_readings(
         yield {"topic": f"sensors/{one['device_id']}", "payload": json.dumps(one), "time": time}
 
 
-def recorded_flows(count: int, seed: int = 0) -> Iterator[dict[str, Any]]:
+def recorded_history(
+    devices: int, start: float, end: float, interval: float = 300
+) -> Iterator[dict[str, Any]]:
+    """The lines of a recording in which each device reports at an interval, between two times."""
+    count = int((end - start) / interval * devices)
+    for number, one in zip(range(count), endless_readings(devices), strict=False):
+        time = round(start + number * interval / devices, 3)
+        yield {"topic": f"sensors/{one['device_id']}", "payload": json.dumps(one), "time": time}
+
+
+def recorded_flows(count: int, seed: int = 0, time: float = START) -> Iterator[dict[str, Any]]:
     """Labelled flow records as the lines of a recording."""
     rng = random.Random(seed)
     for number in range(count):
         flow = {f"x{index}": round(rng.gauss(number % 2, 2), 3) for index in range(FLOW_COLUMNS)}
         payload = json.dumps({**flow, "label": number % 2})
-        yield {"topic": "flows/site", "payload": payload, "time": START}
+        yield {"topic": "flows/site", "payload": payload, "time": time}
 
 
 def write_recording(path: Path, *parts: Iterator[dict[str, Any]]) -> Path:
-    path.write_text("".join(json.dumps(line) + "\n" for part in parts for line in part))
+    with path.open("w") as file:
+        file.writelines(json.dumps(line) + "\n" for part in parts for line in part)
     return path
+
+
+def replay(setup: Setup, folder: Path, *parts: Iterator[dict[str, Any]]) -> None:
+    """Feed a recording to the agent whose config is in the folder."""
+    recording = write_recording(folder / "recording.jsonl", *parts)
+    command = [setup.agent, "-m", "sensegate_edge", "replay", recording.name]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    recording.unlink()
 
 
 def file_output(form: str = "json") -> str:
