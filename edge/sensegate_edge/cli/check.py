@@ -9,14 +9,15 @@ from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import config_option
 from sensegate_edge.config import load_config
 from sensegate_edge.config.privacy_review import review
-from sensegate_edge.runtime.diagnostics import Finding, check_machine, check_peers
+from sensegate_edge.runtime.diagnostics import check_machine, check_peers
+from sensegate_edge.runtime.findings import Finding
 from sensegate_edge.runtime.place_review import review_places
 from sensegate_edge.store.report import read_training
 
 
 @click.command()
 @config_option
-@click.option("--offline", is_flag=True, help="Contact no broker, server or cloud.")
+@click.option("--offline", is_flag=True, help="Contact no broker, device, server or cloud.")
 def check(config_path: Path, offline: bool) -> None:
     """Check the config, broker, clock, disk and certificate. Say what each recipient learns."""
     config = load_config(config_path)
@@ -31,9 +32,7 @@ def check(config_path: Path, offline: bool) -> None:
     statuses = read_training(config.state_dir)
     for task in config.tasks:
         if not config.has_cloud:
-            lines = [
-                "There is no cloud output, so it sends nothing for training."
-            ]
+            lines = ["There is no cloud output, so it sends nothing for training."]
         elif (status := statuses.get(task.name, "")).startswith(f"{task.updates} updates;"):
             lines = [task.sends, f"Now: {status}."]
         else:

@@ -21,6 +21,7 @@ COMMANDS = {
     "init": "Listen to a broker for a moment, and write a first config.",
     "mark": "Tell the trust model that a span of readings was good or bad.",
     "preview": "Print what a policy would release from a recording.",
+    "probe": "Read a meter or controller once, and print the config for it.",
     "rejected": "List the messages and releases that were set aside, and why.",
     "reload": "Make the running agent take up its edited config.",
     "replay": "Feed a recording through the agent, on recorded time.",

@@ -8,26 +8,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sensegate_edge.core.readings import Value
+from sensegate_edge.core.readings import Message, Value
 
 MAX_POINTS = 10_000  # of one device
+MAX_POINTS_IN_ALL = 30_000  # of one gateway
 
 
 class Point(NamedTuple):
     """What a device says of one of its values. Whatever it leaves out is worked out as usual."""
 
-    path: str  # unique within the device and the same at each start; a reading's `path`
+    # Unique within the device and the same at each start. It is a reading's `path`. Any levels
+    # before its last slash are the names of the point's parents, and go into its channel.
+    path: str
     name: str  # as the device or its register table names it, such as "AHU1.SA-T"
     description: str | None = None
     unit: str | None = None  # of the value as it is handed over, in any spelling
     attribute: str | None = None  # only where the protocol fixes the meaning, as SunSpec does
-    channel: str | None = None
+    channel: str | None = None  # "" for no channel
     states: tuple[str, str] | None = None  # the device's words for a binary point's false and true
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class PointSet:
-    """The points of one device. It hashes by identity, so an input keeps it between reads."""
+    """All the points of one device. It hashes by identity, so an input keeps it between reads."""
 
     topic: str  # what `[[place]]`, `[[field]]` and `exclude` match, such as "bacnet/AHU-1"
     device: str
@@ -47,3 +50,7 @@ class PointUpdate:
     bad_quality: Sequence[int] = ()  # the indexes in `values` that the source flags as bad
     # Whether each value holds until the source sends another, as with a subscription.
     is_held: bool = False
+
+    def envelope(self) -> Message:
+        """A message with the update's topic, arrival and device, and no payload."""
+        return Message(self.point_set.topic, b"", self.arrival, self.point_set.device)

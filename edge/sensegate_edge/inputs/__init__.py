@@ -19,8 +19,18 @@ from sensegate_edge.pipeline.timing.watermarks import Watermark
 INPUTS = {
     "mqtt": "sensegate_edge.inputs.mqtt:MqttInputSettings",
     "http": "sensegate_edge.inputs.http:HttpInputSettings",
+    "http-poll": "sensegate_edge.inputs.http_poll:HttpPollSettings",
     "file": "sensegate_edge.inputs.file:FileInputSettings",
 }
+# The `type` that `probe` takes for each scheme of a URL. A serial port counts as rtu.
+PROBED = {
+    **dict.fromkeys(("tcp", "modbus", "rtu", "rtu+tcp", "serial"), "modbus"),
+    "bacnet": "bacnet",
+    "opc.tcp": "opcua",
+    **dict.fromkeys(("http", "https"), "http-poll"),
+}
+# The topic of a `silent` alert that names a device by its address, as before its first answer.
+ADDRESS_TOPIC = "$address"
 
 
 @dataclass(eq=False)
@@ -30,6 +40,8 @@ class InputStatus:
     retry: Retry  # backs off after a failure, and holds its cause
     watermark: Watermark  # for a source that keeps a backlog while the input is away
     warning: str | None = None  # something that the operator should know, although it works
+    device_address: str | None = None  # if the source is one device, which has its own alert
+    has_answered: bool = False  # that device, since the input was opened
 
 
 class Intake(Protocol):
@@ -51,6 +63,9 @@ class Intake(Protocol):
 
     def accept_points(self, update: PointUpdate) -> str | None:
         """Take a device's typed values, as `accept` takes a message."""
+
+    def note_availability(self, device: str, topic: str, is_online: bool) -> None:
+        """Raise a device's `silent` alert at once, or clear it."""
 
     def set_aside(self, message: Message, reason: str) -> None:
         """Keep something that the input itself could not read."""

@@ -1,11 +1,22 @@
 """Reads each device of an input on its own schedule, so that a dead one delays no other."""
 
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
 from sensegate_common.concurrency import until_one_ends
+from sensegate_common.errors import UserError
+from sensegate_common.retry import Retry
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
-from sensegate_edge.inputs import Intake
-from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings
+from sensegate_edge.inputs import ADDRESS_TOPIC, Intake
+from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings, read_within
+from sensegate_edge.inputs.held_values import HeldValues
 from sensegate_edge.inputs.polling import poll_forever
+
+FAILURES_BEFORE_ALERT = 3  # reads in a row
+MAX_READ_SECONDS = 900  # for a read that hangs. Discovery of a slow controller can take minutes.
+_BACK_OFF_POLLS = 6  # the longest wait after a failure, but no less or more than the next two
+_MIN_BACK_OFF_SECONDS, _MAX_BACK_OFF_SECONDS = 15, 60
 
 
 class DeviceLoop:
@@ -16,29 +27,90 @@ class DeviceLoop:
 
     async def run(self, intake: Intake) -> None:
         """Read the devices until cancelled."""
-        async with self._settings.open_devices(self._context) as devices:
-            await until_one_ends(*(self._follow(device, intake) for device in devices))
+        interval = self._settings.poll_seconds
+        async with AsyncExitStack() as stack:
+            devices = await self._open(stack, intake)
+            readers = (_Reader(one, intake, self._context, interval) for one in devices)
+            await until_one_ends(*(reader.run() for reader in readers))
 
-    async def _follow(self, device: Device, intake: Intake) -> None:
-        status = intake.register(device.address)
-
-        def deliver(item: PointUpdate | Message) -> None:
-            if isinstance(item, Message):
-                intake.accept(item)
-            else:
-                intake.accept_points(item)
-
-        async def poll() -> float:
-            await intake.wait_for_capacity()
+    async def _open(self, stack: AsyncExitStack, intake: Intake) -> Sequence[Device]:
+        status = intake.register(self._settings.extra)
+        while True:
             try:
-                await device.read(deliver)
-            except Exception:
-                await device.close()
-                raise
-            status.warning = device.warning
-            return 0.0
+                devices = await stack.enter_async_context(
+                    self._settings.open_devices(self._context)
+                )
+            except (OSError, UserError) as error:
+                await status.retry.after(error)
+            else:
+                status.retry.succeeded()
+                return devices
 
+
+class _Reader:
+    """Reads one device, and tells the agent when it stops or starts answering."""
+
+    def __init__(
+        self, device: Device, intake: Intake, context: DeviceContext, interval: float
+    ) -> None:
+        self._device, self._intake, self._now = device, intake, context.now
+        self._interval = interval
+        self._status = status = intake.register(device.address)
+        longest = min(max(_BACK_OFF_POLLS * interval, _MIN_BACK_OFF_SECONDS), _MAX_BACK_OFF_SECONDS)
+        status.retry = Retry(status.retry.subject, min(interval, longest), longest)
+        status.device_address = device.address
+        self._by_address = device.address, ADDRESS_TOPIC
+        self._held = HeldValues()
+        # The name and topic of its readings. A server with several names alerts by its address.
+        self._origins: set[tuple[str, str]] = set()
+        self._failures = 0
+        self._may_be_alerted = True  # an alert may be open since before the start
+        self._refusal: str | None = None
+
+    async def run(self) -> None:
         try:
-            await poll_forever(poll, self._settings.poll_seconds, status.retry)
+            await poll_forever(self._poll, self._interval, self._status.retry)
         finally:
-            await device.close()
+            await self._device.close()
+
+    async def _poll(self) -> float:
+        await self._intake.wait_for_capacity()
+        try:
+            await read_within(MAX_READ_SECONDS, self._device, self._deliver)
+        except Exception:
+            self._note_failure()
+            await self._device.close()
+            self._held.clear()
+            raise
+        for update in self._held.resting(self._now):
+            self._refusal = self._intake.accept_points(update) or self._refusal
+            await self._intake.wait_for_capacity()
+        self._note_success()
+        return 0.0
+
+    def _deliver(self, item: PointUpdate | Message) -> None:
+        if isinstance(item, Message):
+            origin, refusal = (item.device or item.topic, item.topic), self._intake.accept(item)
+        else:
+            self._held.note(item)
+            origin = item.point_set.device, item.point_set.topic
+            refusal = self._intake.accept_points(item)
+        self._refusal = refusal or self._refusal
+        if len(self._origins) < 2:
+            self._origins.add(origin)
+
+    def _note_failure(self) -> None:
+        self._failures += 1
+        if self._failures == FAILURES_BEFORE_ALERT:
+            [origin] = self._origins if len(self._origins) == 1 else [self._by_address]
+            self._intake.note_availability(*origin, False)
+            self._may_be_alerted = True
+
+    def _note_success(self) -> None:
+        if self._may_be_alerted:
+            for origin in (self._by_address, *self._origins):
+                self._intake.note_availability(*origin, True)
+            self._may_be_alerted = not self._origins
+        refusal = self._refusal and f"its last answer was set aside: {self._refusal}"
+        self._status.warning, self._status.has_answered = refusal or self._device.warning, True
+        self._failures, self._refusal = 0, None

@@ -5,6 +5,7 @@ call. The agent, `check` and `probe` all use these. The schedule, the back-off, 
 `silent` alert are in `device_loop.py`.
 """
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -63,6 +64,21 @@ class Device:
         return {}
 
 
+class SlowReadError(TimeoutError):
+    """A read took too long as a whole."""
+
+
+async def read_within(seconds: float, device: Device, deliver: Deliver) -> None:
+    """Read a device. Raises SlowReadError if that takes longer."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            await device.read(deliver)
+    except TimeoutError:
+        if limit.expired():
+            raise SlowReadError(f"the read has not ended after {seconds:g} s") from None
+        raise
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceInputSettings(PolledInputSettings):
     """The keys that every input of devices has."""
@@ -87,11 +103,16 @@ class DeviceInputSettings(PolledInputSettings):
         """
         raise NotImplementedError
 
+    @property
+    def has_libraries(self) -> bool:
+        """Whether the input's extra is installed."""
+        return all(map(find_spec, self.libraries))
+
     def require_libraries(self) -> None:
         """Raises UserError unless the input's extra is installed."""
-        if not all(map(find_spec, self.libraries)):
+        if not self.has_libraries:
             raise UserError(
-                f"This input needs the {self.extra} extra. Install it with: "
+                f"The {self.extra} input needs an extra. Install it with: "
                 f"pip install 'sensegate[{self.extra}]'"
             )
 

@@ -7,7 +7,7 @@ from typing import Any
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.core.topics import compile_filter
-from sensegate_edge.inputs import Intake
+from sensegate_edge.inputs import ADDRESS_TOPIC, Intake
 
 
 class ExcludingIntake:
@@ -29,6 +29,10 @@ class ExcludingIntake:
             self._intake.count_excluded()
             return None
         return self._intake.accept_points(update)
+
+    def note_availability(self, device: str, topic: str, is_online: bool) -> None:
+        if is_online or topic == ADDRESS_TOPIC or not self._is_excluded(topic):
+            self._intake.note_availability(device, topic, is_online)
 
     def set_aside(self, message: Message, reason: str) -> None:
         if self._is_excluded(message.topic):

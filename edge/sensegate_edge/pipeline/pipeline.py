@@ -12,8 +12,9 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
 from sensegate_edge.pipeline.alerts.dispatcher import AlertDispatcher
 from sensegate_edge.pipeline.alerts.registry import AlertRegistry
@@ -42,6 +43,9 @@ from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
 from sensegate_edge.store.counters import Skipped, Totals
 from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import SAMPLES
+
+if TYPE_CHECKING:  # an agent that reads no devices does not load it
+    from sensegate_edge.pipeline.interpret.points import PointInterpreter
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +81,7 @@ class Pipeline:
         self._profiles, self._skipped = settings.loaded_profiles, journal.counters.get(Skipped)
         self._notices: list[Notice] = []
         self.interpreter = self._new_interpreter()
+        self._points: PointInterpreter | None = None
         self.retention = Retention(journal)
         earlier = previous.timing if previous else None
         self.timing: Timekeeper = Timekeeper(context, self.readings, earlier)
@@ -115,8 +120,8 @@ class Pipeline:
         """The runners, by the name under which `status` shows their output."""
         return {runner.name: runner for runner in self.runners}
 
-    def accept(self, message: Message) -> str | None:
-        """Take in a message. Returns the reason if it is set aside."""
+    def accept(self, message: Message, points: PointUpdate | None = None) -> str | None:
+        """Take in a message, or the points that it stands for. Returns why, if it is set aside."""
         self.timing.prepare(message)
         self._advance(message.arrival)
         self.totals.messages += 1
@@ -126,8 +131,11 @@ class Pipeline:
             for task in self.tasks.values():
                 if task.take(message):
                     return None
-            samples = self.interpreter.interpret(message)
-            self.timing.settle(message, samples)
+            if points:
+                samples = self._interpret_points(points, message)
+            else:
+                samples = self.interpreter.interpret(message)
+                self.timing.settle(message, samples)
             is_retained = message.sent_after == 0
             self._locate_and_score(
                 samples, self._score_retained if is_retained else self.scorer.score
@@ -140,12 +148,27 @@ class Pipeline:
         else:
             self._admit(samples)
             if self._notices:
-                self.alert_dispatcher.note_availability(self._notices, message.arrival)
+                self.note_availability(self._notices, message.arrival)
                 self._notices.clear()
-                self.raise_due_alerts(message.arrival)
             return None
-        self.rejects.add_message(message, reason)
+        self.rejects.add_message(message, reason, is_message=not points)
         return reason
+
+    def note_availability(self, notices: Sequence[Notice], now: float) -> None:
+        """Raise or clear the `silent` alerts of devices that are reported offline or online."""
+        self.alert_dispatcher.note_availability(notices, now)
+        self.raise_due_alerts(now)
+
+    def _interpret_points(self, update: PointUpdate, message: Message) -> list[Sample]:
+        if self._points is None:
+            from sensegate_edge.pipeline.interpret.points import PointInterpreter
+
+            self._points = PointInterpreter(self.interpreter, self._context.vocabulary)
+        samples = self._points.interpret(update, message)
+        self.timing.settle(message, samples)
+        if len(samples) > 1:  # only the newest source time tells how far the device's clock is off
+            self.timing.settle(message, [one for one in samples if one.has_own_time][-1:])
+        return samples
 
     def count_skipped(self, kind: str) -> None:
         """Count a message that is not stored. `kind` is a field of `Skipped`."""
@@ -325,6 +348,7 @@ class Pipeline:
         self.interpreter.restore(earlier.snapshot())
         self.interpreter.sources.restore(earlier.sources.snapshot())
         self.interpreter.sources.unsaved = True
+        self._points = None
 
     def _forget_expired_devices(self) -> None:
         """Forget devices that have been silent for `max_days`. Open buckets keep their sums."""

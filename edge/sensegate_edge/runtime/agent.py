@@ -14,12 +14,14 @@ from weakref import WeakSet
 from sensegate_common.retry import Retry
 from sensegate_edge.config import Config
 from sensegate_edge.config.privacy_review import check_destinations
+from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.inputs import InputStatus
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.delivery.consumer import Delivery
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS
 from sensegate_edge.pipeline.delivery.output import Output
+from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.pipeline import Pipeline
 from sensegate_edge.runtime import allocator
 from sensegate_edge.store.names import READINGS_LOG
@@ -36,6 +38,7 @@ _MAX_RATE_HISTORY = 50
 _MAX_CATCH_UP_SECONDS = 0.005  # at each commit, for the latest readings that the pages show
 _MAX_UNCOMMITTED_MESSAGES = 1000
 _MAX_UNCOMMITTED_BYTES = 512 << 10  # a commit is read back whole, at several times its size
+_BYTES_PER_POINT = 50  # what a typed value counts as
 _MAX_BACKLOG_RECORDS = 8000  # a replay waits while a working output is further behind
 
 
@@ -97,9 +100,9 @@ class Agent:
         self.inputs.add(status)
         return status
 
-    def accept(self, message: Message) -> str | None:
+    def accept(self, message: Message, points: PointUpdate | None = None) -> str | None:
         """Process a message, which is not yet on disk. Returns the reason if it is set aside."""
-        refusal = self.pipeline.accept(message)
+        refusal = self.pipeline.accept(message, points)
         self.last_accepted += 1
         self.last_arrival = message.arrival
         self._uncommitted_bytes += len(message.payload)
@@ -110,6 +113,16 @@ class Agent:
             self.is_full = True
             self.request_flush()
         return refusal
+
+    def accept_points(self, update: PointUpdate) -> str | None:
+        """Process a device's typed values, which count as one message."""
+        self._uncommitted_bytes += _BYTES_PER_POINT * len(update.values)
+        return self.accept(update.envelope(), update)
+
+    def note_availability(self, device: str, topic: str, is_online: bool) -> None:
+        """Raise or clear a device's `silent` alert."""
+        notice = Notice(device, is_online, topic, is_bridge=not is_online)
+        self.pipeline.note_availability([notice], self.context.clock.now())
 
     def count_excluded(self) -> None:
         """Count a message that an input's `exclude` keeps out."""

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from sensegate_common.errors import UserError
@@ -18,7 +18,10 @@ from sensegate_common.mqtt.settings import BrokerSettings
 from sensegate_edge.config import Config
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.inputs import InputSettings
+from sensegate_edge.inputs.devices import DeviceInputSettings
 from sensegate_edge.runtime import control
+from sensegate_edge.runtime.device_checks import check_devices
+from sensegate_edge.runtime.findings import Finding
 from sensegate_edge.store.database import FILE_NAME
 from sensegate_edge.store.report import open_read_only
 from sensegate_edge.store.trimming import MIN_PLAUSIBLE_TIME
@@ -29,13 +32,6 @@ _MAX_CLOCK_SETBACK_SECONDS = 3600
 _TIMEOUT_SECONDS = 5
 
 
-class Finding(NamedTuple):
-    """The result of one check, in a sentence for the user. A fault makes `check` fail."""
-
-    level: Literal["ok", "warning", "fault"]
-    text: str
-
-
 def check_machine(config: Config) -> Iterator[Finding]:
     """The checks that need no network."""
     yield _clock(config.state_dir)
@@ -44,12 +40,18 @@ def check_machine(config: Config) -> Iterator[Finding]:
         for key in ("ca_file", "cert_file", "key_file"):
             if (path := getattr(part, key, None)) and not os.access(path, os.R_OK):
                 yield Finding("fault", f"{key} {path} cannot be read. Check its path and owner.")
+    for source in config.input:
+        try:
+            if isinstance(source, DeviceInputSettings):
+                source.require_libraries()
+        except UserError as error:
+            yield Finding("fault", str(error))
     if config.has_cloud:
         yield _certificate(config.state_dir)
 
 
 async def check_peers(config: Config) -> list[Finding]:
-    """Try each broker, server and cloud that the config names. No reading is sent."""
+    """Try each broker, device, server and cloud that the config names. No reading is sent."""
     parts = (*config.input, *config.output)
     brokers = {
         (one.url, one.username, one.client_id): one
@@ -62,7 +64,11 @@ async def check_peers(config: Config) -> list[Finding]:
     checks += [_web(one.recipient) for one in config.output if one.kind in ("http", "influxdb")]
     if is_enrolled(config.state_dir) and config.has_cloud:
         checks.append(_cloud(config.state_dir))
-    return list(await asyncio.gather(*checks))
+    sources = [one for one in config.input if isinstance(one, DeviceInputSettings)]
+    findings, of_devices = await asyncio.gather(
+        asyncio.gather(*checks), asyncio.gather(*(check_devices(config, one) for one in sources))
+    )
+    return [*findings, *chain.from_iterable(of_devices)]
 
 
 def _clock(state_dir: Path) -> Finding:

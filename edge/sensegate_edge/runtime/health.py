@@ -24,6 +24,7 @@ from sensegate_common.retry import Retry
 from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.clock import SystemClock
 from sensegate_edge.core.readings import NOWHERE
+from sensegate_edge.inputs import ADDRESS_TOPIC
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.store.backlog_share import share_of_age, share_of_size
 from sensegate_edge.store.report import open_read_only
@@ -65,12 +66,22 @@ async def watch_health(agent: Agent) -> None:
             _alert(one, found.get(one), now - (uptime - changing.pop(one))) for one in steady
         ]
         agent.pipeline.alert_dispatcher.record(changes, now)
+        _clear_alerts_of_removed_devices(agent, alerts)
+
+
+def _clear_alerts_of_removed_devices(agent: Agent, alerts: list[Alert]) -> None:
+    """An address that the config no longer has, is no longer silent."""
+    if silent := {one.device for one in alerts if one.topic == ADDRESS_TOPIC}:
+        for address in silent.difference(one.device_address for one in agent.inputs):
+            agent.note_availability(address, ADDRESS_TOPIC, True)
 
 
 def find_faults(agent: Agent) -> Iterator[tuple[Fault, str]]:
     """Each fault that the gateway has just now, with its detail."""
+    devices = {one.retry.subject for one in agent.inputs if one.device_address}
     for subject, error in failing_inputs(agent):
-        yield (INPUT_FAILING, subject), error
+        if subject not in devices:  # which have their `silent` alerts
+            yield (INPUT_FAILING, subject), error
     for delivery in agent.deliveries:
         if delivery.retry.trouble and delivery.backlog:
             yield (OUTPUT_FAILING, delivery.retry.subject), delivery.retry.trouble

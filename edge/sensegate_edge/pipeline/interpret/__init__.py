@@ -7,6 +7,8 @@ parses a message whatever its format and then classifies each field. The steps a
 2. `meanings` decides each field's attribute (`attribute_selection`) and unit. A unit is stated
    (`unit_selection`), or else it is a belief (`beliefs`) that `device_evidence` updates.
 3. `conversion_plans` compiles those decisions, and `interpreter` caches and applies the plans.
+
+Typed points need no first step. `points` takes them through the other two.
 """
 
 from sensegate_edge.pipeline.interpret.interpreter import Interpreter

@@ -151,7 +151,7 @@ class ConversionPlanner:
             )
         sent = [values[at] for at in indexes]
         shown = DescribedRecord(topic, device, paths, [schema.name for schema in schemas], sent)
-        described = self._describer.describe(shown) if self._describer else None
+        described = record.descriptions or (self._describer and self._describer.describe(shown))
         descriptions = tuple(described or (None,) * len(schemas))
         selectors = [(indexes[at], sent[at]) for at in shown.positions_read]
         if (described or self._rules) and not all(

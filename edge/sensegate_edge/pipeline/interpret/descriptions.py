@@ -1,7 +1,8 @@
 """What a source says of its own fields, or a profile says of its ecosystem's.
 
-Discovery messages, profiles and field buses all reach the planner as a `Describer`. A description
-ranks below the operator's rules, and above the classifier and any guess from the values.
+Discovery messages and profiles reach the planner as a `Describer`, and typed points bring their own
+descriptions. A description ranks below the operator's rules, and above the classifier and any guess
+from the values.
 """
 
 from collections.abc import Sequence

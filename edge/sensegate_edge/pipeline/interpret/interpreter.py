@@ -112,6 +112,18 @@ class Interpreter:
                 self._restore_texts(sample, originals)
             yield sample, plan.meanings
 
+    def start_message(self) -> None:
+        """Say that the next records are from another message."""
+        self._message_number += 1
+
+    def plan_for(
+        self, message: Message, record: RecordSchema, values: list[Value]
+    ) -> tuple[ConversionPlan, list[int]]:
+        """The plan for a record of typed points, and the positions whose conversion is new."""
+        key: PlanKey = (message.device or message.topic, message.topic, record, (), ())
+        plan = self._plans.get(key) or self._recent_plan(key, values)
+        return self._review(key, plan, values, message.arrival)
+
     def seen(self) -> list[Meaning]:
         """The fields that are remembered."""
         return [meaning for _, meaning in self._meanings.cache.items()]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.declared_units import Scale
+from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource, TimeSource
 from sensegate_edge.pipeline.interpret.quality_flags import QualityFlag
 from sensegate_edge.pipeline.interpret.shared_topics import (
@@ -65,6 +66,7 @@ class RecordSchema:
     quality_flags: tuple[tuple[QualityFlag, list[int]], ...] = ()
     labels: tuple[SensorLabels | None, SensorLabels | None] = (None, None)  # see `find_labels`
     as_forecast: "RecordSchema | None" = None  # a copy whose fields are all `other`
+    descriptions: tuple[FieldDescription, ...] = ()  # of each field, if they are typed points
 
 
 def group_records(

@@ -20,6 +20,11 @@ def live_status(agent: Agent) -> dict[str, Any]:
         ),
         "last_message": agent.last_arrival and format_time(agent.last_arrival),
         "troubles": current_troubles(agent),
+        "polled_devices": {
+            one.device_address: one.retry.trouble
+            for one in agent.inputs
+            if one.device_address and (one.retry.trouble or one.has_answered)
+        },
         "warnings": current_warnings(agent),
         "doubtful_fields": doubtful_fields(agent),
         "alerts": [alert for alert in list_alerts(agent, last=0) if alert["open"]],

@@ -1,0 +1,51 @@
+"""Reads an input's devices once, for `check` and `probe`."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sensegate_common.errors import UserError
+from sensegate_edge.core.points import PointUpdate
+from sensegate_edge.core.readings import Message
+from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings, read_within
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Answer:
+    """What one read of a device gave."""
+
+    address: str
+    delivered: list[PointUpdate | Message] = field(default_factory=list)
+    error: Exception | None = None
+    hints: Sequence[str] = ()  # the device's warning comes first
+    suggested_keys: Mapping[str, Any] = field(default_factory=dict)
+
+
+async def read_once(
+    settings: DeviceInputSettings, context: DeviceContext, seconds: float, with_hints: bool = False
+) -> list[Answer]:
+    """Read the devices side by side. Raises OSError or UserError if the input cannot be opened."""
+    settings.require_libraries()
+    async with settings.open_devices(context) as devices:
+        return await asyncio.gather(*(_read(one, seconds, with_hints) for one in devices))
+
+
+async def _read(device: Device, seconds: float, with_hints: bool) -> Answer:
+    answer = Answer(device.address)
+    try:
+        await read_within(seconds, device, answer.delivered.append)
+        answer.hints = [device.warning] if device.warning else []
+        if with_hints:
+            answer.hints = [*answer.hints, *await device.hints()]
+            answer.suggested_keys = device.suggested_keys()
+    except Exception as error:
+        if not isinstance(error, OSError | UserError):
+            log.exception("%s has a fault, worth reporting.", device.address)
+        answer.error = error
+    finally:
+        await device.close()
+    return answer

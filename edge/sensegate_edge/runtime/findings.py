@@ -1,0 +1,10 @@
+"""The result of one of the checks of `sensegate-edge check`."""
+
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    """The result of one check, in a sentence for the user. A fault makes `check` fail."""
+
+    level: Literal["ok", "warning", "fault"]
+    text: str
