@@ -24,7 +24,7 @@ class Point(NamedTuple):
     description: str | None = None
     unit: str | None = None  # of the value as it is handed over, in any spelling
     attribute: str | None = None  # only where the protocol fixes the meaning, as SunSpec does
-    channel: str | None = None  # "" for no channel
+    channel: str | None = None  # it is worked out only if `attribute` is too
     states: tuple[str, str] | None = None  # the device's words for a binary point's false and true
 
 

@@ -6,8 +6,11 @@ from pkgutil import resolve_name
 
 import pytest
 
+from sensegate_common.errors import UserError
+from sensegate_edge.cli.check import check
+from sensegate_edge.cli.probe import probe
 from sensegate_edge.cli.probe_keys import HIDDEN
-from support.commands import edge, read_lines, running_agent
+from support.commands import read_lines, running_agent
 from support.waiting import wait_for
 
 PEERS = {
@@ -33,17 +36,20 @@ def understood(rows):
 
 
 @pytest.mark.slow
-def test_a_device_is_probed_read_missed_and_read_again(peer, tmp_path):
+def test_a_device_is_probed_read_missed_and_read_again(peer, tmp_path, capsys):
     """One story, since each step needs the one before, and each start of the agent takes time."""
     peer.start()
-    probed = json.loads(edge("probe", *peer.probe_arguments, "--json").stdout)
+    probe([*map(str, peer.probe_arguments), "--json"], standalone_mode=False)
+    probed = json.loads(capsys.readouterr().out)
     assert peer.expected <= understood(probed["readings"])
-    peer.stop()
 
     pasted, config = probed["config"], tmp_path / "agent.toml"
     for key, value in tomllib.loads(peer.config).items():
         pasted = pasted.replace(f'{key} = "{HIDDEN}"', f"{key} = {json.dumps(value)}")
     config.write_text(f"{pasted}poll_seconds = 0.1\n{OUTPUT}")
+    check(["--config", str(config)], standalone_mode=False)
+    assert "answers." in capsys.readouterr().out
+    peer.stop()
 
     def alerts():
         return [(one["kind"], one["state"]) for one in read_lines(tmp_path / "alerts")]
@@ -61,7 +67,8 @@ def test_a_device_is_probed_read_missed_and_read_again(peer, tmp_path):
 
         peer.stop()
         wait_for(lambda: alerts() == [raised, cleared, raised])
-        assert "cannot read the device" in edge("check", "--config", config, ok=False).stderr
+        with pytest.raises(UserError, match="running agent cannot read the device"):
+            check(["--config", str(config)], standalone_mode=False)
         peer.start()
         wait_for(lambda: alerts() == [raised, cleared] * 2)
         arrives()

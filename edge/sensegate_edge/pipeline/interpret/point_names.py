@@ -15,7 +15,7 @@ from sensegate_edge.pipeline.interpret.field_conversion import inferred_channel
 from sensegate_edge.pipeline.interpret.field_names import is_opaque
 from sensegate_edge.pipeline.interpret.schema import FieldSchema, RecordSchema
 from sensegate_edge.pipeline.interpret.value_types import as_state
-from sensegate_models.attributes.vocabulary import Attribute
+from sensegate_models.attributes.vocabulary import OTHER, Attribute
 from sensegate_models.attributes.words import MAX_NAME_LENGTH, words
 
 _BYTES_PER_POINT = 500
@@ -51,7 +51,7 @@ def record_of(points: Sequence[Point], kinds: Sequence[str], origin: str) -> Rec
 
 def channel_of_point(point: Point, schema: FieldSchema, attribute: Attribute) -> str | None:
     """The channel that the name gives. The description adds what the name does not say."""
-    if point.channel is not None:
+    if point.channel is not None or point.attribute not in (None, OTHER):
         return point.channel or None
     named = inferred_channel(schema, attribute)
     if attribute.kind == "label" or not (label := _label(point)):
@@ -94,7 +94,7 @@ def is_inverted(point: Point, attribute: Attribute) -> bool:
 
 def _extended(field: Field, point: Point, column: str) -> Field:
     addition = "_".join(words(point.name)) if column == "name" else point.path
-    if addition == field.channel or (column == "name" and field.attribute == "other"):
+    if addition == field.channel or (column == "name" and field.attribute == OTHER):
         return field
     return field._replace(channel="_".join(filter(None, (field.channel, addition))))
 
