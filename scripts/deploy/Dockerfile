@@ -1,5 +1,6 @@
 # In the project's top folder:
 #   docker build -f scripts/deploy/Dockerfile --target agent -t sensegate-edge .
+#     with --build-arg EXTRAS=modbus,bacnet,opcua for any of these inputs
 #   docker build -f scripts/deploy/Dockerfile --target cloud -t sensegate-cloud .
 ARG BASE=debian:bookworm-slim
 
@@ -20,7 +21,9 @@ RUN apt-get update -qq \
     && python3 -m venv --system-site-packages /opt/sensegate
 ENV PIP_NO_CACHE_DIR=1 PIP_ONLY_BINARY=:all: PIP_QUIET=1
 COPY . /source
-RUN pip wheel --no-deps --wheel-dir /wheel /source && pip install "$(echo /wheel/*.whl)[notify]"
+ARG EXTRAS=
+RUN pip wheel --no-deps --wheel-dir /wheel /source \
+    && pip install "$(echo /wheel/*.whl)[notify${EXTRAS:+,$EXTRAS}]"
 
 FROM build-agent AS build-cloud
 RUN pip install "$(echo /wheel/*.whl)[server]"

@@ -4,11 +4,13 @@
 #   sudo install.sh [OPTIONS]            install, or upgrade and keep the config and state
 #       --broker URL                     the MQTT broker to write into a first config
 #       --config FILE                    use this config instead
+#       --extras LIST                    any of modbus,bacnet,opcua; upgrades keep them
 #       --enrol                          join a cloud; the token is read from standard input
 #       --privacy POLICY, --name NAME    as for `sensegate-edge enrol`
 #       --broker-queue                   let a local Mosquitto queue a long stop, on disk
 #       --no-broker-queue                leave Mosquitto alone; with neither, a terminal is asked
-#   sudo install.sh bundle FILE.tar.gz   pack all that a machine like this needs offline
+#   sudo install.sh bundle FILE.tar.gz   pack all that a machine like this needs offline;
+#                                        --extras LIST may follow
 #   sudo install.sh uninstall [--purge]  --purge also deletes the config, key and readings
 set -euo pipefail
 umask 022
@@ -19,6 +21,7 @@ readonly programs=/opt/sensegate state=/var/lib/sensegate config=/etc/sensegate/
 readonly launcher=/usr/local/bin/sensegate-edge unit=/etc/systemd/system/sensegate-edge.service
 readonly mosquitto_config=/etc/mosquitto/mosquitto.conf
 readonly mosquitto_drop_in=/etc/mosquitto/conf.d/00-sensegate.conf
+extras=$(cat "$programs/extras" 2>/dev/null || true)
 
 say() { echo "$*" >&2; }
 fail() { say "Error: $*" && exit 1; }
@@ -29,6 +32,12 @@ has_systemd() { [ -d /run/systemd/system ]; }
 
 kind_of_system() {
     echo "$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release) $(dpkg --print-architecture)"
+}
+
+set_extras() {
+    [[ $1 =~ ^((modbus|bacnet|opcua)(,|$))*$ ]] ||
+        fail "--extras takes any of modbus,bacnet,opcua, with commas between."
+    extras=${1%,}
 }
 
 debian_packages() {
@@ -74,7 +83,7 @@ make_venv() {
         "${pip[@]}" wheel --quiet --no-deps --wheel-dir "$work" "$here/../.."
         wheel=$(echo "$work"/sensegate-*.whl)
     fi
-    "${pip[@]}" install "${options[@]}" "${wheel}[notify]"
+    "${pip[@]}" install "${options[@]}" "${wheel}[notify${extras:+,$extras}]"
 }
 
 # Copies the config $2 to $3 with the service's state folder, if the agent in $1 accepts it.
@@ -89,14 +98,21 @@ from sensegate_common.errors import UserError
 
 source, target, state = map(Path, sys.argv[1:])
 try:
-    places = load_config(source).places_file
+    config = load_config(source)
 except UserError as error:
     sys.exit(f"Error: {error}")
+if missing := {one.extra for one in config.input if not getattr(one, "has_libraries", True)}:
+    sys.exit(f"Error: the config's inputs need these in --extras: {','.join(sorted(missing))}")
+places = config.places_file
 document = tomlkit.parse(source.read_text(encoding="utf-8-sig"))
 document["state_dir"] = str(state)
 if places and not Path(document["places_file"]).is_absolute():
     target.with_name("checked.csv").write_bytes(places.read_bytes())
     document["places_file"] = "places.csv"
+for number, table in enumerate(document.get("input", ()), 1):
+    if not (registers := Path(table.get("registers", "/"))).is_absolute():
+        table["registers"] = name = f"registers-{number}-{registers.name}"
+        target.with_name(name).write_bytes(config.input[number - 1].registers.read_bytes())
 target.write_text(tomlkit.dumps(document), encoding="utf-8")
 PYTHON
 }
@@ -116,6 +132,8 @@ write_config() {
             install -m 600 -o sensegate -g sensegate --backup=simple "$work/checked.csv" \
                 "$(dirname "$config")/places.csv"
         fi
+        find "$work" -maxdepth 1 -name 'registers-*' -exec install -m 600 -o sensegate \
+            -g sensegate --backup=simple --target-directory "$(dirname "$config")" {} +
     fi
 }
 
@@ -137,6 +155,7 @@ install_agent() {
         --no-broker-queue) queue=no && shift && continue ;;
         --broker) broker=${2:-} ;;
         --config) given=${2:-} ;;
+        --extras) set_extras "${2:-}" ;;
         --privacy | --name) enrolment+=("$1" "${2:-}") ;;
         *) usage >&2 && fail "Unknown argument. A token goes to standard input, with --enrol." ;;
         esac
@@ -171,6 +190,8 @@ install_agent() {
     install -D -m 755 "$here/sensegate-edge" "$launcher"
     install -D -m 644 "$here/sensegate-edge.service" "$unit"
     install -m 755 "$here/install.sh" "$programs/install.sh"
+    echo "$extras" >"$programs/extras"
+    set_up_serial_ports
 
     if [ -n "$enrol" ]; then
         # In the environment, which other users cannot read, unlike a command's arguments.
@@ -180,6 +201,15 @@ install_agent() {
     start_service
     find "$programs" -maxdepth 1 -name 'venv.*' ! -path "$venv" -exec rm -rf {} +
     say "Next: sudo sensegate-edge status. After editing $config: sudo sensegate-edge reload"
+}
+
+set_up_serial_ports() {
+    if [[ $extras == *modbus* ]]; then
+        install -D -m 644 "$here/serial-ports.conf" "$unit.d/serial-ports.conf"
+        usermod --append --groups dialout sensegate # for `probe` and `check`
+    else
+        rm -f "$unit.d/serial-ports.conf"
+    fi
 }
 
 # $1 is yes, no or ask.
@@ -204,6 +234,7 @@ start_service() {
 }
 
 bundle() {
+    if [ $# = 3 ] && [ "$2" = --extras ]; then set_extras "$3" && set -- "$1"; fi
     [ $# = 1 ] || fail "Name the file to write: install.sh bundle sensegate.tar.gz"
     if is_bundle; then fail "This is a bundle already. Make new ones from a clone."; fi
     local folder=$work/sensegate deb
@@ -233,6 +264,7 @@ bundle() {
 
     kind_of_system >"$folder/system"
     cp "$here"/{install.sh,mosquitto-queue.sh,sensegate-edge,sensegate-edge.service} "$folder"
+    cp "$here/serial-ports.conf" "$folder"
     tar --create --gzip --file "$1" --directory "$work" sensegate
     say "Wrote $1, for $(kind_of_system). There: tar xf $1 && sudo sensegate/install.sh"
 }
@@ -243,7 +275,7 @@ uninstall() {
         if has_systemd; then systemctl stop sensegate-edge; fi
         systemctl --quiet disable sensegate-edge
     fi
-    rm -rf "$programs" "$launcher" "$unit"
+    rm -rf "$programs" "$launcher" "$unit" "$unit.d/serial-ports.conf"
     if [ $# = 0 ]; then
         say "Uninstalled. $config and $state are kept; --purge deletes them."
         if [ -f "$mosquitto_drop_in" ]; then

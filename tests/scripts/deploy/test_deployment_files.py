@@ -29,9 +29,10 @@ def test_the_scripts_pass_shellcheck():
     assert not accepted("shellcheck", *DEPLOY.glob("*.sh"), DEPLOY / "sensegate-edge", RUN)
 
 
-def test_the_unit_is_valid_and_hardened(tmp_path):
+@pytest.mark.parametrize("drop_ins", [(), ("serial-ports.conf",)], ids=["alone", "serial"])
+def test_the_unit_is_valid_and_hardened(tmp_path, drop_ins):
     unit = tmp_path / "sensegate-edge.service"
-    text = (DEPLOY / unit.name).read_text()
+    text = "".join((DEPLOY / name).read_text() for name in (unit.name, *drop_ins))
     unit.write_text(text.replace("/opt/sensegate/current/bin/sensegate-edge", "/bin/true"))
     accepted("systemd-analyze", "verify", "--recursive-errors=no", unit)
     assert "OK" in accepted("systemd-analyze", "security", "--offline=yes", "--threshold=20", unit)
