@@ -68,11 +68,11 @@ class MockController:
         self.refusals = {}  # by service: a reason for a Reject, or SILENCE
         self.max_answer, self.too_long = 1476, "segmentation-not-supported"
         self.knows_wildcard = self.notifies = self.is_up = True
-        self.fails_whole_requests = False
+        self.fails_whole_requests, self.max_subscriptions = False, 1000
         self.mangle = lambda data: data
         self.requests, self.answers = Counter(), []
         self.subscriptions = {}  # by object: the process, the lifetime, and when it was made
-        self.client = None
+        self.client = self._last_invoke_id = None
         self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.socket.bind(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.socket.getsockname()[1]}"
@@ -135,7 +135,8 @@ class MockController:
 
     def _answer(self, request):
         service = int(request.apduService)
-        self.requests[service] += 1
+        self.requests[service] += request.apduInvokeID != self._last_invoke_id  # not repeats
+        self._last_invoke_id = request.apduInvokeID
         if refusal := self.refusals.get(service):
             return refusal if refusal is SILENCE else messages.RejectPDU(reason=refusal)
         handle = {READ: self._read, READ_MULTIPLE: self._read_multiple, SUBSCRIBE: self._subscribe}
@@ -209,9 +210,8 @@ class MockController:
 
     def _subscribe(self, request):
         identifier = str(request.monitoredObjectIdentifier).replace(",", ":")
-        if len(self.subscriptions) >= self.device.get("max_subscriptions", 1000):
-            if identifier not in self.subscriptions:
-                raise PropertyError("no-space-to-add-list-element")
+        if len(self.subscriptions.keys() - {identifier}) >= self.max_subscriptions:
+            raise PropertyError("no-space-to-add-list-element")
         made = request.subscriberProcessIdentifier, int(request.lifetime), time.monotonic()
         self.subscriptions[identifier] = made
         asyncio.get_running_loop().call_soon(self.change, identifier)

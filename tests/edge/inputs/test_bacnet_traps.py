@@ -107,7 +107,7 @@ async def site(namespace, tmp_path, monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """The mock shares the event loop, so an answer beats any timeout even on a loaded machine."""
+    """The mock shares the event loop, so its answer comes before the last repeat on any machine."""
     monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.02)
 
 
@@ -141,7 +141,9 @@ async def test_a_device_without_read_property_multiple_is_remembered(site, impat
 
 @pytest.mark.parametrize("fails_whole_requests", [False, True])
 @pytest.mark.parametrize(
-    "bad", ["operational-problem", SILENCE, Null(()), Real("nan"), CharacterString("n/a")]
+    "bad",
+    ["operational-problem", SILENCE, Null(()), Real("nan"), CharacterString("n/a")],
+    ids=["error", "silence", "null", "nan", "text"],
 )
 async def test_a_bad_object_costs_only_its_own_value(site, impatient, bad, fails_whole_requests):
     controller = site.controller(many(8))
@@ -302,14 +304,14 @@ async def test_renewals_go_on_after_one_has_failed(site, impatient, monkeypatch,
     assert first[1] == 1
     controller.refusals[SUBSCRIBE] = refusal
     controller.requests.clear()
-    await until(lambda: controller.requests[SUBSCRIBE] >= (4 if refusal is SILENCE else 1))
+    await until(lambda: controller.requests[SUBSCRIBE] >= 2)
     controller.refusals.clear()
     await until(lambda: controller.subscriptions[FIRST] != first)
 
 
 async def test_a_device_without_cov_or_with_a_full_table_is_not_pressed(site):
     without, full = site.controller(many(9)), site.controller(many(9), instance=8)
-    without.refusals[SUBSCRIBE], full.device["max_subscriptions"] = "unrecognized-service", 2
+    without.refusals[SUBSCRIBE], full.max_subscriptions = "unrecognized-service", 2
     for controller, requests, polled in (without, 1, 9), (full, 5, 7):
         reading = await site.open(controller.address, cov=True)
         await reading.poll()

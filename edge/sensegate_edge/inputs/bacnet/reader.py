@@ -59,6 +59,10 @@ class Reader:
         reader._apdu_bytes = min(accepted if isinstance(accepted, int) else _MSTP_APDU_BYTES, limit)
         return reader
 
+    @property
+    def reads_multiple(self) -> bool:
+        return self._apdu_bytes > 0
+
     def parts(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
         """Split objects into parts that take seconds and not minutes, even over MS/TP."""
         size = _LARGE_PART if self._apdu_bytes > _MSTP_APDU_BYTES else _SMALL_PART
@@ -110,7 +114,7 @@ class Reader:
     ) -> list[Selection]:
         """Add to `results`, and return what is left for ReadProperty."""
         singles, start = [], 0
-        while start < len(selections) and self._apdu_bytes:
+        while start < len(selections) and self.reads_multiple:
             fitting = max(1, (self._apdu_bytes - _HEADER_BYTES) // answer_bytes)
             batch = selections[start : start + self._batch_sizes.get(answer_bytes, fitting)]
             singles += await self._read_batch(batch, answer_bytes, results)

@@ -48,11 +48,12 @@ class Values:
         self._batch_timer: asyncio.TimerHandle | None = None
 
     async def poll(self, is_full: bool) -> None:
-        """Read the objects that no subscription covers. A full poll reads all, with their units."""
+        """Read the objects that no subscription covers, or in a full poll all of them."""
+        with_units = is_full or self.reader.reads_multiple  # otherwise each costs a request
         wanted = [at for at in range(len(self.objects)) if is_full or not self._is_covered(at)]
         for part in self.reader.parts(wanted):
             self._notified_during_read.clear()
-            selections = [self.objects[at].selection(with_units=is_full) for at in part]
+            selections = [self.objects[at].selection(with_units) for at in part]
             results = await self.reader.read(selections, _VALUE_BYTES)
             self._flush()
             states = {}
