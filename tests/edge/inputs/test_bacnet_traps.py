@@ -388,6 +388,15 @@ async def test_a_busy_port_is_reported_and_never_shared(site):
     assert controller.client == ("127.0.0.1", 47809)
 
 
+async def test_a_closed_port_is_reported_at_once_and_fails_no_other_device(site):
+    closed = await site.open("127.0.0.1:47808")
+    working = await site.open(site.controller(many(3)).address)
+    for _ in range(5):
+        error, found = await asyncio.gather(closed.poll(), working.poll(), return_exceptions=True)
+        assert "Nothing listens on its UDP port 47808" in str(error)
+        assert found == expected(3)
+
+
 async def test_an_address_of_another_machine_is_reported_at_once(site):
     reading = await site.open(site.controller({}).address, listen="192.0.2.1:47809")
     with pytest.raises(UserError, match=r"cannot listen on 192\.0\.2\.1"):

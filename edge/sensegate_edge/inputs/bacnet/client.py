@@ -52,26 +52,31 @@ class Client:
         self._timeout = TIMEOUT_SECONDS * (2 if peer.route else 1)
         self._turn = asyncio.Lock()
         self._invoke_id = random.randrange(256)  # so that a late answer to an earlier run is stale
-        self._pending: tuple[int, asyncio.Future[APDU]] | None = None  # the service, and its answer
+        # The last request's service, and its answer, which is None if the port is closed.
+        self._pending: tuple[int, asyncio.Future[APDU | None]] | None = None
         self._i_am: asyncio.Future[services.Primitive] | None = None
 
     async def request(self, request: Request) -> APDU:
-        """Return the acknowledgement. Raises ServiceError, NoAnswerError or OSError."""
+        """Return the acknowledgement. Raises UserError or OSError."""
         async with self._turn:
             self._invoke_id = (self._invoke_id + 1) % 256
             apdu = ConfirmedRequestPDU(request.service, self._invoke_id, request.data)
             apdu.apduSeg = apdu.apduMor = apdu.apduSA = False
             apdu.apduMaxSegs, apdu.apduMaxResp = 0, encode_max_apdu_length_accepted(MAX_APDU_BYTES)
-            answer: asyncio.Future[APDU] = asyncio.get_running_loop().create_future()
+            answer: asyncio.Future[APDU | None] = asyncio.get_running_loop().create_future()
             self._pending = request.service, answer
             for _ in range(_TRIES):
                 self.link.send(self.peer, apdu)
                 await asyncio.wait([answer], timeout=self._timeout)
                 if answer.done():
-                    services.raise_for_error(answer.result())
-                    return answer.result()
-        route = ", network and mac" if self.peer.route else ""
-        raise NoAnswerError(f"The device does not answer. Check its power, address, port{route}.")
+                    break
+            else:
+                rest = ", port, network and mac" if self.peer.route else " and port"
+                raise NoAnswerError(f"The device does not answer. Check its address{rest}.")
+        if (result := answer.result()) is None:
+            raise UserError(f"Nothing listens on its UDP port {self.peer.udp[1]}. Check the port.")
+        services.raise_for_error(result)
+        return result
 
     async def who_is(self) -> services.Primitive:
         """Send Who-Is to this device alone, and return the identifier in its I-Am, if one comes."""
@@ -89,6 +94,10 @@ class Client:
                 self._receive_confirmed(apdu)
             elif not isinstance(apdu, SegmentAckPDU):
                 self._receive_answer(apdu)
+
+    def refused(self) -> None:
+        if self._pending and not self._pending[1].done():
+            self._pending[1].set_result(None)
 
     def _receive_answer(self, apdu: APDU) -> None:
         if self._pending is None or apdu.apduInvokeID != self._invoke_id:
@@ -135,5 +144,5 @@ async def connect(address: DeviceAddress, listen: Address) -> AsyncIterator[Clie
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot use the host {address.host}: {error}. Check devices.") from None
     client = Client(Peer((host, address.port), address.route))
-    with attach(listen, client.peer, client.receive) as client.link:
+    with attach(listen, client.peer, client) as client.link:
         yield client

@@ -6,11 +6,13 @@ and retries a failed bind without a word.
 """
 
 import asyncio
+import errno
 import logging
 import socket
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from bacpypes3.apdu import APDU
 from bacpypes3.ipv4.bvll import LPCI, OriginalUnicastNPDU
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 _MAX_DATAGRAM_BYTES = 2048  # a BACnet/IP frame has at most 1,507
 _DATAGRAMS_PER_TURN = 32  # then the agent's other work runs
 _HOP_COUNT = 255
+_IP_RECVERR = 11  # Linux's option that queues ICMP errors for a socket that is not connected
 
 
 class Peer(NamedTuple):
@@ -35,7 +38,13 @@ class Peer(NamedTuple):
     route: Route | None
 
 
-Receiver = Callable[[APDU], None]
+class Receiver(Protocol):
+    """Handles what comes from one device."""
+
+    def receive(self, apdu: APDU) -> None: ...
+
+    def refused(self) -> None:
+        """The device's machine says that nothing listens on its port."""
 
 
 class ListenError(UserError):
@@ -61,6 +70,8 @@ class Link:
                 "Set its listen to an address of this machine and a free port."
             ) from None
         self._socket.setblocking(False)
+        if sys.platform == "linux":
+            self._socket.setsockopt(socket.IPPROTO_IP, _IP_RECVERR, 1)
         asyncio.get_running_loop().add_reader(self._socket, self._read)
 
     def send(self, peer: Peer, apdu: APDU) -> None:
@@ -70,7 +81,7 @@ class Link:
             npdu.npduDADR, npdu.npduHopCount = RemoteStation(*peer.route), _HOP_COUNT
         frame = OriginalUnicastNPDU(npdu.encode().pduData).encode().pduData
         try:
-            self._socket.sendto(frame, peer.udp)
+            self._send(frame, peer.udp)
         except BlockingIOError:
             pass  # as if it were lost on the way
         except PermissionError:
@@ -78,6 +89,13 @@ class Link:
                 f"{peer.udp[0]} is a broadcast address, or a firewall on this machine blocks it. "
                 "Name each device by its own address."
             ) from None
+
+    def _send(self, frame: bytes, udp: tuple[str, int]) -> None:
+        try:
+            self._socket.sendto(frame, udp)
+        except OSError:  # it may be the ICMP error of an earlier frame, to any device
+            self._read_errors()
+            self._socket.sendto(frame, udp)
 
     def _attach(self, peer: Peer, receiver: Receiver) -> None:
         routes = self._receivers.setdefault(peer.udp, {})
@@ -99,11 +117,24 @@ class Link:
             try:
                 data, sender = self._socket.recvfrom(_MAX_DATAGRAM_BYTES)
             except OSError:
+                self._read_errors()
                 return
             if (routes := self._receivers.get(sender)) and (frame := _decode(data)):
                 route, apdu = frame
                 if receiver := routes.get(route):
-                    receiver(apdu)
+                    receiver.receive(apdu)
+
+    def _read_errors(self) -> None:
+        while sys.platform == "linux":
+            try:
+                _, details, _, udp = self._socket.recvmsg(1, 256, socket.MSG_ERRQUEUE)
+            except OSError:
+                return
+            # Each detail is a sock_extended_err, which starts with the error's number.
+            numbers = (int.from_bytes(data[:4], sys.byteorder) for _, _, data in details)
+            if errno.ECONNREFUSED in numbers:
+                for receiver in self._receivers.get(udp, {}).values():
+                    receiver.refused()
 
 
 _open_links: dict[Address, Link] = {}

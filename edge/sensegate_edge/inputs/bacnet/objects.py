@@ -220,4 +220,4 @@ async def _state_texts(reader: Reader, object_id: ObjectId) -> tuple[str, ...]:
         return ()
     if not any(texts):
         return ()
-    return tuple(str(text or number) for number, text in enumerate(texts, 1))
+    return tuple(str(text or f"state {number}") for number, text in enumerate(texts, 1))
