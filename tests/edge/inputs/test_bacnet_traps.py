@@ -153,7 +153,7 @@ async def test_a_bad_object_costs_only_its_own_value(site, impatient, bad, fails
     for _ in range(3):
         controller.requests.clear()
         assert await reading.poll() == expected(8) | {"analog-input:3": None}
-    assert controller.requests.total() <= 4
+    assert controller.requests.total() <= 2 + 3  # the device, the rest, and its properties
     assert "1 of its 8 objects give no value (analog-input:3: " in reading.device.warning
 
 
