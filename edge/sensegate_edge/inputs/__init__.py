@@ -21,6 +21,7 @@ INPUTS = {
     "http": "sensegate_edge.inputs.http:HttpInputSettings",
     "http-poll": "sensegate_edge.inputs.http_poll:HttpPollSettings",
     "file": "sensegate_edge.inputs.file:FileInputSettings",
+    "bacnet": "sensegate_edge.inputs.bacnet:BacnetInputSettings",
 }
 # The `type` that `probe` takes for each scheme of a URL. A serial port counts as rtu.
 PROBED = {

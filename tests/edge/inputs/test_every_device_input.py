@@ -14,6 +14,7 @@ from support.commands import read_lines, running_agent
 from support.waiting import wait_for
 
 PEERS = {
+    "bacnet": "support.bacnet_peer:RustyBacnet",
     "http-poll": "support.lighttpd:Lighttpd",
 }
 OUTPUT = '[[output]]\ntype = "file"\npath = "out.jsonl"\nalert_path = "alerts"\nprivacy = "4444"'

@@ -145,7 +145,8 @@ async def _read_name(reader: Reader) -> str:
     )
     if isinstance(result, ServiceError) and result.is_passing:
         raise result
-    return f"{primitive(result) or 'device'}-{reader.device.instance}"
+    name = primitive(result)
+    return f"{name if name and isinstance(name, str) else 'device'}-{reader.device.instance}"
 
 
 def _warning_of(values: Values) -> str | None:
