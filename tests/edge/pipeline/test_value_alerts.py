@@ -107,6 +107,23 @@ async def test_leak_smoke_and_a_low_battery_need_no_rule(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ([0, 87, 87], []),
+        ([87] * 10 + [0, 0, 0, 87], []),
+        ([87] * 10 + [5, 87], []),
+        ([87] * 10 + [9, 9, 8], [("raised", 60)]),
+        ([87] * 10 + [0] * 80, [("raised", 410)]),
+    ],
+)
+async def test_only_a_battery_that_stays_low_raises_an_alert(tmp_path, levels, expected):
+    recipient = Recipient()
+    async with gateway(tmp_path, output("4444"), recipient) as agent:
+        play(agent, levels, name="battery_percent")
+    assert changes(recipient) == expected
+
+
 async def test_an_alert_is_cleared_when_its_rule_is_switched_off(tmp_path):
     recipient = Recipient()
     async with gateway(tmp_path, output("4444"), recipient) as agent:

@@ -28,6 +28,9 @@ _SNAPSHOT = "pending alerts"
 _RETAINED = ", in a retained message of unknown age"
 _MAX_WATCHED = 100_000  # layouts of devices, and also pending alerts
 _MAX_REORDERING = 3600  # seconds; a reading that is older than this before an alert is history
+# A battery's level glitches often, and is never urgent. So the built-in rule waits this long for a
+# better reading after a zero, or after a jump that the scorer has not yet confirmed.
+_BATTERY_GLITCH_SECONDS = 6 * 3600
 # The battery of a house or a car runs low every day, and needs no visit.
 _STORAGE_ATTRIBUTES = frozenset(("power", "energy", "current"))
 _STORAGE_NAME = re.compile(r"(?i:(?<![a-z])soc(?![a-z])|state.?of.?charge)|So[cC]|SOC")
@@ -170,7 +173,7 @@ class ValueAlerts:
             key = RULE, rule.name, sample.device, field.attribute, field.channel
             if is_trusted:
                 if not is_retained or rule.is_met_by(value):
-                    self._apply(rule, key, sample, field, value)
+                    self._apply(rule, key, sample, watch.index, value)
             elif (pending := self._pending.get(key)) and not pending.is_suspended:
                 pending.is_suspended = self._is_unsaved = True
             is_idle = is_idle and key not in self._raised and key not in self._pending
@@ -183,9 +186,10 @@ class ValueAlerts:
                     other.low, other.high = inf, -inf
 
     def _apply(
-        self, rule: AlertRule, key: AlertKey, sample: Sample, field: Field, value: float
+        self, rule: AlertRule, key: AlertKey, sample: Sample, index: int, value: float
     ) -> None:
         """Update one rule's state from a reading that is not untrusted."""
+        field = sample.layout.fields[index]
         raised, pending = self._raised.get(key), self._pending.get(key)
         if raised:
             if rule.is_cleared_by(value) and sample.time >= raised.time - _MAX_REORDERING:
@@ -198,6 +202,9 @@ class ValueAlerts:
                 self._is_unsaved = True
         else:
             reason = rule.describe(field.unit, value) + (_RETAINED if sample.earliest == 0 else "")
+            is_doubtful = value == 0 or sample.judgements[index].provisional
+            may_glitch = field.attribute == "battery_level" and rule in BUILT_IN
+            seconds = _BATTERY_GLITCH_SECONDS if may_glitch and is_doubtful else rule.seconds
             if pending:
                 pending.alert = pending.alert._replace(reason=reason)
             else:
@@ -205,8 +212,8 @@ class ValueAlerts:
                     *(sample.time, RULE, "raised", sample.device, sample.topic, sample.place),
                     *(field.attribute, field.channel, reason, rule.name),
                 )
-                pending = self._pending[key] = _Pending(alert, sample.arrival + rule.seconds, True)
-            if sample.time - pending.alert.time >= rule.seconds or sample.arrival >= pending.due:
+                pending = self._pending[key] = _Pending(alert, sample.arrival + seconds, True)
+            if sample.time - pending.alert.time >= seconds or sample.arrival >= pending.due:
                 self._raise(key, sample.time)
             elif pending.is_suspended:
                 pending.is_suspended, self._is_unsaved = False, True
