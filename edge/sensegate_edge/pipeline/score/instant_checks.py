@@ -63,7 +63,11 @@ MIN_CONFIRMATIONS = 3  # different readings at a new level, which show that a ju
 JUMP_RATE_READINGS = 16  # the span of the moving average of how many steps are impossible
 MAX_JUMP_RATE = 0.4  # above this, none of the stream's readings is trusted
 ALLOWED_STEP_DECAY = 0.998  # the share of a widened step limit that is left after each window
-_THERMOMETER_CODES = TEMPERATURE_SENTINELS | {POWER_ON_CELSIUS}
+# Codes that a thermometer may also really reach. A broken probe gives the top of its range (Pt100
+# or type K), or the full scale of its converter (MAX31865, MAX6675 or MAX31855).
+_REACHABLE_CODES = frozenset((POWER_ON_CELSIUS, 850, 1372, 988.79, 1023.75, 2047.75))
+_THERMOMETER_CODES = TEMPERATURE_SENTINELS | _REACHABLE_CODES
+_MAX_HEATING = StepLimit(500, 10 / 60)  # a faster rise is never accepted, however long it lasts
 
 
 class InstantChecks:
@@ -119,8 +123,8 @@ class InstantChecks:
         if self.power_on_readings and self._confirms_power_on(value):
             return self._accept_jump(value, time)
         distance = abs(value - self.accepted)
-        if not distance < _MIN_WRAPPED_STEP and self._has_wrapped(value, distance):
-            return self._fail(ERROR_CODE)
+        if not distance < _MIN_WRAPPED_STEP and (failure := self._check_leap(value, time)):
+            return self._fail(failure)
         step = abs(value - self.previous)
         if self.jump_rate or step > self.limit.size:
             self._update_jump_rate(step, time)
@@ -169,9 +173,9 @@ class InstantChecks:
         if not abs(value) <= MAX_MAGNITUDE:
             return ERROR_CODE if _MIN_FLOAT_LIMIT < abs(value) < inf else OUT_OF_RANGE
         distance = abs(value - self.accepted)
-        if value == POWER_ON_CELSIUS and value in self.error_codes:
+        if value in _REACHABLE_CODES and value in self.error_codes:
             if not distance <= self._reach():
-                return POWER_ON
+                return POWER_ON if value == POWER_ON_CELSIUS else ERROR_CODE
         # A stream that climbs smoothly through an error code, such as 65535, is not reporting one.
         elif value in self.error_codes and not distance < 0.01 * abs(value):
             return ERROR_CODE
@@ -207,8 +211,18 @@ class InstantChecks:
         self.accepted, self.accepted_time, self.confirmations = value, time, 0
         return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else _CONFIRMS
 
+    def _check_leap(self, value: float, time: float) -> Judgement | None:
+        """Find a value so far from the last accepted one that it must not become the new level."""
+        rise, (size, per_second) = value - self.accepted, _MAX_HEATING
+        if self._has_wrapped(value, abs(rise)):
+            return ERROR_CODE
+        is_too_fast = rise > max(size, per_second * abs(time - self.previous_time))
+        if is_too_fast and self.limit is STEP_LIMITS["temperature", "degC"]:
+            self.previous_time = time  # so that the time in which it could have heated stays short
+            return IMPOSSIBLE_STEP
+        return None
+
     def _has_wrapped(self, value: float, distance: float) -> bool:
-        """A wrapped integer may last, so it must never be accepted as a new level."""
         if distance != distance:  # NaN: with no past, a 16-bit value could well be true
             return _is_wrapped(value, 32)
         level, spikes = self.accepted, self.spikes

@@ -45,7 +45,8 @@ class SpikeCheck:
     STATE = (
         *("previous", "last_step", "usual_step", "steps", "real_jump", "largest_spike"),
         *("level", "jump", "jump_time", "held", "is_extreme", "reversals", "in_burst"),
-        *("calm_step", "calm_level", "daily_step", "record_jump", "windows"),
+        *("calm_step", "calm_level", "daily_step", "record_rise", "windows"),
+        *("record_fall", "is_sudden"),
     )
     __slots__ = ("limits", "neighbours", *STATE)
 
@@ -56,13 +57,14 @@ class SpikeCheck:
         self.previous, self.last_step = nan, 0.0
         self.usual_step, self.steps = 0.0, 0  # the mean of those that are not zero, and its count
         self.real_jump = 0.0  # the largest that has proved real; it decays
-        self.record_jump = 0.0  # the same, remembered for weeks
+        self.record_rise = self.record_fall = 0.0  # of its sudden real jumps, remembered for weeks
         self.windows = 0  # in which it has reported
         self.largest_spike = 0.0
         self.daily_step = 0.0  # the usual step in the rougher hours of the last days
         self.level = nan  # before the last jump
         self.calm_level = nan  # before the large steps that may be a burst
         self.jump, self.jump_time = 0.0, nan  # the last one, with its sign
+        self.is_sudden = False  # it came soon after the reading before, and not after an outage
         self.held, self.is_extreme = 0, False  # how many readings since it are provisional
         self.reversals, self.in_burst = 0.0, False
 
@@ -117,14 +119,16 @@ class SpikeCheck:
 
     def accept(self, value: float, jump: float) -> None:
         """Go on from a value that another check has found to be real, after a jump of this size."""
-        self.previous, self.real_jump, self.held = value, max(self.real_jump, jump), 0
+        self.previous, self.held = value, 0
+        self._allow(jump)
 
     def accept_spikes(self) -> None:
         """Take the spikes so far to have been real, as an operator says."""
-        self.real_jump = max(self.real_jump, self.largest_spike)
+        self._allow(self.largest_spike)
 
     def close_window(self) -> None:
-        self.record_jump = max(self.record_jump * _SLOW_DECAY, self.real_jump)
+        self.record_rise *= _SLOW_DECAY
+        self.record_fall *= _SLOW_DECAY
         self.windows += 1
         is_everyday = self.limits.gradual and self.real_jump <= (self.limits.event or inf)
         decay = _EVENT_DECAY if is_everyday else _SLOW_DECAY
@@ -133,6 +137,12 @@ class SpikeCheck:
         change = self.usual_step - self.daily_step
         self.daily_step += change * (_DAILY_RISE if change > 0 else _DAILY_FALL)
         self._update_calm_step()
+
+    def _allow(self, size: float) -> None:
+        """Take jumps of this size to be real, in either direction."""
+        self.real_jump = max(self.real_jump, size)
+        self.record_rise = max(self.record_rise, size)
+        self.record_fall = max(self.record_fall, size)
 
     def _update_calm_step(self) -> None:
         """Steps of up to half the smallest possible jump can skip the full check."""
@@ -164,6 +174,9 @@ class SpikeCheck:
         self.held = 0
         if self.reversals < MIN_BURST_REVERSALS or not self.limits.gradual:
             self.real_jump = max(self.real_jump, abs(self.jump))
+            if self.is_sudden:
+                self.record_rise = max(self.record_rise, self.jump)
+                self.record_fall = max(self.record_fall, -self.jump)
         self._learn_slowly(abs(self.jump))
         # The rest of a real event, such as its decay, is no new jump.
         limit = max(self.min_jump(before), 1.5 * abs(self.jump))
@@ -187,7 +200,8 @@ class SpikeCheck:
         """Begin a jump from this level, and give its provisional verdict."""
         self.level, self.jump, self.jump_time, self.held = level, value - level, time, 1
         size, limit = abs(self.jump), self.min_jump(level)
-        too_fast = size > max(self._max_event(gap), 1.5 * self.real_jump, limit)
+        self.is_sudden = gap <= MAX_SPIKE_SECONDS
+        too_fast = size > max(self._max_event(gap), limit)
         # Zero is what many sensors send when they fail.
         self.is_extreme = size > self.min_extreme(level, limit, gap) or (too_fast and value == 0)
         return _MARKED_JUMP if too_fast or self.is_extreme else _JUMP
@@ -195,12 +209,13 @@ class SpikeCheck:
     def _max_event(self, gap: float) -> float:
         """How far an event may take the stream in this time. After a week, its own past counts."""
         limits = self.limits
-        if gap > MAX_SPIKE_SECONDS or min(limits.rise, limits.fall) == inf:
+        if not self.is_sudden or min(limits.rise, limits.fall) == inf:
             return inf
         event = limits.event_within(gap, self.jump)
+        record = self.record_rise if self.jump > 0 else self.record_fall
         if self.windows >= HISTORY_WINDOWS:
-            return min(event, 2 * max(self.record_jump, limits.spike))
-        return event
+            event = min(event, 2 * max(record, limits.spike))
+        return max(event, 1.5 * record)
 
     def _learn(self, size: float) -> None:
         """Move the usual step towards one that was no jump."""

@@ -253,9 +253,15 @@ def test_a_wild_value_stays_untrusted_while_it_is_frozen_and_blames_nothing(
     assert marked(judge(attribute, values, period)) == (list(range(24, 54)),) * 2
 
 
-def test_a_broken_probe_is_not_accepted_however_long_it_lasts():
-    values = [*calm(22, 0.05), *[850.0] * 150, *calm(22, 0.05)]
+@pytest.mark.parametrize(("level", "noise"), [(850, 0), (122.15, 0), (870, 0.3)])
+def test_a_broken_probe_is_not_accepted_however_long_it_lasts(level, noise):
+    values = [*calm(22, 0.05), *calm(level, noise, 150), *calm(22, 0.05)]
     assert marked(judge("temperature", values)) == (list(range(24, 174)),) * 2
+
+
+def test_a_probe_that_is_broken_from_the_start_is_marked_and_a_kiln_is_not():
+    assert marked(judge("temperature", [850.0] * 30 + calm(22, 0.05)))[0] == list(range(30))
+    assert marked(judge("temperature", list(map(float, range(20, 1100, 10)))))[1] == []
 
 
 @pytest.mark.parametrize(("after", "left_out"), [(29, range(24, 44)), (33.9, ())])
@@ -311,6 +317,15 @@ def test_after_a_week_a_jump_far_beyond_the_streams_own_is_marked_as_it_arrives(
         return marked(judge("temperature", [*past, past[-1] - 4], 1200))[0]
 
     assert (live(1), live(8)) == ([], [8 * 72])
+
+
+def test_a_jump_during_an_outage_or_the_other_way_excuses_no_glitch():
+    scorer, past = new_scorer("numpy"), 21 + np.sin(np.arange(8 * 72) / 11) / 3
+    past[30:100] += 6
+    for index, value in enumerate(past.round(2).tolist()):
+        if not 20 <= index < 30:
+            feed(scorer, START + index * 1200, temperature=value)
+    assert feed(scorer, START + 8 * DAY, temperature=25.0)[0].verdict == "untrusted"
 
 
 FIRING = [24.1, 58.3, 66.0, 61.2, 55.4, 47.0, 39.1, 33.0, 29.2, 26.5, 25.0]
