@@ -20,26 +20,13 @@ from mqttium import QoS, api
 _READ_AT_ONCE = 100  # as from one read of a socket
 
 
-class _Accepted:
-    """The receipt of a publication that the broker has accepted."""
-
-    def is_done(self) -> bool:
-        return True
-
-    def exception(self) -> None:
-        return None
-
-    async def wait(self) -> None:
-        return None
-
-
 class _Client:
     """The part of `mqttium.api.AsyncClient` that a relay uses."""
 
     is_connected = True
     negotiated = api.NegotiatedSettings()
     published = 0
-    _receipt = _Accepted()
+    _receipt = api.PublishReceipt(None, QoS.AT_MOST_ONCE)  # which is done from the start
 
     def __init__(self, *_: object, **__: object) -> None:
         _clients.append(self)
@@ -58,7 +45,7 @@ class _Client:
     def stats(self) -> Any:
         return SimpleNamespace(delivery=SimpleNamespace(iterator_queued=0, waiters=0))
 
-    def publish_nowait(self, topic: str, payload: bytes, qos: int, retain: bool) -> _Accepted:
+    def publish_nowait(self, topic: str, payload: bytes, qos: int, retain: bool) -> object:
         self.published += 1
         return self._receipt
 

@@ -43,31 +43,6 @@ _MAX_VAGUE_REFUSAL = 0x84
 _FAILURES = (mqttium.MQTTError, OSError)
 
 
-class Receipt:
-    """The broker's answer to one publication, once `Client.wait_for` has returned."""
-
-    __slots__ = ("_failure", "_pending")
-
-    def __init__(self, pending: api.PublishReceipt | None, failure: MqttError | None = None):
-        self._pending = pending
-        self._failure = failure
-
-    @property
-    def is_accepted(self) -> bool:
-        """False also while the answer is outstanding."""
-        pending = self._pending
-        return not self._failure and (
-            not pending or (pending.is_done() and not pending.exception())
-        )
-
-    @property
-    def error(self) -> MqttError | None:
-        """A RefusedError, or why the connection ended first. None if the broker accepted it."""
-        if self._pending and (failure := self._pending.exception()):
-            return translate(failure)
-        return self._failure
-
-
 class Client:
     """A connection that publishes and subscribes at QoS 1, as far as the broker allows."""
 
@@ -162,60 +137,55 @@ class Client:
     async def acknowledge(self, messages: Iterable[Incoming]) -> None:
         """Acknowledge messages, in the order in which they came."""
         try:
-            for message in messages:
-                await self._client.ack(cast(api.Message, message))
+            for message in cast(Iterable[api.Message], messages):
+                await self._client.ack(message)
         except _FAILURES as error:
             raise await self._explain(error) from error
         self._after_writing()
 
-    async def publish(self, topic: str, payload: bytes, retain: bool = False) -> Receipt:
-        """Start to send a message. This waits only for room, and any failure is in the receipt."""
+    async def publish(self, publications: Iterable[Publication]) -> None:
+        """Start to send messages. This waits only for room, and any failure is in the outcome."""
         client = self._client
-        limits = client.negotiated
-        qos, retain = min(limits.maximum_qos, self._qos), retain and limits.retain_available
-        try:
+        qos, can_retain = self._granted_qos, self.can_retain
+        for one in publications:
+            retain = one.retain and can_retain
             try:
-                pending = client.publish_nowait(topic, payload, qos=qos, retain=retain)
-            except mqttium.FlowControlError:
-                pending = await client.publish(topic, payload, qos=qos, retain=retain)
-        except mqttium.PacketTooLargeError:
-            text = (
-                f"the broker takes at most {limits.maximum_packet_size or MAX_PACKET_BYTES} bytes"
-            )
-            return Receipt(None, RefusedError(text, PACKET_TOO_LARGE))
-        except (*_FAILURES, ValueError) as error:
-            if client.is_connected and isinstance(error, mqttium.ProtocolError | ValueError):
-                return Receipt(None, RefusedError(str(error), TOPIC_INVALID))
-            return Receipt(None, await self._explain(error))
-        if not qos:
-            return Receipt(None, self._unconfirmed)
-        self._published += 1
-        if not self._published % _CHECKPOINT_INTERVAL:
-            earlier, self._checkpoint = self._checkpoint, pending
-            if earlier and not earlier.is_done():
-                self._after_writing()
-                await _settled(earlier)
-        return Receipt(pending)
+                try:
+                    receipt = client.publish_nowait(one.topic, one.payload, qos=qos, retain=retain)
+                except mqttium.FlowControlError:
+                    receipt = await client.publish(one.topic, one.payload, qos=qos, retain=retain)
+            except (*_FAILURES, ValueError) as error:
+                one.outcome = await self._explain_unsent(error)
+                continue
+            one.outcome = receipt if qos else self._unconfirmed
+            self._published += 1
+            if not self._published % _CHECKPOINT_INTERVAL:
+                earlier, self._checkpoint = self._checkpoint, receipt
+                if earlier and not earlier.is_done():
+                    self._after_writing()
+                    await _settled(earlier)
 
-    async def wait_for(self, receipts: Sequence[Receipt]) -> None:
+    async def wait_for(self, sent: Sequence[Publication]) -> None:
         """Wait until each publication is accepted, is refused, or has lost its connection."""
-        if receipts and not (self._qos and self._client.negotiated.maximum_qos):
-            await self._confirm_without_acks(receipts)
+        if sent and not self._granted_qos:
+            await self._confirm_without_acks(sent)
             return
-        if len(receipts) > _USUAL_WINDOW:  # the last is written once this one is answered
-            await _settled(receipts[-_USUAL_WINDOW - 1]._pending)
-        if len(receipts) > 1:
+        receipts = (one.outcome for one in sent)
+        pending = [r for r in receipts if isinstance(r, api.PublishReceipt) and not r.is_done()]
+        if len(pending) > _USUAL_WINDOW:  # the last is written once this one is answered
+            await _settled(pending[-_USUAL_WINDOW - 1])
+        if len(pending) > 1:
             self._after_writing()
-        for receipt in reversed(receipts):  # answers come in order, so one wait is usually enough
-            if (pending := receipt._pending) and not pending.is_done():
-                await _settled(pending)
+        for receipt in reversed(pending):  # answers come in order, so one wait is usually enough
+            if not receipt.is_done():
+                await _settled(receipt)
 
-    async def publish_all(self, publications: Iterable[Publication]) -> None:
+    async def publish_all(self, publications: Sequence[Publication]) -> None:
         """Publish messages, and wait for the answers. Raises MqttError unless all are accepted."""
-        receipts = [await self.publish(*publication) for publication in publications]
-        await self.wait_for(receipts)
-        for receipt in receipts:
-            if error := receipt.error:
+        await self.publish(publications)
+        await self.wait_for(publications)
+        for one in publications:
+            if error := one.error:
                 raise error
 
     async def close(self) -> None:
@@ -223,16 +193,20 @@ class Client:
         with suppress(*_FAILURES):
             await _in_own_task(self._client.disconnect())
 
-    async def _confirm_without_acks(self, receipts: Sequence[Receipt]) -> None:
+    @property
+    def _granted_qos(self) -> int:
+        return min(self._client.negotiated.maximum_qos, self._qos)
+
+    async def _confirm_without_acks(self, sent: Sequence[Publication]) -> None:
         """At QoS 0, an answer to a later request shows that the broker has read the messages."""
         failure = None
         try:
             await self.unsubscribe([_UNUSED_FILTER])
         except MqttError as error:
             failure = error
-        for receipt in receipts:
-            if receipt._failure is self._unconfirmed:
-                receipt._failure = failure
+        for one in sent:
+            if one.outcome is self._unconfirmed:
+                one.outcome = failure
 
     async def _open(self, settings: BrokerSettings) -> None:
         host, port = settings.address
@@ -255,6 +229,15 @@ class Client:
     def _on_disconnect(self, cause: BaseException | None) -> None:
         self._end_cause = cause
         self._ended.set()
+
+    async def _explain_unsent(self, error: Exception) -> MqttError:
+        """Why the library did not take a message."""
+        if isinstance(error, mqttium.PacketTooLargeError):
+            limit = self._client.negotiated.maximum_packet_size or MAX_PACKET_BYTES
+            return RefusedError(f"the broker takes at most {limit} bytes", PACKET_TOO_LARGE)
+        if self.is_connected and isinstance(error, mqttium.ProtocolError | ValueError):
+            return RefusedError(str(error), TOPIC_INVALID)
+        return await self._explain(error)
 
     async def _explain(self, error: BaseException | None) -> MqttError:
         """If the connection has ended, its cause says more than the failure of a later call."""
@@ -324,10 +307,9 @@ async def connect(
     raise failures[0 if is_first_specific else -1]
 
 
-async def _settled(pending: api.PublishReceipt | None) -> None:
-    if pending:
-        with suppress(*_FAILURES):  # the receipt keeps it
-            await pending.wait()
+async def _settled(receipt: api.PublishReceipt) -> None:
+    with suppress(*_FAILURES):  # the receipt keeps it
+        await receipt.wait()
 
 
 async def _in_own_task(call: Coroutine[Any, Any, Result]) -> Result:

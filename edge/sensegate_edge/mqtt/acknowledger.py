@@ -35,8 +35,7 @@ class Acknowledger:
         request_flush: Callable[[], None],
     ) -> None:
         self.received = 0
-        self.acknowledged = 0
-        self.peak_unacknowledged = 0  # the broker's window is at least this large
+        self._peak = 0
         self._client = client
         self._committed, self._request_flush = committed, request_flush
         self._owed: deque[tuple[int, Incoming]] = deque()
@@ -46,13 +45,21 @@ class Acknowledger:
         self._window_expires = 0.0
         self._watching = False
 
+    @property
+    def acknowledged(self) -> int:
+        """How many of the messages received have been acknowledged."""
+        return self.received - len(self._owed)
+
+    @property
+    def peak_unacknowledged(self) -> int:
+        """The broker's window is at least this large."""
+        return max(self._peak, len(self._owed))
+
     def add(self, number: int, message: Incoming) -> None:
         """Owe an acknowledgement, which is due once the intake's message `number` is on disk."""
         self._owed.append((number, message))
         self.received += 1
         count = len(self._owed)
-        if count > self.peak_unacknowledged:
-            self.peak_unacknowledged = count
         if count == 1:
             self._any_owed.set()
         if count >= self._window:
@@ -77,9 +84,9 @@ class Acknowledger:
         durable, owed = await self._committed(number), self._owed
 
         def committed_messages() -> Iterator[Incoming]:
+            self._peak = self.peak_unacknowledged
             while owed and owed[0][0] <= durable:
                 yield owed.popleft()[1]
-                self.acknowledged += 1
 
         async with self._in_order:
             await self._client.acknowledge(committed_messages())

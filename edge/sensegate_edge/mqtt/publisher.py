@@ -14,13 +14,13 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from hashlib import blake2b
-from typing import NamedTuple
 
 import orjson
 
 from sensegate_common.mqtt import errors
-from sensegate_common.mqtt.client import Client, Receipt, connect
+from sensegate_common.mqtt.client import Client, connect
 from sensegate_common.mqtt.errors import DisconnectedError, MqttError, RefusedError
 from sensegate_common.mqtt.messages import Publication
 from sensegate_common.mqtt.settings import BrokerSettings
@@ -41,16 +41,11 @@ _REMEMBER_ACCEPTED_SECONDS = 60  # a batch is offered again well within this, on
 _ONLINE, _OFFLINE = b"online", b"offline"  # Home Assistant's default payloads for availability
 
 
-class Outgoing(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Outgoing(Publication):
     """A message, and the numbers of the releases in it. Discovery messages have none."""
 
-    topic: str
-    payload: bytes
-    retain: bool
     numbers: Sequence[int] = ()
-
-
-Sent = tuple[Outgoing, Receipt]
 
 
 class Publisher:
@@ -82,7 +77,7 @@ class Publisher:
         self._echoes = EchoGuard.of(journal)
         self._client: Client | None = None
         self._lock = asyncio.Lock()  # readings and alerts share the connection
-        self._unreported: dict[Receipt, Outgoing] = {}  # delivery has not yet heard the outcome
+        self._unreported: dict[Outgoing, None] = {}  # delivery has not yet heard the outcome
         self._accepted_before: set[str] = set(journal.load_json(self._snapshot, ()))
         self._forget_accepted_at = 0.0
         self._accepted_count = 0
@@ -99,20 +94,20 @@ class Publisher:
         async with self._lock:
             await self._connected()
 
-    async def send(self, messages: Iterable[Outgoing]) -> list[Sent]:
+    async def send(self, messages: Iterable[Outgoing]) -> list[Outgoing]:
         """Start to send messages, and return what to pass to `confirm`."""
         async with self._lock:
             return await self._start(await self._connected(), self._not_yet_accepted(messages))
 
-    async def confirm(self, sent: Sequence[Sent]) -> list[Refusal]:
+    async def confirm(self, sent: Sequence[Outgoing]) -> list[Refusal]:
         """Wait for the answers. Raises OSError unless each is an acceptance or a final refusal."""
         refusals: list[Refusal] = []
         for message, error in await self._failures(sent):
             if not (isinstance(error, RefusedError) and self._is_final(message, error)):
                 raise error
             refusals += self._refuse(message, error, is_final=True)
-        for _, receipt in sent:
-            self._unreported.pop(receipt, None)
+        for message in sent:
+            self._unreported.pop(message, None)
         return refusals
 
     async def deliver(self, messages: Iterable[Outgoing]) -> list[Refusal]:
@@ -131,10 +126,9 @@ class Publisher:
             return
         with suppress(OSError):
             async with asyncio.timeout(_MAX_FINAL_WAIT_SECONDS):
-                receipts = list(self._unreported)
-                if self._will and self.availability_topic:
-                    receipts.append(await client.publish(*self._will))
-                await client.wait_for(receipts)
+                last = [self._will] if self._will and self.availability_topic else []
+                await client.publish(last)
+                await client.wait_for([*self._unreported, *last])
         self._remember_accepted()
         if self._accepted_before:
             self._journal.save(self._snapshot, orjson.dumps(list(self._accepted_before)))
@@ -178,34 +172,34 @@ class Publisher:
 
     async def _send_unretained(self, message: Outgoing) -> list[tuple[Outgoing, MqttError]]:
         """An MQTT 3.1.1 broker that retains nothing cannot announce that, and hangs up instead."""
-        failures = await self._send_alone(message._replace(retain=False))
+        failures = await self._send_alone(replace(message, retain=False))
         if not failures:
             log.warning("%s takes no retained messages, and gets none.", self._settings.public_url)
             self._hangs_up_on_retain, self.can_retain = True, False
         return failures
 
-    async def _start(self, client: Client, messages: Iterable[Outgoing]) -> list[Sent]:
+    async def _start(self, client: Client, messages: Iterable[Outgoing]) -> list[Outgoing]:
         if self._echoes.is_overrun:
             raise ConnectionError(
                 "stopped, because an input hears what it publishes. "
                 "Change the output's topic, or narrow the input's topics, and restart the agent"
             )
-        sent: list[Sent] = []
-        for message in messages:
+        sent = list(messages)
+        for message in sent:
             self._echoes.note_published(message.topic, message.payload)
-            retain = message.retain and not self._hangs_up_on_retain
-            receipt = await client.publish(message.topic, message.payload, retain)
-            self._unreported[receipt] = message
-            sent.append((message, receipt))
+            self._unreported[message] = None
+            if self._hangs_up_on_retain:
+                message.retain = False
+        await client.publish(sent)
         return sent
 
-    async def _failures(self, sent: Sequence[Sent]) -> list[tuple[Outgoing, MqttError]]:
+    async def _failures(self, sent: Sequence[Outgoing]) -> list[tuple[Outgoing, MqttError]]:
         """Wait for the answers, and return the messages that were not accepted."""
         if self._client:  # or else their connection has ended, and so they have their outcome
-            await self._client.wait_for([receipt for _, receipt in sent])
+            await self._client.wait_for(sent)
         failures = []
-        for message, receipt in sent:
-            if error := receipt.error:
+        for message in sent:
+            if error := message.error:
                 failures.append((message, error))
             elif message.numbers:
                 self._accepted_count += 1
@@ -249,7 +243,7 @@ class Publisher:
         return bool(message.numbers) and _fingerprint(message) in self._accepted_before
 
     def _remember_accepted(self) -> None:
-        if accepted := [one for receipt, one in self._unreported.items() if receipt.is_accepted]:
+        if accepted := [one for one in self._unreported if one.is_accepted]:
             self._accepted_before.update(map(_fingerprint, accepted))
             self._forget_accepted_at = time.monotonic() + _REMEMBER_ACCEPTED_SECONDS
         self._unreported.clear()

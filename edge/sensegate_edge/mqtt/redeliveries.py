@@ -73,7 +73,7 @@ class Redeliveries:
                 self._expected.remove(receipt)
                 return True
             self._expected = set()  # repeats come first, so there are no more
-        self._log.append([receipt])
+        self._log.add(receipt)
         return False
 
 

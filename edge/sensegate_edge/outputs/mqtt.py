@@ -16,7 +16,7 @@ from sensegate_edge.core.topics import subscription_matches
 from sensegate_edge.formats.encoders.alert_json import encode_alert
 from sensegate_edge.inputs import InputSettings
 from sensegate_edge.inputs.mqtt import MqttInputSettings
-from sensegate_edge.mqtt.publisher import Outgoing, Publisher, Sent
+from sensegate_edge.mqtt.publisher import Outgoing, Publisher
 from sensegate_edge.mqtt.retained_topics import RetainedTopics
 from sensegate_edge.outputs import OutputContext
 from sensegate_edge.outputs.home_assistant import Discovery
@@ -157,7 +157,7 @@ class MqttOutput:
             for number, alert in enumerate(batch.releases, batch.first)
         )
 
-    async def send(self, releases: Sequence[Released]) -> list[Sent]:
+    async def send(self, releases: Sequence[Released]) -> list[Outgoing]:
         """Start to publish readings, without waiting for the answers."""
         try:
             return await self._publisher.send(self._messages(releases))
@@ -165,7 +165,7 @@ class MqttOutput:
             self._state.forget_announcements()
             raise
 
-    def confirm(self, sent: list[Sent]) -> Awaitable[Sequence[Refusal]]:
+    def confirm(self, sent: list[Outgoing]) -> Awaitable[Sequence[Refusal]]:
         """Wait for the answers to what `send` has published, and return the refusals."""
         return self._publisher.confirm(sent)
 

@@ -63,7 +63,7 @@ class Log(Generic[Record]):
         self, name: str, codec: Codec[Record], end: LogEnd, reader: Database, run: int = 0
     ) -> None:
         self.name = name
-        self.codec = codec
+        self.codec, self._weigh = codec, codec.weigh
         self.head = end.position  # the last record appended
         self.weight = end.weight  # of all records up to the head
         self.durable = end.position  # the last record committed
@@ -75,12 +75,16 @@ class Log(Generic[Record]):
         self._awaiting_commit: list[asyncio.Future[None]] = []
 
     def append(self, records: Sequence[Record]) -> None:
-        """Add records in memory. The journal's next commit stores them."""
-        self._tail += records
-        self.head += len(records)
-        if weigh := self.codec.weigh:
-            for record in records:
-                self.weight += weigh(record)
+        """Add several records."""
+        for record in records:
+            self.add(record)
+
+    def add(self, record: Record) -> None:
+        """Add a record in memory. The journal's next commit stores it."""
+        self._tail.append(record)
+        self.head += 1
+        if self._weigh:
+            self.weight += self._weigh(record)
         if self._awaiting_append:
             _wake(self._awaiting_append)
 

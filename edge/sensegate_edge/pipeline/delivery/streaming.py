@@ -16,6 +16,7 @@ from sensegate_edge.store.cursors import Cursors
 from sensegate_edge.store.log import Log, Record
 
 _MAX_FINAL_WAIT_SECONDS = 1
+_CONFIRM_EVERY_SECONDS = 0.1  # at most, so that steady traffic is confirmed in groups
 
 
 async def stream(
@@ -61,6 +62,7 @@ async def stream(
         while await any_sent.wait():
             any_sent.clear()
             await confirm()
+            await asyncio.sleep(_CONFIRM_EVERY_SECONDS)
 
     try:
         await until_one_ends(keep_sending(), keep_confirming())
