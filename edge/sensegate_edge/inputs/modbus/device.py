@@ -1,0 +1,27 @@
+"""A Modbus unit as a `Device`, which the agent, `check` and `probe` read."""
+
+from collections.abc import Sequence
+
+from sensegate_edge.inputs.devices import Deliver, Device
+from sensegate_edge.inputs.modbus.sunspec.reader import SunSpecReader
+from sensegate_edge.inputs.modbus.table_reader import TableReader
+from sensegate_edge.inputs.modbus.unit import Unit
+
+
+class ModbusDevice(Device):
+    def __init__(
+        self, unit: Unit, reader: SunSpecReader | TableReader, stay_connected: bool
+    ) -> None:
+        self._bus, self._reader, self._stay_connected = unit.bus, reader, stay_connected
+        self.address = f"{unit.bus.endpoint} unit {unit.id}"
+
+    async def read(self, deliver: Deliver) -> None:
+        with self._bus.polling(self._stay_connected):
+            updates = await self._reader.read()
+        self.warning = self._reader.warning
+        for update in updates:
+            deliver(update)
+
+    async def hints(self) -> Sequence[str]:
+        with self._bus.polling(self._stay_connected):
+            return await self._reader.hints()

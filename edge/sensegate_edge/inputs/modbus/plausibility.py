@@ -1,0 +1,78 @@
+"""Notices values that a wrong word order or address would explain.
+
+A float in the wrong order has a random exponent. It is absurd about seven times in ten, and
+otherwise looks like a measurement, so one value alone cannot clear it.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from math import isfinite
+
+from sensegate_edge.inputs.modbus.register_table import Row
+from sensegate_edge.inputs.modbus.registers import WORD_ORDERS, Span, WordOrder
+
+MIN_FLOAT, MAX_FLOAT = 1e-9, 1e12
+SUSPECT_POLLS = 10  # plausible values in a row that clear a suspected word order
+# What many devices send for a value that they lack.
+_MARKERS = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (16, 32, 64)},
+    **{f"uint{bits}": (2**bits - 1,) for bits in (16, 32, 64)},
+}
+
+
+def is_absurd(raw: int | float) -> bool:
+    """Whether a float is too large or small for any measurement. NaN only means missing."""
+    return type(raw) is float and raw != 0 and (abs(raw) < MIN_FLOAT or abs(raw) > MAX_FLOAT)
+
+
+def is_marker(row: Row, raw: int | float) -> bool:
+    """Whether a measurement is at the end of its type's range. A status word may well be."""
+    return raw in _MARKERS.get(row.type, ()) and bool(row.unit or row.scale != 1)
+
+
+class QualityCheck:
+    """Finds the rows of a table whose values must not be trusted."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        self._suspects: dict[int, int] = {}  # the polls that each is still distrusted for
+        self._by_order: dict[WordOrder, list[int]] = defaultdict(list)
+        for at, row in enumerate(rows):
+            if row.span.size > 1:
+                self._by_order[row.order].append(at)
+        self.warning: str | None = None
+
+    def check(self, data: Mapping[Span, bytes], raws: Mapping[int, int | float]) -> list[int]:
+        """The indexes of the bad rows, given each row's bytes and its unscaled value by index."""
+        absurd = {at for at, raw in raws.items() if is_absurd(raw)}
+        self._suspects = {at: left - 1 for at, left in self._suspects.items() if left > 1}
+        for at in absurd:
+            if self._has_better_order([at], data):
+                self._suspects[at] = SUSPECT_POLLS
+        # A device has one word order. If it is wrong for several floats, it is wrong for the rest.
+        for group in self._by_order.values() if absurd else ():
+            if len(absurd.intersection(group)) > 1 and self._has_better_order(group, data):
+                self._suspects |= dict.fromkeys(group, SUSPECT_POLLS)
+        bad = absurd | self._suspects.keys()
+        self.warning = None
+        if bad:
+            self.warning = (
+                f"{describe_rows([self._rows[at] for at in sorted(bad)])}: untrusted, because of "
+                "absurd floats. The word order or address is probably wrong, and "
+                "`sensegate-edge probe` suggests a fix."
+            )
+        return [at for at, raw in raws.items() if at in bad or is_marker(self._rows[at], raw)]
+
+    def _has_better_order(self, group: list[int], data: Mapping[Span, bytes]) -> bool:
+        rows = [row for at in group if (row := self._rows[at]).span in data]
+        for order in WORD_ORDERS:
+            values = (row._replace(order=order).decode(data[row.span]) for row in rows)
+            if all(isfinite(value) and not is_absurd(value) for value in values):
+                return True
+        return False
+
+
+def describe_rows(rows: Sequence[Row]) -> str:
+    """The first few rows, by name and line."""
+    named = ", ".join(f"{row.name} (line {row.line})" for row in rows[:3])
+    return f"{named} and {len(rows) - 3:,} more" if len(rows) > 3 else named

@@ -1,0 +1,1 @@
+"""SunSpec: a chain of standard models in a device's holding registers, which describes itself."""
