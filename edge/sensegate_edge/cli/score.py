@@ -89,7 +89,13 @@ def score(
     scorer.calibrate_until = until
     windows = list(score_windows(scorer, layout, rows))
     lines = (
-        (one.sensor, names[one.field], format_time(one.start), format_time(one.end), *one.judgement[:3])
+        (
+            one.sensor,
+            names[one.field],
+            format_time(one.start),
+            format_time(one.end),
+            *one.judgement[:3],
+        )
         for one in windows
     )
     if as_json:

@@ -15,8 +15,12 @@ from support.waiting import wait_for
 
 VALUES = {
     **floats(INPUT, 0, 230.1, 49.98, low_first=True),
-    (HOLDING, 10): 0xFFB7, (HOLDING, 12): 1, (HOLDING, 13): 0x86A0, (HOLDING, 14): 0b1000,
-    (COIL, 3): 1, (DISCRETE, 9): 0,
+    (HOLDING, 10): 0xFFB7,
+    (HOLDING, 12): 1,
+    (HOLDING, 13): 0x86A0,
+    (HOLDING, 14): 0b1000,
+    (COIL, 3): 1,
+    (DISCRETE, 9): 0,
     **sunspec(common(), model(103, W=4321, W_SF=-1, WH=123456, WH_SF=0)),
 }
 ROWS = (
@@ -29,8 +33,13 @@ ROWS = (
     "Door,discrete,9",
 )
 EXPECTED = {
-    "Voltage": 230.1, "Frequency": 49.98, "Outside": -7.3, "Energy": 1000,
-    "Alarm": True, "Pump": True, "Door": False,
+    "Voltage": 230.1,
+    "Frequency": 49.98,
+    "Outside": -7.3,
+    "Energy": 1000,
+    "Alarm": True,
+    "Pump": True,
+    "Door": False,
 }
 
 

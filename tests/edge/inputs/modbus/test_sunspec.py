@@ -50,12 +50,19 @@ async def test_an_inverter_with_its_strings_storage_and_ratings():
         model(124, WChaMax=5000, WChaMax_SF=0, ChaState=805, ChaState_SF=-1),
         model(160, DCW_SF=0, module=modules),
     ) == {
-        ("current", None): 12.34, ("current", "L1"): 4.11, ("frequency", None): 50.02,
-        ("voltage", "L1-L2"): 400.1, ("voltage", "L3"): 229.9,
-        ("power", "generated"): 8500, ("energy", "generated"): 70_000_000,
-        ("power", "dc"): 8700, ("power", "dc 1"): 4000, ("power", "dc 2"): 4700,
+        ("current", None): 12.34,
+        ("current", "L1"): 4.11,
+        ("frequency", None): 50.02,
+        ("voltage", "L1-L2"): 400.1,
+        ("voltage", "L3"): 229.9,
+        ("power", "generated"): 8500,
+        ("energy", "generated"): 70_000_000,
+        ("power", "dc"): 8700,
+        ("power", "dc 1"): 4000,
+        ("power", "dc 2"): 4700,
         ("power", "discharged 3"): 100,
-        ("device_temperature", "heat sink"): -5.2, ("battery_level", None): 80.5,
+        ("device_temperature", "heat sink"): -5.2,
+        ("battery_level", None): 80.5,
     }
 
 
@@ -64,9 +71,12 @@ async def test_the_700_series_and_a_weather_station():
     dc = model(714, NPrt=1, DCV_SF=-1, Prt=[{"DCV": 4005}])
     weather = model(307, TmpAmb=-35, WndDir=270)
     assert await of_one_device(ac, model(702, WMaxRtg=9, W_SF=3), dc, weather) == {
-        ("power", "generated"): 3000, ("power", "generated L2"): 1000,
-        ("energy", "generated"): 2**40, ("power_factor", None): -0.95,
-        ("voltage", "dc 1"): 400.5, ("temperature", "outdoor"): -3.5,
+        ("power", "generated"): 3000,
+        ("power", "generated L2"): 1000,
+        ("energy", "generated"): 2**40,
+        ("power_factor", None): -0.95,
+        ("voltage", "dc 1"): 400.5,
+        ("temperature", "outdoor"): -3.5,
         ("wind_direction", None): 270,
     }
 
@@ -77,8 +87,10 @@ async def test_a_meter_behind_an_inverter_is_its_own_device(second_common):
     name = "Acme Meter M7" if second_common else "Acme Sun 5 A1 meter"
     assert await meanings(common(), INVERTER, second_common, meter) == {
         ("Acme Sun 5 A1", "power", "generated"): 5000,
-        (name, "power", None): -250.5, (name, "energy", "import"): 1000,
-        (name, "energy", "export"): 300, (name, "energy", "export L2"): 100,
+        (name, "power", None): -250.5,
+        (name, "energy", "import"): 1000,
+        (name, "energy", "export"): 300,
+        (name, "energy", "export L2"): 100,
     }
 
 
