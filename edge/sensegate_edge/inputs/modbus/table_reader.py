@@ -88,5 +88,5 @@ def _as_modicon(rows: Sequence[Row]) -> dict[Span, Span]:
 
 
 def _path(row: Row) -> str:
-    """A JSON Pointer with the table, the address on the wire and the name."""
-    return f"/{row.span.table}/{row.span.start}/{row.name.replace('~', '~0').replace('/', '~1')}"
+    """The name and the address on the wire, as one level, since parents would join the channel."""
+    return f"/{row.name.replace('~', '~0').replace('/', '~1')}@{row.span.table}:{row.span.start}"
