@@ -33,6 +33,8 @@ class BlockReader:
 
     def __init__(self, read: ReadSpan, spans: Iterable[Span], max_gap: int = MAX_GAP) -> None:
         self._read, self._max_gap = read, max_gap
+        self._blocks: list[_Block] = []
+        self._merge_at = 0.0
         self._spans = sorted(
             {one for one in spans if one.start >= 0 and one.end <= MAX_ADDRESS + 1}
         )
@@ -73,7 +75,7 @@ class BlockReader:
 
     def _merge(self) -> None:
         self._merge_at = time.monotonic() + REPLAN_SECONDS
-        self._blocks: list[_Block] = []
+        self._blocks = []
         for span in self._spans:
             last = self._blocks[-1] if self._blocks else None
             if (

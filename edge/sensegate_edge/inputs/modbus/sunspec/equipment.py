@@ -29,11 +29,11 @@ class Equipment:
     def __init__(self, name: str, models: Models, data: Registers) -> None:
         chosen: dict[object, tuple[Point, ModelPoint]] = {}
         for header, points in models:
-            labels = {one.index: one.text(data).lower() for one in points if one.name == "IDStr"}
+            labels = {one.block: one.text(data).lower() for one in points if one.name == "IDStr"}
             for source in points:
-                if meaning := meaning_of(header.id, source, labels.get(source.index, "")):
+                if meaning := meaning_of(header.id, source, labels.get(source.block, "")):
                     attribute, unit, channel = meaning
-                    block = f"{source.group}/{source.index}/" if source.group else ""
+                    block = f"{source.group}/{source.block}/" if source.group else ""
                     path = f"/{header.id}/{block}{source.name}"
                     key = path if attribute == OTHER else (attribute, channel)
                     rival = chosen[key][1] if key in chosen else None

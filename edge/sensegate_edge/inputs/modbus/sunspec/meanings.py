@@ -126,5 +126,5 @@ def meaning_of(model: int, point: ModelPoint, block_label: str = "") -> Meaning 
     if phase := _PHASE.search(point.name):
         words.append("-".join(_PHASES.get(one, one) for one in phase.groups() if one))
     if point.group:
-        words.append(str(point.index))
+        words.append(str(point.block))
     return found._replace(channel=" ".join(filter(None, words)) or None)

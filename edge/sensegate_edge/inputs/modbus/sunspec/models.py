@@ -31,7 +31,7 @@ class ModelPoint(NamedTuple):
     name: str
     label: str
     group: str | None  # of a repeating block, such as "module"
-    index: int  # of that block, from 1
+    block: int  # which of them, from 1
     span: Span
     type: str
     units: str | None
