@@ -4,6 +4,8 @@ import re
 from math import isfinite
 from typing import Literal
 
+import numpy as np
+
 DecimalMark = Literal[".", ","]
 
 _GROUPING = " '’\u00a0\u202f"
@@ -38,3 +40,8 @@ def read_number(text: str, mark: DecimalMark) -> float | int | None:
 def possible_numbers(text: str) -> dict[DecimalMark, float | int]:
     """What the text means under each decimal mark that fits it."""
     return {mark: n for mark in _SPELLINGS if (n := read_number(text, mark)) is not None}
+
+
+def shorten_float32(value: float) -> float:
+    """The shortest decimal of a 32-bit float: 21.3, which would otherwise be 21.299999237."""
+    return float(str(np.float32(value)))
