@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings
 
-IDENTITY_FILE = "opcua-client.pem"  # in the state folder: the agent's key and certificate
+CLIENT_IDENTITY_FILE = "opcua-client.pem"  # in the state folder: the agent's key and certificate
 _DEFAULT_PORT = 4840
 
 

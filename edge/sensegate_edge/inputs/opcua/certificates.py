@@ -19,7 +19,7 @@ from cryptography.x509 import verification
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from sensegate_common.errors import UserError
-from sensegate_edge.inputs.opcua import IDENTITY_FILE, OpcUaInputSettings
+from sensegate_edge.inputs.opcua import CLIENT_IDENTITY_FILE, OpcUaInputSettings
 
 # Fixed dates, since a controller's or a gateway's clock may be unset. A renewal would need each
 # server's operator to trust the agent again.
@@ -40,7 +40,7 @@ def client_identity(settings: OpcUaInputSettings, state_dir: Path) -> ClientIden
     """The identity that the config names, or else the agent's own, which is made at first use."""
     if settings.cert_file and settings.key_file:
         return _read_identity(settings.cert_file, settings.key_file)
-    path = state_dir / IDENTITY_FILE
+    path = state_dir / CLIENT_IDENTITY_FILE
     if not path.exists():
         _create_once(path, _new_identity_pem())
     identity = _read_identity(path, path)._replace(path=path.with_suffix(".der"))
