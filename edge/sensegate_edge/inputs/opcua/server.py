@@ -46,6 +46,8 @@ class OpcUaServer(Device):
                 self.warning = " ".join(self._session.warnings) or None
 
     async def close(self) -> None:
+        if self._session:
+            self._session.point_sets.release()
         connection, self._connection, self._session = self._connection, None, None
         if connection:
             await connection.close()
@@ -70,7 +72,7 @@ class _Session:
         self._settings, self._context, self._services = settings, context, services
         self._found, self._deliver = found, deliver
         self._nodes = [variable.node_id for variable in found.variables]
-        self._point_sets = PointSets(found.variables)
+        self.point_sets = PointSets(found.variables)
         self._subscription = Subscription(services, self._nodes, self._hand_over)
         self._browse_seconds = _FIRST_BROWSE_AGAIN_SECONDS
         self._browsed_at = time.monotonic()
@@ -110,5 +112,5 @@ class _Session:
         self._hand_over(zip(handles, values, strict=True))
 
     def _hand_over(self, values: Iterable[tuple[int, ua.DataValue]]) -> None:
-        for update in self._point_sets.updates(values, self._context.now()):
+        for update in self.point_sets.updates(values, self._context.now()):
             self._deliver(update)

@@ -105,6 +105,10 @@ class PointSets:
             for position, handle in enumerate(handles):
                 self._slots[handle] = point_set, position, variables[handle].labels
 
+    def release(self) -> None:
+        """Let go of the sets now, since the agent repeats a set's last values while it exists."""
+        self._slots.clear()
+
     def updates(
         self, values: Iterable[tuple[int, ua.DataValue]], arrival: float
     ) -> Iterator[PointUpdate]:
