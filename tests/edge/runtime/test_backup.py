@@ -81,6 +81,7 @@ def site(tmp_path_factory):
             await agent.commit(snapshots=True)
 
     asyncio.run(run())
+    (load_config(config).state_dir / "opcua-client.pem").write_text("key and certificate")
     command("backup", root / "backup", "--config", config)
     return SimpleNamespace(config=config, backup=root / "backup", outside=outside)
 
@@ -156,6 +157,12 @@ def test_a_restored_gateway_gives_verdicts_at_once(site, tmp_path, monkeypatch, 
     asyncio.run(run())
     [points] = read_history(config.state_dir, "s0", "temperature").streams.values()
     assert {one.verdict for one in points} == {"trusted"}
+
+
+def test_opc_ua_servers_need_not_trust_a_restored_gateway_again(site, tmp_path):
+    state = tmp_path / "lib"
+    command("restore", site.backup, "--config", tmp_path / "a.toml", "--state-dir", state)
+    assert (state / "opcua-client.pem").read_text() == "key and certificate"
 
 
 def test_nothing_is_overwritten_unless_forced(site, tmp_path):

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from sensegate_common.errors import UserError
 from sensegate_edge.config import Config
+from sensegate_edge.inputs.opcua import CLIENT_IDENTITY_FILE
 from sensegate_edge.pipeline.delivery.journal_names import ALERTS, BUCKETS
 from sensegate_edge.runtime import control
 from sensegate_edge.runtime.backup import archive
@@ -26,7 +27,8 @@ def back_up(config_path: Path, config: Config, target: Path) -> None:
     """Write the archive. A running agent saves its snapshots first, and is not held up."""
     text, files = portable_config(config_path, config)
     state_dir, made = config.state_dir, time.time()
-    own = *state_dir.glob(f"{FILE_NAME}*"), state_dir / "secret", identity_path(state_dir)
+    keys = state_dir / "secret", *state_dir.glob(CLIENT_IDENTITY_FILE)
+    own = *state_dir.glob(f"{FILE_NAME}*"), *keys, identity_path(state_dir)
     if target.resolve() in {one.resolve() for one in (config_path, *files.values(), *own)}:
         raise UserError(f"{target} is one of the gateway's own files. Give another name.")
     control.call(config, "save")
@@ -34,7 +36,7 @@ def back_up(config_path: Path, config: Config, target: Path) -> None:
         scratch = Path(name)
         (scratch / archive.CONFIG).write_text(text, encoding="utf-8")
         _copy_journal(state_dir, scratch / FILE_NAME)
-        state = [scratch / FILE_NAME, state_dir / "secret"]
+        state = [scratch / FILE_NAME, *keys]
         with suppress(FileNotFoundError):  # copied, since a renewal may replace it meanwhile
             identity_path(scratch).write_bytes(identity_path(state_dir).read_bytes())
             state.append(identity_path(scratch))

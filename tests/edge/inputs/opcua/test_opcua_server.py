@@ -34,7 +34,11 @@ VARIED = {
 MANY = {f"Many/Group{n % 6}/T{n}": {"value": float(n)} for n in range(66)}
 LIMITS = {
     "maxBrowseContinuationPoints": 2,
-    "operationLimits": {"maxNodesPerRead": 20, "maxNodesPerBrowse": 7, "maxMonitoredItemsPerCall": 9},
+    "operationLimits": {
+        "maxNodesPerRead": 20,
+        "maxNodesPerBrowse": 7,
+        "maxMonitoredItemsPerCall": 9,
+    },
 }
 
 
@@ -170,7 +174,7 @@ async def test_the_limits_of_browsing_are_reported(read_once, monkeypatch):
     monkeypatch.setattr(browsing, "MAX_DEPTH", 1)
     assert "levels down are not read" in (await read_once(node="Varied")).device.warning
     monkeypatch.setattr(browsing, "MAX_VARIABLES", 10)
-    with pytest.raises(UserError, match="over 10 variables.*Set node"):
+    with pytest.raises(UserError, match=r"over 10 variables.*Set node"):
         await read_once(node="Many/Group0")
 
 
@@ -255,5 +259,5 @@ async def test_a_restart_with_other_nodes_namespaces_and_limits(peer, reading, r
         expected = {TEMPERATURE: 151.0, "Plant/Meter/ActivePower": 6.0}
         await reader.read_until(lambda: reader.values == expected)
         assert "so they are polled" in reader.device.warning
-    with pytest.raises(UserError, match='no usable endpoint.*or set security = "none"'):
+    with pytest.raises(UserError, match=r'no usable endpoint.*or set security = "none"'):
         await read_once(security="encrypt", server_fingerprint=peer.fingerprint)
