@@ -6,7 +6,7 @@ otherwise looks like a measurement, so one value alone cannot clear it.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from math import isfinite
+from itertools import islice
 
 from sensegate_edge.inputs.modbus.register_table import Row
 from sensegate_edge.inputs.modbus.registers import WORD_ORDERS, Span, WordOrder
@@ -47,11 +47,16 @@ class QualityCheck:
         absurd = {at for at, raw in raws.items() if is_absurd(raw)}
         self._suspects = {at: left - 1 for at, left in self._suspects.items() if left > 1}
         for at in absurd:
-            if self._has_better_order([at], data):
+            if self._has_better_order([at], data, 0):
                 self._suspects[at] = SUSPECT_POLLS
-        # A device has one word order. If it is wrong for several floats, it is wrong for the rest.
+        # A device has one word order and one way to count. If several floats show that the table
+        # has either wrong, it is wrong for the other rows too.
         for group in self._by_order.values() if absurd else ():
-            if len(absurd.intersection(group)) > 1 and self._has_better_order(group, data):
+            count = len(absurd.intersection(group))
+            floats = sum(type(raws.get(at)) is float and raws[at] != 0 for at in group)
+            if count > 1 and (
+                2 * count > floats or self._has_better_order(group, data, count // 4)
+            ):
                 self._suspects |= dict.fromkeys(group, SUSPECT_POLLS)
         bad = absurd | self._suspects.keys()
         self.warning = None
@@ -63,11 +68,12 @@ class QualityCheck:
             )
         return [at for at, raw in raws.items() if at in bad or is_marker(self._rows[at], raw)]
 
-    def _has_better_order(self, group: list[int], data: Mapping[Span, bytes]) -> bool:
+    def _has_better_order(self, group: list[int], data: Mapping[Span, bytes], most: int) -> bool:
+        """Whether some word order leaves at most `most` of these rows absurd."""
         rows = [row for at in group if (row := self._rows[at]).span in data]
         for order in WORD_ORDERS:
             values = (row._replace(order=order).decode(data[row.span]) for row in rows)
-            if all(isfinite(value) and not is_absurd(value) for value in values):
+            if len(list(islice(filter(is_absurd, values), most + 1))) <= most:
                 return True
         return False
 

@@ -138,6 +138,14 @@ async def test_floats_in_the_wrong_order_are_untrusted_even_when_they_look_plaus
             assert not meter.bad()
 
 
+async def test_floats_that_are_read_one_register_late_are_untrusted(tmp_path):
+    async with (
+        FakeServer(meter_values() | {(INPUT, 20): 0}) as server,
+        client(server.url, registers=meter_table(tmp_path, start=11)) as meter,
+    ):
+        assert (await meter.read()).keys() == meter.bad() == METER.keys()
+
+
 async def test_one_absurd_float_leaves_the_others_trusted(tmp_path):
     async with (
         FakeServer(meter_values() | floats(INPUT, 12, 4.5, low_first=True)) as server,

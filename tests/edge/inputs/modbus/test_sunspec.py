@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
+from sunspec2.device import Model
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.senses import sense_of
@@ -218,3 +219,26 @@ def test_each_meaning_has_the_unit_of_its_definition_and_a_channel_of_its_own(nu
             sense = sense_of(attribute, channel, f"/{number}/{point.name}")
             assert sense.name == (None if "Abs" in point.name else "generated")
             assert len(sense.part) == point.name[-1].isdigit()
+
+
+@pytest.mark.parametrize("number", [101, 103, 113, 124, 203, 213, 307, 308, 701, 713, 802])
+def test_random_registers_are_decoded_as_pysunspec2_decodes_them(number):
+    chance, length = random.Random(number), len(model(number)) // 2 - 2
+    points = [one for one in lay_out(ModelHeader(number, 0, length)) if meaning_of(number, one)]
+    for _ in range(10):
+        words = [
+            chance.choice((1, 2, 0xFFFE, 0x8000, chance.randrange(999))) for _ in range(length)
+        ]
+        image = b"".join(word.to_bytes(2) for word in (number, length, *words))
+        theirs = Model(number, data=image)
+        for point in points:
+            spans = [point.span, *([point.scale_factor] * isinstance(point.scale_factor, tuple))]
+            value = point.number({one: image[2 * one.start : 2 * one.end] for one in spans})
+            other = theirs.points[point.name]
+            factor = (
+                theirs.points[other.sf].value if other.sf in theirs.points else int(other.sf or 0)
+            )
+            if other.value is None or factor is None or abs(factor) > 10:
+                assert value is None
+            else:
+                assert value == pytest.approx(other.value * 10.0**factor)
