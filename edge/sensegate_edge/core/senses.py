@@ -46,20 +46,21 @@ def _by_word(**words: str) -> dict[str, str]:
 
 _MEDIA = _by_word(
     device="device chip cpu gpu mcu soc core board pcb die esp32 esp8266 heatsink inverter "
-    "battery batt cell motor winding bearing compressor relay oven backofen",
+    "battery batt cell motor winding bearing compressor relay oven backofen equipment transformer",
     refrigerated="fridge freezer refrigerator kuehlschrank gefrierschrank",
-    supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt",
-    return_water="return_water ruecklauf ruecklauftemperatur chwr hwr chwrt hwrt rwt ewt",
-    water="water wasser warmwasser eau agua dhw chw hw boiler tank pool aquarium pond pipe",
+    supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt cws cwst hhws",
+    return_water="return_water ruecklauf ruecklauftemperatur chwr hwr chwrt hwrt rwt ewt cwr "
+    "cwrt hhwr",
+    water="water wasser warmwasser eau agua dhw chw hw hhw boiler tank pool aquarium pond pipe",
     soil="soil ground boden compost",
     outdoor="outdoor outdoors outside exterior aussen aussentemperatur draussen buiten exterieur "
-    "oa oat out balcony balkon terrace terrasse patio garden garten",
-    supply="supply discharge zuluft inlet intake sa sat da dat duct",
-    mixed="mixed ma mat",
-    exhaust="exhaust fortluft flue abgas ea",
+    "oa oat oah oarh osa oda out balcony balkon terrace terrasse patio garden garten",
+    supply="supply discharge zuluft inlet intake sa sat sah sarh da dat duct sup disch zul",
+    mixed="mixed mix ma mat",
+    exhaust="exhaust fortluft flue abgas ea exh eha",
     surface="surface slab screed radiator object coil collector evaporator condenser",
     gas="gas",
-    **{"return": "return extract abluft ra rat"},
+    **{"return": "return extract abluft ra rat rah rarh ret rtn abl"},
 )
 _PRESSURES = _by_word(sea_level="sea sealevel slp msl qnh", differential="differential diff dp")
 _FLOWS = _by_word(
@@ -86,6 +87,7 @@ _AIR = (
     "temperature humidity dew_point co2 co voc pm1 pm2_5 pm10 no2 o3 so2 formaldehyde radon aqi "
     "illuminance sound_level flow_rate"
 )
+_ROOM_AIR = _word_set(_AIR) - {"flow_rate"}
 _NAMES_OF: dict[str, Mapping[str, str]] = {
     **dict.fromkeys(_AIR.split(), _MEDIA),
     **dict.fromkeys(("energy", "power"), _FLOWS),
@@ -152,6 +154,8 @@ _PHRASES = [
     for pattern, words in (
         (r"\b(esp|ds) (32|8266|18) ?(b?) ?(20|)\b", r"\1\2\3\4"),
         (r"\bl [123] l [123]\b|\bline to line\b", "line_to_line"),
+        (r"\b(l [123]|[abc]) (?:to )?(?:n|neutral)\b", r"\1"),  # a phase's voltage to neutral
+        (r"\b(?:l n|line to neutral)\b", ""),
         (r"\b(?:l|phase|ph) ([123])\b", r"phase\1"),
         (r"\b(?:phase )?a\b", "phase1"),
         (r"\b(?:phase )?b\b", "phase2"),
@@ -205,6 +209,11 @@ def sense_of(
         period = "interval" if seconds <= 3600 else "past"
     statistic = _meaning(words - rates - _PERIODS.keys(), _STATISTICS)
     return Sense(name, part, period, statistic, seconds)
+
+
+def has_room_sense(attribute: str) -> bool:
+    """Whether an attribute's main sense is the room's air."""
+    return attribute.removesuffix("_setpoint") in _ROOM_AIR
 
 
 def names_room_air(channel: str | None, path: str | None) -> bool:

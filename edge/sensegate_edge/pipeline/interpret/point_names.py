@@ -8,19 +8,24 @@ from collections.abc import Sequence
 
 from sensegate_edge.core.points import Point
 from sensegate_edge.core.readings import Field
-from sensegate_edge.core.senses import sense_of
+from sensegate_edge.core.senses import has_room_sense, sense_of
 from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource
 from sensegate_edge.pipeline.interpret.field_conversion import inferred_channel
 from sensegate_edge.pipeline.interpret.field_names import is_opaque
 from sensegate_edge.pipeline.interpret.schema import FieldSchema, RecordSchema
 from sensegate_edge.pipeline.interpret.value_types import as_state
+from sensegate_models.attributes.lexicon import terms
 from sensegate_models.attributes.vocabulary import OTHER, Attribute
 from sensegate_models.attributes.words import MAX_NAME_LENGTH, words
 
 _BYTES_PER_POINT = 500
 _MAX_SIBLINGS = 12
 _MAX_PARENTS = 8
+_PLANT = ("place.duct", "place.plant", "place.water")  # concepts of the lexicon
+_ALSO_IN_ROOMS = ("probe", "wall", "fl", "bed")
+_TERMINAL_UNITS = frozenset(("vav", "fcu"))  # whose plain temperature is the room's
+_AT_COILS = ("eat", "lat", "ph", "cc", "hc", "fresh")  # as in entering air and cooling coil
 
 
 def record_of(points: Sequence[Point], kinds: Sequence[str], origin: str) -> RecordSchema:
@@ -53,20 +58,16 @@ def channel_of_point(point: Point, schema: FieldSchema, attribute: Attribute) ->
     """The channel that the name gives. The description adds what the name does not say."""
     if point.channel is not None or point.attribute not in (None, OTHER):
         return point.channel or None
-    named = inferred_channel(schema, attribute)
-    if attribute.kind == "label" or not (label := _label(point)):
-        return named
-    described = inferred_channel(schema._replace(names=(label,)), attribute)
-    own, said = sense_of(attribute.name, named), sense_of(attribute.name, described)
-    if is_opaque(point.name) and not (own.name or _phases(own.part)):
-        return described
-    missing = (
-        not own.name and said.name,
-        not own.statistic and said.statistic,
-        own.period == "lifetime" and said.period != "lifetime" and said.period,
-        *(() if _phases(own.part) else _phases(said.part)),
-    )
-    return "_".join(word for word in (named, *missing) if word) or None
+    channel, label = inferred_channel(schema, attribute), _label(point)
+    if attribute.kind == "label":
+        return channel
+    if label:
+        described = inferred_channel(schema._replace(names=(label,)), attribute)
+        channel = _combined(channel, described, attribute, is_opaque(point.name))
+    is_of_air = has_room_sense(attribute.name) and not sense_of(attribute.name, channel).name
+    if is_of_air and _is_in_plant((*schema.parents[-1:], point.name, label or "")):
+        return "_".join(filter(None, (channel, "equipment")))
+    return channel
 
 
 def with_distinct_channels(fields: list[Field], points: Sequence[Point]) -> list[Field]:
@@ -92,11 +93,38 @@ def is_inverted(point: Point, attribute: Attribute) -> bool:
     return meant == (True, False)
 
 
+def _combined(
+    named: str | None, described: str | None, attribute: Attribute, is_address: bool
+) -> str | None:
+    """One channel from those of a name and a description. A name may be only an address."""
+    own, said = sense_of(attribute.name, named), sense_of(attribute.name, described)
+    if is_address and not (own.name or _phases(own.part)):
+        return described
+    missing = (
+        not own.name and said.name,
+        not own.statistic and said.statistic,
+        own.period == "lifetime" and said.period != "lifetime" and said.period,
+        *(() if _phases(own.part) else _phases(said.part)),
+    )
+    return "_".join(word for word in (named, *missing) if word) or None
+
+
+def _is_in_plant(names: Sequence[str]) -> bool:
+    """Whether the names say a duct, a pipe or a machine, and no room."""
+    found = {word: concept for name in names for word, concept in terms(name)}
+    concepts = {concept for word, concept in found.items() if word not in _ALSO_IN_ROOMS}
+    if not _TERMINAL_UNITS.isdisjoint(found):
+        concepts.discard("place.plant")  # the unit itself, and the air handler that feeds it
+    is_coil = any(word in _AT_COILS for name in names for word in words(name))
+    return "place.room" not in concepts and (is_coil or not concepts.isdisjoint(_PLANT))
+
+
 def _extended(field: Field, point: Point, column: str) -> Field:
-    addition = "_".join(words(point.name)) if column == "name" else point.path
-    if addition == field.channel or (column == "name" and field.attribute == OTHER):
-        return field
-    return field._replace(channel="_".join(filter(None, (field.channel, addition))))
+    added = [point.path]
+    if column == "name":
+        present = words(field.channel or "")
+        added = [word for word in words(point.name) if word not in present]
+    return field._replace(channel="_".join(filter(None, (field.channel, *added))) or None)
 
 
 def _parents(point: Point) -> tuple[str, ...]:

@@ -1,0 +1,136 @@
+"""The shared loop of device inputs, with scripted devices on a real agent."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from sensegate_common.concurrency import until_one_ends
+from sensegate_common.errors import UserError
+from sensegate_edge.core.points import Point, PointSet, PointUpdate
+from sensegate_edge.inputs.devices import Device, DeviceInputSettings
+from sensegate_edge.inputs.excluding import ExcludingIntake
+from sensegate_edge.inputs.held_values import HeldValues
+from sensegate_edge.runtime.actions.status import current_troubles
+from sensegate_edge.runtime.health import find_faults
+from support.privacy import T0, Recipient, gateway, output
+
+POINTS = (Point("a", "CO2", unit="ppm"), Point("b", "Humidity", unit="%"))
+
+
+class Scripted(Device):
+    def __init__(self, name, state="up"):
+        self.address, self.state, self.reads = f"test://{name}", state, 0
+        self.points = PointSet(f"bus/{name}", name, "a test", POINTS)
+
+    async def read(self, deliver):
+        self.reads += 1
+        if self.state == "down":
+            raise ConnectionError("no answer")
+        if self.state == "hung":
+            await asyncio.Event().wait()
+        if self.state != "resting":
+            deliver(PointUpdate(self.points, [500, 40], T0, is_held=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(DeviceInputSettings):
+    devices: tuple = ()
+
+    @asynccontextmanager
+    async def open_devices(self, context):
+        yield self.devices
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+async def run(folder, devices, story, exclude=()):
+    recipient = Recipient()
+    async with gateway(folder, output("4444"), recipient) as agent:
+        agent.context.clock.advance(T0)
+        source = Settings(devices=devices, poll_seconds=0.005).open(agent.context)
+        intake = ExcludingIntake(agent, exclude) if exclude else agent
+        await until_one_ends(source.run(intake), agent.keep_committing(), story(agent))
+    return recipient
+
+
+def silent(agent):
+    return {one.device for one in agent.pipeline.alerts.open_alerts() if one.kind == "silent"}
+
+
+async def test_a_hung_or_dead_device_delays_no_other_and_is_tried_ever_less(tmp_path):
+    devices = _, dead, live = Scripted("hung", "hung"), Scripted("dead", "down"), Scripted("live")
+
+    async def story(agent):
+        await until(lambda: live.reads > 4 * dead.reads > 12)
+        await until(lambda: silent(agent) == {"test://dead"})
+        assert current_troubles(agent) == ["input test://dead: no answer"]
+        assert not [fault for fault, _ in find_faults(agent) if "input" in fault[0]]
+
+    assert {one.device for one in (await run(tmp_path, devices, story)).readings} == {"live"}
+
+
+async def test_a_device_that_keeps_failing_alerts_each_time(tmp_path):
+    device = Scripted("meter")
+
+    async def story(agent):
+        await until(lambda: device.reads)
+        for _ in range(5):
+            device.state = "down"
+            await until(lambda: silent(agent) == {"meter"})
+            device.state = "up"
+            await until(lambda: not silent(agent))
+
+    await run(tmp_path, (device,), story)
+
+
+async def test_resting_values_are_repeated_until_the_connection_is_lost(tmp_path):
+    device = Scripted("meter")
+
+    async def story(agent):
+        async def gains_readings(state):
+            device.state, reads = state, device.reads
+            await until(lambda: device.reads > reads + 1)
+            await agent.commit()
+            before, reads = agent.pipeline.totals.readings, device.reads
+            await until(lambda: device.reads > reads + 2)
+            await agent.commit()
+            return agent.pipeline.totals.readings > before
+
+        states = ("up", "resting", "down", "resting")
+        assert [await gains_readings(one) for one in states] == [True, True, False, False]
+
+    await run(tmp_path, (device,), story)
+
+
+async def test_an_excluded_device_gives_no_readings(tmp_path):
+    devices = Scripted("kept"), Scripted("private")
+
+    async def story(agent):
+        await until(lambda: all(one.reads for one in devices))
+
+    recipient = await run(tmp_path, devices, story, ["bus/private"])
+    assert {one.device for one in recipient.readings} == {"kept"}
+
+
+def test_only_values_that_have_not_just_come_are_repeated_with_their_quality():
+    held, points = HeldValues(), Scripted("meter").points
+    held.note(PointUpdate(points, [500, 40], T0, times=[1, 2], bad_quality=[1], is_held=True))
+    assert not list(held.resting(lambda: T0))
+    held.note(PointUpdate(points, [510], T0, [0], is_held=True))
+    assert list(held.resting(lambda: T0 + 9)) == [PointUpdate(points, [40], T0 + 9, [1], None, [0])]
+    del points
+    assert not list(held.resting(lambda: T0))
+
+
+def test_a_missing_extra_is_named():
+    class Needy(Settings):
+        extra, libraries = "modbus", ("no_such_library",)
+
+    with pytest.raises(UserError, match=r"sensegate\[modbus\]"):
+        Needy().open(None)
