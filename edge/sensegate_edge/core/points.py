@@ -17,8 +17,8 @@ MAX_POINTS_IN_ALL = 30_000  # of one gateway
 class Point(NamedTuple):
     """What a device says of one of its values. Whatever it leaves out is worked out as usual."""
 
-    # Unique within the device and the same at each start. It is a reading's `path`. Any levels
-    # before its last slash are the names of the point's parents, and go into its channel.
+    # Unique within the device and the same at each start. It is a reading's `path`, which starts
+    # with a slash. Any levels before the last are the names of parents, and go into its channel.
     path: str
     name: str  # as the device or its register table names it, such as "AHU1.SA-T"
     description: str | None = None

@@ -48,19 +48,20 @@ _MEDIA = _by_word(
     device="device chip cpu gpu mcu soc core board pcb die esp32 esp8266 heatsink inverter "
     "battery batt cell motor winding bearing compressor relay oven backofen equipment transformer",
     refrigerated="fridge freezer refrigerator kuehlschrank gefrierschrank",
-    supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt cws cwst hhws",
+    supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt cws cwst hhws "
+    "lchwt lcwt",
     return_water="return_water ruecklauf ruecklauftemperatur chwr hwr chwrt hwrt rwt ewt cwr "
-    "cwrt hhwr",
+    "cwrt hhwr echwt ecwt",
     water="water wasser warmwasser eau agua dhw chw hw hhw boiler tank pool aquarium pond pipe",
     soil="soil ground boden compost",
     outdoor="outdoor outdoors outside exterior aussen aussentemperatur draussen buiten exterieur "
-    "oa oat oah oarh osa oda out balcony balkon terrace terrasse patio garden garten",
-    supply="supply discharge zuluft inlet intake sa sat sah sarh da dat duct sup disch zul",
+    "oa oat osa oda out balcony balkon terrace terrasse patio garden garten",
+    supply="supply discharge zuluft inlet intake sa sat da dat duct sup disch zul",
     mixed="mixed mix ma mat",
     exhaust="exhaust fortluft flue abgas ea exh eha",
     surface="surface slab screed radiator object coil collector evaporator condenser",
     gas="gas",
-    **{"return": "return extract abluft ra rat rah rarh ret rtn abl"},
+    **{"return": "return extract abluft ra rat ret rtn abl"},
 )
 _PRESSURES = _by_word(sea_level="sea sealevel slp msl qnh", differential="differential diff dp")
 _FLOWS = _by_word(
@@ -92,6 +93,7 @@ _NAMES_OF: dict[str, Mapping[str, str]] = {
     **dict.fromkeys(_AIR.split(), _MEDIA),
     **dict.fromkeys(("energy", "power"), _FLOWS),
     **dict.fromkeys(("voltage", "current"), _LINES),
+    "humidity": _MEDIA | _by_word(outdoor="oah oarh", supply="sah sarh", **{"return": "rah rarh"}),
     "pressure": _PRESSURES | _MEDIA,
     "volume": _FLUIDS,
 }
@@ -145,8 +147,10 @@ _FILLERS = _word_set(
     "kwh wh kw w voltage volume rain factor pf ac params ab abc"
 )
 _INDOOR_WORDS = _word_set(
-    "room indoor inside ambient air local zone space external ext probe ds18b20 raum innen"
+    "room indoor inside ambient air local zone space external ext probe ds18b20 raum innen "
+    "zn znt rm vav fcu"
 )
+_DUCT_WORDS = _word_set("air ra rat abluft abl extract ahu rtu")
 _SECONDS = {"m": 60, "min": 60, "minutes": 60, "h": 3600, "hr": 3600, "hours": 3600, "d": 86400}
 _LENGTH = re.compile(rf"\b(\d{{1,4}}) ({'|'.join(_SECONDS)})\b")
 _PHRASES = [
@@ -219,6 +223,11 @@ def has_room_sense(attribute: str) -> bool:
 def names_room_air(channel: str | None, path: str | None) -> bool:
     """Whether a temperature's names say that it is of the air or a probe, and so of no chip."""
     return not _INDOOR_WORDS.isdisjoint(f"{_normalised(channel)} {_normalised(path)}".split())
+
+
+def names_ducted_air(channel: str | None, path: str | None) -> bool:
+    """Whether the names of a return temperature say that it is of air, and so of no water."""
+    return not _DUCT_WORDS.isdisjoint(f"{_normalised(channel)} {_normalised(path)}".split())
 
 
 def names_main_sense(channel: str | None) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from sensegate_edge.core.points import Point
 from sensegate_edge.core.readings import Field
-from sensegate_edge.core.senses import has_room_sense, sense_of
+from sensegate_edge.core.senses import has_room_sense, names_ducted_air, sense_of
 from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
 from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource
 from sensegate_edge.pipeline.interpret.field_conversion import inferred_channel
@@ -64,9 +64,14 @@ def channel_of_point(point: Point, schema: FieldSchema, attribute: Attribute) ->
     if label:
         described = inferred_channel(schema._replace(names=(label,)), attribute)
         channel = _combined(channel, described, attribute, is_opaque(point.name))
-    is_of_air = has_room_sense(attribute.name) and not sense_of(attribute.name, channel).name
-    if is_of_air and _is_in_plant((*schema.parents[-1:], point.name, label or "")):
+    if not has_room_sense(attribute.name):
+        return channel
+    sense, names = sense_of(attribute.name, channel).name, (point.name, label or "")
+    if not sense and _is_in_plant((*schema.parents[-1:], *names)):
         return "_".join(filter(None, (channel, "equipment")))
+    # One controller may have both return air and return water.
+    if sense == "return" and names_ducted_air(*names) and not names_ducted_air(channel, None):
+        return f"{channel}_air"
     return channel
 
 

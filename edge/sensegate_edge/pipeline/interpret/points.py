@@ -74,7 +74,7 @@ class PointInterpreter:
                 f"its points would exceed the gateway's limit of {MAX_POINTS_IN_ALL:,}; "
                 "read fewer, or add a gateway"
             )
-        points = list(map(_with_valid_text, point_set.points))
+        points = list(map(_normalised, point_set.points))
         blocks = self._blocks[point_set] = [
             PointBlock(points[start : start + BLOCK_POINTS], point_set.origin)
             for start in range(0, count, BLOCK_POINTS)
@@ -152,6 +152,7 @@ def _samples(block: PointBlock, received: _Received, message: Message) -> Iterat
             yield sample
 
 
-def _with_valid_text(point: Point) -> Point:
+def _normalised(point: Point) -> Point:
+    """With text that can be stored, and a path that a `[[field]]` rule can name."""
     path, name, description, unit = (text and valid_text(text) for text in point[:4])
-    return Point(path or "", name or "", description, unit, *point[4:])
+    return Point(f"/{(path or '').removeprefix('/')}", name or "", description, unit, *point[4:])

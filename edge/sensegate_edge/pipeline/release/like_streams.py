@@ -10,7 +10,14 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import get_args
 
-from sensegate_edge.core.senses import Period, Sense, names_main_sense, names_room_air, sense_of
+from sensegate_edge.core.senses import (
+    Period,
+    Sense,
+    names_ducted_air,
+    names_main_sense,
+    names_room_air,
+    sense_of,
+)
 from sensegate_edge.pipeline.release.aggregates import Aggregate, MeterIncrease, Stream
 from sensegate_models.attributes.lexicon import terms
 
@@ -74,7 +81,7 @@ def _sense_in_device(stream: Stream, path: str | None, measured: set[str]) -> Se
         sense_of(attribute, channel, path),
     )
     has_water = "supply_water temperature" in measured
-    if own.name == "return" and has_water:
+    if own.name == "return" and has_water and not names_ducted_air(channel, path):
         return sense._replace(name="return_water")
     if own.name or names_main_sense(channel):
         return sense

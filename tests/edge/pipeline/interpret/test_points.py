@@ -13,7 +13,7 @@ ROOMS = '[[place]]\ntopic = "bus/{room}"\nbuilding = "B"\nfloor = "1"\n'
 def point_set(*rows, device="ahu"):
     """Each row has a name and a unit, and perhaps a description."""
     points = (
-        Point(f"object,{number}", name, *said or [None], unit)
+        Point(f"analog,{number}", name, *said or [None], unit)
         for number, (name, unit, *said) in enumerate(rows)
     )
     return PointSet(f"bus/{device}", device, "BACnet", tuple(points))
@@ -66,7 +66,7 @@ async def test_bad_quality_is_untrusted_and_a_missing_value_is_no_reading(tmp_pa
 async def test_rules_rank_above_what_the_device_says(tmp_path):
     rules = (
         '[[field]]\nname = "X1"\nattribute = "co2"\nunit = "ppm"\nscale = 10\nchannel = "a"\n'
-        '[[field]]\npath = "object,1"\ndrop = true\n'
+        '[[field]]\npath = "/analog,1"\ndrop = true\n'
     )
     points = point_set(("X1", "percent"), ("Humidity", "percent"), ("Voltage", "V"))
     found = await released(tmp_path, [PointUpdate(points, [61, 40, 230], T0)], rules)
@@ -178,6 +178,6 @@ async def test_points_are_counted_listed_and_erased(tmp_path):
         await agent.commit()
         pipeline = agent.pipeline
         assert (pipeline.totals.messages, pipeline.totals.readings) == (1, 2)
-        assert [one.path for one in pipeline.interpreter.seen()] == ["object,0", "object,1"]
+        assert [one.path for one in pipeline.interpreter.seen()] == ["/analog,0", "/analog,1"]
         assert (await erase(agent, ["ahu"]))["readings"] == 2
         assert not pipeline.interpreter.seen()
