@@ -236,7 +236,7 @@ def test_random_registers_are_decoded_as_pysunspec2_decodes_them(number):
             value = point.number({one: image[2 * one.start : 2 * one.end] for one in spans})
             other = theirs.points[point.name]
             factor = (
-                theirs.points[other.sf].value if other.sf in theirs.points else int(other.sf or 0)
+                theirs.points[other.sf].value if other.sf in theirs.points else other.sf_value or 0
             )
             if other.value is None or factor is None or abs(factor) > 10:
                 assert value is None
