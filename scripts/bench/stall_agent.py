@@ -45,13 +45,15 @@ def main(config: Path, clock_file: Path) -> None:
         longest = 0.0
         clock.read_file()
 
-    async def time_the_loop(_: Agent) -> None:
+    def turn(before: float) -> None:
         nonlocal longest
+        longest = max(longest, (now := time.process_time()) - before)
+        asyncio.get_running_loop().call_later(_TURN_SECONDS, turn, now)
+
+    async def time_the_loop(_: Agent) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, report)
-        while True:
-            before = time.process_time()
-            await asyncio.sleep(_TURN_SECONDS)
-            longest = max(longest, time.process_time() - before)
+        turn(time.process_time())
+        await asyncio.Future()
 
     start_logging(logging.INFO)
     asyncio.run(run_until_stopped(config, clock, keep_serving, time_the_loop))

@@ -61,6 +61,9 @@ class RecordingIntake:
     def accept(self, message):
         self.messages.append(message)
 
+    def after_accepted(self, change):
+        change()
+
     def request_flush(self):
         pass
 

@@ -4,6 +4,8 @@ import asyncio
 import json
 from contextlib import ExitStack
 
+import pytest
+
 from sensegate_edge.core.clock import SystemClock
 from sensegate_edge.core.readings import Message, Place
 from sensegate_edge.pipeline.delivery.journal_names import queues
@@ -73,7 +75,7 @@ class Gateway:
     def send(self, payload, device="sensor", sent_after=None):
         payload, place = json.dumps(payload).encode(), Place(room=device)
         message = Message("site", payload, self.clock.time, device, place, sent_after)
-        assert self.agent.accept(message) is None
+        self.agent.accept(message, pytest.fail)
 
     def samples(self):
         return [sample for group in self.pipeline.readings.since(0) for sample in group]

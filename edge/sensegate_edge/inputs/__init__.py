@@ -6,6 +6,7 @@ each message. One that polls its source gets its loop from `polling.py`, and one
 or controllers implements only what `devices.py` asks for.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -33,6 +34,8 @@ PROBED = {
 # The topic of a `silent` alert that names a device by its address, as before its first answer.
 ADDRESS_TOPIC = "$address"
 
+OnRefusal = Callable[[str], None] | None  # is told why a message is set aside, before its commit
+
 
 @dataclass(eq=False)
 class InputStatus:
@@ -50,7 +53,8 @@ class Intake(Protocol):
 
     Every input needs `accept` and `wait_for_capacity`. One that connects to its source reports its
     state through `register`. One that acknowledges messages waits on `committed` first, so that a
-    crash loses none.
+    crash loses none. The tasks that `Input.run` starts go on while the agent works in another
+    thread, so they change a watermark only through `after_accepted`.
     """
 
     is_full: bool  # the input must `wait_for_capacity` before it hands over more
@@ -59,11 +63,14 @@ class Intake(Protocol):
     def register(self, name: str) -> InputStatus:
         """Announce an input by a name that is the same at each start, and holds no secret."""
 
-    def accept(self, message: Message) -> str | None:
-        """Take a message, which is not yet on disk. Returns the reason if it is set aside."""
+    def accept(self, message: Message, on_refusal: OnRefusal = None) -> None:
+        """Take a message, which is not yet on disk, and may be processed later."""
 
-    def accept_points(self, update: PointUpdate) -> str | None:
+    def accept_points(self, update: PointUpdate, on_refusal: OnRefusal = None) -> None:
         """Take a device's typed values, as `accept` takes a message."""
+
+    def after_accepted(self, change: Callable[[], None]) -> None:
+        """Change a watermark once the messages so far have been processed."""
 
     def note_availability(self, device: str, topic: str, is_online: bool) -> None:
         """Raise a device's `silent` alert at once, or clear it."""

@@ -83,21 +83,24 @@ class _Reader:
             self._held.clear()
             raise
         for update in self._held.resting(self._now):
-            self._refusal = self._intake.accept_points(update) or self._refusal
+            self._intake.accept_points(update, self._note_refusal)
             await self._intake.wait_for_capacity()
         self._note_success()
         return 0.0
 
     def _deliver(self, item: PointUpdate | Message) -> None:
         if isinstance(item, Message):
-            origin, refusal = (item.device or item.topic, item.topic), self._intake.accept(item)
+            origin = item.device or item.topic, item.topic
+            self._intake.accept(item, self._note_refusal)
         else:
             self._held.note(item)
             origin = item.point_set.device, item.point_set.topic
-            refusal = self._intake.accept_points(item)
-        self._refusal = refusal or self._refusal
+            self._intake.accept_points(item, self._note_refusal)
         if len(self._origins) < 2:
             self._origins.add(origin)
+
+    def _note_refusal(self, reason: str) -> None:
+        self._refusal = reason
 
     def _note_failure(self) -> None:
         self._failures += 1

@@ -7,7 +7,7 @@ from typing import Any
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.core.topics import compile_filter
-from sensegate_edge.inputs import ADDRESS_TOPIC, Intake
+from sensegate_edge.inputs import ADDRESS_TOPIC, Intake, OnRefusal
 
 
 class ExcludingIntake:
@@ -18,17 +18,17 @@ class ExcludingIntake:
         pattern = "|".join(compile_filter(one).pattern for one in filters)
         self._is_excluded = re.compile(pattern, re.DOTALL).fullmatch
 
-    def accept(self, message: Message) -> str | None:
+    def accept(self, message: Message, on_refusal: OnRefusal = None) -> None:
         if self._is_excluded(message.topic):
             self._intake.count_excluded()
-            return None
-        return self._intake.accept(message)
+        else:
+            self._intake.accept(message, on_refusal)
 
-    def accept_points(self, update: PointUpdate) -> str | None:
+    def accept_points(self, update: PointUpdate, on_refusal: OnRefusal = None) -> None:
         if self._is_excluded(update.point_set.topic):
             self._intake.count_excluded()
-            return None
-        return self._intake.accept_points(update)
+        else:
+            self._intake.accept_points(update, on_refusal)
 
     def note_availability(self, device: str, topic: str, is_online: bool) -> None:
         if is_online or topic == ADDRESS_TOPIC or not self._is_excluded(topic):

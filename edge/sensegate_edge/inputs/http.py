@@ -87,20 +87,21 @@ class HttpInput:
                 text="Send the input's token as: Authorization: Bearer TOKEN\n",
                 headers={"WWW-Authenticate": 'Basic realm="sensegate"'},
             )
+        refusals: list[str] = []
         try:
             async with asyncio.timeout(_MAX_REQUEST_SECONDS):
                 payload = await request.read()
                 await intake.wait_for_capacity()
                 message = Message(request.match_info["topic"], payload, self._clock.now())
-                refusal = intake.accept(message)
+                intake.accept(message, refusals.append)
                 intake.request_flush()
                 await intake.committed(intake.last_accepted)
         except TimeoutError:
             raise web.HTTPServiceUnavailable(text="The message is not stored yet.\n") from None
         except web.RequestPayloadError as error:
             raise web.HTTPBadRequest(text=f"The body cannot be read: {error}\n") from None
-        if refusal:
-            raise web.HTTPBadRequest(text=f"Set aside: {refusal}\n")
+        if refusals:
+            raise web.HTTPBadRequest(text=f"Set aside: {refusals[0]}\n")
         return web.Response(text="")  # 200, because some devices take 204 for a failure
 
 

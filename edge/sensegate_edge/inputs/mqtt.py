@@ -9,7 +9,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from sensegate_common.concurrency import until_one_ends
 from sensegate_common.mqtt.client import DEFAULT_QUEUE_BYTES, KEEPALIVE_SECONDS, Client, connect
@@ -108,7 +108,7 @@ class MqttInput:
             client,
             acks,
             len(self._settings.topics),
-            watermark.catch_up,
+            partial(intake.after_accepted, watermark.catch_up),
             self._warnings.queue_was_cut_off,
         )
         try:

@@ -120,6 +120,19 @@ class Pipeline:
         """The runners, by the name under which `status` shows their output."""
         return {runner.name: runner for runner in self.runners}
 
+    @property
+    def long_work_due(self) -> float:
+        """The time from which a message or a tick may have to close a window or a bucket."""
+        held_at, stages = self.timing.held_at, [runner.stage for runner in self.runners]
+        buckets = (one.due for one in stages if one.due <= held_at or one.is_nearly_full)
+        return min([self.scorer.due, *buckets])
+
+    @property
+    def has_much_to_save(self) -> bool:
+        """Whether `save` would make the snapshot of some stage, even if not asked for all."""
+        parts = self.interpreter, self.interpreter.sources, self.alerts, *self.runners
+        return self.retention.has_much_to_do or any(part.unsaved for part in parts)
+
     def accept(self, message: Message, points: PointUpdate | None = None) -> str | None:
         """Take in a message, or the points that it stands for. Returns why, if it is set aside."""
         self.timing.prepare(message)
@@ -169,6 +182,16 @@ class Pipeline:
         if len(samples) > 1:  # only the newest source time tells how far the device's clock is off
             self.timing.settle(message, [one for one in samples if one.has_own_time][-1:])
         return samples
+
+    def set_aside(self, message: Message, reason: str) -> None:
+        """Keep something that an input could not read, with the reason."""
+        self.totals.messages += 1
+        self.rejects.add_message(message, reason, is_message=False)
+
+    def count_excluded(self) -> None:
+        """Count a message that an input's `exclude` keeps out."""
+        self.totals.messages += 1
+        self.count_skipped("excluded")
 
     def count_skipped(self, kind: str) -> None:
         """Count a message that is not stored. `kind` is a field of `Skipped`."""

@@ -16,6 +16,7 @@ from sensegate_edge.store.names import HEARD_SNAPSHOT
 
 _SWEEP_SECONDS = 3600
 _MAX_DEVICES = 100_000
+_MANY_DEVICES = 2000  # more than a commit of ordinary messages has
 
 
 class Retention:
@@ -32,6 +33,11 @@ class Retention:
         self._journal = journal
         self.last_heard: dict[str, tuple[float, list[str]]] = journal.load_json(HEARD_SNAPSHOT, {})
         self._next_sweep = 0.0
+
+    @property
+    def has_much_to_do(self) -> bool:
+        """Whether the next `expire` may take long."""
+        return len(self.recent_layouts) > _MANY_DEVICES or time.monotonic() >= self._next_sweep
 
     def attributes(self, device: str) -> list[str]:
         """The attributes that the device is known to report."""

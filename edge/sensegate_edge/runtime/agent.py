@@ -1,13 +1,16 @@
 """The running agent: takes messages into the pipeline, and commits the journal in groups.
 
 The journal is the agent's SQLite database. Inputs acknowledge a message only after its commit, and
-must wait while too much is uncommitted.
+must wait while too much is uncommitted. Whatever may take long goes to the worker, in order.
 """
 
 import asyncio
 import sqlite3
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
+from math import inf
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -16,7 +19,7 @@ from sensegate_edge.config import Config
 from sensegate_edge.config.privacy_review import check_destinations
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
-from sensegate_edge.inputs import InputStatus
+from sensegate_edge.inputs import InputStatus, OnRefusal
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.delivery.consumer import Delivery
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS
@@ -24,6 +27,7 @@ from sensegate_edge.pipeline.delivery.output import Output
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.pipeline import Pipeline
 from sensegate_edge.runtime import allocator
+from sensegate_edge.runtime.worker import Worker
 from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.salvage import is_damage, is_disk_full, raise_if_suspect
 from sensegate_models.runtimes import open_runtime
@@ -38,6 +42,9 @@ _MAX_RATE_HISTORY = 50
 _MAX_CATCH_UP_SECONDS = 0.005  # at each commit, for the latest readings that the pages show
 _MAX_UNCOMMITTED_MESSAGES = 1000
 _MAX_UNCOMMITTED_BYTES = 512 << 10  # a commit is read back whole, at several times its size
+_MAX_INLINE_BYTES = 8 << 10  # a message of a new structure takes up to 5 ms for each kB
+_MAX_BYTES_PER_TURN = 32 << 10  # before an input lets the event loop's other work run
+_BYTES_PER_MESSAGE = 64  # what a message counts as, beyond its payload
 _BYTES_PER_POINT = 50  # what a typed value counts as
 _MAX_BACKLOG_RECORDS = 8000  # a replay waits while a working output is further behind
 
@@ -57,7 +64,8 @@ class Agent:
         self.config = config
         self.context = context
         self.pipeline = _open_pipeline(config, context)
-        context.journal.before_commit = lambda: self.pipeline.save(everything=False)
+        self.worker = Worker(context.journal.wake_readers)
+        context.journal.before_commit = self._save
         self.deliveries: list[Delivery[Any]] = []
         self.is_full = False
         self.max_uncommitted = _MAX_UNCOMMITTED_MESSAGES
@@ -75,6 +83,8 @@ class Agent:
         self.reloads: asyncio.Queue[tuple[Config, asyncio.Future[None]]] = asyncio.Queue()
         self.switched = asyncio.Event()
         self.last_accepted = self._durable = self._uncommitted_bytes = 0
+        self._turn_ends_at = _MAX_BYTES_PER_TURN  # in uncommitted bytes
+        self._long_work_due = -inf  # as `Pipeline.long_work_due`, which costs more to ask
         self._flush_requested = asyncio.Event()
         self._progress = asyncio.Condition()
         self._next_snapshot = 0.0
@@ -100,46 +110,79 @@ class Agent:
         self.inputs.add(status)
         return status
 
-    def accept(self, message: Message, points: PointUpdate | None = None) -> str | None:
-        """Process a message, which is not yet on disk. Returns the reason if it is set aside."""
-        refusal = self.pipeline.accept(message, points)
+    def accept(
+        self, message: Message, on_refusal: OnRefusal = None, points: PointUpdate | None = None
+    ) -> None:
+        """Process a message, now or after the worker's other jobs. It is not yet on disk."""
+        size = _BYTES_PER_POINT * len(points.values) if points else len(message.payload)
+        is_long = size > _MAX_INLINE_BYTES or message.arrival >= self._long_work_due
+        if is_long or self.worker.is_busy:
+            self.worker.call(partial(self._accept_slowly, message, on_refusal, points), is_long)
+            size = min(size, _MAX_UNCOMMITTED_BYTES // 2)  # one message does not stop every input
+        elif (refusal := self.pipeline.accept(message, points)) and on_refusal:
+            on_refusal(refusal)
         self.last_accepted += 1
         self.last_arrival = message.arrival
-        self._uncommitted_bytes += len(message.payload)
+        self._uncommitted_bytes += size + _BYTES_PER_MESSAGE
         if (
             self.last_accepted - self._durable >= self.max_uncommitted
-            or self._uncommitted_bytes >= _MAX_UNCOMMITTED_BYTES
+            or self._uncommitted_bytes >= self._turn_ends_at
         ):
             self.is_full = True
-            self.request_flush()
-        return refusal
+            if self._needs_commit:
+                self.request_flush()
 
-    def accept_points(self, update: PointUpdate) -> str | None:
+    def _accept_slowly(
+        self, message: Message, on_refusal: OnRefusal, points: PointUpdate | None
+    ) -> None:
+        if (refusal := self.pipeline.accept(message, points)) and on_refusal:
+            on_refusal(refusal)
+        self._long_work_due = self.pipeline.long_work_due
+
+    def accept_points(self, update: PointUpdate, on_refusal: OnRefusal = None) -> None:
         """Process a device's typed values, which count as one message."""
-        self._uncommitted_bytes += _BYTES_PER_POINT * len(update.values)
-        return self.accept(update.envelope(), update)
+        self.accept(update.envelope(), on_refusal, update)
+
+    def after_accepted(self, change: Callable[[], None]) -> None:
+        """Change a watermark once the messages so far have been processed."""
+        self.worker.call(change)
+        self.worker.call(partial(setattr, self, "_long_work_due", -inf))  # buckets may now be due
 
     def note_availability(self, device: str, topic: str, is_online: bool) -> None:
         """Raise or clear a device's `silent` alert."""
         notice = Notice(device, is_online, topic, is_bridge=not is_online)
-        self.pipeline.note_availability([notice], self.context.clock.now())
+        self.worker.call(
+            partial(self.pipeline.note_availability, [notice], self.context.clock.now())
+        )
 
     def count_excluded(self) -> None:
         """Count a message that an input's `exclude` keeps out."""
-        self.pipeline.totals.messages += 1
-        self.pipeline.count_skipped("excluded")
+        self.worker.call(self.pipeline.count_excluded)
         self.last_accepted += 1
 
     def set_aside(self, message: Message, reason: str) -> None:
         """Keep something that an input could not read, with the reason."""
-        self.pipeline.totals.messages += 1
-        self.pipeline.rejects.add_message(message, reason, is_message=False)
+        self.worker.call(partial(self.pipeline.set_aside, message, reason))
+
+    @property
+    def _needs_commit(self) -> bool:
+        return (
+            self.last_accepted - self._durable >= self.max_uncommitted
+            or self._uncommitted_bytes >= _MAX_UNCOMMITTED_BYTES
+        )
 
     async def wait_for_capacity(self) -> None:
         """Let other work run, and wait for as long as too much is uncommitted."""
         await asyncio.sleep(0)
-        while self.is_full:
+        while self._needs_commit:
             await self.committed(self.last_accepted)
+        self._start_turn()
+
+    def _start_turn(self) -> None:
+        self.is_full = self._needs_commit
+        self._turn_ends_at = min(
+            self._uncommitted_bytes + _MAX_BYTES_PER_TURN, _MAX_UNCOMMITTED_BYTES
+        )
 
     def request_flush(self) -> None:
         """Ask for the next commit now."""
@@ -153,13 +196,17 @@ class Agent:
 
     async def commit(self, snapshots: bool = False) -> None:
         """Make everything accepted so far durable. With `snapshots`, save every stage's state."""
-        self.pipeline.collect(self.context.clock.now())
-        if self.config.web:
-            self.pipeline.latest.catch_up(_MAX_CATCH_UP_SECONDS)
+
+        async def prepare() -> None:
+            self.pipeline.collect(self.context.clock.now())
+            if self.config.web:
+                self.pipeline.latest.catch_up(_MAX_CATCH_UP_SECONDS)
+            await self._save(snapshots)
+
         accepted, size = self.last_accepted, self._uncommitted_bytes
         while True:
             try:
-                await self.context.journal.commit(lambda: self.pipeline.save(everything=snapshots))
+                await self.context.journal.commit(prepare)
                 break
             except sqlite3.OperationalError as error:
                 if not (is_disk_full(error) and await self._make_room()):
@@ -167,10 +214,17 @@ class Agent:
         if snapshots:
             allocator.trim()
         if accepted > self._durable:
-            self._durable, self.is_full = accepted, False
+            self._durable = accepted
             self._uncommitted_bytes = max(self._uncommitted_bytes - size, 0)
+            self._start_turn()
             async with self._progress:
                 self._progress.notify_all()
+
+    async def _save(self, everything: bool = False) -> None:
+        """Hand the journal the snapshots for a commit, with no message left to process."""
+        if everything or self.pipeline.has_much_to_save:
+            await self.worker.run(partial(self.pipeline.save, everything))
+        self.pipeline.save(everything=False)  # messages may have come meanwhile
 
     async def keep_committing(self) -> None:
         """Tick the pipeline and commit, every two seconds or on request, until cancelled."""
@@ -186,7 +240,7 @@ class Agent:
                 self.rate_history.append((time.monotonic(), self.last_accepted))
             self.commit_attempts += 1
             raise_if_suspect(self.context.state_dir)
-            self.pipeline.tick(self.context.clock.now())
+            await self._tick()
             snapshots = (
                 time.monotonic() > self._next_snapshot and self.last_accepted > self._saved_at
             )
@@ -202,6 +256,11 @@ class Agent:
                 self.request_flush()
             else:
                 retry.succeeded()
+
+    async def _tick(self) -> None:
+        now = self.context.clock.now()
+        await self.worker.run(partial(self.pipeline.tick, now), now >= self.pipeline.long_work_due)
+        self._long_work_due = self.pipeline.long_work_due
 
     async def _make_room(self) -> bool:
         """Delete some history that no output needs. Says whether there was any."""

@@ -8,7 +8,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from pathlib import Path
 
 from sensegate_common.concurrency import until_one_ends
@@ -16,7 +16,7 @@ from sensegate_common.errors import UserError
 from sensegate_common.retry import Retry
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.config.privacy_review import review
-from sensegate_edge.core.clock import Clock
+from sensegate_edge.core.clock import Clock, RecordedClock
 from sensegate_edge.inputs import Input, Intake
 from sensegate_edge.inputs.excluding import ExcludingIntake
 from sensegate_edge.outputs import OutputContext
@@ -25,6 +25,7 @@ from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.runtime.health import watch_health
 from sensegate_edge.runtime.opening import SalvagedError, open_agent
 from sensegate_edge.runtime.reloading import reload_config, require_identity
+from sensegate_edge.runtime.worker import beside
 
 log = logging.getLogger(__name__)
 
@@ -45,12 +46,16 @@ async def run_agent(
     class.
     """
     require_identity(config)
-    with open_agent(config, clock, kind) as agent:
+    with (
+        open_agent(config, clock, kind) as agent,
+        # Recorded time waits for the agent, so a stall does no harm.
+        nullcontext() if isinstance(clock, RecordedClock) else agent.worker.threaded(),
+    ):
         # Messages make many short-lived objects and no cycles, so looking for cycles is waste.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _YOUNG_COLLECTIONS_BETWEEN_OLDER)
         try:
             jobs = (_run_outputs(agent), feed(agent), agent.keep_committing(), control.serve(agent))
-            await until_one_ends(*jobs, watchdog.watch(agent))
+            await until_one_ends(*jobs, beside(watchdog.watch(agent)))
         finally:
             await agent.commit(snapshots=True)
     return agent
@@ -102,7 +107,7 @@ async def _run_inputs(agent: Agent) -> None:
         inputs = [
             _keep_running(one.open(agent.context), agent, one.exclude) for one in agent.config.input
         ]
-        await until_one_ends(until_changed(agent.config), *inputs)
+        await until_one_ends(until_changed(agent.config), *map(beside, inputs))
 
 
 async def _keep_running(source: Input, agent: Agent, exclude: Sequence[str]) -> None:
@@ -111,7 +116,8 @@ async def _keep_running(source: Input, agent: Agent, exclude: Sequence[str]) -> 
     intake: Intake = ExcludingIntake(agent, exclude) if exclude else agent
     while True:
         try:
-            await source.run(intake)
+            # The tasks that it starts go on taking messages while the worker is busy.
+            await agent.worker.held_back(source.run(intake))
         except (UserError, sqlite3.Error, zlib.error):
             raise
         except Exception as error:
@@ -146,7 +152,7 @@ async def run_until_stopped(
     async def feed(agent: Agent) -> None:
         nonlocal config
         try:
-            jobs = (_run_inputs(agent), reload_on_signal(agent), systemd.notify_forever())
+            jobs = (_run_inputs(agent), reload_on_signal(agent), beside(systemd.notify_forever()))
             others = (service(agent) for service in (watch_health, *services))
             await until_one_ends(stop.wait(), *jobs, *others)
         finally:

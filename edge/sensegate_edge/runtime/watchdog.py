@@ -28,7 +28,11 @@ async def watch(agent: Agent) -> None:
         await asyncio.sleep(CHECK_SECONDS)
         busy = [(one, one.sender.steps) for one in agent.deliveries if one.has_work]
         commits = ("journal", agent.commit_attempts)
-        stalled = Counter({part: stalled[part] + 1 for part in (*busy, commits)})
+        job = ("worker", agent.worker.jobs_done)
+        waiting = [job] if agent.worker.is_busy else []
+        stalled = Counter({part: stalled[part] + 1 for part in (*busy, commits, *waiting)})
+        if stalled[job] >= _CHECKS_BEFORE_RETRY:  # it holds the deliveries back
+            _give_up("The pipeline")
         if stalled[commits] >= _CHECKS_FOR_A_COMMIT:
             _give_up("The journal")
         for delivery, steps in busy:

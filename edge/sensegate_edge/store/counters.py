@@ -77,7 +77,7 @@ class Counters:
         """The present contents of the counters table."""
         return self._loaded_rows | {
             row: int(getattr(record, name))
-            for (kind, key), record in self._records.items()
+            for (kind, key), record in self._records.copy().items()  # another thread may add one
             for name, row in _rows_of(kind, key).items()
         }
 

@@ -11,7 +11,7 @@ import secrets
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -52,13 +52,14 @@ class Journal:
     def __init__(self, state_dir: Path, settings: JournalSettings | None = None) -> None:
         self.settings = settings or JournalSettings()
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.before_commit: Callable[[], None] = lambda: None
+        self.before_commit: Callable[[], Awaitable[None]] | None = None
         self.secret = site_secret(state_dir)
         self._disk = DiskSpace(state_dir / FILE_NAME)
         with ExitStack() as opened:
             opened.callback(self._disk.keep_reserve)
             self._writer = opened.enter_context(closing(open_writer(state_dir / FILE_NAME)))
-            reader = Database(sqlite3.connect(state_dir / FILE_NAME), execute_plugins=False)
+            connection = sqlite3.connect(state_dir / FILE_NAME, check_same_thread=False)
+            reader = Database(connection, execute_plugins=False)
             self._reader = opened.enter_context(closing(reader))
             reader.execute(SMALL_CACHE)
             self.counters = read_counters(self._reader)
@@ -128,6 +129,11 @@ class Journal:
         """The log of this name, if something has opened it."""
         return self._logs.get(name)
 
+    def wake_readers(self) -> None:
+        """Wake all who wait for a log. Call it before another thread appends, which cannot."""
+        for log in self._logs.values():
+            log.wake_readers()
+
     def save(self, name: str, data: bytes, position: int = 0) -> None:
         """Replace a snapshot at the next commit. Empty data deletes it."""
         self._snapshots[name] = Snapshot(data, position)
@@ -142,11 +148,11 @@ class Journal:
         snapshot = self.load(name)
         return orjson.loads(snapshot.data) if snapshot else default
 
-    async def commit(self, prepare: Callable[[], None] | None = None) -> None:
+    async def commit(self, prepare: Callable[[], Awaitable[None]] | None = None) -> None:
         """Make every change so far durable. After a failure, all are kept for the next try.
 
-        Nothing else runs between `prepare` and the gathering of changes, so the snapshots that
-        it saves match the logs. The default is `before_commit`.
+        Nothing else runs between the end of `prepare` and the gathering of changes, so the
+        snapshots that it saves match the logs. The default is `before_commit`.
         """
         await asyncio.shield(self._commit(prepare))  # a write must not stop halfway
 
@@ -167,22 +173,29 @@ class Journal:
         stored = (name for (name,) in self._reader.execute("select name from snapshots"))
         return {name for name in (*stored, *self._snapshots) if name.startswith(prefix)}
 
-    async def _commit(self, prepare: Callable[[], None] | None) -> None:
+    async def _commit(self, prepare: Callable[[], Awaitable[None]] | None) -> None:
         async with self._one_commit_at_a_time:
-            (prepare or self.before_commit)()
+            if prepare := prepare or self.before_commit:
+                await prepare()
             heads = {log: log.head for log in self._logs.values() if log.head > log.durable}
-            groups = [
-                (log.name, head, log.weight, *log.encode_uncommitted())
-                for log, head in heads.items()
-            ]
+            appended = [(log, log.head, log.weight, log.uncommitted()) for log in heads]
             for log, head in heads.items():
                 end = self.counters.get(LogEnd, log.name)
                 end.position, end.weight = head, log.weight
             counters = dict(self.counters.rows().items() - self._saved_counters.items())
             snapshots = dict(self._snapshots)
-            if not (groups or counters or snapshots or time.monotonic() >= self._next_trim):
+            if not (heads or counters or snapshots or time.monotonic() >= self._next_trim):
                 return
-            await asyncio.to_thread(self._write, groups, snapshots, counters)
+
+            def write() -> None:
+                groups = [
+                    (log.name, *group)
+                    for log, head, weight, records in appended
+                    for group in log.groups(head, weight, records)
+                ]
+                self._write(groups, snapshots, counters)
+
+            await asyncio.to_thread(write)
             self._saved_counters.update(counters)
             for name, snapshot in snapshots.items():
                 if self._snapshots[name] is snapshot:

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 Record = TypeVar("Record")
 
+_MAX_GROUP_RECORDS = 4096  # a group is decoded whole, however few of its records are wanted
 _MAX_READ_BYTES = 32 << 10  # in one read; decoded, the records take twenty times as much
 
 
@@ -71,6 +72,7 @@ class Log(Generic[Record]):
         self._run, self._head_at_start = run, end.position
         # The newest records stay in memory, so that a reader who keeps up never decodes.
         self._tail: list[Record | Hole] = []
+        self._unstorable: set[int] = set()  # positions that the commit under way has left out
         self._awaiting_append: list[asyncio.Future[None]] = []
         self._awaiting_commit: list[asyncio.Future[None]] = []
 
@@ -191,22 +193,38 @@ class Log(Generic[Record]):
             records.insert(at, Hole(*hole))
         return records
 
-    def encode_uncommitted(self) -> tuple[bytes, bytes | None]:
-        """Like `encode`. A record that cannot be stored is erased, so that the others can be."""
+    def groups(
+        self, head: int, weight: int, records: list[Record | Hole]
+    ) -> list[tuple[int, int, bytes, bytes | None]]:
+        """Encode the records that end at a position and a weight, in groups of a bounded size.
 
-        def if_unstorable(_: int, record: Record) -> Hole | None:
+        Each group has its last position, its weight, and what `encode` gives.
+        """
+        if len(records) <= _MAX_GROUP_RECORDS:
+            return [(head, weight, *self._encode_storable(records, head))]
+        middle = len(records) // 2
+        first, second = records[:middle], records[middle:]
+        earlier = self.groups(head - len(second), weight - self.weigh(second), first)
+        return earlier + self.groups(head, weight, second)
+
+    def _encode_storable(
+        self, records: list[Record | Hole], last: int
+    ) -> tuple[bytes, bytes | None]:
+        """A record that cannot be stored becomes a hole, so that the others can be stored."""
+
+        def if_unstorable(position: int, record: Record) -> Hole | None:
             try:
                 self.codec.encode([record])
             except (TypeError, ValueError) as error:
                 logger.error("A record cannot be stored (%s): %.500a", error, record)
+                self._unstorable.add(position)
                 return Hole()
             return None
 
         try:
-            return self.encode(self.uncommitted())
+            return self.encode(records)
         except (TypeError, ValueError):
-            self.erase_in_memory(if_unstorable)
-            return self.encode(self.uncommitted())
+            return self.encode(self.erased(records, last, if_unstorable))
 
     def erased(
         self, records: list[Record | Hole], last: int, eraser: Eraser[Record]
@@ -237,6 +255,13 @@ class Log(Generic[Record]):
         """Note that the records up to a position are on disk, and wake the readers."""
         self._tail = self.uncommitted()
         self.durable = position
+        if self._unstorable:
+            self.erase_in_memory(lambda at, _: Hole() if at in self._unstorable else None)
+            self._unstorable.clear()
+        self.wake_readers()
+
+    def wake_readers(self) -> None:
+        """Finish every future that `changed` has given."""
         _wake(self._awaiting_commit)
         _wake(self._awaiting_append)
 

@@ -10,6 +10,7 @@ import asyncio
 import logging
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -175,7 +176,8 @@ class TrafficTrustTask(FederatedTask):
         fitted_at, head = self.counts.labelled_at_last_fit, self._tables.store.total
         is_due = head >= fitted_at + min(fitted_at + MIN_ROWS, self._max_rows)
         if self._tables.model and is_due and (not self._refitting or self._refitting.done()):
-            self._refitting = asyncio.create_task(self.personalise_again())
+            with suppress(RuntimeError):  # in the worker's thread; the next commit starts it
+                self._refitting = asyncio.get_running_loop().create_task(self.personalise_again())
         samples, self.monitor.samples = self.monitor.samples, []
         return samples + self._tables.devices.samples(now)
 

@@ -20,6 +20,7 @@ from sensegate_common.web import SECURITY_HEADERS, STATIC_FOLDER, is_loopback_ho
 from sensegate_edge.config.web import WebSettings
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.runtime.health import failing_inputs
+from sensegate_edge.runtime.worker import beside
 from sensegate_edge.web.alerts_page import alerts_page
 from sensegate_edge.web.fields_page import fields_page
 from sensegate_edge.web.outputs_page import outputs_page
@@ -49,10 +50,7 @@ async def serve(settings: WebSettings, agent: Agent) -> None:
 
     def page_handler(page: Page) -> Handler:
         async def show(request: web.Request) -> web.Response:
-            try:
-                return await page(agent, request.rel_url)
-            except UserError as error:
-                return render(agent, request.rel_url, "not_found", 404, message=str(error))
+            return await agent.worker.held_back(_show(page, agent, request.rel_url))
 
         return show
 
@@ -64,7 +62,14 @@ async def serve(settings: WebSettings, agent: Agent) -> None:
     if settings.metrics_listen and settings.metrics_token:
         remote = _monitoring_app(agent, _require_token(settings.metrics_token))
         ports.append(_listen("the metrics port", remote, settings.metrics_listen))
-    await until_one_ends(catch_up_at_start(agent), *ports)
+    await until_one_ends(catch_up_at_start(agent), *map(beside, ports))
+
+
+async def _show(page: Page, agent: Agent, url: URL) -> web.Response:
+    try:
+        return await page(agent, url)
+    except UserError as error:
+        return render(agent, url, "not_found", 404, message=str(error))
 
 
 async def _no_such_page(agent: Agent, url: URL) -> web.Response:
@@ -92,6 +97,7 @@ def _monitoring_app(agent: Agent, guard: Middleware) -> web.Application:
         # Imported at the first scrape, since prometheus_client takes memory.
         from sensegate_edge.web.metrics import CONTENT_TYPE, render_metrics
 
+        await agent.worker.idle()
         return web.Response(body=render_metrics(agent), headers={"Content-Type": CONTENT_TYPE})
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:

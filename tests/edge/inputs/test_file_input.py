@@ -75,6 +75,9 @@ class Inbox:
     def accept(self, message):
         self.messages.append(message)
 
+    def after_accepted(self, change):
+        change()
+
     def set_aside(self, message, reason):
         self.reasons.append(reason)
 

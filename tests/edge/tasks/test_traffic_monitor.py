@@ -37,7 +37,7 @@ SCAN, BEACON = FAST["Five-port scan, 60 a minute"], SLOW["Beacon on 443, 15 minu
 def give(agent, rows, device=DEVICE):
     for message in sorted(messages(rows, device), key=lambda one: one.arrival):
         agent.context.clock.advance(message.arrival)
-        assert agent.accept(message) is None
+        agent.accept(message, pytest.fail)
 
 
 @pytest.mark.parametrize("name", FAST)

@@ -37,7 +37,7 @@ def send(agent, device, at=T0, topic=None, place=None, **fields):
     agent.context.clock.advance(at)
     payload = json.dumps({"device": device, **fields}).encode()
     message = Message(topic or f"in/{device}", payload, at, place=place or Place())
-    assert agent.accept(message) is None
+    agent.accept(message, pytest.fail)
 
 
 def as_text(markup):
@@ -311,7 +311,9 @@ async def test_a_floor_under_k_is_explained(tmp_path):
 
 async def test_what_was_set_aside_is_shown_once_with_its_reason(tmp_path):
     async with started(tmp_path) as agent:
-        reason = agent.accept(Message("in/cut", b'{"temperature": 2', T0))
+        reasons = []
+        agent.accept(Message("in/cut", b'{"temperature": 2', T0), reasons.append)
+        (reason,) = reasons
         for _ in ("before its commit", "after"):
             (row,) = await rows_of(agent, "/set-aside")
             assert "in/cut" in row and reason in row and '{"temperature": 2' in row

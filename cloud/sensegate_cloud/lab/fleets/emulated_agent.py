@@ -17,7 +17,9 @@ import orjson
 from sensegate_common.logs import start_logging
 from sensegate_edge.config import load_config
 from sensegate_edge.core.clock import RecordedClock
+from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message, Place
+from sensegate_edge.inputs import OnRefusal
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.runtime.lifecycle import run_until_stopped
 from sensegate_edge.uplink.enrolment import enrol
@@ -35,13 +37,15 @@ _POLL_SECONDS = 0.1
 class EmulatedAgent(Agent):
     """An agent that takes a message on `CLOCK_TOPIC` as the time. It needs a `RecordedClock`."""
 
-    def accept(self, message: Message) -> str | None:
-        if message.topic != CLOCK_TOPIC:
-            return super().accept(message)
-        clock = cast(RecordedClock, self.context.clock)
-        clock.advance(float(message.payload))
-        self.pipeline.tick(clock.now())
-        return None
+    def accept(
+        self, message: Message, on_refusal: OnRefusal = None, points: PointUpdate | None = None
+    ) -> None:
+        if message.topic == CLOCK_TOPIC:
+            clock = cast(RecordedClock, self.context.clock)
+            clock.advance(float(message.payload))
+            self.pipeline.tick(clock.now())
+        else:
+            super().accept(message, on_refusal, points)
 
 
 @dataclass(slots=True)

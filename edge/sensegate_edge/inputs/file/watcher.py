@@ -90,7 +90,7 @@ class FileWatcher:
         finally:
             self._store.save()
         self._has_polled = True
-        status.watermark.catch_up()
+        intake.after_accepted(status.watermark.catch_up)
         failed = [name for name, one in files.items() if one.error and name in listing]
         status.warning = None
         if failed:

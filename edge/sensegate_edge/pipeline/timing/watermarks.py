@@ -151,7 +151,8 @@ class Watermarks:
             self.unsaved = False
 
     def _add(self, name: str, behind_since: float | None) -> Watermark:
-        self._inputs[name] = Watermark(self._clock, self._update, behind_since)
+        # A new dictionary, since an input may register while the worker's thread reads the old one.
+        self._inputs = self._inputs | {name: Watermark(self._clock, self._update, behind_since)}
         return self._inputs[name]
 
     def _update(self) -> None:

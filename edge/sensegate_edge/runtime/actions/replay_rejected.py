@@ -16,7 +16,7 @@ async def replay_rejected(agent: Agent) -> dict[str, int]:
     """
     rejects, totals = agent.pipeline.rejects.log, agent.pipeline.totals
     position, end, tried = 0, rejects.head, set[int]()
-    counts = {"read": 0, "failed": 0, "queued": 0}
+    messages, queued, refusals = 0, 0, list[str]()
     while position < end:
         position, records = rejects.read_with_holes(position, end)
         for record in records:
@@ -29,14 +29,15 @@ async def replay_rejected(agent: Agent) -> dict[str, int]:
                 payload, now = record.payload_bytes, agent.context.clock.now()
                 # It arrives now, since buckets close on the agent's clock.
                 message = Message(record.topic, payload, now, sent_after=record.arrival)
-                counts["failed" if agent.accept(message) else "read"] += 1
+                agent.accept(message, refusals.append)
+                messages += 1
             elif runner and runner.send_again(record):
                 totals.refused -= 1
-                counts["queued"] += 1
+                queued += 1
             else:
                 continue
             totals.rejected -= 1
             tried.add(position)
         await agent.commit()
     await agent.context.journal.erase({rejects.name: lambda at, _: Hole() if at in tried else None})
-    return counts
+    return {"read": messages - len(refusals), "failed": len(refusals), "queued": queued}
