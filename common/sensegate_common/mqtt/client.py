@@ -143,10 +143,10 @@ class Client:
             raise await self._explain(error) from error
         self._after_writing()
 
-    async def publish(self, publications: Iterable[Publication]) -> None:
+    async def publish(self, publications: Iterable[Publication], max_qos: int = 1) -> None:
         """Start to send messages. This waits only for room, and any failure is in the outcome."""
         client = self._client
-        qos, can_retain = self._granted_qos, self.can_retain
+        qos, can_retain = min(self._granted_qos, max_qos), self.can_retain
         for one in publications:
             retain = one.retain and can_retain
             try:

@@ -14,19 +14,17 @@ import orjson
 import tomlkit
 
 from sensegate_common.errors import UserError
+from sensegate_edge.cli.message_reader import MessageReader
 from sensegate_edge.cli.options import FILE, json_option
 from sensegate_edge.cli.probe_keys import input_table, with_secrets_hidden
 from sensegate_edge.cli.tables import print_rows
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.core.points import PointUpdate
-from sensegate_edge.core.readings import BadMessageError, Message, Sample
+from sensegate_edge.core.readings import BadMessageError, Message
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.inputs.devices import DeviceContext
 from sensegate_edge.inputs.reading_once import read_once
-from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.interpret.explanations import printable
-from sensegate_edge.pipeline.interpret.meaning_store import Meaning
-from sensegate_edge.pipeline.interpret.points import PointInterpreter
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_models.runtimes import open_runtime
 
@@ -85,22 +83,9 @@ def probe(arguments: tuple[str, ...], config_path: Path | None, as_json: bool) -
 
 def _rows(config: Config, delivered: Sequence[PointUpdate | Message]) -> Iterator[dict[str, Any]]:
     runtime = open_runtime(config.runtime)
-    interpreter = Interpreter(
-        runtime, config.zone, config.vocabulary, config.field, profiles=config.loaded_profiles
-    )
-    points = PointInterpreter(interpreter, config.vocabulary)
+    reader = MessageReader(config, runtime)
     scorer = Scorer(config.trust, runtime, config.vocabulary)
-
-    def explain(item: PointUpdate | Message) -> Iterator[tuple[Sample, Sequence[Meaning]]]:
-        if isinstance(item, Message):
-            yield from interpreter.explain(item)
-            return
-        samples = points.interpret(item, item.envelope())
-        meanings = points.meanings(item.point_set)
-        for sample in samples:
-            yield sample, [meanings[field.path or ""] for field in sample.layout.fields]
-
-    for sample, meanings in (one for item in delivered for one in explain(item)):
+    for sample, meanings in (one for item in delivered for one in reader.explain(item)):
         scorer.score(sample)
         columns = zip(sample.layout.fields, sample.values, sample.judgements, meanings, strict=True)
         for at, (field, value, judgement, meaning) in enumerate(columns):

@@ -16,6 +16,7 @@ import click
 import orjson
 
 from sensegate_common.errors import UserError
+from sensegate_edge.cli.message_reader import MessageReader
 from sensegate_edge.cli.options import FILE
 from sensegate_edge.cli.recording_options import date_order_option, format_option
 from sensegate_edge.config import Config, load_config
@@ -24,7 +25,6 @@ from sensegate_edge.core.timestamps import DateOrder, format_time
 from sensegate_edge.formats.encoders import FormatName, open_format
 from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.inputs.file.content import kind_of
-from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_edge.pipeline.interpret.explanations import describe, in_words, printable
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.rejects import valid_text
@@ -80,15 +80,13 @@ def translate(
         lines = recording.read(Path(file))
 
     runtime = open_runtime(config.runtime)
-    interpreter = Interpreter(
-        runtime, config.zone, config.vocabulary, config.field, profiles=config.loaded_profiles
-    )
+    reader = MessageReader(config, runtime)
     if not each_line:
-        interpreter.sources.on_skipped = lambda kind: click.echo(
+        reader.interpreter.sources.on_skipped = lambda kind: click.echo(
             f"The message has no readings. Its topic is one of the kind: {kind}.", err=True
         )
     if explain:
-        explained = _read_each(lines, each_line, partial(_explain, interpreter, config.vocabulary))
+        explained = _read_each(lines, each_line, partial(_explain, reader, config.vocabulary))
         _print_explanations([row for rows in explained for row in rows], as_json)
         return
     scorer = Scorer(config.trust, runtime, config.vocabulary)
@@ -96,7 +94,7 @@ def translate(
     places, repeats = Places(config.place), Repeats()
 
     def releases() -> Iterator[Released]:
-        for samples in _read_each(lines, each_line, interpreter.interpret):
+        for samples in _read_each(lines, each_line, reader.interpret):
             for sample in samples:
                 sample.place = places.locate(sample.topic, sample.device, sample.place)
                 scorer.score(sample)
@@ -126,12 +124,12 @@ def _read_each(
 
 
 def _explain(
-    interpreter: Interpreter, vocabulary: Vocabulary, message: Message
+    reader: MessageReader, vocabulary: Vocabulary, message: Message
 ) -> list[dict[str, Any]]:
     return [
         describe(meaning._replace(path=field.path or ""), vocabulary)
         | {"time": format_time(sample.time), "channel": field.channel, "value": value}
-        for sample, meanings in interpreter.explain(message)
+        for sample, meanings in reader.explain(message)
         for field, value, meaning in zip(sample.layout.fields, sample.values, meanings, strict=True)
     ]
 

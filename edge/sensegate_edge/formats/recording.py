@@ -1,11 +1,13 @@
 """Reads a recording as messages, for `replay`, `translate` and the file input.
 
-A recording is a CSV table, or JSON Lines of {"topic", "payload", "time"}.
+A recording is a CSV table, or JSON Lines of {"topic", "payload", "time"}. A binary payload is
+written as "payload_base64".
 """
 
 import codecs
 import gzip
 import logging
+from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 _warn_once = lru_cache(maxsize=256)(log.warning)  # a table that grows is read many times
 
 _SOURCE_KEYS = frozenset(("device", *Place._fields))
-RECORDING_KEYS = _SOURCE_KEYS | {"topic", "payload", "time"}
+RECORDING_KEYS = _SOURCE_KEYS | {"topic", "payload", "payload_base64", "time"}
 
 TimeReader = Callable[[str], float]
 
@@ -76,12 +78,12 @@ class Recording:
 
     def _message(self, line: bytes, last_time: float) -> Message:
         record = orjson.loads(line)
-        if not isinstance(record, dict) or "payload" not in record:
+        if not isinstance(record, dict) or record.keys().isdisjoint(("payload", "payload_base64")):
             raise ValueError('not an object with a "payload"')
-        payload, time = record["payload"], record.get("time")
+        time = record.get("time")
         message = Message(
             str(record.get("topic") or self.topic or ""),
-            payload.encode() if isinstance(payload, str) else orjson.dumps(payload),
+            _payload(record),
             last_time if time is None else parse_time(time, self.zone, self.date_order),
         )
         if not _SOURCE_KEYS.isdisjoint(record):
@@ -175,3 +177,13 @@ class Recording:
         has_own_columns = len(times) > 2  # for the year, the month and the day
         order = self.date_order or (None if has_own_columns else table.order_of(header, times))
         return time_reader(zone, order)
+
+
+def _payload(record: dict[str, Any]) -> bytes:
+    if "payload" in record:
+        payload = record["payload"]
+        return payload.encode() if isinstance(payload, str) else orjson.dumps(payload)
+    try:
+        return b64decode(record["payload_base64"], validate=True)
+    except (ValueError, TypeError):
+        raise ValueError('its "payload_base64" is not base64') from None

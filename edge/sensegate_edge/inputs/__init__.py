@@ -14,6 +14,7 @@ from sensegate_common.retry import Retry
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.pipeline.context import AgentContext
+from sensegate_edge.pipeline.interpret.sparkplug import Topic
 from sensegate_edge.pipeline.timing.watermarks import Watermark
 
 # By `type` in the config. Each module is imported only when a config names it.
@@ -23,6 +24,7 @@ INPUTS = {
     "http-poll": "sensegate_edge.inputs.http_poll:HttpPollSettings",
     "file": "sensegate_edge.inputs.file:FileInputSettings",
     "bacnet": "sensegate_edge.inputs.bacnet:BacnetInputSettings",
+    "opcua": "sensegate_edge.inputs.opcua:OpcUaInputSettings",
 }
 # The `type` that `probe` takes for each scheme of a URL. A serial port counts as rtu.
 PROBED = {
@@ -78,7 +80,10 @@ class Intake(Protocol):
     def set_aside(self, message: Message, reason: str) -> None:
         """Keep something that the input itself could not read."""
 
-    def count_excluded(self) -> None:
+    async def needs_birth(self, topic: Topic) -> bool:
+        """Whether the last birth of a Sparkplug node or device may have been missed."""
+
+    def count_excluded(self, topic: str) -> None:
         """Count a message that the input's `exclude` keeps out."""
 
     async def committed(self, number: int) -> int:

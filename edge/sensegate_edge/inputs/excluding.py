@@ -8,6 +8,7 @@ from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.core.topics import compile_filter
 from sensegate_edge.inputs import ADDRESS_TOPIC, Intake, OnRefusal
+from sensegate_edge.pipeline.interpret.sparkplug import Topic, topic_of
 
 
 class ExcludingIntake:
@@ -20,13 +21,13 @@ class ExcludingIntake:
 
     def accept(self, message: Message, on_refusal: OnRefusal = None) -> None:
         if self._is_excluded(message.topic):
-            self._intake.count_excluded()
+            self._intake.count_excluded(message.topic)
         else:
             self._intake.accept(message, on_refusal)
 
     def accept_points(self, update: PointUpdate, on_refusal: OnRefusal = None) -> None:
         if self._is_excluded(update.point_set.topic):
-            self._intake.count_excluded()
+            self._intake.count_excluded(update.point_set.topic)
         else:
             self._intake.accept_points(update, on_refusal)
 
@@ -36,9 +37,13 @@ class ExcludingIntake:
 
     def set_aside(self, message: Message, reason: str) -> None:
         if self._is_excluded(message.topic):
-            self._intake.count_excluded()
+            self._intake.count_excluded(message.topic)
         else:
             self._intake.set_aside(message, reason)
+
+    async def needs_birth(self, topic: Topic) -> bool:
+        is_excluded = self._is_excluded(topic_of(topic.device, topic.kind))
+        return not is_excluded and await self._intake.needs_birth(topic)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._intake, name)

@@ -23,6 +23,7 @@ from sensegate_edge.mqtt.acknowledger import Acknowledger
 from sensegate_edge.mqtt.backlog import Backlog
 from sensegate_edge.mqtt.echo_guard import EchoGuard
 from sensegate_edge.mqtt.input_warnings import InputWarnings
+from sensegate_edge.mqtt.rebirths import RebirthRequests
 from sensegate_edge.mqtt.redeliveries import Redeliveries
 from sensegate_edge.mqtt.retained_seen import RetainedSeen
 from sensegate_edge.mqtt.subscriptions import Subscriptions
@@ -43,6 +44,9 @@ class MqttInputSettings(BrokerSettings, InputSettings):
 
     topics: tuple[str, ...]
     """The topic filters to subscribe to, such as `"sensors/#"`."""
+    request_rebirth: bool = False
+    """Ask a Sparkplug B node to send its births again when one may have been missed. This
+    publishes a command, at most once a minute for each node."""
 
     def __post_init__(self) -> None:
         self.validate_broker()
@@ -75,6 +79,9 @@ class MqttInput:
     async def run(self, intake: Intake) -> None:
         """Connect and pass messages to the agent, until cancelled."""
         self._intake = intake
+        self._rebirths = (
+            RebirthRequests(intake.needs_birth) if self._settings.request_rebirth else None
+        )
         self._status = status = intake.register(f"{self._settings.public_url} as {self._client_id}")
         self._warnings = InputWarnings(
             self._context,
@@ -139,6 +146,8 @@ class MqttInput:
                 elif is_queued:
                     taken.sent_after = watermark.behind_since
                 intake.accept(taken)
+                if self._rebirths and not is_queued:
+                    await self._rebirths.consider(client, message.topic)
             elif len(message.payload) > _LARGE_PAYLOAD_BYTES:
                 intake.request_flush()  # it stays in memory until it is acknowledged
             if message.mid:  # even a repeat waits, since its first copy may await the commit

@@ -11,6 +11,7 @@ commits the journal.
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING, Self
 
@@ -25,7 +26,7 @@ from sensegate_edge.pipeline.delivery.journal_names import BUCKETS, address_of
 from sensegate_edge.pipeline.delivery.output import DeliverySettings
 from sensegate_edge.pipeline.delivery.output_names import name_outputs
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
-from sensegate_edge.pipeline.interpret import Interpreter
+from sensegate_edge.pipeline.interpret import Interpreter, sparkplug
 from sensegate_edge.pipeline.interpret.explanations import corrected_attributes
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.latest_readings import LatestReadings
@@ -46,6 +47,7 @@ from sensegate_edge.store.records import SAMPLES
 
 if TYPE_CHECKING:  # an agent that reads no devices does not load it
     from sensegate_edge.pipeline.interpret.points import PointInterpreter
+    from sensegate_edge.pipeline.interpret.sparkplug.reader import SparkplugReader
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +84,9 @@ class Pipeline:
         self._notices: list[Notice] = []
         self.interpreter = self._new_interpreter()
         self._points: PointInterpreter | None = None
+        self._sparkplug: SparkplugReader | None = None
+        if journal.snapshot_names(sparkplug.SNAPSHOT):
+            self.open_sparkplug()
         self.retention = Retention(journal)
         earlier = previous.timing if previous else None
         self.timing: Timekeeper = Timekeeper(context, self.readings, earlier)
@@ -140,12 +145,17 @@ class Pipeline:
         self.totals.messages += 1
         if not message.topic.isascii():
             message.topic = valid_text(message.topic)
+        sparkplug_topic = None
         try:
             for task in self.tasks.values():
                 if task.take(message):
                     return None
             if points:
                 samples = self._interpret_points(points, message)
+            elif message.topic.startswith(sparkplug.NAMESPACE) and (
+                sparkplug_topic := sparkplug.sparkplug_topic(message)
+            ):
+                samples = self._interpret_sparkplug(sparkplug_topic, message)
             else:
                 samples = self.interpreter.interpret(message)
                 self.timing.settle(message, samples)
@@ -164,7 +174,8 @@ class Pipeline:
                 self.note_availability(self._notices, message.arrival)
                 self._notices.clear()
             return None
-        self.rejects.add_message(message, reason, is_message=not points)
+        # Tried again later, a Sparkplug message would be read with another birth's aliases.
+        self.rejects.add_message(message, reason, is_message=not (points or sparkplug_topic))
         return reason
 
     def note_availability(self, notices: Sequence[Notice], now: float) -> None:
@@ -188,10 +199,28 @@ class Pipeline:
         self.totals.messages += 1
         self.rejects.add_message(message, reason, is_message=False)
 
-    def count_excluded(self) -> None:
+    def count_excluded(self, topic: str) -> None:
         """Count a message that an input's `exclude` keeps out."""
         self.totals.messages += 1
         self.count_skipped("excluded")
+        if self._sparkplug and (parts := sparkplug.parse_topic(topic)):
+            self._sparkplug.skip(parts)
+
+    def open_sparkplug(self) -> "SparkplugReader":
+        """The reader of Sparkplug B, which is loaded at its first use."""
+        if self._sparkplug is None:
+            from sensegate_edge.pipeline.interpret.sparkplug.reader import SparkplugReader
+
+            set_aside = partial(self.rejects.add_message, is_message=False)
+            self._sparkplug = SparkplugReader(self._notices.append, set_aside)
+            self._sparkplug.restore(self._journal, self._context.clock.now())
+        return self._sparkplug
+
+    def _interpret_sparkplug(self, topic: sparkplug.Topic, message: Message) -> list[Sample]:
+        if not (update := self.open_sparkplug().read(topic, message)):
+            return []
+        envelope = replace(message, topic=update.point_set.topic, device=update.point_set.device)
+        return self._interpret_points(update, envelope)
 
     def count_skipped(self, kind: str) -> None:
         """Count a message that is not stored. `kind` is a field of `Skipped`."""
@@ -323,6 +352,8 @@ class Pipeline:
                 runner.save()
         if self.interpreter.sources.needs_saving(everything):
             self._journal.save("sources", self.interpreter.sources.snapshot())
+        if self._sparkplug:
+            self._sparkplug.save(self._journal, self._context.clock.now(), everything)
         # After a crash, an older conversion would come back without its stream starting afresh.
         if everything or self.interpreter.unsaved:
             self._journal.save("interpreter", self.interpreter.snapshot())
@@ -347,6 +378,8 @@ class Pipeline:
             runner.stage.erase(matches)
         self.alerts.erase(matches)
         self.interpreter.sources.erase(lambda device, topic: matches(device, topic, NOWHERE))
+        if self._sparkplug:
+            self._sparkplug.erase(lambda device, topic: matches(device, topic, NOWHERE))
         self._forget(matches)
 
     def forget_devices(self, should_forget: Callable[[str], bool]) -> None:
@@ -381,6 +414,8 @@ class Pipeline:
             return device not in heard
 
         self.forget_devices(lambda device: device not in heard)
+        if self._sparkplug:
+            self._sparkplug.erase(lambda device, topic: device not in heard)
         for runner in self.runners:
             runner.stage.forget_meters(is_silent)
         self._forget(is_silent)

@@ -25,6 +25,7 @@ from sensegate_edge.pipeline.delivery.consumer import Delivery
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS
 from sensegate_edge.pipeline.delivery.output import Output
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
+from sensegate_edge.pipeline.interpret.sparkplug import Topic
 from sensegate_edge.pipeline.pipeline import Pipeline
 from sensegate_edge.runtime import allocator
 from sensegate_edge.runtime.worker import Worker
@@ -155,9 +156,14 @@ class Agent:
             partial(self.pipeline.note_availability, [notice], self.context.clock.now())
         )
 
-    def count_excluded(self) -> None:
+    async def needs_birth(self, topic: Topic) -> bool:
+        """Whether the last birth of a Sparkplug node or device may have been missed."""
+        await self.worker.idle()
+        return self.pipeline.open_sparkplug().needs_birth(topic)
+
+    def count_excluded(self, topic: str) -> None:
         """Count a message that an input's `exclude` keeps out."""
-        self.worker.call(self.pipeline.count_excluded)
+        self.worker.call(partial(self.pipeline.count_excluded, topic))
         self.last_accepted += 1
 
     def set_aside(self, message: Message, reason: str) -> None:
