@@ -23,6 +23,7 @@ INPUTS = {
     "http": "sensegate_edge.inputs.http:HttpInputSettings",
     "http-poll": "sensegate_edge.inputs.http_poll:HttpPollSettings",
     "file": "sensegate_edge.inputs.file:FileInputSettings",
+    "modbus": "sensegate_edge.inputs.modbus:ModbusInputSettings",
     "bacnet": "sensegate_edge.inputs.bacnet:BacnetInputSettings",
     "opcua": "sensegate_edge.inputs.opcua:OpcUaInputSettings",
 }

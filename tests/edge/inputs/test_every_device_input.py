@@ -16,6 +16,7 @@ from support.waiting import wait_for
 PEERS = {
     "bacnet": "support.bacnet_peer:RustyBacnet",
     "http-poll": "support.lighttpd:Lighttpd",
+    "modbus": "support.libmodbus_peer:Libmodbus",
     "opcua": "support.opcua:NodeOpcUa",
 }
 OUTPUT = '[[output]]\ntype = "file"\npath = "out.jsonl"\nalert_path = "alerts"\nprivacy = "4444"'
