@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 Value = float | int | bool | str | None
+NUMBER_TYPES = frozenset((float, int))  # for a test of `type(value)`, which leaves out bool
 Verdict = Literal["trusted", "untrusted", "unknown"]
 
 

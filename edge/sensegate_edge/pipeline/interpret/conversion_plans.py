@@ -74,7 +74,8 @@ class ConversionPlan:
     size_bytes: int
     # The indexes of values that could still settle an attribute, each with its test.
     unsettled: tuple[tuple[int, Settles], ...]
-    selectors: tuple[tuple[int, Value], ...]  # the values that its description depends on, by index
+    selectors: list[Value]  # the values that its description depends on
+    get_selectors: ValueGetter
     choices: _Choices
     conversions: _Conversions  # until its first sample
     is_open: bool = True  # False once those four are empty, and messages need no checks
@@ -84,7 +85,7 @@ class ConversionPlan:
         for at, settles in self.unsettled:
             if values[at] and settles(values[at]):
                 return True
-        return bool(self.selectors) and any(values[at] != one for at, one in self.selectors)
+        return self.get_selectors(values) != self.selectors
 
     @property
     def has_new_choice(self) -> bool:
@@ -94,7 +95,7 @@ class ConversionPlan:
     def note_used(self) -> None:
         """Drop the checks that are no longer needed."""
         self.conversions = ()
-        if all(belief.is_settled for belief, _ in self.choices):
+        if not self.choices or all(belief.is_settled for belief, _ in self.choices):
             self.choices = ()
             self.is_open = bool(self.unsettled or self.selectors)
 
@@ -153,7 +154,7 @@ class ConversionPlanner:
         shown = DescribedRecord(topic, device, paths, [schema.name for schema in schemas], sent)
         described = record.descriptions or (self._describer and self._describer.describe(shown))
         descriptions = tuple(described or (None,) * len(schemas))
-        selectors = [(indexes[at], sent[at]) for at in shown.positions_read]
+        get_selectors = _getter(tuple(indexes[at] for at in shown.positions_read))
         if (described or self._rules) and not all(
             is_kept := list(map(_is_stored, descriptions, rules))
         ):
@@ -191,7 +192,8 @@ class ConversionPlanner:
             len(compiled.keys) == len(fields),
             2 * record.size_bytes + len(device) + len(topic),
             tuple([(indexes[at], one.settles) for at, one in compiled.unsettled if one.settles]),
-            tuple(selectors),
+            get_selectors(values),
+            get_selectors,
             compiled.choices,
             compiled.conversions,
         )

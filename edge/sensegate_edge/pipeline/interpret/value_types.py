@@ -6,7 +6,7 @@ The types are part of a message's cache key, so `kinds_of` runs for every messag
 import html
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sensegate_edge.core.readings import Value
 from sensegate_edge.formats.numbers import DecimalMark, possible_numbers
@@ -20,6 +20,7 @@ from sensegate_models.attributes.vocabulary import Attribute
 
 # A numeral is a number sent as text. If it has a unit, as "25 C" does, its type is "dC".
 NUMBER, NUMERAL, TEXT, FLAG, NULL = "n", "d", "t", "f", "-"
+_KINDS = {float: NUMBER, int: NUMBER, type(None): NULL, str: ""}  # a text must be read
 
 _is_plain = re.compile(r"[-+]?\d{1,18}(\.\d{1,20})?([eE][-+]?\d\d?)?", re.ASCII).fullmatch
 # Also "1.234,5 kWh", "1 234 W", "3.1V(low)", a meter's "(0012.3*kWh)" and Haystack's "n:72 °F".
@@ -52,16 +53,7 @@ _BEARINGS = {point: 22.5 * step for step, point in enumerate(_COMPASS.split())}
 
 def kinds_of(values: list[Value]) -> tuple[str, ...]:
     """The type of each value: NUMBER, NUMERAL, TEXT, FLAG or NULL."""
-    kinds = []
-    for value in values:
-        kind = type(value)
-        if kind is float or kind is int:
-            kinds.append(NUMBER)
-        elif kind is str:
-            kinds.append(_kind_of_text(value))  # type: ignore[arg-type]
-        else:
-            kinds.append(NULL if value is None else FLAG)
-    return tuple(kinds)
+    return tuple([_KINDS.get(type(value), FLAG) or _kind_of_text(value) for value in values])
 
 
 def is_numeric(kind: str) -> bool:
@@ -72,8 +64,8 @@ def as_number(value: Value) -> float | None:
     """The number that a value is or spells, without any unit, or else None."""
     if not isinstance(value, str):
         return None if isinstance(value, bool) else value
-    if _is_plain(value):
-        return int(value) if value.lstrip("+-").isdigit() else float(value)
+    if plain := _is_plain(value):
+        return float(value) if plain.lastindex else int(value)  # by its fraction or exponent
     quantity = split_quantity(value)
     return quantity and quantity.number()
 
@@ -145,7 +137,8 @@ def error_codes(attribute: Attribute, scale: float) -> frozenset[float]:
 
 def as_state(value: Value) -> Value:
     """True or false for words such as "open" and "vacant". Others stay as they are."""
-    return _STATES.get(re.sub(r"[\s_-]", "", str(value)).lower(), value)
+    letters = "".join(str(value).split()).replace("_", "").replace("-", "")
+    return _STATES.get(letters.lower(), value)
 
 
 def as_bearing(value: Value) -> Value:
@@ -153,7 +146,7 @@ def as_bearing(value: Value) -> Value:
     return _BEARINGS.get(str(value).strip().upper(), value)
 
 
-def _kind_of_text(text: str) -> str:
+def _kind_of_text(text: Any) -> str:
     if text[:2].isalpha():  # most text is an identifier or a time
         return TEXT
     if _is_plain(text):

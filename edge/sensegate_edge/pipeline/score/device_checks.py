@@ -3,9 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, MeterTotal, Sample
+from sensegate_edge.core.readings import (
+    NUMBER_TYPES,
+    UNKNOWN,
+    Judgement,
+    Layout,
+    MeterTotal,
+    Sample,
+)
 from sensegate_edge.core.senses import Sense, sense_of
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.evidence import Finding, figure
@@ -75,17 +82,20 @@ class DeviceChecks:
             stream.power_check = stream.power_check or PowerCheck()
         found = (_circuit_of(key, electrical) for key in electrical["power"])
         self._circuits = [circuit for circuit in found if circuit]
+        self._positions = [one.position for one in self._meters]  # of the values that are needed
+        self._positions += [at for by_key in electrical.values() for at in by_key.values()]
 
     def __bool__(self) -> bool:
         return bool(self._meters or self._powers)
 
     def check(self, sample: Sample, changes: list[tuple[int, Judgement]]) -> None:
         """Set `sample.totals`, and add to `changes`, which has the instant checks' verdicts."""
-        judged, values, time = dict(changes), sample.values, sample.time - sample.clock_error
+        values: list[Any] = sample.values
+        judged, time = dict(changes), sample.time - sample.clock_error
         numbers: dict[int, float] = {}
-        for at in self._streams:
-            if type(value := values[at]) is float or type(value) is int:
-                numbers[at] = value
+        for at in self._positions:
+            if type(values[at]) in NUMBER_TYPES:
+                numbers[at] = values[at]
         for at, judgement in changes:
             if judgement.verdict == "untrusted" and not judgement.provisional:
                 numbers.pop(at, None)
@@ -182,11 +192,11 @@ def _advance(one: _MeterField, value: float, time: float, arrival: float) -> tup
     if at == len(meters) or abs(time - meters[at].time) > MAX_BUCKET_SECONDS:
         meter, at = Meter.starting(time, arrival, value), min(at, 1)
         one.stream.meters = (*meters[:at], meter, *meters[at + 1 :])
-        return meter, Outcome(UNKNOWN, value)
+        return meter, (UNKNOWN, value)
     meter = meters[at]
     meter.arrival = arrival
     if time < meter.time:
-        return meter, Outcome(UNKNOWN, None)
+        return meter, (UNKNOWN, None)
     check = one.power.power_check if one.power else None
     watts = check.watts if check and abs(time - check.time) <= MAX_POWER_AGE else None
     return meter, meter.advance(one.spec, time, value, watts)

@@ -78,7 +78,7 @@ class InstantChecks:
         *("accepted", "accepted_time", "previous", "previous_time"),
         *("allowed_step", "confirmations", "jump_rate", "power_on_readings"),
     )
-    __slots__ = ("error_codes", "high", "is_co2", "limit", "low", "spikes", *STATE)
+    __slots__ = ("calm_step", "error_codes", "high", "is_co2", "limit", "low", "spikes", *STATE)
 
     def __init__(self, attribute: Attribute, unit: str | None) -> None:
         in_standard_unit = unit == attribute.unit
@@ -97,6 +97,7 @@ class InstantChecks:
         self.accepted, self.accepted_time = nan, nan  # the last reading whose step was possible
         self.previous, self.previous_time = nan, nan  # the last reading that was in range
         self.allowed_step = self.limit.size  # it widens once a jump has proved real
+        self.calm_step = 0.0  # any smaller step is possible; it is 0 after a failed check
         self.confirmations = 0
         self.jump_rate = 0.0
         self.power_on_readings = 0  # in a row
@@ -117,28 +118,15 @@ class InstantChecks:
 
         The result may be UNKNOWN with `settles`: the reading passed, and decides earlier ones.
         """
-        suspicious = value in self.error_codes or not self.low <= value <= self.high
-        if suspicious and (failure := self._check_value(value)):
-            return self._fail(failure)
-        if self.power_on_readings and self._confirms_power_on(value):
-            return self._accept_jump(value, time)
-        distance = abs(value - self.accepted)
-        if not distance < _MIN_WRAPPED_STEP and (failure := self._check_leap(value, time)):
-            return self._fail(failure)
-        step = abs(value - self.previous)
-        if self.jump_rate or step > self.limit.size:
-            self._update_jump_rate(step, time)
-        self.previous, self.previous_time = value, time
+        is_suspicious = value in self.error_codes or not self.low <= value <= self.high
+        needs_checks = is_suspicious or not abs(value - self.accepted) < self.calm_step
+        if needs_checks and (result := self._check_value_and_step(value, time, is_suspicious)):
+            return result
         gap = time - self.accepted_time
-        if (
-            distance > self.allowed_step
-            and distance > self.limit.per_second * abs(gap)
-            and not self.spikes.is_return(value)
-        ):
-            return self._check_impossible_step(value, time, step)
         # The step to an older reading, as from a backlog, means nothing.
-        finding = None if gap < 0 else self.spikes.check(value, time, gap)
-        self.accepted, self.accepted_time, self.confirmations = value, time, 0
+        finding = None if gap < 0.0 else self.spikes.check(value, time, gap)
+        self.accepted = self.previous = value
+        self.accepted_time = self.previous_time = time
         return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else finding
 
     def check_untimed(self, value: float) -> Judgement | None:
@@ -168,6 +156,33 @@ class InstantChecks:
         """Shrink the limits that real jumps have widened."""
         self.allowed_step = max(self.allowed_step * ALLOWED_STEP_DECAY, self.limit.size)
         self.spikes.close_window()
+
+    def _check_value_and_step(
+        self, value: float, time: float, is_suspicious: bool
+    ) -> Judgement | None:
+        """Returns None if the reading is possible, and so goes on to the spike check."""
+        self.calm_step = 0.0
+        if is_suspicious and (failure := self._check_value(value)):
+            return self._fail(failure)
+        if self.power_on_readings and self._confirms_power_on(value):
+            return self._accept_jump(value, time)
+        distance = abs(value - self.accepted)
+        if not distance < _MIN_WRAPPED_STEP and (failure := self._check_leap(value, time)):
+            return self._fail(failure)
+        step = abs(value - self.previous)
+        if self.jump_rate or step > self.limit.size:
+            self._update_jump_rate(step, time)
+        self.previous, self.previous_time = value, time
+        if (
+            distance > self.allowed_step
+            and distance > self.limit.per_second * abs(time - self.accepted_time)
+            and not self.spikes.is_return(value)
+        ):
+            return self._check_impossible_step(value, time, step)
+        self.confirmations = 0
+        if not self.jump_rate:
+            self.calm_step = float(min(self.limit.size, _MIN_WRAPPED_STEP))
+        return None
 
     def _check_value(self, value: float) -> Judgement | None:
         if not abs(value) <= MAX_MAGNITUDE:

@@ -18,18 +18,28 @@ class LayoutStreams:
     device: Device
     streams: list[tuple[int, Stream]]  # with the index of each one's field
     passed: tuple[Judgement, ...]  # the judgements when every instant check passes
-    last_failed: tuple[Judgement, ...] = ()  # the judgements the last time that one did not
+    last_changed: tuple[Judgement, ...] = ()  # the judgements the last time that one did not
+    is_active: bool = False  # whether it has had a sample since the last `refresh`
     device_checks: DeviceChecks | None = None  # of its meters and powers
 
-    def refresh(self) -> None:
-        current = [(index, stream.judgement) for index, stream in self.streams]
-        self.passed = self.with_changes(current, self.passed)
+    def mark_active(self) -> None:
+        """Note that the device and these streams have reported in the open window."""
+        self.is_active = self.device.activity.active = True
+        for _, stream in self.streams:
+            stream.activity.active = True
 
-    def with_changes(
-        self, changes: list[tuple[int, Judgement]], reusable: tuple[Judgement, ...]
-    ) -> tuple[Judgement, ...]:
+    def refresh(self) -> None:
+        """Take the streams' present verdicts. Call it when a window has closed."""
+        self.passed = self.with_changes([(at, stream.judgement) for at, stream in self.streams])
+        self.is_active = False
+
+    def with_changes(self, changes: list[tuple[int, Judgement]]) -> tuple[Judgement, ...]:
+        """`passed`, with other judgements at some indexes."""
         judgements = list(self.passed)
         for index, judgement in changes:
             judgements[index] = judgement
-        changed = tuple(judgements)
-        return next((same for same in (self.passed, reusable) if same == changed), changed)
+        if (changed := tuple(judgements)) == self.passed:
+            return self.passed
+        if changed != self.last_changed:
+            self.last_changed = changed
+        return self.last_changed

@@ -8,6 +8,7 @@ when its time is up, has the detector score it, and returns the alerts that foll
 from collections.abc import Container, Iterator
 from functools import lru_cache
 from math import inf
+from typing import Any
 
 import numpy as np
 from cachetools import FIFOCache
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from sensegate_edge.core.alerts import Alert
 from sensegate_edge.core.readings import (
+    NUMBER_TYPES,
     UNKNOWN,
     Judgement,
     Layout,
@@ -84,9 +86,11 @@ class Scorer:
             self._score_untimed(sample)
             return
         layout = self._layouts.get((sample.device, sample.layout)) or self._look_up_streams(sample)
-        values, time, device = sample.values, sample.time, layout.device
-        device.heard = device.activity.active = True
-        device.topic, device.place = sample.topic, sample.place
+        values: list[Any] = sample.values
+        time, device = sample.time, layout.device
+        device.heard, device.topic, device.place = True, sample.topic, sample.place
+        if not layout.is_active:
+            layout.mark_active()
         offset = time - self._window_start
         if not 0 <= offset < WINDOW_SECONDS:
             offset = self._offset_by_arrival(sample, device)
@@ -94,9 +98,9 @@ class Scorer:
         changes, flagged = [], sample.bad_quality
         for index, stream in layout.streams:
             value = values[index]
-            stream.activity.active = True
-            if type(value) is not float and type(value) is not int:
-                changes.append((index, UNKNOWN))
+            if type(value) not in NUMBER_TYPES:
+                if layout.passed[index] is not UNKNOWN:
+                    changes.append((index, UNKNOWN))
                 continue
             previous = stream.checks.accepted
             if result := BAD_QUALITY if index in flagged else stream.checks.check(value, time):
@@ -114,12 +118,7 @@ class Scorer:
             changes += [(i, BAD_QUALITY) for i in flagged if values[i] is not None]
         if layout.device_checks is not None:
             layout.device_checks.check(sample, changes)
-        if changes:
-            sample.judgements = layout.last_failed = layout.with_changes(
-                changes, layout.last_failed
-            )
-        else:
-            sample.judgements = layout.passed
+        sample.judgements = layout.with_changes(changes) if changes else layout.passed
 
     def tick(self, now: float) -> list[Alert]:
         """Score the window that has ended, if one has, and look for silent devices."""

@@ -7,7 +7,7 @@ reading plus an offset, which changes so that none of these adds to it or takes 
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from sensegate_edge.core.readings import UNKNOWN, Judgement, Verdict
 from sensegate_edge.pipeline.score.meters.amounts import AmountEvidence
@@ -39,11 +39,8 @@ MAX_RUN_SECONDS = 3 * DAY  # after this, a new total is accepted although it has
 MAX_PROVISIONAL_SECONDS = 1200  # of a run; aggregates do not wait for the end of a longer one
 
 
-class Outcome(NamedTuple):
-    """A reading's verdict, and the corrected total at its time if that is known."""
-
-    judgement: Judgement
-    total: float | None
+Outcome = tuple[Judgement, float | None]
+"""A reading's verdict, and the corrected total at its time if that is known."""
 
 
 @dataclass(slots=True)
@@ -111,7 +108,7 @@ class Meter:
             if seconds > HOUR:
                 self.power.is_complete = False
         if not step and not self.run and power != last_power and self._is_frozen(value):
-            return Outcome(FROZEN, None)
+            return FROZEN, None
         return self._follow(spec, value, follows_gap)
 
     def _follow(self, spec: MeterSpec, value: float, follows_gap: bool) -> Outcome:
@@ -204,7 +201,7 @@ class Meter:
             self.resets.low_at = self.time
         is_known = self.readings >= MIN_READINGS and (value or last.steps.peak_rate)
         judgement = SOUND if is_known else UNKNOWN
-        return Outcome(_settling(judgement, settles), value + last.offset)
+        return _settling(judgement, settles), value + last.offset
 
     def _accept_unconfirmed(
         self, spec: MeterSpec, value: float, spans_gap: bool, settles: Verdict | None
@@ -217,10 +214,10 @@ class Meter:
             and self.power.expected is None
             and abs(self.jump) > self._possible(spec, last) / 2 + resolution(last.value, value)
         )
-        total = self._accept(value, spans_gap, None).total
+        _, total = self._accept(value, spans_gap, None)
         self.is_unconfirmed = True
         judgement = (LEAP if self.jump > 0 else DIP) if is_wild else UNKNOWN
-        return Outcome(judgement._replace(provisional=True, settles=settles), total)
+        return judgement._replace(provisional=True, settles=settles), total
 
     def _confirm(self, spec: MeterSpec, value: float) -> Verdict:
         """The verdict on an unusual step that has lasted.
@@ -340,7 +337,7 @@ class Meter:
             counted = self.power.expected or counted
         is_provisional = self.time - run.start <= MAX_PROVISIONAL_SECONDS
         self.is_unconfirmed = False
-        return Outcome(
+        return (
             run.judgement._replace(provisional=is_provisional, settles=settles),
             None if counted is None else self.accepted.value + self.accepted.offset + counted,
         )
@@ -352,11 +349,11 @@ class Meter:
         is_wild = abs(value) > max(limit, 10 * abs(last.value)) and last.steps.peak_rate > 0
         last.time, last.value, self.run = self.time, value, None
         if is_wild:
-            return Outcome(LEAP, None)
+            return LEAP, None
         last.steps.learn(value, seconds, spans_gap=False)
         self.readings += 1
         share = seconds / length if seconds < 0.9 * length else 1.0
-        return Outcome(SOUND if self.readings >= MIN_READINGS else UNKNOWN, value * share)
+        return SOUND if self.readings >= MIN_READINGS else UNKNOWN, value * share
 
 
 def _settling(judgement: Judgement, settles: Verdict | None) -> Judgement:
