@@ -20,7 +20,7 @@ from scripts.bench.rig import Service
 
 POINTS, POLL_SECONDS, FIRST_PORT = 5000, 10, 47810
 # The number of devices, and whether the input subscribes.
-CASES = {"polled": (1, False), "mixed": (1, True), "cov": (10, True)}
+CASES = {"polled": (1, False), "cov": (10, True)}
 # A name, the code of its units, and a typical value.
 KINDS = [
     ("Zone Temp", 64, 72.0),
@@ -34,7 +34,12 @@ KINDS = [
 async def start_devices(count: int) -> list[BACnetServer]:
     servers = []
     for number in range(count):
-        server = BACnetServer(number, port=FIRST_PORT + number, broadcast_address="127.255.255.255")
+        server = BACnetServer(
+            number,
+            port=FIRST_PORT + number,
+            broadcast_address="127.255.255.255",
+            cov_policy={"max_subscriptions_global": POINTS, "max_subscriptions_per_peer": POINTS},
+        )
         for at in range(POINTS // count):
             name, units, value = KINDS[at % len(KINDS)]
             server.add_analog_input(at, f"VAV-{at // len(KINDS)} {name}", units, value)

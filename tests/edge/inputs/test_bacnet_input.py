@@ -37,7 +37,7 @@ def test_two_inputs_share_a_port_and_get_changes_across_a_reload(peers, tmp_path
         return {row["path"]: row for row in rows if row["device"] == device}
 
     def zone_temps():
-        rows = (latest(device).get("analog-input:0", {}) for device in ("AHU-1234", "AHU-99"))
+        rows = (latest(device).get("/analog-input:0", {}) for device in ("AHU-1234", "AHU-99"))
         return [row.get("value") for row in rows]
 
     configure(3600)
@@ -45,14 +45,14 @@ def test_two_inputs_share_a_port_and_get_changes_across_a_reload(peers, tmp_path
         wait_for(lambda: zone_temps() == [22, 22])
         rows = latest("AHU-1234")
         for number, (name, _, _, attribute, value, unit) in enumerate(ANALOG_INPUTS):
-            row = rows[f"analog-input:{number}"]
+            row = rows[f"/analog-input:{number}"]
             assert (row["attribute"], round(row["value"], 3), row["unit"]) == (
                 (attribute, value, unit)
             ), name
         assert [path for path, row in rows.items() if row["verdict"] == "untrusted"] == [
-            "analog-input:100"  # out of service
+            "/analog-input:100"  # out of service
         ]
-        assert "supply" in rows["analog-input:100"]["channel"]  # from its description
+        assert "supply" in rows["/analog-input:100"]["channel"]  # from its description
         others = [(row["attribute"], row["value"]) for row in list(rows.values())[-5:]]
         assert others == [
             ("running", False),
@@ -64,7 +64,7 @@ def test_two_inputs_share_a_port_and_get_changes_across_a_reload(peers, tmp_path
 
         peers[0].set_zone_temp(73.4)
         wait_for(lambda: zone_temps() == [23, 22])
-        edge("check", "--config", config)  # although the agent holds the port
+        edge("check", "--config", config)
 
         count = len(read_lines(tmp_path / "out.jsonl"))
         configure(1800)

@@ -18,6 +18,7 @@ LIFETIME_SECONDS = 300
 MAX_SUBSCRIPTIONS = 500  # of one device, whose table the building's own system needs too
 
 _MAX_FAILURES_IN_A_ROW = 3
+_MAX_PAUSE_SECONDS = 3600
 
 
 class Subscriptions:
@@ -38,9 +39,12 @@ class Subscriptions:
         await asyncio.wait([self._task])
 
     async def _run(self) -> None:
+        pause = shortest = LIFETIME_SECONDS / 10
         while self._due:
             await self._subscribe_due()
-            await asyncio.sleep(LIFETIME_SECONDS / 10)
+            # A device that ignores SubscribeCOV holds up its polls at each try.
+            pause = shortest if self._expiry else min(2 * pause, _MAX_PAUSE_SECONDS)
+            await asyncio.sleep(pause)
 
     async def _subscribe_due(self) -> None:
         """Renewals come first, and a device that is full or silent is left until the next time."""

@@ -16,6 +16,8 @@ BACNET_UNITS = {
     84: "cfm", 85: "m3/s", 86: "impgal/min", 87: "l/s", 88: "l/min", 89: "gal/min", 104: "rpm",
     118: "cm", 126: "MJ", 129: "kHz", 132: "mW", 135: "m3/h", 136: "l/h", 142: "cfs",
     147: "kBTU", 157: "kBTU/h", 159: "ms", 165: "m3/min",
+    46: "lb/h", 122: "kOhm", 137: "kWh/m2", 139: "MJ/m2", 166: "m/s2", 203: "varh", 204: "kvarh",
+    207: "permille", 232: "dBA", 240: "kVAh", 242: "varh", 243: "kvarh",
 }  # fmt: skip
 # IEC 62056-6-2, which SML meters follow too.
 DLMS_UNITS = {
