@@ -93,6 +93,13 @@ class Config(PipelineSettings):
                     f"two connections use {session}, and the broker allows only one. "
                     "Give each its own client_id."
                 )
+        topics = Counter(getattr(one, "default_topic", None) for one in self.input)
+        for topic, count in topics.items():
+            if topic and count > 1:
+                raise ValueError(
+                    f"two inputs would have the topic {topic!r}, and their readings would mix. "
+                    "Give each its own topic."
+                )
         for output in self.output:
             output.check(self.vocabulary)
             for source in self.input:

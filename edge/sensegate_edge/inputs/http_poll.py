@@ -75,6 +75,16 @@ class HttpPollSettings(DeviceInputSettings):
         if not 0 < self.timeout_seconds <= 600:
             raise ValueError("timeout_seconds must be above 0, and at most 600.")
 
+    @property
+    def public_url(self) -> str:
+        """The URL without its query."""
+        return str(URL(self.url).with_query(None).with_fragment(None))
+
+    @property
+    def default_topic(self) -> str | None:
+        """The topic, unless the config gives one."""
+        return None if self.topic else self.public_url.partition("://")[2].rstrip("/")
+
     @classmethod
     def keys_for_url(cls, url: str) -> dict[str, Any]:
         """A login in the URL moves to its own keys."""
@@ -94,9 +104,8 @@ class WebDevice(Device):
 
     def __init__(self, settings: HttpPollSettings, context: DeviceContext) -> None:
         self._settings, self._now, self._url = settings, context.now, URL(settings.url)
-        public = str(self._url.with_query(None).with_fragment(None))
-        self._topic = settings.topic or public.partition("://")[2].rstrip("/")
-        self.address = f"{public} as {settings.topic}" if settings.topic else public
+        self._topic = settings.default_topic or settings.topic or ""
+        self.address = settings.public_url + (f" as {settings.topic}" if settings.topic else "")
         self._session: aiohttp.ClientSession | None = None
         self._sends_basic = settings.auth == "basic"
 

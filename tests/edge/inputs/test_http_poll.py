@@ -16,6 +16,7 @@ from sensegate_edge.inputs.http_poll import HttpPollSettings
 from sensegate_edge.inputs.reading_once import read_once
 from support.lighttpd import PASSWORD, Lighttpd
 from support.needs import need
+from support.privacy import configured
 from support.waiting import free_port
 
 LOGIN = {"username": "a", "password": PASSWORD}
@@ -121,6 +122,15 @@ async def test_a_mute_or_absent_server_is_named():
         url = f"http://127.0.0.1:{mute.getsockname()[1]}/?key=secret"
         assert "within 0.1 s" in str((await read(url, timeout_seconds=0.1)).error)
     assert str((await read(url)).error) == "no connection: Connection refused"
+
+
+def test_urls_that_differ_only_in_their_query_need_their_own_topics(tmp_path):
+    tables = "".join(
+        f'[[input]]\ntype = "http-poll"\nurl = "http://127.0.0.1:1/a?id={id}"\n' for id in (1, 2)
+    )
+    with pytest.raises(UserError, match="own topic"):
+        configured(tmp_path, tables)
+    assert configured(tmp_path, f'{tables}topic = "second"')
 
 
 def test_probe_prints_a_table_and_a_config_that_keeps_text_as_text(server, capsys):
