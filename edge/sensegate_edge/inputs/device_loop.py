@@ -1,7 +1,9 @@
 """Reads each device of an input on its own schedule, so that a dead one delays no other."""
 
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from math import inf
 
 from sensegate_common.concurrency import until_one_ends
 from sensegate_common.errors import UserError
@@ -15,6 +17,9 @@ from sensegate_edge.inputs.polling import poll_forever
 
 FAILURES_BEFORE_ALERT = 3  # reads in a row
 MAX_READ_SECONDS = 900  # for a read that hangs. Discovery of a slow controller can take minutes.
+# A subscription cannot be made to wait. If the agent is full for this long, as when its disk fails,
+# only the latest value of each point is kept.
+MAX_FULL_SECONDS = 30.0
 _BACK_OFF_POLLS = 6  # the longest wait after a failure, but no less or more than the next two
 _MIN_BACK_OFF_SECONDS, _MAX_BACK_OFF_SECONDS = 15, 60
 
@@ -63,7 +68,7 @@ class _Reader:
         self._held = HeldValues()
         # The name and topic of its readings. A server with several names alerts by its address.
         self._origins: set[tuple[str, str]] = set()
-        self._failures = 0
+        self._failures, self._waiting_since = 0, inf
         self._may_be_alerted = True  # an alert may be open since before the start
         self._refusal: str | None = None
 
@@ -74,7 +79,7 @@ class _Reader:
             await self._device.close()
 
     async def _poll(self) -> float:
-        await self._intake.wait_for_capacity()
+        await self._wait_for_capacity()
         try:
             await read_within(MAX_READ_SECONDS, self._device, self._deliver)
         except Exception:
@@ -84,14 +89,22 @@ class _Reader:
             raise
         for update in self._held.resting(self._now):
             self._intake.accept_points(update, self._note_refusal)
-            await self._intake.wait_for_capacity()
+            await self._wait_for_capacity()
         self._note_success()
         return 0.0
+
+    async def _wait_for_capacity(self) -> None:
+        self._waiting_since = time.monotonic()
+        await self._intake.wait_for_capacity()
+        self._waiting_since = inf
 
     def _deliver(self, item: PointUpdate | Message) -> None:
         if isinstance(item, Message):
             origin = item.device or item.topic, item.topic
             self._intake.accept(item, self._note_refusal)
+        elif time.monotonic() - self._waiting_since > MAX_FULL_SECONDS:
+            self._held.note(item, is_handed_over=False)
+            return
         else:
             self._held.note(item)
             origin = item.point_set.device, item.point_set.topic

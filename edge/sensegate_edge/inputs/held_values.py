@@ -19,8 +19,8 @@ class HeldValues:
     def __init__(self) -> None:
         self._sets: WeakKeyDictionary[PointSet, _Held] = WeakKeyDictionary()
 
-    def note(self, update: PointUpdate) -> None:
-        """Take note of an update that is handed to the agent."""
+    def note(self, update: PointUpdate, is_handed_over: bool = True) -> None:
+        """Take note of an update. If the agent did not get it, `resting` gives its values."""
         if not (update.is_held or update.point_set in self._sets):
             return
         held, fresh = self._sets.setdefault(update.point_set, ({}, set()))
@@ -29,7 +29,7 @@ class HeldValues:
         for index, (position, value) in enumerate(zip(positions, update.values, strict=True)):
             if update.is_held or position in held:
                 held[position] = value, index in bad
-        fresh.update(positions)
+        (fresh.update if is_handed_over else fresh.difference_update)(positions)
 
     def clear(self) -> None:
         """Forget the values, because the connection is lost."""

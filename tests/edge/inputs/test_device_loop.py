@@ -25,7 +25,7 @@ class Scripted(Device):
         self.points = PointSet(f"bus/{name}", name, "a test", POINTS)
 
     async def read(self, deliver):
-        self.reads += 1
+        self.reads, self.deliver = self.reads + 1, deliver
         if self.state == "down":
             raise ConnectionError("no answer")
         if self.state == "hung":
@@ -106,6 +106,27 @@ async def test_resting_values_are_repeated_until_the_connection_is_lost(tmp_path
         assert [await gains_readings(one) for one in states] == [True, True, False, False]
 
     await run(tmp_path, (device,), story)
+
+
+async def test_a_full_agent_keeps_only_a_subscriptions_latest_values(tmp_path, monkeypatch):
+    monkeypatch.setattr("sensegate_edge.inputs.device_loop.MAX_FULL_SECONDS", -1)
+    device, is_waiting, has_room = Scripted("meter"), asyncio.Event(), asyncio.Event()
+
+    async def wait_for_capacity():
+        is_waiting.set()
+        await has_room.wait()
+
+    async def story(agent):
+        await until(lambda: device.reads)
+        device.state, agent.wait_for_capacity = "resting", wait_for_capacity
+        await is_waiting.wait()
+        for value in (501, 502, 503):
+            device.deliver(PointUpdate(device.points, [value], T0, [0], is_held=True))
+        has_room.set()
+        reads = device.reads
+        await until(lambda: device.reads > reads + 2)
+
+    assert set((await run(tmp_path, (device,), story)).values) == {40, 500, 503}
 
 
 async def test_an_excluded_device_gives_no_readings(tmp_path):
