@@ -3,7 +3,7 @@
 To add an input, write a module with a subclass of `InputSettings`, whose `open` returns an `Input`,
 and add a line to `INPUTS`. The input's `run` calls `Intake.register` once, and `Intake.accept` for
 each message. One that polls its source gets its loop from `polling.py`, and one that reads meters
-or controllers implements only what `devices.py` asks for.
+or controllers implements only what `devices/` asks for.
 """
 
 from collections.abc import Callable

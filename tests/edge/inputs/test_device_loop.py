@@ -10,8 +10,8 @@ from sensegate_common.concurrency import until_one_ends
 from sensegate_common.errors import UserError
 from sensegate_edge.core.points import Point, PointSet, PointUpdate
 from sensegate_edge.inputs.devices import Device, DeviceInputSettings
+from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.excluding import ExcludingIntake
-from sensegate_edge.inputs.held_values import HeldValues
 from sensegate_edge.runtime.actions.status import current_troubles
 from sensegate_edge.runtime.health import find_faults
 from support.privacy import T0, Recipient, gateway, output
@@ -109,7 +109,7 @@ async def test_resting_values_are_repeated_until_the_connection_is_lost(tmp_path
 
 
 async def test_a_full_agent_keeps_only_a_subscriptions_latest_values(tmp_path, monkeypatch):
-    monkeypatch.setattr("sensegate_edge.inputs.device_loop.MAX_FULL_SECONDS", -1)
+    monkeypatch.setattr("sensegate_edge.inputs.devices.loop.MAX_FULL_SECONDS", -1)
     device, is_waiting, has_room = Scripted("meter"), asyncio.Event(), asyncio.Event()
 
     async def wait_for_capacity():

@@ -3,6 +3,7 @@
 A channel follows from the names of all the device's points, and not from those of one update.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -22,6 +23,12 @@ from sensegate_models.attributes.words import MAX_NAME_LENGTH, words
 _BYTES_PER_POINT = 500
 _MAX_SIBLINGS = 12
 _MAX_PARENTS = 8
+# Words of a binary point's states, besides those that a message's text may have.
+_STATES = {
+    **dict.fromkeys(("run", "running", "start", "started", "enable", "enabled", "occ"), True),
+    **dict.fromkeys(("stop", "stopped", "disable", "disabled", "unocc", "standby"), False),
+}
+_names_a_fault = re.compile("alarm|fault|fail|trip|dirty|error|störung", re.IGNORECASE).search
 _PLANT = ("place.duct", "place.plant", "place.water")  # concepts of the lexicon
 _ALSO_IN_ROOMS = ("probe", "wall", "fl", "bed")
 _TERMINAL_UNITS = frozenset(("vav", "fcu"))  # whose plain temperature is the room's
@@ -48,7 +55,7 @@ def record_of(points: Sequence[Point], kinds: Sequence[str], origin: str) -> Rec
         claims_time=False,
         size_bytes=_BYTES_PER_POINT * len(points),
         descriptions=tuple(
-            FieldDescription(origin, one.attribute, one.unit or None, label=_label(one))
+            FieldDescription(origin, one.attribute, one.unit or None, label=_label_to_classify(one))
             for one in points
         ),
     )
@@ -92,7 +99,7 @@ def is_inverted(point: Point, attribute: Attribute) -> bool:
     """Whether a binary point's own words say that its true is the attribute's false."""
     if point.states is None or attribute.kind != "state":
         return False
-    meant = tuple(map(as_state, point.states))
+    meant = tuple(_STATES.get(word.strip().lower(), as_state(word)) for word in point.states)
     if attribute.name != "contact" and "open" in "".join(point.states).lower():
         return False  # a relay is on when it is closed, and a valve when it is open
     return meant == (True, False)
@@ -142,6 +149,13 @@ def _parents(point: Point) -> tuple[str, ...]:
 def _label(point: Point) -> str | None:
     label = (point.description or "").strip()[:MAX_NAME_LENGTH]
     return label if label and label != point.name else None
+
+
+def _label_to_classify(point: Point) -> str | None:
+    """A point whose states are such as Normal and Fault is an alarm, whatever its name."""
+    label = _label(point)
+    is_alarm = point.states and _names_a_fault(" ".join(point.states))
+    return f"{label or point.name} alarm" if is_alarm else label
 
 
 def _phases(part: frozenset[str]) -> list[str]:

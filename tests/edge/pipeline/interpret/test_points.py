@@ -78,12 +78,22 @@ async def test_a_binary_point_follows_its_own_words(tmp_path):
         Point("a", "Door", states=("Open", "Closed")),
         Point("b", "Window", states=("Closed", "Open")),
         Point("c", "Pump", attribute="running", states=("Open", "Closed")),
+        Point("d", "Fan Status", states=("Running", "Stopped")),
+        Point("e", "Fan Status 2", states=("Normal", "Alarm")),
+        Point("f", "Filter", states=("Clean", "Dirty")),
+        Point("g", "Smoke Detector", states=("Alarm", "Normal")),
+        Point("h", "Water Leak", states=("Normal", "Alarm")),
     )
-    update = PointUpdate(PointSet("t", "d", "BACnet", points), [True] * 3, T0)
+    update = PointUpdate(PointSet("t", "d", "BACnet", points), [True] * 8, T0)
     assert [row[::2] for row in rows(await released(tmp_path, [update]))] == [
         ("contact", False),
         ("contact", True),
         ("running", True),
+        ("running", False),
+        ("other", True),
+        ("other", True),
+        ("smoke", False),
+        ("leak", True),
     ]
 
 

@@ -1,8 +1,9 @@
 """Reads each device of an input on its own schedule, so that a dead one delays no other."""
 
 import time
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
 from math import inf
 
 from sensegate_common.concurrency import until_one_ends
@@ -11,8 +12,8 @@ from sensegate_common.retry import Retry
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.inputs import ADDRESS_TOPIC, Intake
-from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings, read_within
-from sensegate_edge.inputs.held_values import HeldValues
+from sensegate_edge.inputs.devices.device import Device, DeviceContext, read_within
+from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.polling import poll_forever
 
 FAILURES_BEFORE_ALERT = 3  # reads in a row
@@ -24,27 +25,27 @@ _BACK_OFF_POLLS = 6  # the longest wait after a failure, but no less or more tha
 _MIN_BACK_OFF_SECONDS, _MAX_BACK_OFF_SECONDS = 15, 60
 
 
+@dataclass(frozen=True)
 class DeviceLoop:
     """The `Input` of any `DeviceInputSettings`."""
 
-    def __init__(self, settings: DeviceInputSettings, context: DeviceContext) -> None:
-        self._settings, self._context = settings, context
+    name: str  # under which `status` shows that the input cannot be opened
+    open_devices: Callable[[DeviceContext], AbstractAsyncContextManager[Sequence[Device]]]
+    context: DeviceContext
+    poll_seconds: float
 
     async def run(self, intake: Intake) -> None:
         """Read the devices until cancelled."""
-        interval = self._settings.poll_seconds
         async with AsyncExitStack() as stack:
             devices = await self._open(stack, intake)
-            readers = (_Reader(one, intake, self._context, interval) for one in devices)
+            readers = (_Reader(one, intake, self.context, self.poll_seconds) for one in devices)
             await until_one_ends(*(reader.run() for reader in readers))
 
     async def _open(self, stack: AsyncExitStack, intake: Intake) -> Sequence[Device]:
-        status = intake.register(self._settings.extra)
+        status = intake.register(self.name)
         while True:
             try:
-                devices = await stack.enter_async_context(
-                    self._settings.open_devices(self._context)
-                )
+                devices = await stack.enter_async_context(self.open_devices(self.context))
             except (OSError, UserError) as error:
                 await status.retry.after(error)
             else:
