@@ -80,7 +80,7 @@ async def test_a_device_that_keeps_failing_alerts_each_time(tmp_path):
 
     async def story(agent):
         await until(lambda: device.reads)
-        for _ in range(2):
+        for _ in range(5):
             device.state = "down"
             await until(lambda: silent(agent) == {"meter"})
             device.state = "up"

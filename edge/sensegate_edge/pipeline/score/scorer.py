@@ -142,8 +142,9 @@ class Scorer:
         return alerts
 
     def add_device(self, name: str, topic: str, place: Place) -> None:
-        """Make known a device that has no readings, such as a bridge, so that it can alert."""
-        self._registry.get_or_add_device(Sample(name, 0, 0, topic, layout_of(()), [], place=place))
+        """Make known a bridge or a polled device, so that it can alert. Neither ever sleeps."""
+        empty = Sample(name, 0, 0, topic, layout_of(()), [], place=place)
+        self._registry.get_or_add_device(empty).brief_sessions = 0
 
     def note_availability(self, device: str, is_online: bool, now: float) -> None:
         """A source says that a device is online or offline. The next tick returns the alert.
