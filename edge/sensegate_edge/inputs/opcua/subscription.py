@@ -11,6 +11,7 @@ from sensegate_edge.inputs.opcua.services import Services
 
 OnValues = Callable[[list[tuple[int, ua.DataValue]]], None]
 
+_MAX_PUBLISHING_SECONDS = 1  # for which the server holds a change back
 _KEEP_ALIVE_SECONDS = 5
 _LIFETIME_KEEP_ALIVES = 12
 _MAX_NOTIFICATIONS = 1000  # in one message, so that decoding it holds up nothing else for long
@@ -42,10 +43,11 @@ class Subscription:
         self._heard_at = self._max_quiet_seconds = 0.0
 
     async def start(self, seconds: float) -> None:
-        """Ask for changes every so many seconds. The server first sends each present value."""
-        keep_alive_count = ceil(_KEEP_ALIVE_SECONDS / seconds)
+        """Have the nodes sampled every so many seconds. The server first sends each value."""
+        publishing_seconds = min(seconds, _MAX_PUBLISHING_SECONDS)
+        keep_alive_count = ceil(_KEEP_ALIVE_SECONDS / publishing_seconds)
         request = ua.CreateSubscriptionParameters(
-            RequestedPublishingInterval=ua.Double(seconds * 1000),
+            RequestedPublishingInterval=ua.Double(publishing_seconds * 1000),
             RequestedLifetimeCount=ua.UInt32(keep_alive_count * _LIFETIME_KEEP_ALIVES),
             RequestedMaxKeepAliveCount=ua.UInt32(keep_alive_count),
             MaxNotificationsPerPublish=ua.UInt32(_MAX_NOTIFICATIONS),
