@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from sensegate_edge.inputs.modbus.bus import RefusedError
+from sensegate_edge.inputs.modbus.bus import NoAnswerError, RefusedError
 from sensegate_edge.inputs.modbus.registers import MAX_ADDRESS, Span
 
 ReadSpan = Callable[[Span], Awaitable[bytes]]
@@ -29,10 +29,13 @@ class BlockReader:
     """Merges neighbouring values into blocks. It splits a block that is refused, and remembers.
 
     The registers of one value always come from one request.
+
+    Args:
+        has_no_holes: Whether the addresses between the values are known to exist.
     """
 
-    def __init__(self, read: ReadSpan, spans: Iterable[Span], max_gap: int = MAX_GAP) -> None:
-        self._read, self._max_gap = read, max_gap
+    def __init__(self, read: ReadSpan, spans: Iterable[Span], has_no_holes: bool = False) -> None:
+        self._read, self._has_no_holes = read, has_no_holes
         self._blocks: list[_Block] = []
         self._merge_at = 0.0
         self._spans = sorted(
@@ -62,6 +65,12 @@ class BlockReader:
                 try:
                     found |= _cut(block, await self._read(block.span))
                     block.refusal = None
+                except NoAnswerError:
+                    # Some units are silent on an address that they lack.
+                    if self._has_no_holes or len(runs := _merged(block.members, 0)) == 1:
+                        raise
+                    self._blocks[at : at + 1] = runs
+                    continue
                 except RefusedError as refusal:
                     if len(block.members) > 1 and refusal.code != _ILLEGAL_FUNCTION:
                         self._blocks[at : at + 1] = _split(block.members)
@@ -75,19 +84,24 @@ class BlockReader:
 
     def _merge(self) -> None:
         self._merge_at = time.monotonic() + REPLAN_SECONDS
-        self._blocks = []
-        for span in self._spans:
-            last = self._blocks[-1] if self._blocks else None
-            if (
-                last
-                and span.table == last.span.table
-                and span.start - last.span.end <= self._max_gap
-                and span.end - last.span.start <= span.table.max_count
-            ):
-                last.members.append(span)
-                last.span = last.span._replace(end=max(span.end, last.span.end))
-            else:
-                self._blocks.append(_Block([span], span))
+        self._blocks = _merged(self._spans, MAX_ADDRESS if self._has_no_holes else MAX_GAP)
+
+
+def _merged(spans: Sequence[Span], max_gap: int) -> list[_Block]:
+    blocks: list[_Block] = []
+    for span in spans:
+        last = blocks[-1] if blocks else None
+        if (
+            last
+            and span.table == last.span.table
+            and span.start - last.span.end <= max_gap
+            and span.end - last.span.start <= span.table.max_count
+        ):
+            last.members.append(span)
+            last.span = last.span._replace(end=max(span.end, last.span.end))
+        else:
+            blocks.append(_Block([span], span))
+    return blocks
 
 
 def _cut(block: _Block, data: bytes) -> dict[Span, bytes]:

@@ -58,6 +58,15 @@ async def test_a_block_with_a_hole_is_split_once_and_remembered(tmp_path):
         assert meter.device.warning is None
 
 
+async def test_a_device_that_is_silent_on_a_hole_is_read_around_it(tmp_path):
+    async with (
+        FakeServer({(HOLDING, 0): 5, (HOLDING, 3): 7}) as server,
+        client(server.url, registers=rows_at(tmp_path, [0, 3]), timeout_seconds=SHORT) as meter,
+    ):
+        server.tamper = lambda request, frame: b"" if frame[7] & 0x80 else frame
+        assert await read_until_it_works(meter) == {"p0": 5, "p3": 7}
+
+
 async def test_a_refused_row_is_named_and_tried_again_and_the_others_are_read(
     tmp_path, monkeypatch
 ):

@@ -77,7 +77,8 @@ class ChainFinder:
                 continue
             except NoAnswerError as error:
                 self._bases.sort(key=lambda one: one == base)
-                silence = silence or error
+                # One text for all bases, since each new text is logged.
+                silence = NoAnswerError(str(error).replace(str(span), "the search for SunSpec"))
                 if not self._is_patient:
                     break
         raise silence or UserError(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from sensegate_common.errors import UserError
 from sensegate_edge.inputs.modbus.blocks import BlockReader, ReadSpan
-from sensegate_edge.inputs.modbus.registers import Span, Table
+from sensegate_edge.inputs.modbus.registers import Span
 from sensegate_edge.inputs.modbus.sunspec.chain import ModelHeader
 from sensegate_edge.inputs.modbus.sunspec.models import ModelPoint
 
@@ -22,8 +22,8 @@ class ModelReader:
         self.header, self.points = header, list(points)
         factors = {one.scale_factor for one in self.points if isinstance(one.scale_factor, Span)}
         spans = [header.span, *factors, *(point.span for point in self.points)]
-        self._all = BlockReader(read, spans, Table.HOLDING.max_count)
-        self._factors = BlockReader(read, factors, Table.HOLDING.max_count)
+        self._all = BlockReader(read, spans, has_no_holes=True)
+        self._factors = BlockReader(read, factors, has_no_holes=True)
         self._factor_spans = factors
 
     async def read(self) -> Mapping[Span, bytes]:
