@@ -3,6 +3,7 @@
 `bus.py` sends the requests, and `blocks.py` plans them. Only the four functions that read are used.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -79,7 +80,9 @@ class ModbusInputSettings(DeviceInputSettings):
             unit = Unit(bus, self.unit_id, self.timeout_seconds, context.now)
             reader: SunSpecReader | TableReader
             if self.registers:
-                rows = read_register_table(self.registers, self.addressing or "wire")
+                rows = await asyncio.to_thread(
+                    read_register_table, self.registers, self.addressing or "wire"
+                )
                 name = self.name or f"{self.registers.stem}-{unit.short_name}"
                 reader = TableReader(unit, rows, name, self.addressing is not None)
             else:

@@ -93,7 +93,7 @@ async def test_it_reads_on_after_the_server_restarts(server):
 
 
 async def test_a_unit_that_is_not_there_names_what_to_check(server):
-    async with client(server.url, unit_id=3, timeout_seconds=0.2) as absent:
+    async with client(server.url, unit_id=3, timeout_seconds=0.5) as absent:
         with pytest.raises(
             UserError, match=r"no answer to the search for SunSpec .* Check unit_id"
         ):
