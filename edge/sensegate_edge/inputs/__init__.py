@@ -116,6 +116,9 @@ class InputSettings:
 
     brings_places: ClassVar[bool] = False  # whether its messages can name their own rooms
 
+    def require_libraries(self) -> None:
+        """Raises UserError if the input needs an extra that is not installed."""
+
     def open(self, context: AgentContext) -> Input:
         """Make the input. It must not connect or listen before its `run`."""
         raise NotImplementedError

@@ -42,8 +42,7 @@ def check_machine(config: Config) -> Iterator[Finding]:
                 yield Finding("fault", f"{key} {path} cannot be read. Check its path and owner.")
     for source in config.input:
         try:
-            if isinstance(source, DeviceInputSettings):
-                source.require_libraries()
+            source.require_libraries()
         except UserError as error:
             yield Finding("fault", str(error))
     if config.has_cloud:

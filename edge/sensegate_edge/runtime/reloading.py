@@ -21,6 +21,8 @@ async def reload_config(agent: Agent, path: str) -> None:
             raise UserError("state_dir cannot change while the agent runs. Restart it.")
         review(config, with_journal=False)
         require_identity(config)
+        for source in config.input:
+            source.require_libraries()
         if config != agent.config:
             outcome = asyncio.get_running_loop().create_future()
             agent.reloads.put_nowait((config, outcome))

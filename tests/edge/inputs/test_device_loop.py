@@ -1,6 +1,7 @@
 """The shared loop of device inputs, with scripted devices on a real agent."""
 
 import asyncio
+import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -13,7 +14,8 @@ from sensegate_edge.inputs.devices import Device, DeviceInputSettings
 from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.excluding import ExcludingIntake
 from sensegate_edge.runtime.actions.status import current_troubles
-from sensegate_edge.runtime.health import find_faults
+from sensegate_edge.runtime.health import find_faults, watch_health
+from sensegate_edge.runtime.reloading import reload_config
 from support.privacy import T0, Recipient, gateway, output
 
 POINTS = (Point("a", "CO2", unit="ppm"), Point("b", "Humidity", unit="%"))
@@ -129,6 +131,18 @@ async def test_a_full_agent_keeps_only_a_subscriptions_latest_values(tmp_path, m
     assert set((await run(tmp_path, (device,), story)).values) == {40, 500, 503}
 
 
+async def test_the_alert_of_an_address_ends_when_the_config_drops_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("sensegate_edge.runtime.health.CHECK_SECONDS", 0.005)
+
+    async def story(agent):
+        source = Settings(devices=(Scripted("typo", "down"),), poll_seconds=0.005)
+        await until_one_ends(source.open(agent.context).run(agent), until(lambda: silent(agent)))
+        assert not current_troubles(agent)
+        await until_one_ends(watch_health(agent), until(lambda: not silent(agent)))
+
+    await run(tmp_path, (Scripted("live"),), story)
+
+
 async def test_an_excluded_device_gives_no_readings(tmp_path):
     devices = Scripted("kept"), Scripted("private")
 
@@ -147,6 +161,16 @@ def test_only_values_that_have_not_just_come_are_repeated_with_their_quality():
     assert list(held.resting(lambda: T0 + 9)) == [PointUpdate(points, [40], T0 + 9, [1], None, [0])]
     del points
     assert not list(held.resting(lambda: T0))
+
+
+async def test_a_reload_that_needs_a_missing_extra_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "bacpypes3", None)
+    async with gateway(tmp_path, output("4444"), Recipient()) as agent:
+        (edited := tmp_path / "edited.toml").write_text(
+            '[[input]]\ntype = "bacnet"\ndevices = "127.0.0.1"'
+        )
+        with pytest.raises(UserError, match=r"sensegate\[bacnet\]'\nThe agent keeps"):
+            await reload_config(agent, str(edited))
 
 
 def test_a_missing_extra_is_named():

@@ -77,6 +77,9 @@ class _Reader:
         try:
             await poll_forever(self._poll, self._interval, self._status.retry)
         finally:
+            # After a reload, the agent sees this status until the garbage collector has run.
+            status = self._status
+            status.device_address = status.warning = status.retry.trouble = None
             await self._device.close()
 
     async def _poll(self) -> float:
