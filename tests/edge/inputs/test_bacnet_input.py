@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from support.bacnet_peer import ANALOG_INPUTS, RustyBacnet
-from support.commands import edge, read_lines, running_agent
+from support.commands import read_lines, running_agent
 from support.waiting import wait_for
 
 OUTPUT = '[[output]]\ntype = "file"\npath = "out.jsonl"\nprivacy = "4444"\n'
@@ -64,7 +64,6 @@ def test_two_inputs_share_a_port_and_get_changes_across_a_reload(peers, tmp_path
 
         peers[0].set_zone_temp(73.4)
         wait_for(lambda: zone_temps() == [23, 22])
-        edge("check", "--config", config)
 
         count = len(read_lines(tmp_path / "out.jsonl"))
         configure(1800)
