@@ -248,7 +248,8 @@ class Pipeline:
             if self._has_places or sample.place is not NOWHERE:
                 sample.place = self._locate(sample.topic, sample.device, sample.place)
             score(sample)
-            self.alert_dispatcher.observe(sample)
+            for observer in self.alert_dispatcher.observers:
+                observer.observe(sample)
 
     def _score_retained(self, sample: Sample) -> None:
         """Score it as if its time were unknown: the scorer checks it, and learns nothing."""
@@ -273,7 +274,7 @@ class Pipeline:
                     runner.add_to_bucket(
                         provisional or sample, is_provisional=provisional is not None
                     )
-        self.readings.append(samples)
+            self.readings.add(sample)
 
     def tick(self, now: float) -> None:
         """Do the work that is due. Only a running agent calls this, every few seconds."""

@@ -122,13 +122,15 @@ class _HeldBack(Coroutine[Any, Any, ResultT], Generator[Any, Any, ResultT]):
     def __await__(self) -> Generator[Any, Any, ResultT]:
         return self
 
-    def send(self, value: Any) -> Any:
+    def send(self, value: Any = None) -> Any:
         if self._worker.is_busy:
             return next(iter(self._worker.finished()))
         if self._error is None:
             return self._coroutine.send(value)
         error, self._error = self._error, None
         return self._coroutine.throw(error)
+
+    __next__ = send  # which is what a task calls
 
     def throw(self, error: Any, *_: Any) -> Any:  # type: ignore[override]
         self._error = error

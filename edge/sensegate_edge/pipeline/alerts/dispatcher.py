@@ -9,7 +9,7 @@ from sensegate_edge.core.alerts import Alert, Incident
 from sensegate_edge.core.readings import NOWHERE, Matches, Sample, layout_of
 from sensegate_edge.pipeline.alerts import ALERT_SOURCES
 from sensegate_edge.pipeline.alerts.registry import AlertRegistry, located
-from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource, Stateful
+from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource, Observer, Stateful
 from sensegate_edge.pipeline.delivery.runner import OutputRunner
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.places import Locate
@@ -25,6 +25,9 @@ class AlertDispatcher:
 
     Args:
         is_former_name: Takes a device and its topic. True if the device now has another name.
+
+    Attributes:
+        observers: The sources that must be shown each scored sample.
     """
 
     def __init__(
@@ -42,12 +45,8 @@ class AlertDispatcher:
             resolve_name(source)(context) for source in ALERT_SOURCES.values()
         ]
         self._stateful_sources = [one for one in self._sources if isinstance(one, Stateful)]
+        self.observers = [one for one in self._sources if isinstance(one, Observer)]
         self._relocated_at = -inf
-
-    def observe(self, sample: Sample) -> None:
-        """Show a scored sample to each source."""
-        for source in self._sources:
-            source.observe(sample)
 
     def note_availability(self, notices: Sequence[Notice], now: float) -> None:
         """Tell the scorer which devices are reported online or offline. It raises the alerts."""

@@ -1,7 +1,6 @@
 """The alert source for sensors that the trust scorer distrusts, and for devices that are silent."""
 
 from sensegate_edge.core.alerts import Alert
-from sensegate_edge.core.readings import Sample
 from sensegate_edge.pipeline.alerts.registry import key_of
 from sensegate_edge.pipeline.alerts.source import AlertContext
 
@@ -21,9 +20,6 @@ class SensorHealth:
     def due(self) -> float:
         """The time from which `poll` has work to do."""
         return self._scorer.due
-
-    def observe(self, sample: Sample) -> None:
-        """Does nothing, because the scorer has seen the sample already."""
 
     def poll(self, now: float) -> list[Alert]:
         """Let the scorer judge what is due, and return the alerts to raise or clear."""

@@ -24,7 +24,7 @@ class AlertContext(NamedTuple):
 
 
 class AlertSource(Protocol):
-    """The pipeline shows it each sample (one device's readings at an instant), and polls it."""
+    """The pipeline polls it for alerts."""
 
     @property
     def due(self) -> float:
@@ -33,11 +33,16 @@ class AlertSource(Protocol):
         A source that only reacts to samples gives 0 while it has alerts to report, or else inf.
         """
 
-    def observe(self, sample: Sample) -> None:
-        """Look at a sample that has been scored. If its `earliest` is 0, it may be of any age."""
-
     def poll(self, now: float) -> list[Alert]:
         """The alerts to raise or clear. Raising one that is open already has no effect."""
+
+
+@runtime_checkable
+class Observer(Protocol):
+    """An alert source that is shown each sample (one device's readings at an instant)."""
+
+    def observe(self, sample: Sample) -> None:
+        """Look at a sample that has been scored. If its `earliest` is 0, it may be of any age."""
 
 
 @runtime_checkable

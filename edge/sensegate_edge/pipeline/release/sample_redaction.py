@@ -25,14 +25,14 @@ class SampleRedactor:
     """Makes releases of samples, with the names, fields and precision that a policy allows."""
 
     def __init__(self, redactor: Redactor) -> None:
-        self._redactor = redactor
+        self._redactor, self._hides_nothing = redactor, redactor.settings.hides_nothing
         self._redact_judgement = _as_it_is if redactor.policy.hides_nothing else _redact_judgement
         self._projection = lru_cache(maxsize=4096)(self._make_projection)
         self._pseudonyms = lru_cache(maxsize=4096)(self._make_pseudonyms)
 
     def release(self, samples: Sequence[Sample]) -> list[Released]:
         """One release for each sample that has a field which may leave."""
-        if self._redactor.settings.hides_nothing:
+        if self._hides_nothing:
             return [
                 Released(
                     s.device,

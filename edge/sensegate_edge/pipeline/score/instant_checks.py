@@ -27,7 +27,7 @@ BAD_QUALITY = Judgement(0.0, "untrusted", "flagged by its source")
 _CONFIRMS = UNKNOWN._replace(settles="trusted")
 
 MAX_MAGNITUDE = 1e15  # beyond any real measurement
-MIN_CO2 = 250  # ppm; outdoor air has about 420, and a sound sensor may be off by 100
+MIN_CO2 = 250.0  # ppm; outdoor air has about 420, and a sound sensor may be off by 100
 MIN_AIR_PRESSURE = 1  # hPa; a balloon may get near it, but 0 stands for "no barometer"
 _BAROMETER = re.compile("baro|atmos|sea_?level|qnh", re.IGNORECASE)
 _HEATED = re.compile(
@@ -82,8 +82,8 @@ class InstantChecks:
 
     def __init__(self, attribute: Attribute, unit: str | None) -> None:
         in_standard_unit = unit == attribute.unit
-        self.low = max(attribute.minimum, -MAX_MAGNITUDE) if in_standard_unit else -MAX_MAGNITUDE
-        self.high = min(attribute.maximum, MAX_MAGNITUDE) if in_standard_unit else MAX_MAGNITUDE
+        self.low = float(max(attribute.minimum if in_standard_unit else -inf, -MAX_MAGNITUDE))
+        self.high = float(min(attribute.maximum if in_standard_unit else inf, MAX_MAGNITUDE))
         self.error_codes = TEMPERATURE_SENTINELS if unit == "degC" else SENTINELS
         if attribute.kind in ("meter", "state"):
             self.error_codes = COUNTER_SENTINELS

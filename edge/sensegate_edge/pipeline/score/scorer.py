@@ -102,8 +102,9 @@ class Scorer:
                 if layout.passed[index] is not UNKNOWN:
                     changes.append((index, UNKNOWN))
                 continue
-            previous = stream.checks.accepted
-            if result := BAD_QUALITY if index in flagged else stream.checks.check(value, time):
+            value, checks = float(value), stream.checks  # Python is quickest with a single type
+            previous = checks.accepted
+            if result := BAD_QUALITY if index in flagged else checks.check(value, time):
                 changes.append((index, stream.note_check(result, value, time, slot)))
                 if stream.is_failure(result):
                     continue

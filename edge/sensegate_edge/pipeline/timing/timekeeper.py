@@ -120,20 +120,15 @@ class Timekeeper:
 
     def settle(self, message: Message, samples: Sequence[Sample]) -> None:
         """Correct the times of a message's samples, and say how well each is known."""
-        gateway, sent_after, held_at = self._gateway, message.sent_after, self.watermarks.held_at
-        is_batch = len(samples) > 1 and len({one.device for one in samples}) < len(samples)
-        # A clock that is known to be wrong is no measure for the devices' clocks.
-        is_live = sent_after is None and not is_batch and not (gateway and gateway.machine_doubt)
+        sent_after, is_batch = message.sent_after, len(samples) > 1 and _repeats_a_device(samples)
         for sample in samples:
             if sample.has_own_time:
-                self.device_clocks.correct(sample, is_live)
+                self._check_own_time(sample, sent_after is not None, is_batch)
             elif sent_after is not None:
                 age = sample.arrival - sample.time  # not 0 if the time is relative to the sending
                 sample.earliest = sent_after and max(sent_after - age, 0.0)
-            if held_at < sample.arrival:
-                sample.watermark = held_at
-            if gateway and sample.has_own_time and not is_batch:
-                self._compare_with_gateway(gateway, sample)
+            if self.watermarks.held_at < sample.arrival:
+                sample.watermark = self.watermarks.held_at
 
     def provisional_copy(self, sample: Sample) -> Sample | None:
         """A copy to keep out of buckets until the probation ends, if a step could matter to it."""
@@ -167,11 +162,23 @@ class Timekeeper:
             self._journal.save(_BOOT_SNAPSHOT, self._boot_id)
             self._saved_boot_id = self._boot_id
 
+    def _check_own_time(self, sample: Sample, was_queued: bool, is_batch: bool) -> None:
+        gateway = self._gateway
+        # A clock that is known to be wrong is no measure for the devices' clocks.
+        is_live = not (was_queued or is_batch or (gateway and gateway.machine_doubt))
+        self.device_clocks.correct(sample, is_live)
+        if gateway and not is_batch:
+            self._compare_with_gateway(gateway, sample)
+
     def _compare_with_gateway(self, gateway: GatewayClock, sample: Sample) -> None:
         lead = sample.time - sample.arrival
         may_be_zone = sample.assumed_offset is not None and MAX_ON_TIME_SKEW < lead < _DAY
         if not (may_be_zone or self.device_clocks.is_known_wrong(sample.device)):
             gateway.note_lead(sample.device, lead)
+
+
+def _repeats_a_device(samples: Sequence[Sample]) -> bool:
+    return len({one.device for one in samples}) < len(samples)
 
 
 def _last_arrival(readings: Log[Sample]) -> float | None:
