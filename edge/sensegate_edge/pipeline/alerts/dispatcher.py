@@ -6,7 +6,7 @@ from math import inf
 from pkgutil import resolve_name
 
 from sensegate_edge.core.alerts import Alert, Incident
-from sensegate_edge.core.readings import NOWHERE, Matches, Sample, layout_of
+from sensegate_edge.core.readings import NOWHERE, Matches, layout_of
 from sensegate_edge.pipeline.alerts import ALERT_SOURCES
 from sensegate_edge.pipeline.alerts.registry import AlertRegistry, located
 from sensegate_edge.pipeline.alerts.source import AlertContext, AlertSource, Observer, Stateful
