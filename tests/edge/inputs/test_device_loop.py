@@ -88,7 +88,11 @@ async def test_a_device_that_keeps_failing_alerts_each_time(tmp_path):
             device.state = "up"
             await until(lambda: not silent(agent))
 
-    await run(tmp_path, (device,), story)
+    alerts = (await run(tmp_path, (device,), story)).alerts
+    assert {(one.state, one.reason) for one in alerts} == {
+        ("raised", "offline"),
+        ("cleared", "offline"),
+    }
 
 
 async def test_resting_values_are_repeated_until_the_connection_is_lost(tmp_path):

@@ -23,7 +23,9 @@ class SensorHealth:
 
     def poll(self, now: float) -> list[Alert]:
         """Let the scorer judge what is due, and return the alerts to raise or clear."""
-        return self._of_forgotten_sensors(now) + self._scorer.tick(now)
+        forgotten, alerts = self._of_forgotten_sensors(now), self._scorer.tick(now)
+        cleared = {key_of(alert) for alert in alerts if alert.state == "cleared"}
+        return [alert for alert in forgotten if key_of(alert) not in cleared] + alerts
 
     def _of_forgotten_sensors(self, now: float) -> list[Alert]:
         """Clear the alerts that the scorer or a task has forgotten, since nothing else would."""
