@@ -4,8 +4,11 @@ import asyncio
 import hashlib
 import time
 from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+from weakref import WeakSet
 
 import pytest
+from asyncua import Client
 
 from sensegate_common.errors import UserError
 from sensegate_edge.inputs.devices import DeviceContext
@@ -55,6 +58,7 @@ class Reader:
     def __init__(self, device):
         self.device = device
         self.points, self.values, self.times, self.bad = {}, {}, {}, {}
+        self.point_sets = WeakSet()
 
     async def read(self):
         await self.device.read(self._keep)
@@ -74,6 +78,7 @@ class Reader:
 
     def _keep(self, update):
         assert update.point_set.topic == f"opcua/{update.point_set.device}"
+        self.point_sets.add(update.point_set)
         for index, position in enumerate(update.positions):
             point = update.point_set.points[position]
             key = update.point_set.device.removeprefix("plc/") + point.path
@@ -201,6 +206,30 @@ async def test_both_sides_must_trust_each_other_first(peer, read_once, tmp_path)
         await read_once(security="none", server_fingerprint="ab" * 32, **login)
 
 
+async def test_the_address_that_the_server_states_is_not_used(peer, read_once):
+    endpoints = await Client(peer.url).connect_and_get_server_endpoints()
+    assert {urlsplit(one.EndpointUrl).hostname for one in endpoints} == {"plc.invalid"}
+    assert (await read_once(node="Plant/Meter")).values
+
+
+async def test_a_change_in_a_lost_message_is_read(peer, reading, monkeypatch):
+    on_message, lost = subscription.Subscription._on_message, []
+
+    def lose_one(self, result):
+        if "Value=159.0" in repr(result):
+            lost.append(result)
+        else:
+            on_message(self, result)
+
+    monkeypatch.setattr(subscription, "_KEEP_ALIVE_SECONDS", 0.1)
+    monkeypatch.setattr(subscription.Subscription, "_on_message", lose_one)
+    async with reading(node="Plant") as reader:
+        await reader.read_until(lambda: len(reader.values) == len(PLANT))
+        peer.set(TEMPERATURE, {"value": 159.0})
+        await reader.read_until(lambda: reader.values[TEMPERATURE] == 159.0)
+    assert lost and not reader.failures
+
+
 async def test_changes_come_by_subscription_and_nothing_is_written(peer, reading):
     async with reading(node="Plant") as reader:
         await reader.read()
@@ -219,7 +248,7 @@ async def test_a_subscription_without_keep_alives_is_replaced(peer, reading, mon
     monkeypatch.setattr(subscription, "_KEEP_ALIVE_SECONDS", 0.1)
     monkeypatch.setattr(subscription, "REQUEST_SECONDS", 0.3)
     async with reading(node="Plant") as reader:
-        await reader.read_until(lambda: reader.values)
+        await reader.read_until(lambda: TEMPERATURE in reader.values)
         peer.stall()
         peer.set(TEMPERATURE, {"value": 161.0})
         await reader.read_until(lambda: reader.values[TEMPERATURE] == 161.0)
@@ -228,11 +257,12 @@ async def test_a_subscription_without_keep_alives_is_replaced(peer, reading, mon
 
 async def test_a_value_is_never_given_the_unit_that_it_had_before(peer, reading):
     async with reading(node="Plant") as reader:
-        await reader.read_until(lambda: reader.values)
+        await reader.read_until(lambda: TEMPERATURE in reader.values)
         peer.setUnit(TEMPERATURE, "degree_celsius")
         peer.set(TEMPERATURE, {"value": 70.0})
         await reader.read_until(lambda: reader.values[TEMPERATURE] == 70.0)
     assert reader.points[TEMPERATURE][1].unit == "degC"
+    assert not reader.point_sets  # or else the agent would go on repeating their last values
 
 
 async def test_a_variable_that_is_added_later_is_found(peer, reading, monkeypatch):
