@@ -233,9 +233,14 @@ def test_one_unknown_alias_spoils_no_other_and_is_never_tried_again(site):
     assert [one.is_message for one in kept] == [False, False]
 
 
-def test_named_metrics_need_no_birth(site):
+def test_named_metrics_need_no_birth_up_to_a_limit(site, monkeypatch):
+    monkeypatch.setattr(f"{SparkplugReader.__module__}.MAX_EXTENSIONS", 2)
     samples = site.send("DDATA", 9, metric("Temperature", None, 50, unit="degF"))
     assert readings(samples) == [("temperature", 10)]
+    samples = site.send("DDATA", 10, metric("Temperature", None, 11, unit="degC"))
+    assert readings(samples) == [("temperature", 11)]
+    assert site.send("DDATA", 11, metric("Temperature", None, 50, unit="degF")) == []
+    assert site.agent.pipeline.totals.rejected == 1
 
 
 async def test_births_survive_a_restart_only_if_nothing_was_missed(site):

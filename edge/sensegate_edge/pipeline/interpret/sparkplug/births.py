@@ -19,6 +19,7 @@ class Birth:
         datatypes: Of every metric by name, also of those that make no readings.
         aliases: The names by alias. It is emptied as soon as a later birth may have been missed.
         is_current: Whether no later birth can have been missed.
+        extensions: How often data has added metrics to it, or changed a unit.
         positions: In `point_set`, by name.
     """
 
@@ -27,6 +28,7 @@ class Birth:
         self.aliases: dict[int, str] = {}
         self.is_current = False
         self.is_online = True
+        self.extensions = 0
         self.positions = {point.path[1:]: position for position, point in enumerate(points)}
         self.point_set = PointSet(topic_of(device, "DATA"), device, "Sparkplug B", tuple(points))
 
@@ -53,6 +55,7 @@ class Birth:
         stated = {name: one or self.datatypes.get(name, 0) for name, one in added.datatypes.items()}
         copy = Birth(self.point_set.device, self.datatypes | stated, list(points.values()))
         copy.aliases, copy.is_current = self.aliases, self.is_current
+        copy.extensions = self.extensions + 1
         return copy
 
     def differs_from(self, name: str, metric: Metric) -> bool:

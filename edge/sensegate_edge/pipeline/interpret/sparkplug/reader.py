@@ -22,7 +22,7 @@ from sensegate_proto.sparkplug_pb2 import Metric, Payload
 log = logging.getLogger(__name__)
 
 MAX_NODES = 10_000
-MAX_METRICS_WITHOUT_BIRTH = 1000  # of one device, since each new one has its points planned again
+MAX_EXTENSIONS = 100  # of one birth, since each has all of its points planned again
 # After a longer stop, a sequence number that seems to follow on is too likely to be chance.
 MAX_STOP_SECONDS = 3600
 _SEQUENCES = (
@@ -190,11 +190,10 @@ class SparkplugReader:
                 raise BadMessageError(reason)
             self._on_set_aside(message, reason)
         if changed := {name: one for name, one in metrics if birth.differs_from(name, one)}:
-            count = len(birth.datatypes.keys() | changed.keys())
-            if count > max(len(birth.datatypes), MAX_METRICS_WITHOUT_BIRTH):
-                self._on_set_aside(message, f"too many of its metrics are in no birth. {_MEND}")
-            else:
-                birth = self._replace(node, birth.extended(changed))
+            if birth.extensions < MAX_EXTENSIONS:
+                return self._replace(node, birth.extended(changed)), metrics
+            self._on_set_aside(message, f"too many messages have had metrics of no birth. {_MEND}")
+            metrics = [(name, one) for name, one in metrics if name not in changed]
         return birth, metrics
 
     def _replace(self, node: EdgeNode, birth: Birth) -> Birth:
