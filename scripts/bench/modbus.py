@@ -18,7 +18,8 @@ from typing import Any
 import click
 from mqttium.api import AsyncClient, Message
 from scripts.bench.modbus_server import ModbusServer, Values, build
-from scripts.bench.peers_relay import mebibytes, node_red
+from scripts.bench.peers_node_red import node_red
+from scripts.bench.peers_relay import mebibytes
 from scripts.bench.peers_work import ONE_BY_ONE
 from scripts.bench.rig import Rig, free_port
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 from scripts.bench import (
+    peers_alone,
     peers_memory,
     peers_relay,
     peers_replay,
@@ -23,6 +24,8 @@ from scripts.bench.peers_work import Row, Setup
 
 PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "relay": peers_relay.relay,
+    "share": peers_alone.own_share,
+    "disk": peers_alone.disk_writes,
     "memory": peers_memory.memory,
     "stalls": peers_stalls.stalls,
     "round": peers_round.compare,
@@ -30,15 +33,16 @@ PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "wide": peers_wide.survey,
 }
 _PROGRAM = click.Path(exists=True, dir_okay=False)
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 def _line(row: Row) -> str:
     unit = "×" if row.peer else f" {row.unit}"
-    text = f"{row.work:<40}{row.ours:>8.4g} {row.unit:<6}"
+    text = f"{row.work:<52}{row.ours:>8.4g} {row.unit:<6}"
     if row.peer:
         text += f" against {row.peer:>7.4g}: {row.figure:.2f}×"
     if row.must:
-        text = f"{text:<78} must {row.must:g}{unit}: {'met' if row.is_met else 'NOT MET'}"
+        text = f"{text:<90} must {row.must:g}{unit}: {'met' if row.is_met else 'NOT MET'}"
     return text + (f"; goal {row.goal:g}{unit}" if row.goal else "")
 
 
@@ -46,6 +50,7 @@ def _line(row: Row) -> str:
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--agent", type=_PROGRAM, default=sys.executable, help="An agent install's Python.")
 @click.option("--tflite", type=_PROGRAM, help="The same, with TFLite in place of ONNX Runtime.")
+@click.option("--released", type=_FOLDER, help="The source of release 0.1.0.")
 @click.option("--node-red", type=_PROGRAM, help="The node-red program. It needs node on PATH.")
 @click.option("--flower", type=_PROGRAM, help="The Python that has flwr.")
 @click.option("--table", type=click.Path(exists=True, path_type=Path), help="Labelled flows.")

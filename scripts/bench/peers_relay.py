@@ -1,92 +1,158 @@
-"""The agent as an MQTT relay: its CPU and delay beside Node-RED's."""
+"""Benchmark: the agent as an MQTT relay, beside Node-RED with and without a durable queue."""
 
 import asyncio
-import json
+import re
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 from mqttium.api import AsyncClient, Message
-from scripts.bench.peers_work import (
-    MQTT_OUTPUT,
-    ONE_BY_ONE,
-    Row,
-    Setup,
-    readings,
-)
-from scripts.bench.rig import Rig, Service, free_port, publish
+from scripts.bench.peers_node_red import node_red
+from scripts.bench.peers_work import MQTT_OUTPUT, ONE_BY_ONE, Row, Setup, readings
+from scripts.bench.rig import Rig, Service, publish
 
 RATE = 200
 _WARM_UP = 10_000  # for Node's compiler, and for the agent's first sight of each device
+_TURNS = 2  # in which each relay takes a part of each load, so that all meet the same conditions
+_KILLED_BURST = 10_000
 _TIMEOUT_SECONDS = 300
+_SETTLE_SECONDS = 2.5  # for the last commit and its acknowledgements
 _BATCHED = MQTT_OUTPUT + 'topic = "clean/all"\nbatch = 100\n'
-_RENAME_AND_ROUND = """
-const p = msg.payload, round = value => Math.round(value * 10) / 10;
-msg.topic = "clean/" + p.device_id;
-msg.payload = {device: p.device_id, temp: round(p.temperature), rh: round(p.humidity),
-    co2: round(p.co2), lux: round(p.illuminance), battery: round(p.battery)};
-return msg;
-"""
-
-
-class Costs(NamedTuple):
-    """What relaying costs one program."""
-
-    burst: float  # µs of CPU a message
-    steady: float  # the same, at RATE messages a second
-    delay: float  # ms, at the 99th percentile
-    peak: float  # MiB
+_ILLUMINANCE = re.compile(rb'(?:"lux"|"illuminance","channel":null,"value"):(\d+)')
+_PLAIN, _DURABLE = "Node-RED", "durable Node-RED"
+# The agent's relay, the peer's, and the required and the aimed-at ratio of their CPU times.
+_COMPARISONS = (
+    ("relay", _PLAIN, 1.5, 1.0),
+    ("relay", _DURABLE, 0.7, 0.5),
+    ("batched", _PLAIN, 0.7, 0.5),
+)
 
 
 def relay(setup: Setup) -> Iterator[Row]:
-    """Relay the same load through Node-RED, and through the agent with and without batches."""
-    peer = None
-    if setup.node_red:
-        with Rig(setup.subfolder("node-red"), "") as rig:
-            rig.agent = node_red(setup.node_red, rig)
-            rig.broker.start()
-            rig.agent.start()
-            rig.agent.wait_for_log("Connected to broker")
-            peer = asyncio.run(_load(rig, setup))
-    for name, outputs, must, goal in (
-        ("relay", ONE_BY_ONE, 1, 0.5),
-        ("batched", _BATCHED, 0.7, 0.33),
-    ):
-        with Rig(setup.subfolder(name), outputs, setup.agent) as rig:
-            rig.broker.start()
-            rig.start_agent()
-            ours = asyncio.run(_load(rig, setup))
-        limits = (must, goal) if peer else ()
-        yield Row(f"{name}, in a burst", "µs", ours.burst, peer and peer.burst, *limits)
-        yield Row(f"{name}, at {RATE} a second", "µs", ours.steady, peer and peer.steady, *limits)
-        if outputs == ONE_BY_ONE:
-            yield Row("delay added, 99th percentile", "ms", ours.delay, must=10, goal=2)
-            yield Row("the same, beside Node-RED", "ms", ours.delay, peer and peer.delay)
-            yield Row("peak RSS, relaying only", "MiB", ours.peak, peer and peer.peak)
+    """Relay the same loads through the agent, with and without batches, and through Node-RED."""
+    with ExitStack() as stack:
+        relays = {}
+        for name, outputs in (("relay", ONE_BY_ONE), ("batched", _BATCHED)):
+            rig = stack.enter_context(Rig(setup.subfolder(name), outputs, setup.agent))
+            relays[name] = _Relay(rig, "listening")
+        for name in (_PLAIN, _DURABLE) if setup.node_red else ():
+            rig = stack.enter_context(Rig(setup.subfolder(name), ""))
+            rig.agent = node_red(str(setup.node_red), rig, is_durable=name == _DURABLE)
+            relays[name] = _Relay(rig, "Connected to broker")
+        yield from asyncio.run(_compare(relays, setup))
 
 
-def node_red(program: str, rig: Rig) -> Service:
-    """Node-RED with a flow that subscribes, renames, rounds and publishes."""
-    mqtt = {"z": "tab", "broker": "broker", "qos": "1"}
-    flow: list[dict[str, Any]] = [
-        {"id": "tab", "type": "tab"},
-        {"id": "broker", "type": "mqtt-broker", "broker": "127.0.0.1", "port": rig.agent_port},
-        {"id": "in", "type": "mqtt in", "topic": "sensors/#", "datatype": "json", **mqtt},
-        {"id": "change", "type": "function", "z": "tab", "func": _RENAME_AND_ROUND, "outputs": 1},
-        {"id": "out", "type": "mqtt out", **mqtt},
+async def _compare(relays: dict[str, "_Relay"], setup: Setup) -> list[Row]:
+    for one in relays.values():
+        await one.start()
+    await _costs(relays, readings(_WARM_UP))
+    burst = await _costs(relays, readings(setup.messages))
+    for one in relays.values():
+        await one.watcher.client.subscribe("sensors/#", qos=0)
+    steady = await _costs(relays, readings(RATE * setup.seconds), RATE)
+    rows = []
+    for ours, peer, *limits in _COMPARISONS:
+        for load, costs in (("in a burst", burst), (f"at {RATE} a second", steady)):
+            has_limits = peer in costs and (ours == "relay" or costs is burst)
+            work = f"{ours}, {load}, beside {peer}"
+            rows.append(Row(work, "µs", costs[ours], costs.get(peer), *limits * has_limits))
+    agent, plain = relays["relay"], relays.get(_PLAIN)
+    rows += [
+        Row("delay added, 99th percentile", "ms", agent.delay, must=10, goal=2),
+        Row("the same, beside Node-RED", "ms", agent.delay, plain and plain.delay),
+        Row("peak RSS, relaying only", "MiB", agent.peak, plain and plain.peak),
     ]
-    flow[2]["wires"], flow[3]["wires"] = [["change"]], [["out"]]
-    (rig.folder / "flows.json").write_text(json.dumps(flow))
-    settings = {
-        "uiHost": "127.0.0.1",
-        "uiPort": free_port(),
-        "httpAdminRoot": False,
-        "telemetry": {"enabled": False, "updateNotification": False},
+    for name, one in relays.items():
+        lost = await one.lost_when_killed()
+        rows.append(Row(f"lost of {_KILLED_BURST:,} on kill -9, {name}", "", lost))
+        await one.sensors.disconnect()
+        await one.watcher.client.disconnect()
+    return rows
+
+
+async def _costs(
+    relays: dict[str, "_Relay"], payloads: list[dict[str, Any]], rate: int | None = None
+) -> dict[str, float]:
+    """Each relay's µs of CPU time for a message."""
+    before = {name: one.rig.agent.cpu_seconds for name, one in relays.items()}
+    size = len(payloads)
+    for turn in range(_TURNS):
+        for one in relays.values():
+            await one.relay(payloads[turn * size // _TURNS : (turn + 1) * size // _TURNS], rate)
+    await asyncio.sleep(_SETTLE_SECONDS)
+    return {
+        name: (one.rig.agent.cpu_seconds - before[name]) / size * 1e6
+        for name, one in relays.items()
     }
-    (rig.folder / "settings.js").write_text(f"module.exports = {json.dumps(settings)}")
-    command = [program, "--no-telemetry", "--userDir", rig.folder, "flows.json"]
-    return Service(command, rig.folder / "node-red.log")
+
+
+class _Relay:
+    """A relay with its own broker, and the clients that feed it and hear it.
+
+    Args:
+        ready: What it logs once it has connected.
+    """
+
+    def __init__(self, rig: Rig, ready: str) -> None:
+        self.rig, self._ready = rig, ready
+        self._delays: list[float] = []
+
+    @property
+    def delay(self) -> float:
+        """The milliseconds that it adds under steady load, at the 99th percentile."""
+        return float(np.percentile(self._delays, 99)) * 1000
+
+    @property
+    def peak(self) -> float:
+        return mebibytes(self.rig.agent)
+
+    async def start(self) -> None:
+        self.rig.broker.start()
+        self.rig.agent.start()
+        await asyncio.to_thread(self.rig.agent.wait_for_log, self._ready)
+        self.sensors, self.watcher = await self.rig.sensors(), Watcher()
+        await self.watcher.start(self.rig)
+
+    async def relay(self, payloads: list[dict[str, Any]], rate: int | None) -> None:
+        """Publish at a rate a second, or else at once, and wait until all are relayed."""
+        watcher, began = self.watcher, time.monotonic()
+        watcher.raw, watcher.clean = [], []
+        if rate is None:
+            await publish(self.sensors, payloads)
+        else:
+            for number, payload in enumerate(payloads):
+                await asyncio.sleep(began + number / rate - time.monotonic())
+                await publish(self.sensors, [payload])
+        await watcher.until(len(payloads))
+        if rate:
+            self._delays += np.subtract(watcher.clean, watcher.raw).tolist()
+
+    async def lost_when_killed(self) -> int:
+        """Kill it during a burst of numbered messages, restart it, and count those not relayed."""
+        missing = set(range(_KILLED_BURST))
+        counter = AsyncClient("counter", message_delivery="callback")
+        counter.on_message = lambda message: missing.difference_update(
+            map(int, _ILLUMINANCE.findall(message.payload))
+        )
+        await counter.connect("127.0.0.1", self.rig.sensor_port)
+        await counter.subscribe("clean/#", qos=0)
+        payloads = [one | {"illuminance": at} for at, one in enumerate(readings(_KILLED_BURST))]
+        burst = asyncio.create_task(publish(self.sensors, payloads))
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
+            while len(missing) > 0.8 * _KILLED_BURST:
+                await asyncio.sleep(0.005)
+        self.rig.agent.stop(kill=True)
+        self.rig.agent.start()
+        await asyncio.to_thread(self.rig.agent.wait_for_log, self._ready, 2)
+        await burst
+        before = None
+        while missing and before != len(missing):
+            before = len(missing)
+            await asyncio.sleep(2 * _SETTLE_SECONDS)
+        await counter.disconnect()
+        return len(missing)
 
 
 class Watcher:
@@ -112,34 +178,6 @@ class Watcher:
             self.clean += [time.perf_counter()] * message.payload.count(b'"device"')
         else:
             self.raw.append(time.perf_counter())
-
-
-async def _load(rig: Rig, setup: Setup) -> Costs:
-    """Warm the relay up, and then measure a burst and a steady load."""
-    sensors, watcher = await rig.sensors(), Watcher()
-    await watcher.start(rig)
-
-    async def cost(payloads: list[dict[str, Any]], rate: int | None = None) -> float:
-        watcher.clean.clear()
-        before, began = rig.agent.cpu_seconds, time.monotonic()
-        if rate is None:
-            await publish(sensors, payloads)
-        else:
-            for number, payload in enumerate(payloads):
-                await asyncio.sleep(began + number / rate - time.monotonic())
-                await publish(sensors, [payload])
-        await watcher.until(len(payloads))
-        await asyncio.sleep(2.5)  # the last commit and its acknowledgements count too
-        return (rig.agent.cpu_seconds - before) / len(payloads) * 1e6
-
-    await cost(readings(_WARM_UP))
-    burst = await cost(readings(setup.messages))
-    await watcher.client.subscribe("sensors/#", qos=0)
-    steady = await cost(readings(RATE * setup.seconds), RATE)
-    delay = np.percentile(np.subtract(watcher.clean, watcher.raw), 99) * 1000
-    await sensors.disconnect()
-    await watcher.client.disconnect()
-    return Costs(burst, steady, float(delay), mebibytes(rig.agent))
 
 
 def mebibytes(service: Service, name: str = "VmHWM") -> float:

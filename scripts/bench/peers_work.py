@@ -22,6 +22,7 @@ class Setup(NamedTuple):
     folder: Path
     agent: str
     tflite: str | None
+    released: Path | None
     node_red: str | None
     flower: str | None
     table: Path | None
