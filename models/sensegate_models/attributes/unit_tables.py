@@ -10,6 +10,7 @@ UNITS: dict[str, dict[str, float]] = {
     "temperature": {
         "degC °C C Cel celsius centigrade deg_celsius °celsius deg_centigrade oC C°": 1,
         "degF °F F fahrenheit deg_fahrenheit °fahrenheit oF F°": 5 / 9,
+        "mdegC m°C milli_c milli_celsius millidegree_celsius": 1e-3,
         "K kelvin °K degK deg_kelvin": 1,
     },
     "fraction": {
@@ -94,7 +95,7 @@ UNITS: dict[str, dict[str, float]] = {
         "mWh milliwatt_hour": 3.6,
         "GWh gigawatt_hour": 3.6e12,
         "Wmin watt_minute": 60,
-        "J joule Ws watt_second": 1,
+        "J joule Ws watt_second wattsec": 1,
         "kJ kilojoule": 1e3,
         "MJ megajoule": 1e6,
         "mJ millijoule": 1e-3,
@@ -156,11 +157,11 @@ UNITS: dict[str, dict[str, float]] = {
     },
     "flow": {
         "m3/h m3h m3/hr m3ph m3/u cmh cbm/h Nm3/h Sm3/h cubic_meter/hour m3/hour": 1,
-        "m3/s m3/sec cumec cubic_meter/second": 3600,
+        "m3/s m3s m3/sec cumec cubic_meter/second": 3600,
         "m3/d m3/day cubic_meter/day": 1 / 24,
         "m3/min cubic_meter/minute": 60,
         "l/d l/day liter/day": 1e-3 / 24,
-        "l/h lph l/hr l/hour liter/hour liter/h ltr/h dm3/h": 1e-3,
+        "l/h lh lph l/hr l/hour liter/hour liter/h ltr/h dm3/h": 1e-3,
         "l/min lpm l/m l/mn slpm liter/minute liter/min ltr/min dm3/min": 0.06,
         "l/s lps l/sec liter/second liter/sec liter/s dm3/s": 3.6,
         "ml/min milliliter/minute sccm": 6e-5,
@@ -227,6 +228,7 @@ UNITS: dict[str, dict[str, float]] = {
         "Bq/l kBq/m3 becquerel/liter": 1e3,
         "pCi/L pCiL picocurie/liter": 37,
     },
+    "wind force": {"Bft beaufort": 1},  # a scale of classes, which no factor makes a speed
     "acceleration": {"m/s2": 1},
     "radiant exposure": {"J/m2": 1, "J/cm2": 1e4, "MJ/m2": 1e6, "Wh/m2": 3600, "kWh/m2": 3.6e6},
     "photon flux": {"umol/m2/s umol/m2s": 1},
@@ -248,6 +250,7 @@ WORDS = {
     "degree": "deg", "grad": "deg", "degre": "deg", "grado": "deg", "centigrado": "centigrade",
     "metre": "meter", "metro": "meter", "millimetre": "millimeter", "centimetre": "centimeter",
     "kilometre": "kilometer", "litre": "liter", "litro": "liter", "millilitre": "milliliter",
+    "hour": "h", "hr": "h", "minute": "min", "second": "s", "sec": "s",
     "feet": "foot", "inche": "inch", "sq": "square",
 }  # fmt: skip
 

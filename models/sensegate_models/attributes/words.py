@@ -5,7 +5,10 @@ import unicodedata
 
 MAX_NAME_LENGTH = 200  # characters that are read; the end of a name says the most
 
-_WORD = re.compile(r"[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]+[a-z]*|[a-z]+|[0-9]+|%")
+_WORD = re.compile(
+    r"k(?:Wh?|VA[Rr]?h?)(?=tot|sum|avg|max|min|imp|exp|net|sys)"  # as meters have it: kWtot
+    r"|[A-Z]{2,}(?=[A-Z][a-z]{2})|[A-Z]+[a-z]*|[a-z]+|[0-9]+|%"
+)
 # These are not a plain letter with an accent, which could be taken off.
 _LETTERS = str.maketrans({"ß": "ss", **dict(zip("µμ°/øØæÆłŁıφ", "uu  oOaAlLif", strict=True))})
 

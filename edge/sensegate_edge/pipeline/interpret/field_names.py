@@ -12,6 +12,7 @@ from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.declared_units import parse_unit_text
 from sensegate_edge.pipeline.interpret.tree import normalise_key
 from sensegate_edge.pipeline.interpret.unit_codes import is_lwm2m_path
+from sensegate_models.attributes.lexicon import UNKNOWN, terms
 from sensegate_models.attributes.obis import obis_concept
 from sensegate_models.attributes.units import Unit, parse_unit
 from sensegate_models.attributes.words import words
@@ -19,27 +20,30 @@ from sensegate_models.attributes.words import words
 _BRACKETED = re.compile(r"(.+?)[ _]*[(\[]([^()\[\]]+|dB\(.\))[)\]]")
 _LEVELS = re.compile(r"(?<=\w\w)/(?=\w{3})|(?<=\w\w)\.(?=[^\W\d]\w)|(?<=\w\w):(?=[^\W\d]\w)|[;#=|]")
 _TIMES_TEN = re.compile(r"(.+?)[ _]?(?:[xX](10+)|(?<=[a-z_])[eE]([5-7]))|(.+)_(tenths|deci|centi)")
+# Letters that run into a unit's symbol, and whose last may be its prefix.
+_BEFORE_SYMBOL = re.compile(r"(?<![a-z])[a-z]{2,}[kmh](?=(?:Wh?|VA[Rr]?)(?![a-z])|Pa|V$|A$)")
 _SPECIES = re.compile(r"\b(?:(e?co) 2|(pm) (2 5|25|10|1)(?: 0\b)?)\b")
 _SIGNS = {"°": " deg ", "℃": " deg c", "℉": " deg f", "‰": " permille"}
-# Units that end a name with nothing between, as in windspeedmph. Each is for one dimension.
+# Units that end a word with nothing between, as in windspeedmph. Each is for one dimension.
 _UNIT_SUFFIXES = {
-    "temperature": r"(?:temp|dew|chill).*?(?<!of)(?<!sur)(?<!dif)(?<!re)(?<!e[lx])(f|c)"
-    r"|.+temp(f|c)",
+    "temperature": r".*(?:temp(?:erature)?|dew(?:pt|point)?|point|chill)(?:in|out)?(f|c)",
     "speed": r".+?(mph|kmh|kph|kts|knots|mps)",
     "pressure": r"(?:barom.*?(in)|.+?(hpa|kpa|inhg|mbar|psi))",
     "length": r".*(?:rain|precip).*?(in|mm)|.+?(cm|mm)",
     "voltage": r".+?(mv)",
     "energy": r".+?(kwh|mwh|(?<![km])wh)",
     "power": r".+?(kw)",
+    "duration": r".*(?:work|run|time)(min|sec)",
 }
 _MILLI_OR_MEGA = frozenset(("mw", "mwh", "ml", "mpa", "mj", "mhz"))
 _IN_NAMES = {"ms": "m/s", "mih": "mph", "ugm": "ug/m3"}
 # These are often ordinary words, so they are units only at the end of a name, and only if they fit.
 _AMBIGUOUS_UNITS = keywords.unordered(
-    "in min sec second day days hour hr mi ms pa mb cb lat lon var rad ft kn kt cf bel ratio "
-    "meter fraction dm rh hp lb ah va amp ws oc of ua ka ml hl um atm bar kl yd ma hcf uv therm "
-    "iph par per pro"
+    "in min sec second days hour hr mi ms pa mb cb lat lon var rad ft kn kt cf bel ratio "
+    "meter fraction dm rh lb ah va amp ws oc of ua ka ml hl um bar kl yd ma hcf uv iph"
 )
+# In a name, these mean something else: runtime_day is today's, and power_hp is a heat pump's.
+_NEVER_UNITS = keywords.unordered("day jour tages atm atmosphere therm hp par per pro")
 
 
 class ParsedName(NamedTuple):
@@ -75,21 +79,40 @@ def parse_name(name: str, dimension: str | None) -> ParsedName:
         factor = 10.0**-power
     for sign, spelling_out in _SIGNS.items():
         name = name.replace(sign, spelling_out)
-    parts = words(re.sub(r"(?<=[a-z]{2})([kmh])(?=Wh?(?![a-z])|Pa|V$|A$)", r"_\1", name))
+    parts = words(_BEFORE_SYMBOL.sub(_with_prefix_apart, name))
     found = list(_units_in(parts, name))
     fitting = [one for one in found if one[2].dimension == dimension]
     # The longest spelling wins: in rain_mm_h the unit is not the millimetre.
     sure = [one for one in found if one[3] and one[1] == len(parts)]
     for start, end, unit, _ in sorted(fitting + sure, key=lambda one: (-one[1], one[0]))[:1]:
         return ParsedName((*parts[:start], *parts[end:]), unit, factor)
-    suffix_match = re.fullmatch(_UNIT_SUFFIXES.get(dimension or "", "(?!)"), "".join(parts))
-    if suffix_match and parts[-1] not in keywords.QUANTITIES:
+    last = "".join(parts[-1:])
+    if suffix_match := re.fullmatch(_UNIT_SUFFIXES.get(dimension or "", "(?!)"), last):
         suffix = suffix_match[suffix_match.lastindex or 0]
         is_mercury = dimension == "pressure" and suffix == "in"
-        rest = filter(None, (*parts[:-1], parts[-1].removesuffix(suffix)))
-        if not parts[-1].endswith("rain") and (suffix != "c" or parts[-1] not in ("ac", "dc")):
-            return ParsedName(tuple(rest), parse_unit("inHg" if is_mercury else suffix), factor)
+        if not _ends_a_word(last, len(suffix)):
+            rest = (*parts[:-1], last.removesuffix(suffix))
+            return ParsedName(rest, parse_unit("inHg" if is_mercury else suffix), factor)
     return ParsedName(tuple(parts), None, factor)
+
+
+def _with_prefix_apart(match: re.Match[str]) -> str:
+    """The k in totalkW is a prefix, but the k in peakW is not."""
+    letters = match.string[max(match.start() - 1, 0) : match.end()]  # with their capital
+    return match[0] if _ends_a_word(letters, 1) else f"{match[0][:-1]}_{match[0][-1]}"
+
+
+def _ends_a_word(letters: str, count: int) -> bool:
+    """Whether the last `count` letters belong to a known word, as the f in temproof does."""
+    whole, shortened = _last_word_length(letters), _last_word_length(letters[:-count])
+    # A word of three letters is often a coincidence, as in ackW.
+    return whole > max(shortened, count) and (whole > 3 or (whole == 3 and not shortened))
+
+
+def _last_word_length(letters: str) -> int:
+    """The length of the known word that the letters end in, or 0."""
+    word, concept = terms(letters)[-1]
+    return len(word) if concept != UNKNOWN and letters.lower().endswith(word) else 0
 
 
 def _units_in(parts: list[str], name: str) -> Iterable[tuple[int, int, Unit, bool]]:
@@ -100,7 +123,7 @@ def _units_in(parts: list[str], name: str) -> Iterable[tuple[int, int, Unit, boo
             run = parts[start:end]
             joined = "".join(run)
             is_sure = len(joined) > 1 and joined not in _AMBIGUOUS_UNITS
-            if run[0].isdigit() or not (is_sure or (is_last and start)):
+            if run[0].isdigit() or joined in _NEVER_UNITS or not (is_sure or (is_last and start)):
                 continue
             if joined == "l" and end < len(parts):
                 continue  # a phase
