@@ -47,6 +47,7 @@ def _series(attribute: str, *tags: str | None) -> str:
     return _name(attribute, ", ") + "".join(pairs)
 
 
+@lru_cache(maxsize=4096)  # a large site has more series than `_series` keeps, but fewer names
 def _name(text: str, escaped: str) -> str:
     # Names have no escape for a backslash or a line break, and # would start a comment.
     text = re.sub(r"^#|[\\\x00-\x1f]", lambda found: quote(found[0]), text[:1000])
