@@ -21,6 +21,7 @@ from scripts.bench.peers_work import (
 )
 from scripts.bench.rig import Rig, Service, publish
 
+from sensegate_edge.core.timestamps import format_time
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 _HISTORY_HOURS = 8 * 24  # the trust model keeps seven days
@@ -56,13 +57,13 @@ def memory(setup: Setup) -> Iterator[Row]:
                     rig.broker.start()
                     rig.start_agent()
                 asyncio.run(_relay_burst(rig, setup, trains=has_cloud))
+                _save_history(rig, setup)
                 peak = mebibytes(rig.agent)
                 if has_cloud:
                     yield Row(f"peak RSS, {work}", "MiB", peak, None, 135, 100)
                 else:
-                    yield Row(
-                        f"peak RSS, {work}", "MiB", peak, peer, *((0.5, 0.25) if peer else ())
-                    )
+                    limits = (0.5, 0.25) if peer else ()
+                    yield Row(f"peak RSS, {work}", "MiB", peak, peer, *limits)
                 yield Row("  of which mapped files", "MiB", mebibytes(rig.agent, "RssFile"))
                 if has_cloud and is_default:
                     yield Row("idle, of a core", "%", _idle_percent(rig.agent, setup), must=0.2)
@@ -111,6 +112,14 @@ async def _relay_burst(rig: Rig, setup: Setup, trains: bool) -> None:
     await watcher.until(setup.messages)
     await sensors.disconnect()
     await watcher.client.disconnect()
+
+
+def _save_history(rig: Rig, setup: Setup) -> None:
+    """A mark changes the history, so the agent saves all of it, as it does after each window."""
+    since = format_time(time.time() - 86400)
+    mark = ["mark", "good", "--device", "room-0", "--attribute", "co2", "--from", since]
+    command = [setup.agent, "-m", "sensegate_edge", *mark]
+    subprocess.run(command, cwd=rig.folder, check=True, capture_output=True)
 
 
 def _idle_percent(agent: Service, setup: Setup) -> float:

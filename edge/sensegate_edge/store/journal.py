@@ -38,6 +38,7 @@ from sensegate_edge.store.salvage import COUNTERS_LOG, DAMAGED_NAME
 from sensegate_edge.store.trimming import JournalSettings, Limit, Moment, free_delivered, trim
 
 _TRIM_EVERY_SECONDS = 60
+_PIECE_BYTES = 256 << 10
 
 
 class Journal:
@@ -223,14 +224,8 @@ class Journal:
                 write("delete from groups where log = ? and last > ?", self._durable_positions())
             self._may_have_written = True
             write("insert into groups values (null, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
-            write(
-                "replace into snapshots values (?, ?, ?)",
-                [(name, at, _compress(data)) for name, (data, at) in snapshots.items() if data],
-            )
-            write(
-                "delete from snapshots where name = ?",
-                [(name,) for name, (data, _) in snapshots.items() if not data],
-            )
+            for name, snapshot in snapshots.items():
+                self._write_snapshot(name, snapshot)
             write("replace into counters values (?, ?)", counters.items())
             trimmed = self._trim(now, self._saved_counters | counters)
         self._may_have_written = False
@@ -243,6 +238,19 @@ class Journal:
         if trimmed and all(group[0] == COUNTERS_LOG for group in groups):
             with suppress(sqlite3.OperationalError):  # the commit itself has succeeded
                 self._empty_wal()
+
+    def _write_snapshot(self, name: str, snapshot: Snapshot) -> None:
+        connection = self._writer.conn
+        if not snapshot.data:
+            connection.execute("delete from snapshots where name = ?", [name])
+            return
+        # In pieces, since zlib and SQLite would each make two copies of a whole one.
+        pieces = _compress_in_pieces(snapshot.data)
+        row = name, snapshot.position, sum(map(len, pieces))
+        added = connection.execute("replace into snapshots values (?, ?, zeroblob(?))", row)
+        with connection.blobopen("snapshots", "data", added.lastrowid or 0) as blob:
+            for piece in pieces:
+                blob.write(piece)
 
     def _durable_positions(self) -> list[tuple[str, int]]:
         return [(log.name, log.durable) for log in list(self._logs.values())]
@@ -290,5 +298,14 @@ class Journal:
 
 
 def _compress(data: bytes) -> bytes:
-    """Compress small groups well, to spare the flash, and large ones fast, to spare the CPU."""
-    return zlib.compress(data, 6 if len(data) < 64_000 else 1)
+    return b"".join(_compress_in_pieces(data))
+
+
+def _compress_in_pieces(data: bytes) -> list[bytes]:
+    """Compress small data well, to spare the flash, and large data fast, to spare the CPU."""
+    compressor, view = zlib.compressobj(6 if len(data) < 64_000 else 1), memoryview(data)
+    starts = range(0, len(data), _PIECE_BYTES)
+    return [
+        *(compressor.compress(view[at : at + _PIECE_BYTES]) for at in starts),
+        compressor.flush(),
+    ]

@@ -17,8 +17,11 @@ _CHUNK_BYTES = 1 << 19
 def pack(array: Records) -> Records:
     """The array's contents, as a flat array of compressed bytes."""
     compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    chunks = [compressor.compress(plane.tobytes()) for plane in _planes(array)]
-    return np.frombuffer(b"".join([*chunks, compressor.flush()]), np.uint8)
+    packed = bytearray()  # grows in place, where joining a list would need twice the memory
+    for plane in _planes(array):
+        packed += compressor.compress(plane.tobytes())
+    packed += compressor.flush()
+    return np.frombuffer(packed, np.uint8)
 
 
 def unpack(packed: Records, like: Records) -> Records:
