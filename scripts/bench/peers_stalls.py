@@ -97,6 +97,7 @@ def large_message(
 ) -> Iterator[Row]:
     """The message is new to the agent. The stall includes its commit, delivery and snapshots."""
     with Rig(setup.subfolder(work), "", setup.agent) as rig, _timed_agent(rig, 0) as address:
+        _once_taken_in(rig, 1, lambda: send(rig, address, b'{"co2": 600}'))  # outputs connect
         before = rig.agent.cpu_seconds
         _once_taken_in(rig, 1, lambda: send(rig, address, payload))
         seconds = rig.agent.cpu_seconds - before

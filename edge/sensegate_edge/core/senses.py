@@ -260,6 +260,7 @@ def _obis_words(quantity: int, processing: int, tariff: int) -> str:
     return " ".join(word for word in words if isinstance(word, str))
 
 
+@lru_cache(maxsize=1024)
 def _normalised(name: str | None) -> str:
     """The name as lower-case words, with one spelling for each phase and tariff."""
     text = " ".join(_WORD.findall((name or "").translate(_UMLAUTS))).lower()

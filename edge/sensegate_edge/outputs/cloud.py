@@ -4,6 +4,7 @@ What it sends are releases, which the privacy policy has already redacted. They 
 a named stream, so that the cloud stores each once and can tell which it lacks.
 """
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -72,7 +73,7 @@ class CloudOutput:
         receipts: list[Stored] = []
 
         async def send(some: Batch[Item]) -> Refusal | None:
-            for part in parts(some):
+            for part in await asyncio.to_thread(list, parts(some)):
                 reply = await link.deliver(part, privacy)
                 if reply.HasField("refused"):
                     return Refusal(some.first, reply.refused.reason)

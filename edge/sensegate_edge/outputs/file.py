@@ -68,7 +68,8 @@ class FileOutput:
             self._header, self._subscriber.format = encoding.opening, encoding._replace(opening=b"")
 
     async def write(self, batch: Batch[Released]) -> Sequence[Refusal]:
-        if lines := list(self._subscriber.documents(self._subscriber.adapt(batch.releases))):
+        documents = self._subscriber.documents(self._subscriber.adapt(batch.releases))
+        if lines := await asyncio.to_thread(list, documents):
             await asyncio.to_thread(_append, self._path, lines, self._header)
         return ()
 

@@ -1,5 +1,6 @@
 """The HTTP output, which POSTs batches of releases (readings redacted by its policy) to a URL."""
 
+import asyncio
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -104,7 +105,8 @@ class HttpOutput:
         batch = replace(batch, releases=self._subscriber.adapt(batch.releases))
         size, encode = self._settings.batch, self._subscriber.format.document
         parts = [batch.part(at, at + size) for at in range(start, len(batch.releases), size)]
-        bodies = [encode(part.releases) for part in parts]
+        self._progress[batch.stream] = number, refusals  # in case it is cancelled
+        bodies = await asyncio.to_thread(lambda: [encode(part.releases) for part in parts])
         for part, body in zip(parts, bodies, strict=True):
             self._progress[batch.stream] = part.first, refusals
             refusals += await find_refusals(part, partial(self._send, part, body))

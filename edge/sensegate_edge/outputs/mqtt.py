@@ -26,6 +26,8 @@ from sensegate_edge.outputs.topic_template import TopicTemplate
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.delivery.output import Batch, Refusal
 
+_MESSAGES_PER_TURN = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class MqttOutputSettings(BrokerSettings, SubscriberSettings):
@@ -143,8 +145,10 @@ class MqttOutput:
             messages: Iterable[Outgoing] = self._messages(batch.releases)
             if self._settings.home_assistant:
                 await self._publisher.connect()
-                messages = list(messages)
+                messages = await _list_in_turns(messages)
                 await self._state.commit()
+            elif not self._settings.retain:  # then they change no state
+                messages = await asyncio.to_thread(list, messages)
             return await self._publisher.deliver(messages)
         except BaseException:
             self._state.forget_announcements()  # some may not have been sent
@@ -188,6 +192,16 @@ class MqttOutput:
         for topic, group in _by_topic(routed, settings.batch):
             if body := encoder.document(group):
                 yield from self._state.messages(topic, group, body)
+
+
+async def _list_in_turns(messages: Iterable[Outgoing]) -> list[Outgoing]:
+    """Lets the agent's other work run now and then."""
+    listed: list[Outgoing] = []
+    for message in messages:
+        listed.append(message)
+        if not len(listed) % _MESSAGES_PER_TURN:
+            await asyncio.sleep(0)
+    return listed
 
 
 def _by_topic(

@@ -229,6 +229,7 @@ class Agent:
     async def _save(self, everything: bool = False) -> None:
         """Hand the journal the snapshots for a commit, with no message left to process."""
         if everything or self.pipeline.has_much_to_save:
+            allocator.trim()  # large snapshots cannot use the heap's free memory
             await self.worker.run(partial(self.pipeline.save, everything))
         self.pipeline.save(everything=False)  # messages may have come meanwhile
 

@@ -29,6 +29,20 @@ def everything(log, after=0):
     return [record for group in log.since(after) for record in group]
 
 
+async def test_a_large_commit_is_stored_in_groups_with_their_own_weights(tmp_path):
+    journal = Journal(tmp_path)
+    journal.log("numbers", PLAIN).append([*range(9999), 2**70])  # the last cannot be stored
+    journal.save("stage", large := bytes(range(256)) * 4000)
+    await journal.commit()
+    assert everything(journal.log("numbers", PLAIN)) == list(range(9999))
+
+    reopened = Journal(tmp_path)
+    log = reopened.log("numbers", PLAIN)
+    assert everything(log) == list(range(9999)) and len(log.read(0, 9999)[1]) < 9999
+    assert [log.weight_at(at) for at in (0, 2500, 6000, 9999)] == [0, 2500, 6000, 9999]
+    assert reopened.load("stage").data == large
+
+
 async def test_only_what_was_committed_survives(tmp_path):
     journal = Journal(tmp_path)
     log = journal.log("numbers", PLAIN)

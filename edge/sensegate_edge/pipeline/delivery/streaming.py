@@ -16,6 +16,7 @@ from sensegate_edge.store.cursors import Cursors
 from sensegate_edge.store.log import Log, Record
 
 _MAX_FINAL_WAIT_SECONDS = 1
+_MAX_RECORDS, _MAX_READINGS = 2500, 20_000  # at once, since they are encoded on the event loop
 _CONFIRM_EVERY_SECONDS = 0.1  # at most, so that steady traffic is confirmed in groups
 
 
@@ -24,19 +25,22 @@ async def stream(
 ) -> None:
     """Send from the live cursor on, and move it as the answers come.
 
-    Returns when the next record must go in a batch: it has left the log's memory, or it failed.
+    Returns when the next record must go in a batch: it has left the log's memory, it failed, or
+    too much has come at once.
     """
     live, generation, any_sent = cursors.live, cursors.split.generation, asyncio.Event()
     # For each call of `send`: its receipts, its records, and their releases.
     unconfirmed: list[tuple[list[Any], list[Record], Sequence[Any]]] = []
 
     async def keep_sending() -> None:
-        position, number = live.position, live.number
+        position, number, weight = live.position, live.number, live.weight
         while not sender.is_interrupted:
             if position == log.head:
                 await log.changed()
                 continue
-            if not (records := log.in_memory(position)):
+            readings, weight = log.weight - weight, log.weight
+            records = log.in_memory(position)
+            if not 0 < len(records) <= _MAX_RECORDS or readings > _MAX_READINGS:
                 return
             try:
                 releases = sender.releases_of(position, number, records)

@@ -10,7 +10,7 @@ import zlib
 from math import ceil, isnan, nan
 from tokenize import TokenError
 from typing import Any, NamedTuple
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 import numpy as np
 import orjson
@@ -29,7 +29,7 @@ from sensegate_edge.pipeline.score.spike_check import SpikeCheck
 from sensegate_edge.pipeline.score.streams import EMPTY_WINDOW, Quantity, Stream, new_stream
 from sensegate_models.attributes.vocabulary import Vocabulary
 from sensegate_models.sensor_trust.detector import Detector
-from sensegate_models.sensor_trust.state import NO_ROW, StreamKind
+from sensegate_models.sensor_trust.state import NO_ROW, Records, StreamKind
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 # Each stored key, and the attribute that it holds. The keys are the format, and never change.
@@ -82,13 +82,21 @@ def dump(state: ScorerState, detector: Detector) -> bytes:
 
 
 def dump_history(detector: Detector) -> bytes:
-    arrays: dict[str, Any] = {"stamp": _stamp(detector)}
-    for key, (owner, attribute) in _arrays(detector).items():
-        array = getattr(owner, attribute)
-        arrays[key], arrays[f"empty {key}"] = pack(array), array[:0]  # the empty one has its type
     saved = io.BytesIO()
-    np.savez(saved, **arrays)
+    with ZipFile(saved, "w") as archive:
+        _add_array(archive, "stamp", np.array(_stamp(detector)))
+        for key, (owner, attribute) in _arrays(detector).items():
+            array = getattr(owner, attribute)
+            _add_array(archive, key, pack(array))
+            _add_array(archive, f"empty {key}", array[:0])  # which has its type
     return saved.getvalue()
+
+
+def _add_array(archive: ZipFile, key: str, array: Records) -> None:
+    """As `np.savez` does, but without its copy of the array."""
+    with archive.open(ZipInfo(f"{key}.npy"), "w") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def load(

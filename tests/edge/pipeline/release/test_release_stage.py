@@ -448,6 +448,20 @@ def test_any_number_can_be_stored_and_every_reading_is_accounted_for(privacy, ev
     assert RELEASES.decode(RELEASES.encode(releases)) == releases
 
 
+def test_many_deferred_readings_move_with_the_clock_unless_they_have_their_own_time():
+    stage = make("4434")
+    for number in range(1800):
+        name = ("undated", "dated", "erased")[number % 3]
+        one = sample(time=T0 + number, device=name, co2=400 + number // 3)
+        one.has_own_time = name == "dated"
+        stage.add_to_bucket(one, is_provisional=True)
+    stage.erase(lambda device, *_: device == "erased")
+    stage.settle_clock(-2 * HOUR)
+    found = {(one.device, one.time, *one.values, one.summarised) for one in stage.close(inf)}
+    assert found == {("undated", T0 - 2 * HOUR, 699.5, 600), ("dated", T0, 699.5, 600)}
+    assert stage.withheld == 600
+
+
 def test_keti_floor_hours_match_pandas(shared_data):
     table = pd.read_csv(
         shared_data / "buildings/keti-sdh-1min.csv.gz", dtype={"room": str, "floor": str}

@@ -95,6 +95,7 @@ class Sources:
         self._namers: FIFOCache[Hashable, _Namer] = FIFOCache(
             _MAX_NAMER_BYTES, lambda one: min(one.size_bytes, _MAX_NAMER_BYTES)
         )
+        self._last_read: tuple[Route | None, object, Match | None] = None, None, None
         self._paths: tuple[tuple[RecordSchema, ...], dict[str, Leaf]] = (), {}
 
     def route(self, message: Message) -> Route | None:
@@ -120,14 +121,16 @@ class Sources:
     def describe(self, record: DescribedRecord) -> Sequence[FieldDescription | None] | None:
         """The `Describer` of the current message."""
         route = self._route(record.topic)
-        match = route.reader(self._current_paths())
+        paths = self._current_paths()
+        if self._last_read[0] is not route or self._last_read[1] is not paths:
+            self._last_read = route, paths, route.reader(paths)  # for the message's other records
+        match = self._last_read[2]
         if match:
             self._note_match(match, record.device)
         if not (match and match.parts) and self._catalogue.note_name(record.topic, record.device):
             self._note_change()
         if not (match or route.described):
             return None
-        paths = self._current_paths()
         announced = [
             one if one and can_have_kind(one.attribute, paths[path].kind) else None
             for path, one in zip(record.paths, map(route.described.get, record.paths), strict=True)
