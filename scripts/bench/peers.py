@@ -29,6 +29,7 @@ PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "memory": peers_memory.memory,
     "stalls": peers_stalls.stalls,
     "round": peers_round.compare,
+    "masked": peers_round.compare_masked,
     "replay": peers_replay.compare,
     "wide": peers_wide.survey,
 }

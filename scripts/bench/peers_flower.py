@@ -25,8 +25,8 @@ class Node(flwr.client.NumPyClient):  # type: ignore[misc]
         return 0.5, 4, {}
 
 
-def serve(address: str, nodes: int, weights: int, warm_up: int, rounds: int, tests: int) -> None:
-    """Run FedAvg, and pause after the warm-up and at the end until SIGUSR1, to be measured."""
+def fed_avg(nodes: int, weights: int, warm_up: int, rounds: int, tests: int) -> Any:
+    """FedAvg, which pauses after the warm-up and at the end until SIGUSR1, to be measured."""
     measured = threading.Semaphore(0)
     signal.signal(signal.SIGUSR1, lambda *_: measured.release())
 
@@ -35,13 +35,17 @@ def serve(address: str, nodes: int, weights: int, warm_up: int, rounds: int, tes
             print("paused", flush=True)
             measured.acquire()
 
-    strategy = flwr.server.strategy.FedAvg(
+    return flwr.server.strategy.FedAvg(
         min_fit_clients=nodes,
         min_available_clients=nodes,
         fraction_evaluate=float(tests),
         evaluate_fn=pause_to_be_measured,
         initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(weights, np.float32)]),
     )
+
+
+def serve(address: str, nodes: int, weights: int, warm_up: int, rounds: int, tests: int) -> None:
+    strategy = fed_avg(nodes, weights, warm_up, rounds, tests)
     config = flwr.server.ServerConfig(num_rounds=warm_up + rounds)
     flwr.server.start_server(server_address=address, config=config, strategy=strategy)
 

@@ -1,4 +1,5 @@
-"""Benchmark: the CPU time and bytes of one training round, against Flower's gRPC server.
+"""Benchmark: the CPU time and bytes of one training round, against Flower's gRPC server, and
+those of a masked round, against Flower with SecAgg+.
 
 There are ten nodes and a 60 kB model. On both sides a node replies with random updates, so that
 only the cost of the round itself is measured.
@@ -47,19 +48,28 @@ main()
 """
 
 
-def compare(setup: Setup) -> Iterator[Row]:
-    ways = {"round": False, "round, Flower testing too": True} if setup.flower else {"round": False}
+def compare_masked(setup: Setup) -> Iterator[Row]:
+    return _rounds(setup, is_masked=True)
+
+
+def _rounds(setup: Setup, is_masked: bool) -> Iterator[Row]:
+    name, cpu_limits = ("masked round", (0.5, 0.25)) if is_masked else ("round", (0.75, 0.5))
+    ways = {name: False, f"{name}, Flower testing too": True} if setup.flower else {name: False}
     tried: dict[bool | None, list[list[float]]] = defaultdict(list)
     for attempt in range(_ATTEMPTS):  # in turns, so that both meet the same load
         again = setup._replace(folder=setup.subfolder(str(attempt)))
-        tried[None].append(_measure_sensegate(again))
+        tried[None].append(_measure_sensegate(again, is_masked))
         for evaluates in ways.values() if setup.flower else ():
-            tried[evaluates].append(_measure_flower(str(setup.flower), again, evaluates))
+            tried[evaluates].append(_measure_flower(str(setup.flower), again, evaluates, is_masked))
     ours = min(tried[None])
     for work, evaluates in ways.items():
         cpu, size = min(tried[evaluates]) if setup.flower else (None, None)
-        yield Row(f"{work}: CPU", "ms", ours[0], cpu, *((0.75, 0.5) if cpu else ()))
+        yield Row(f"{work}: CPU", "ms", ours[0], cpu, *(cpu_limits if cpu else ()))
         yield Row(f"{work}: bytes", "kB", ours[1], size, *((0.5, 0.25) if size else ()))
+
+
+def compare(setup: Setup) -> Iterator[Row]:
+    yield from _rounds(setup, is_masked=False)
     if setup.table:
         yield Row(
             "accuracy lost to quantization",
@@ -106,13 +116,15 @@ def _usage(services: Sequence[Service], port: int) -> NDArray[np.float64]:
     return np.array([1000 * sum(one.cpu_seconds for one in services), size / 1000])
 
 
-def _measure_sensegate(setup: Setup) -> list[float]:
+def _measure_sensegate(setup: Setup, is_masked: bool) -> list[float]:
     with Rig(setup.subfolder("ours"), "") as rig, ExitStack() as stack:
         rig.start_cloud()
         agents = []
         for number in range(NODES):
             folder = setup.subfolder(f"node-{number}")
-            (config := folder / "sensegate.toml").write_text(_CONFIG)
+            (config := folder / "sensegate.toml").write_text(
+                _CONFIG + "masked = true\n" * is_masked
+            )
             rig.enrol(folder / "state", folder.name)
             flows = write_recording(folder / "flows.jsonl", recorded_flows(_ROWS, number))
             agent = [setup.agent, "-c", _UNTRAINED_AGENT]
@@ -126,6 +138,7 @@ def _measure_sensegate(setup: Setup) -> list[float]:
         spent = []
         for rounds in (WARM_UP, WARM_UP, WARM_UP + setup.rounds):
             run = rig.operator("train", "start", "traffic-trust", f"--rounds={rounds}", "--watch")
+            run += ["--selector", "all"] * is_masked  # so that no cohort is left out
             subprocess.run(run, check=True, capture_output=True)
             spent.append(_usage([rig.cloud, *agents], rig.cloud_port))
     # Less a short run, since Flower's figure has neither a run's start nor its end.
@@ -133,11 +146,11 @@ def _measure_sensegate(setup: Setup) -> list[float]:
     return list((long - short) / setup.rounds)
 
 
-def _measure_flower(python: str, setup: Setup, evaluates: bool) -> list[float]:
+def _measure_flower(python: str, setup: Setup, evaluates: bool, is_masked: bool) -> list[float]:
     folder, port = setup.subfolder(f"flower-{evaluates}"), free_port()
     inputs = (1 + len(FOURIER_FEATURES)) * FLOW_COLUMNS
     weights = np.prod(MixtureShape(COMPONENTS, inputs, HIDDEN_UNITS).size)
-    script = [python, _HERE / "peers_flower.py", port]
+    script = [python, _HERE / ("peers_flower_masked.py" if is_masked else "peers_flower.py"), port]
     plan = [NODES, weights, WARM_UP, setup.rounds, int(evaluates)]
     server = Service([*script, *plan], folder / "server.log", port)
     services = [server, *(Service(script, folder / f"node-{at}.log") for at in range(NODES))]
