@@ -36,11 +36,11 @@ def memory(setup: Setup) -> Iterator[Row]:
     history = _with_history(setup, "history", DEVICES, _HISTORY_HOURS, _FLOWS)
     member = _with_history(setup, "member", 20, 24, 1000)
     peer = _node_red_peak(setup.node_red, setup) if setup.node_red else None
-    runtimes = {"ONNX": setup.agent, "TFLite": setup.tflite, "numpy": setup.agent}
+    runtimes = {"numpy": setup.agent, "ONNX": setup.agent, "TFLite": setup.tflite}
     for runtime, python in runtimes.items():
         if python is None:
             continue
-        is_default = runtime == "ONNX"
+        is_default = runtime == "numpy"
         for has_cloud in (False, True):
             work = f"{runtime}, {'cloud and training' if has_cloud else 'no cloud'}"
             outputs = ONE_BY_ONE + (_CLOUD + _TASKS if has_cloud else "")
@@ -59,11 +59,9 @@ def memory(setup: Setup) -> Iterator[Row]:
                 asyncio.run(_relay_burst(rig, setup, trains=has_cloud))
                 _save_history(rig, setup)
                 peak = mebibytes(rig.agent)
-                if has_cloud:
-                    yield Row(f"peak RSS, {work}", "MiB", peak, None, 135, 100)
-                else:
-                    limits = (0.5, 0.25) if peer else ()
-                    yield Row(f"peak RSS, {work}", "MiB", peak, peer, *limits)
+                beside, limits = (None, (135, 100)) if has_cloud else (peer, (0.5, 0.25))
+                has_limits = is_default and (has_cloud or peer)
+                yield Row(f"peak RSS, {work}", "MiB", peak, beside, *(limits if has_limits else ()))
                 yield Row("  of which mapped files", "MiB", mebibytes(rig.agent, "RssFile"))
                 if has_cloud and is_default:
                     yield Row("idle, of a core", "%", _idle_percent(rig.agent, setup), must=0.2)

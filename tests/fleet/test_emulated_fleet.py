@@ -22,10 +22,12 @@ name = "native"
 [[node]]
 name = "pi-4"
 arch = "aarch64"
+config = "onnx.toml"
 
 [[node]]
 name = "pi-2"
 arch = "armv7"
+config = "tflite.toml"
 
 [[fault]]
 device = "sensor-102"
@@ -84,6 +86,11 @@ def write_table(path):
 @pytest.mark.timeout(900)
 def test_a_mixed_fleet_delivers_everything_and_trains_through_a_cut_and_a_kill(tmp_path):
     need(shutil.which("apt-get"), "ARM roots are made with apt")
+    for runtime in ("onnx", "tflite"):
+        (tmp_path / f"{runtime}.toml").write_text(
+            f'runtime = "{runtime}"\n[[output]]\ntype = "cloud"\nprivacy = "4444"\n'
+            '[[task]]\ntype = "sensor-trust"\n'
+        )
     outcome = json.loads(emulate(tmp_path, MIXED, "--json").stdout)
 
     assert outcome["machines"][1:] == ["aarch64", "armv7l"]
@@ -93,7 +100,7 @@ def test_a_mixed_fleet_delivers_everything_and_trains_through_a_cut_and_a_kill(t
     assert outcome["readings_released"] == outcome["readings_stored"] == 3 * 3 * 288 * 20
     assert all(fault["caught_after_hours"] is not None for fault in outcome["faults"])
     logs = {path.stem: path.read_text() for path in (tmp_path / "report/gateways").glob("*.log")}
-    assert "runtime: onnx" in logs["pi-4"] and logs["native"].count("runtime: onnx") == 2
+    assert "runtime: onnx" in logs["pi-4"] and logs["native"].count("runtime: numpy") == 2
     assert "runtime: tflite" in logs["pi-2"] and "Trying again" in logs["pi-2"]
     assert "passed" in (tmp_path / "report/index.html").read_text()
     assert len(list((tmp_path / "report").glob("*.png"))) == 2

@@ -155,16 +155,14 @@ def test_threads_may_share_a_model_and_pass_strided_rows(name):
         np.testing.assert_allclose(logits, network.logits(batch), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("present", "chosen"), [({"ai_edge_litert", "numpy"}, "tflite"), ({"numpy"}, "numpy")]
-)
-def test_without_onnx_the_next_best_is_chosen(monkeypatch, present, chosen):
-    monkeypatch.setattr(runtimes, "find_spec", present.__contains__)
-    assert open_runtime().__name__.endswith(f".{chosen}_runtime")
+def test_numpy_is_the_default():
+    assert open_runtime() is open_runtime("numpy")
 
 
-def test_onnx_is_the_default():
-    assert open_runtime() is open_runtime("onnx")
+def test_a_runtime_that_is_not_installed_is_refused(monkeypatch):
+    monkeypatch.setattr(runtimes, "find_spec", {"ai_edge_litert", "numpy"}.__contains__)
+    with pytest.raises(UserError, match="Use auto, tflite, numpy"):
+        open_runtime("onnx")
 
 
 def test_an_unknown_runtime_lists_the_choices():

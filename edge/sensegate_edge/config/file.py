@@ -40,8 +40,8 @@ class Config(PipelineSettings):
     places_file: Path | None = None
     """A CSV list of devices and their places. Its rows come before the `[[place]]` tables."""
     runtime: str = "auto"
-    """What runs the models: `onnx`, `tflite`, `numpy`, or `auto` for the first of these that is
-    installed.
+    """What runs the models: `numpy`, `onnx` or `tflite`. `auto` is `numpy`, which takes the least
+    memory.
     """
     input: tuple[InputSettings, ...] = ()
     """Where messages come from."""

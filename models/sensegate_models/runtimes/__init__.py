@@ -12,7 +12,7 @@ from sensegate_common.errors import UserError
 from sensegate_models.network import Forward, Network
 from sensegate_models.runtimes.architectures import Architecture, Inference
 
-# Each runtime and the packages that provide it, in order of preference.
+# Each runtime and the packages that provide it.
 RUNTIMES = {
     "onnx": ("onnxruntime",),
     "tflite": ("ai_edge_litert", "tflite_runtime"),
@@ -36,10 +36,10 @@ def installed_package(runtime: str) -> str | None:
 
 
 def open_runtime(name: str = "auto") -> Runtime:
-    """The named runtime, or with "auto" the first one that is installed."""
+    """The named runtime. "auto" is numpy, which takes the least memory, at much the same speed."""
     installed = list(filter(installed_package, RUNTIMES))
     if name == "auto":
-        name = installed[0]
+        name = "numpy"
     if name not in installed:
         raise UserError(f"runtime: {name!r} is not available. Use auto, {', '.join(installed)}.")
     return cast(Runtime, import_module(f"{__name__}.{name}_runtime"))

@@ -1,10 +1,19 @@
-"""The agent loads none of the cloud's large packages, although they are installed beside it."""
+"""The agent loads no large package that it does not need, although they are installed."""
 
 import subprocess
 import sys
 from importlib.util import find_spec
 
-LARGE = {"pandas", "pyarrow", "torch", "scipy", "sklearn", "sqlalchemy", "matplotlib"}
+LARGE = {
+    "pandas",
+    "pyarrow",
+    "torch",
+    "scipy",
+    "sklearn",
+    "sqlalchemy",
+    "matplotlib",
+    "onnxruntime",
+}
 LIST_LOADED = """
 import atexit, sys
 atexit.register(lambda: print(*(name for name, module in sys.modules.items() if module)))
@@ -13,7 +22,7 @@ main()
 """
 
 
-def test_the_agent_loads_none_of_the_clouds_packages(tmp_path):
+def test_the_agent_loads_no_large_package_that_it_does_not_need(tmp_path):
     assert find_spec("pandas")
     (tmp_path / "sensegate.toml").write_text(
         '[[output]]\ntype = "file"\npath = "out.jsonl"\nprivacy = "4444"\n'
