@@ -60,14 +60,14 @@ class DeviceChecks:
     """The checks that follow a meter or compare fields. It is false if the layout needs none.
 
     Args:
-        streams: The layout's streams, each with the position of its field.
+        streams: The layout's streams, by the positions of their fields.
     """
 
-    def __init__(self, device: Device, layout: Layout, streams: list[tuple[int, Stream]]) -> None:
-        self._device, self._streams, self._paired_at = device, dict(streams), 0
+    def __init__(self, device: Device, layout: Layout, streams: dict[int, Stream]) -> None:
+        self._device, self._streams, self._paired_at = device, streams, 0
         self._meters: list[_MeterField] = []
         electrical: dict[str, dict[_Key, int]] = {attribute: {} for attribute in _UNITS}
-        for position, stream in streams:
+        for position, stream in streams.items():
             field = layout.fields[position]
             sense = sense_of(field.attribute, field.channel)
             if field.unit_doubtful or sense.statistic or sense.period == "past":

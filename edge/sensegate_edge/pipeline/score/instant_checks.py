@@ -5,6 +5,7 @@ that no quantity of that kind can make, and spikes and noise (see `spike_check`)
 """
 
 import re
+from functools import lru_cache
 from math import inf, nan
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ _HEATED = re.compile(
 POWER_ON_CELSIUS = 85.0  # what a DS18B20 holds until its first conversion
 MIN_POWER_ON_STEP = 2.0  # degrees; a stream that was nearer than this has really reached it
 _MIN_FLOAT_LIMIT = 9e36  # the largest float32 is 3.4e38, and NetCDF's fill value is 9.97e36
-_MIN_WRAPPED_STEP = 200  # the smallest wrapped value is 327.67
+_MIN_WRAPPED_STEP = 200.0  # the smallest wrapped value is 327.67
 _MAX_WRAPPED_COUNTS = 500  # how far under zero a wrapped value is taken to reach
 # For each width of integer, the numbers of counts to a unit in which it is commonly sent.
 _SCALES = {16: (1, 10, 100), 32: (1, 10, 100, 1000)}
@@ -54,9 +55,9 @@ class StepLimit(NamedTuple):
 # Only quantities that change gradually have a limit. Light, CO2 and power really do jump.
 NO_LIMIT = StepLimit(inf, 0)
 STEP_LIMITS = {
-    ("temperature", "degC"): StepLimit(10, 2 / 60),
-    ("dew_point", "degC"): StepLimit(20, 4 / 60),
-    ("humidity", "%"): StepLimit(40, 8 / 60),
+    ("temperature", "degC"): StepLimit(10.0, 2 / 60),
+    ("dew_point", "degC"): StepLimit(20.0, 4 / 60),
+    ("humidity", "%"): StepLimit(40.0, 8 / 60),
 }
 _HEATED_STEP_LIMIT = StepLimit(HEATED.event, 10 / 60)
 MIN_CONFIRMATIONS = 3  # different readings at a new level, which show that a jump was real
@@ -82,8 +83,7 @@ class InstantChecks:
 
     def __init__(self, attribute: Attribute, unit: str | None) -> None:
         in_standard_unit = unit == attribute.unit
-        self.low = float(max(attribute.minimum if in_standard_unit else -inf, -MAX_MAGNITUDE))
-        self.high = float(min(attribute.maximum if in_standard_unit else inf, MAX_MAGNITUDE))
+        self.low, self.high = _range_of(attribute if in_standard_unit else None)
         self.error_codes = TEMPERATURE_SENTINELS if unit == "degC" else SENTINELS
         if attribute.kind in ("meter", "state"):
             self.error_codes = COUNTER_SENTINELS
@@ -181,7 +181,7 @@ class InstantChecks:
             return self._check_impossible_step(value, time, step)
         self.confirmations = 0
         if not self.jump_rate:
-            self.calm_step = float(min(self.limit.size, _MIN_WRAPPED_STEP))
+            self.calm_step = min(self.limit.size, _MIN_WRAPPED_STEP)
         return None
 
     def _check_value(self, value: float) -> Judgement | None:
@@ -267,6 +267,12 @@ class InstantChecks:
             self.spikes.held = 0
             return IMPOSSIBLE_STEP._replace(provisional=step > 0)
         return self._accept_jump(value, time)
+
+
+@lru_cache(maxsize=256)  # so that streams share the numbers
+def _range_of(attribute: Attribute | None) -> tuple[float, float]:
+    low, high = (attribute.minimum, attribute.maximum) if attribute else (-inf, inf)
+    return float(max(low, -MAX_MAGNITUDE)), float(min(high, MAX_MAGNITUDE))
 
 
 def _is_wrapped(value: float, *bits: int) -> bool:

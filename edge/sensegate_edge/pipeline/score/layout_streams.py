@@ -16,7 +16,7 @@ class LayoutStreams:
     """
 
     device: Device
-    streams: list[tuple[int, Stream]]  # with the index of each one's field
+    streams: dict[int, Stream]  # by the index of each one's field
     passed: tuple[Judgement, ...]  # the judgements when every instant check passes
     last_changed: tuple[Judgement, ...] = ()  # the judgements the last time that one did not
     is_active: bool = False  # whether it has had a sample since the last `refresh`
@@ -25,12 +25,13 @@ class LayoutStreams:
     def mark_active(self) -> None:
         """Note that the device and these streams have reported in the open window."""
         self.is_active = self.device.activity.active = True
-        for _, stream in self.streams:
+        for stream in self.streams.values():
             stream.activity.active = True
 
     def refresh(self) -> None:
         """Take the streams' present verdicts. Call it when a window has closed."""
-        self.passed = self.with_changes([(at, stream.judgement) for at, stream in self.streams])
+        current = [(index, stream.judgement) for index, stream in self.streams.items()]
+        self.passed = self.with_changes(current)
         self.is_active = False
 
     def with_changes(self, changes: list[tuple[int, Judgement]]) -> tuple[Judgement, ...]:

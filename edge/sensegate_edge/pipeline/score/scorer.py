@@ -96,7 +96,7 @@ class Scorer:
             offset = self._offset_by_arrival(sample, device)
         slot = int(offset // SLOT_SECONDS)
         changes, flagged = [], sample.bad_quality
-        for index, stream in layout.streams:
+        for index, stream in layout.streams.items():
             value = values[index]
             if type(value) not in NUMBER_TYPES:
                 if layout.passed[index] is not UNKNOWN:
@@ -378,7 +378,7 @@ class Scorer:
             if stream := self._registry.get_or_add_stream(device, quantity):
                 stream.checks.note_names(device.name, field)
                 found.setdefault(quantity, (index, stream))
-        layout = LayoutStreams(device, list(found.values()), (UNKNOWN,) * len(sample.layout.fields))
+        layout = LayoutStreams(device, dict(found.values()), (UNKNOWN,) * len(sample.layout.fields))
         layout.device_checks = DeviceChecks(device, sample.layout, layout.streams) or None
         layout.refresh()
         self._layouts[sample.device, sample.layout] = layout
