@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from scripts.bench.peers_relay import Watcher, mebibytes, node_red
+from scripts.bench.peers_node_red import node_red
+from scripts.bench.peers_relay import Watcher, mebibytes
 from scripts.bench.peers_work import (
     DEVICES,
     ONE_BY_ONE,
