@@ -34,9 +34,11 @@ from sensegate_models.sensor_trust.state import Records
 from sensegate_models.sensor_trust.windows import WINDOW_SLOTS
 
 EXAMPLE = np.dtype([("features", "f2", len(NOISE_FEATURES)), ("faulty", "?")])
-DRAWS, STREAMS_PER_DRAW, STEPS, HIDDEN_UNITS = 16, 500, 20_000, 48
+DRAWS, STREAMS_PER_DRAW, STEPS, HIDDEN_UNITS = 40, 500, 40_000, 96
+# In 30-second slots. Most are long, since the recurrent network misses little at short ones.
+PERIODS = (1, 2, 4, 4, 10, 10, 20, 20, 20, 20, 20, 30, 30, 60, 120)
 FAULTY_SHARE = 0.35  # of streams
-FALSE_ALARMS = 0.005  # the share of normal training windows whose log-odds are set to exceed 0
+FALSE_ALARMS = 0.008  # the share of normal training windows whose log-odds are set to exceed 0
 
 
 def draw_examples(sources: list[Floats], rng: np.random.Generator) -> Records:
@@ -44,7 +46,7 @@ def draw_examples(sources: list[Floats], rng: np.random.Generator) -> Records:
     streams: list[TrainingStream] = []
     labels, calibration_windows = [], rng.choice([0, 0, 24, 36, 48])
     while len(streams) < STREAMS_PER_DRAW:
-        site, first_id = draw_site(sources, rng), len(streams)
+        site, first_id = draw_site(sources, rng, PERIODS), len(streams)
         unit_known, resolution = rng.random() < 0.8, rng.choice(RESOLUTIONS)
         for sensor, channel in np.ndindex(site.shape[:2]):
             first = calibration_windows or rng.integers(12, 60)

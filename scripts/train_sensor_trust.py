@@ -8,6 +8,7 @@ verdicts decide what it learns as normal.
 Usage: python -m scripts.train_sensor_trust DATA_FOLDER
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from scripts.bench import trust_data
 from scripts.trust_training.climates import simulate_climate
 from scripts.trust_training.fitting import Sequences, fit_recurrent, fit_window, initial_networks
 from scripts.trust_training.simulated_sites import (
+    PERIODS,
     add_faults,
     drop_readings,
     random_excerpt,
@@ -93,18 +95,20 @@ def real_sites(data: Path, with_offices: bool = True) -> list[Floats]:
     return [*sites, rooms]
 
 
-def draw_site(sources: list[Floats], rng: np.random.Generator) -> Floats:
+def draw_site(
+    sources: list[Floats], rng: np.random.Generator, periods: Sequence[int] = PERIODS
+) -> Floats:
     """A real or simulated site with no faults, as sensors x channels x slots."""
     count, slots = rng.choice(SITE_SIZES), SITE_WINDOWS * WINDOW_SLOTS
     if rng.random() > SIMULATED_SHARE:
         site = random_excerpt(sources[rng.integers(len(sources))], count, slots, rng)
         if rng.random() < 0.3:  # or the networks would memorise those few days
             site += 0.5 * simulate_climate(len(site), slots, rng)[:, : site.shape[1]]
-        return drop_readings(site, rng)
+        return drop_readings(site, periods, rng)
     # Some sensors are in another climate than the rest, such as on a roof or in a cellar.
     elsewhere = rng.binomial(count - 1, 0.3) * (rng.random() < 0.15)
     parts = [simulate_climate(part, slots, rng) for part in (count - elsewhere, elsewhere) if part]
-    return drop_readings(np.concatenate(parts), rng)
+    return drop_readings(np.concatenate(parts), periods, rng)
 
 
 def run_detector(

@@ -3,6 +3,7 @@
 A site is an array of sensors x channels x 30-second slots, with NaN where there is no reading.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +57,10 @@ def random_excerpt(values: Floats, count: int, slots: int, rng: np.random.Genera
     return site
 
 
-def drop_readings(site: Floats, rng: np.random.Generator) -> Floats:
+def drop_readings(site: Floats, periods: Sequence[int], rng: np.random.Generator) -> Floats:
     """Keep one reading in each period, less losses, outages, late starts and early ends."""
     site = site[:, : rng.choice([1, 1, 2])].astype(np.float32)
-    count, slots, period = len(site), site.shape[2], rng.choice(PERIODS)
+    count, slots, period = len(site), site.shape[2], rng.choice(periods)
     loss, outages = rng.choice([0, 0, 0.03, 0.3]), rng.choice([0, 0, 1, 6])
     threshold = log_uniform(0.1, 0.5, rng) * (rng.random() < 0.05)
     turnover = rng.choice([0, 0.1, 0.35])
@@ -67,8 +68,8 @@ def drop_readings(site: Floats, rng: np.random.Generator) -> Floats:
         site[..., start : start + int(log_uniform(0.5, 40, rng) * HOUR)] = np.nan
     for sensor in site:
         phase = rng.integers(period)
-        periods = np.roll(sensor[0] == sensor[0], -phase).reshape(-1, period)
-        kept = np.roll(periods & (periods.cumsum(axis=1) == 1), phase).ravel()
+        known = np.roll(sensor[0] == sensor[0], -phase).reshape(-1, period)
+        kept = np.roll(known & (known.cumsum(axis=1) == 1), phase).ravel()
         if threshold:  # it reports when the value has changed, or after an hour
             changes = np.diff(np.round(np.nan_to_num(sensor[0]) / threshold), prepend=0) != 0
             kept = (changes | (np.arange(slots) % HOUR == phase)) & (sensor[0] == sensor[0])

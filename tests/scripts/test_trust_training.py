@@ -40,7 +40,8 @@ def test_training_unrolls_the_network_that_the_agent_runs():
 @pytest.mark.parametrize("seed", range(10))
 def test_a_window_is_labelled_normal_only_if_it_is_untouched(seed):
     rng = np.random.default_rng(seed)
-    normal = simulated_sites.drop_readings(simulate_climate(1, 120 * WINDOW_SLOTS, rng), rng)[0, 0]
+    site = simulate_climate(1, 120 * WINDOW_SLOTS, rng)
+    normal = simulated_sites.drop_readings(site, simulated_sites.PERIODS, rng)[0, 0]
     labelled = simulated_sites.add_faults(normal, 0, 1, 0, rng)
     changed = (np.abs(labelled.readings - normal) > 0).reshape(-1, WINDOW_SLOTS).any(axis=1)
     assert not changed[labelled.labels == 0].any()

@@ -34,7 +34,7 @@ _MAX_BATCH_SIZE = 256  # streams; small enough to stay in the processor's cache
 # A stream that looks suspect is scored again, without any neighbour that looks faulty.
 _MIN_LOGIT_TO_RESCORE = -1.5
 _MIN_LOGIT_OF_FAULTY_NEIGHBOUR = 2.0
-_FEW_READINGS, _MAX_NOISE_MARGIN = 10, 2.0  # in a window, and in log-odds
+_FEW_READINGS, _MAX_NOISE_MARGIN = 12, 2.5  # in a window, and in log-odds
 _MIN_SPIKE_RATIO = 4  # of the largest step to the median second difference; noise has about 2
 
 
@@ -85,8 +85,9 @@ def review_alarms(
 ) -> tuple[Floats, Rows]:
     """The final scores and types of fault of the streams in `rows`, which have these thresholds.
 
-    An alarm that the readings do not bear out loses its score, which becomes NaN. Where the
-    recurrent network raises no alarm and the noise network does, the noise network's score counts.
+    An alarm that the readings do not bear out loses its score, which becomes NaN. The
+    higher of the recurrent network's and the noise network's scores counts, also under the
+    threshold, so that the threshold is calibrated on both.
     """
     scores, faults, stats = found.scores.copy(), found.likeliest_faults, found.window.stats
     if len(alarms := np.flatnonzero(scores > thresholds)):
@@ -94,12 +95,13 @@ def review_alarms(
         profiles = site.streams["profile"][rows[alarms]]
         scores[alarms[is_unsupported(profiles, stats[alarms], faults[alarms], distances)]] = np.nan
     # With many readings the recurrent network misses little, so a second opinion must be surer.
-    margins = np.clip(np.log(stats[:, Stat.COUNT] / _FEW_READINGS), 0, _MAX_NOISE_MARGIN)
+    margins = np.clip(1.5 * np.log(stats[:, Stat.COUNT] / _FEW_READINGS), 0, _MAX_NOISE_MARGIN)
     noise_scores = found.noise_scores - margins
     is_rough = ~(scores > thresholds) & (noise_scores > thresholds)
     has_spikes = stats[:, Stat.MAX_STEP] > _MIN_SPIKE_RATIO * stats[:, Stat.MEDIAN_SECOND_DIFF]
     rough_faults = np.where(has_spikes, Fault.SPIKES, Fault.NOISE)
-    return np.where(is_rough, noise_scores, scores), np.where(is_rough, rough_faults, faults)
+    scores = np.where(is_rough, noise_scores, np.maximum(scores, noise_scores))
+    return scores, np.where(is_rough, rough_faults, faults)
 
 
 def _run_window_network(

@@ -4,8 +4,8 @@ A *stream* is one quantity of one device, and its *neighbours* are the streams t
 with it. At a reading every ten minutes a two-hour window has twelve, and a median over them hides
 a short burst. So the measures here are sums and extremes of how the steps change direction. Each is
 compared with the stream's usual step, and with its neighbours' measure in the same window, since
-sun and wind make neighbours rough together. The network also takes the window network's features,
-and the recurrent network's score.
+sun and wind make neighbours rough together. A burst may last, so the two windows before count too.
+The network also takes the window network's features, and the recurrent network's score.
 """
 
 import numpy as np
@@ -22,13 +22,27 @@ from sensegate_models.sensor_trust.windows import HISTORY_WINDOWS
 # A reversal is the smaller of two steps in a row that go opposite ways. The zigzag is the standard
 # deviation of the white noise that would explain the steps' negative autocovariance.
 _SHARED = ("rms_second_diff", "mean_reversal", "max_reversal", "zigzag", "mean_step", "max_step")
-_MEASURES = (*_SHARED, "max_double_reversal", "calm_step", "first_step", "last_step")
+_MEASURES = (
+    *(*_SHARED, "max_double_reversal", "calm_step", "first_step", "last_step"),
+    *("rms_third_diff", "rms_step", "rms_of_two_steps", "rms_of_three_steps"),
+    *("first_half_reversal", "second_half_reversal"),
+)
 _VS_USUAL = [f"noise.{name}_vs_usual" for name in _MEASURES]
 _VS_MEDIAN = [f"noise.{name}_vs_median_neighbour" for name in _SHARED]
 _VS_MAX = [f"noise.{name}_vs_roughest_neighbour" for name in _SHARED]
-_CONTEXT = ("recurrent_score", "last_window_step", "last_window_faulty", "neighbours_usual_step")
+_LAGS = (1, 2)  # in windows
+_EARLIER_STATS = [Stat.MEAN_STEP, Stat.MEDIAN_SECOND_DIFF, Stat.SPIKE_HEIGHT, Stat.RANGE]
+_EARLIER = [
+    f"noise.{name}_at_lag_{lag}"
+    for lag in _LAGS
+    for name in (
+        *(stat.name.lower() for stat in _EARLIER_STATS),
+        *("step_autocorrelation", "neighbour_similarity", "neighbour_activity"),
+    )
+]
+_CONTEXT = ("recurrent_score", "last_window_faulty", "neighbours_usual_step")
 _OWN_FEATURES = (
-    *(*_VS_USUAL, *_VS_MEDIAN, *_VS_MAX),
+    *(*_VS_USUAL, *_VS_MEDIAN, *_VS_MAX, *_EARLIER),
     *(f"noise.{name}" for name in (*_CONTEXT, "rms_second_diff_vs_tolerance", "tolerance_known")),
 )
 NOISE_FEATURES = (*WINDOW_FEATURES, *_OWN_FEATURES)
@@ -38,13 +52,14 @@ def step_measures(steps: Floats) -> Floats:
     """From streams x slots of steps, with NaN in empty slots, to streams x measures."""
     known = steps == steps
     counts = known.sum(axis=1)
-    used = np.arange(max(counts.max(initial=0), 3)) < counts[:, None]
+    used = np.arange(max(counts.max(initial=0), 4)) < counts[:, None]
     packed = np.full(used.shape, np.nan, np.float32)
     packed[used] = steps[known]
     sizes, before, after = np.abs(packed), packed[:, :-1], packed[:, 1:]
     reversals = _reversals(before, after)
+    is_early = np.arange(reversals.shape[1]) < counts[:, None] // 2
     measures = [
-        np.sqrt(nanstats.mean((after - before) ** 2)),
+        _rms(after - before),
         nanstats.mean(reversals),
         nanstats.maximum(reversals),
         np.sqrt(np.maximum(-nanstats.mean(before * after), 0)),
@@ -54,6 +69,12 @@ def step_measures(steps: Floats) -> Floats:
         nanstats.quantiles(sizes, 0.3)[0],
         sizes[:, 0],
         sizes[np.arange(len(steps)), np.maximum(counts - 1, 0)],
+        _rms(np.diff(packed, 2)),
+        _rms(packed),
+        _rms(before + after),
+        _rms(packed[:, :-2] + packed[:, 1:-1] + packed[:, 2:]),
+        nanstats.mean(np.where(is_early, reversals, np.nan)),
+        nanstats.mean(np.where(is_early, np.nan, reversals)),
     ]
     return np.stack(measures, axis=1)
 
@@ -85,14 +106,21 @@ def noise_features(
     own, usual = log(measures[rows]), log(usual_steps[rows])
     theirs = take_rows(measures[:, : len(_SHARED)], neighbours)
     shared = own[:, : len(_SHARED)]
-    last_window = from_bfloat16(history["stats"][rows, (site.window - 1) % HISTORY_WINDOWS])
+    earlier = []
+    for lag in _LAGS:
+        stats = from_bfloat16(history["stats"][rows, (site.window - lag) % HISTORY_WINDOWS])
+        earlier += [
+            log(stats[:, _EARLIER_STATS]) - usual[:, None],
+            2 * stats[:, [Stat.STEP_AUTOCORRELATION, Stat.NEIGHBOUR_SIMILARITY]],
+            stats[:, [Stat.NEIGHBOUR_ACTIVITY]],
+        ]
     their_usual = nanstats.median(take_rows(usual_steps, neighbours))
     columns: Columns = {
         **named_columns(_VS_USUAL, own - usual[:, None]),
         **named_columns(_VS_MEDIAN, shared - log(nanstats.median_of_few(theirs))),
         **named_columns(_VS_MAX, shared - log(np.fmax.reduce(theirs, axis=1))),
+        **named_columns(_EARLIER, np.hstack(earlier)),
         "noise.recurrent_score": scores / 3,
-        "noise.last_window_step": log(last_window[:, Stat.MEAN_STEP]) - usual,
         "noise.last_window_faulty": site.streams["faulty_run"][rows] > 0,
         "noise.neighbours_usual_step": log(their_usual) - usual,
         "noise.rms_second_diff_vs_tolerance": np.log1p(
@@ -101,6 +129,10 @@ def noise_features(
         "noise.tolerance_known": tolerance > 0,
     }
     return stack_columns(columns, _OWN_FEATURES)
+
+
+def _rms(values: Floats) -> Floats:
+    return np.asarray(np.sqrt(nanstats.mean(values**2)))
 
 
 def _reversals(before: Floats, after: Floats) -> Floats:
