@@ -113,8 +113,9 @@ async def test_leak_smoke_and_a_low_battery_need_no_rule(tmp_path):
         ([0, 87, 87], []),
         ([87] * 10 + [0, 0, 0, 87], []),
         ([87] * 10 + [5, 87], []),
-        ([87] * 10 + [9, 9, 8], [("raised", 60)]),
-        ([87] * 10 + [0] * 80, [("raised", 410)]),
+        ([87] * 10 + [9, 9, 8], [("raised", 50)]),
+        ([87] * 10 + [0] * 72, []),
+        ([87] * 10 + [0] * 73, [("raised", 50)]),
     ],
 )
 async def test_only_a_battery_that_stays_low_raises_an_alert(tmp_path, levels, expected):

@@ -221,7 +221,11 @@ class ValueAlerts:
                 self.due = min(self.due, pending.due)
 
     def _raise(self, key: AlertKey, time: float) -> None:
-        alert = self._raised[key] = self._pending.pop(key).alert._replace(time=time)
+        """An alert whose rule has no duration keeps the time of its first reading."""
+        alert = self._pending.pop(key).alert
+        if any(rule.seconds for rule in self._rules[alert.attribute] if rule.name == alert.rule):
+            alert = alert._replace(time=time)
+        self._raised[key] = alert
         self._is_unsaved = True
         self._report(alert)
 
