@@ -25,6 +25,15 @@ class Node(flwr.client.NumPyClient):  # type: ignore[misc]
         return 0.5, 4, {}
 
 
+class Float32FedAvg(flwr.server.strategy.FedAvg):  # type: ignore[misc]
+    """Keeps the model at 60 kB. SecAgg+ would leave it in 64-bit numbers."""
+
+    def aggregate_fit(self, *arguments: Any) -> tuple[Any, Any]:
+        parameters, metrics = super().aggregate_fit(*arguments)
+        arrays = flwr.common.parameters_to_ndarrays(parameters)
+        return flwr.common.ndarrays_to_parameters([one.astype("f4") for one in arrays]), metrics
+
+
 def fed_avg(nodes: int, weights: int, warm_up: int, rounds: int, tests: int) -> Any:
     """FedAvg, which pauses after the warm-up and at the end until SIGUSR1, to be measured."""
     measured = threading.Semaphore(0)
@@ -35,7 +44,7 @@ def fed_avg(nodes: int, weights: int, warm_up: int, rounds: int, tests: int) -> 
             print("paused", flush=True)
             measured.acquire()
 
-    return flwr.server.strategy.FedAvg(
+    return Float32FedAvg(
         min_fit_clients=nodes,
         min_available_clients=nodes,
         fraction_evaluate=float(tests),

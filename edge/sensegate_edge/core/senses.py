@@ -201,7 +201,7 @@ def sense_of(
         name = "surface"
     if attribute == "temperature" and "flow" in words and name in (None, "water"):
         name = "supply_water"
-    part = frozenset(words - _FILLERS - {*names, *_PERIODS, *_STATISTICS})
+    part = _shared(frozenset(words - _FILLERS - {*names, *_PERIODS, *_STATISTICS}))
     if attribute not in _METERS:
         return Sense(name, part, statistic=_meaning(words, _STATISTICS))
     if rates := words & {"peak", "high", "low"}:  # of a meter, these are tariffs
@@ -267,6 +267,12 @@ def _normalised(name: str | None) -> str:
     for pattern, words in _PHRASES:
         text = pattern.sub(words, text)
     return text
+
+
+@lru_cache(maxsize=4096)
+def _shared(words: frozenset[str]) -> frozenset[str]:
+    """One copy of equal sets, since each takes over 200 bytes."""
+    return words
 
 
 def _meaning(words: set[str], meanings: Mapping[str, str]) -> str | None:

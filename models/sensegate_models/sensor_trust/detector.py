@@ -115,10 +115,14 @@ class Detector:
 
     def grow(self, rows: int) -> None:
         """Add free rows until there are this many rows in all."""
-        if (more := rows - len(self.streams)) > 0:
-            self.streams = np.concatenate([self.streams, empty_records(STREAM, more)])
-            history = empty_records(HISTORY, more, HISTORY_WINDOWS)
-            self.history = np.concatenate([self.history, history])
+        if rows <= (before := len(self.streams)):
+            return
+        for name, shape in (("streams", (rows,)), ("history", (rows, HISTORY_WINDOWS))):
+            try:
+                getattr(self, name).resize(shape)  # in place, so it is never in memory twice
+            except ValueError:  # something else refers to the array
+                setattr(self, name, np.resize(getattr(self, name), shape))
+        self.streams[before:], self.history[before:] = empty_records(STREAM), empty_records(HISTORY)
 
     def add_stream(
         self, row: int, kind: StreamKind, quantity: int, sibling: int, tolerance: float = 0

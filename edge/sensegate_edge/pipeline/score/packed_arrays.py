@@ -6,6 +6,7 @@ and so on. Each such *plane* varies little, so it compresses several times bette
 
 import zlib
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
 
@@ -30,7 +31,10 @@ def unpack(packed: Records, like: Records) -> Records:
     It decompresses one plane at a time, so that the records are never in memory twice.
     """
     size = sum(map(len, _decompress(packed, _CHUNK_BYTES)))
-    array = np.empty(size, np.uint8).view(like.dtype).reshape(-1, *like.shape[1:])
+    row_shape = like.shape[1:]
+    array = np.empty((size // (like.itemsize * prod(row_shape)), *row_shape), like.dtype)
+    if array.nbytes != size:
+        raise ValueError("an array ends within a row")
     if size:
         for plane, data in zip(_planes(array), _decompress(packed, array.size), strict=True):
             plane[:] = np.frombuffer(data, np.uint8)

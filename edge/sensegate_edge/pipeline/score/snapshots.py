@@ -7,6 +7,8 @@ the larger part and changes only every two hours, so it is saved separately.
 
 import io
 import zlib
+from collections.abc import Mapping
+from functools import partial
 from math import ceil, isnan, nan
 from tokenize import TokenError
 from typing import Any, NamedTuple
@@ -75,10 +77,18 @@ class ScorerState(NamedTuple):
 
 
 def dump(state: ScorerState, detector: Detector) -> bytes:
-    devices = [_dump_device(device) for device in state.devices.values()]
-    text = orjson.dumps([state.window, state.last_check, _stamp(detector), devices], default=tuple)
-    slots = b"".join(s.slots for device in state.devices.values() for s in device.streams.values())
-    return zlib.compress(b"\n".join([text, slots]), 1)
+    devices = [partial(_dump_device, device) for device in state.devices.values()]
+    header = [state.window, state.last_check, _stamp(detector), devices]
+    compressor = zlib.compressobj(1)
+    parts = [compressor.compress(orjson.dumps(header, _as_json, orjson.OPT_APPEND_NEWLINE))]
+    for device in state.devices.values():
+        parts += (compressor.compress(stream.slots) for stream in device.streams.values())
+    return b"".join([*parts, compressor.flush()])
+
+
+def _as_json(value: Any) -> Any:
+    """A device or stream becomes a dictionary only when its turn comes, which spares memory."""
+    return value() if isinstance(value, partial) else tuple(value)
 
 
 def dump_history(detector: Detector) -> bytes:
@@ -110,20 +120,26 @@ def load(
             if saved["stamp"].tolist() != stamp:
                 raise ValueError("its two parts do not belong together")
             arrays = [
-                (owner, attribute, unpack(saved[key], saved[f"empty {key}"]))
+                (owner, attribute, _unpack_like(getattr(owner, attribute), saved, key))
                 for key, (owner, attribute) in _arrays(detector).items()
             ]
         devices = {one["name"]: _load_device(one, parts, vocabulary) for one in saved_devices}
     except _DAMAGE_ERRORS as error:
         raise ValueError(f"the trust state is damaged ({error})") from None
+    if any(array is None for _, _, array in arrays):
+        raise ValueError("the trust state is from another version of SenseGate")
     for owner, attribute, array in arrays:
-        present = getattr(owner, attribute)
-        if (_layout(array.dtype), array.shape[1:]) != (_layout(present.dtype), present.shape[1:]):
-            raise ValueError("the trust state is from another version of SenseGate")
-    for owner, attribute, array in arrays:
-        setattr(owner, attribute, array.view(getattr(owner, attribute).dtype))
+        setattr(owner, attribute, array)
     detector.window, detector.changed = stamp[0], False
     return ScorerState(window, last_check, devices)
+
+
+def _unpack_like(present: Records, saved: Mapping[str, Records], key: str) -> Records | None:
+    """None if the saved array has another type."""
+    empty = saved[f"empty {key}"]
+    if (_layout(empty.dtype), empty.shape[1:]) != (_layout(present.dtype), present.shape[1:]):
+        return None
+    return unpack(saved[key], present)
 
 
 def saved_origins(snapshot: bytes) -> list[tuple[str, str, Place]]:
@@ -191,7 +207,7 @@ def _dump_device(device: Device) -> dict[str, Any]:
         **{key: getattr(device, attribute) for key, attribute in _DEVICE_KEYS.items()},
         "place": device.place,
         "activity": _dump_activity(device.activity),
-        "streams": [_dump_stream(*item) for item in device.streams.items()],
+        "streams": [partial(_dump_stream, *item) for item in device.streams.items()],
     }
 
 
