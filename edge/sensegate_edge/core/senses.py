@@ -6,7 +6,7 @@ has no name. Scoring uses this to pick its checks, and aggregation to combine on
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -190,13 +190,18 @@ def sense_of(
 ) -> Sense:
     """The sense of a stream. Its channel counts first, then its path, then its device's name."""
     attribute = attribute.removesuffix("_setpoint")
+    return _sense(attribute, channel, path, frozenset(_telling_words(attribute, device)))
+
+
+@lru_cache(maxsize=256)  # most devices' names say nothing
+def _sense(attribute: str, channel: str | None, path: str | None, of_device: Set[str]) -> Sense:
     names, text = _NAMES_OF.get(attribute, {}), _normalised(channel)
     if names is _FLOWS:
         text = _OBIS.sub(lambda code: _obis_words(*map(int, code.groups())), text)
     words = set(_LENGTH.sub("", text).split())
     name = _meaning(words, names) or _meaning(set(_normalised(path).split()), names)
     if not name and words.isdisjoint(_MAIN_SENSE_WORDS):
-        name = _meaning(_telling_words(attribute, device), names)
+        name = _meaning(of_device, names)
     if attribute == "temperature" and words == {"floor"}:  # and not "floor 2"
         name = "surface"
     if attribute == "temperature" and "flow" in words and name in (None, "water"):
@@ -275,5 +280,5 @@ def _shared(words: frozenset[str]) -> frozenset[str]:
     return words
 
 
-def _meaning(words: set[str], meanings: Mapping[str, str]) -> str | None:
+def _meaning(words: Set[str], meanings: Mapping[str, str]) -> str | None:
     return next((meaning for word, meaning in meanings.items() if word in words), None)

@@ -87,6 +87,9 @@ class Intake(Protocol):
     def count_excluded(self, topic: str) -> None:
         """Count a message that the input's `exclude` keeps out."""
 
+    async def processed(self) -> None:
+        """Wait until the messages so far have been processed, which may take seconds."""
+
     async def committed(self, number: int) -> int:
         """Wait until that message is on disk, and return the last number that is."""
 

@@ -92,10 +92,13 @@ class HttpInput:
             async with asyncio.timeout(_MAX_REQUEST_SECONDS):
                 payload = await request.read()
                 await intake.wait_for_capacity()
-                message = Message(request.match_info["topic"], payload, self._clock.now())
-                intake.accept(message, refusals.append)
-                intake.request_flush()
-                await intake.committed(intake.last_accepted)
+            message = Message(request.match_info["topic"], payload, self._clock.now())
+            intake.accept(message, refusals.append)
+            number = intake.last_accepted
+            intake.request_flush()
+            await intake.processed()  # with no timeout, or a large message would be sent again
+            async with asyncio.timeout(_MAX_REQUEST_SECONDS):
+                await intake.committed(number)
         except TimeoutError:
             raise web.HTTPServiceUnavailable(text="The message is not stored yet.\n") from None
         except web.RequestPayloadError as error:

@@ -194,6 +194,10 @@ class Agent:
         """Ask for the next commit now."""
         self._flush_requested.set()
 
+    async def processed(self) -> None:
+        """Wait until the worker has no message left."""
+        await self.worker.idle()
+
     async def committed(self, number: int) -> int:
         """Wait until the message with this number is on disk, and return the last that is."""
         async with self._progress:

@@ -1,7 +1,8 @@
 """Starts a belief for a field whose unit nothing states, and reads its unit from that belief."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
+from functools import lru_cache
 from sys import intern
 
 from sensegate_edge.pipeline.interpret.beliefs import Belief
@@ -35,7 +36,7 @@ def new_belief(
     own, above, topic = _spaced(label, *field.names), _spaced(*field.parents), _spaced(topic)
     scale, offset = stated_scaling(observed)
     is_scaled = bool(observed.scaling or field.scale or scale != 1)
-    prior = find_prior(attribute.name, (own, above), topic, beside, is_scaled)
+    prior = find_prior(attribute.name, (own, above), topic, frozenset(beside), is_scaled)
     if prior is None:
         return None
     is_named = bool(field.role or (description and description.attribute)) or (
@@ -45,7 +46,7 @@ def new_belief(
             or bool(re.search(prior.named, f"{above} {own}"))
         )
     )
-    model = intern(digest(attribute.name, field.names, field.parents, field.siblings, is_scaled))
+    model = _model(attribute.name, field.names, field.parents, field.siblings, is_scaled)
     is_provisional = not is_informative(observed.value)
     belief = Belief(prior, model, is_named, is_provisional)
     systems = {text.lower() for _, text in field.hints}
@@ -94,5 +95,11 @@ def _rivals(belief: Belief) -> str:
     return "in " + " or ".join(sorted(spellings))
 
 
+@lru_cache(maxsize=256)
+def _model(*parts: Hashable) -> str:
+    return intern(digest(*parts))
+
+
+@lru_cache(maxsize=256)
 def _spaced(*names: str) -> str:
     return " ".join(word for name in names for word in words(name))

@@ -6,9 +6,9 @@ The numbers are in `unit_priors.toml`, whose header explains them.
 import re
 import tomllib
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from math import exp, log
 from typing import Any, NamedTuple
@@ -126,8 +126,9 @@ def family_of(attribute: str) -> str:
     return str(_entry(attribute).get("like", attribute))
 
 
+@lru_cache(maxsize=256)  # for the devices of one make
 def find_prior(
-    attribute: str, texts: Sequence[str], topic: str, beside: Collection[str], is_scaled: bool
+    attribute: str, texts: tuple[str, ...], topic: str, beside: frozenset[str], is_scaled: bool
 ) -> Prior | None:
     """The prior for a field, or None if its attribute is only ever sent in one unit.
 
