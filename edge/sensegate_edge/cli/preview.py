@@ -25,7 +25,7 @@ from sensegate_edge.cli.recording_options import (
     topic_option,
 )
 from sensegate_edge.config import Config, load_config
-from sensegate_edge.config.privacy_review import explain
+from sensegate_edge.config.privacy_explanation import explain
 from sensegate_edge.core.timestamps import DateOrder
 from sensegate_edge.formats.encoders import FormatName
 from sensegate_edge.formats.recording import Recording

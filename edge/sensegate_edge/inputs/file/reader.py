@@ -34,7 +34,7 @@ from sensegate_edge.inputs.file.records import (
 )
 from sensegate_edge.inputs.file.resuming import Ancestors, legacy_checkpoint, legacy_keys, resume
 from sensegate_edge.pipeline.context import AgentContext
-from sensegate_edge.pipeline.interpret.device_and_time import has_timestamp
+from sensegate_edge.pipeline.interpret.payload_times import has_timestamp
 from sensegate_edge.pipeline.rejects import valid_text
 
 UNKNOWN_AGE = 1.0  # as `sent_after`. It is not 0, which would mark a retained message.

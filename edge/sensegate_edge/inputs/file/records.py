@@ -19,7 +19,7 @@ from sensegate_edge.formats.recording import RECORDING_KEYS, Recording, Unreadab
 from sensegate_edge.formats.table import Table
 from sensegate_edge.inputs.file.content import Content
 from sensegate_edge.pipeline.interpret import keywords
-from sensegate_edge.pipeline.interpret.device_and_time import has_timestamp
+from sensegate_edge.pipeline.interpret.payload_times import has_timestamp
 from sensegate_edge.pipeline.interpret.tree import normalise_key
 
 MAX_READ_BYTES = MAX_BYTES + 1  # enough to show that a message is over the limit

@@ -5,7 +5,6 @@ for each value that needs scaling, a change of unit, or parsing. Records of one 
 such as the rows of a batch, are compiled once, and their plans differ only in indexes and paths.
 """
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,7 +13,7 @@ from math import isclose
 from operator import itemgetter
 from typing import NamedTuple
 
-from sensegate_edge.core.readings import Field, Layout, Value, layout_of
+from sensegate_edge.core.readings import Field, Layout, Value
 from sensegate_edge.pipeline.interpret.beliefs import Belief, Choice
 from sensegate_edge.pipeline.interpret.descriptions import (
     DescribedRecord,
@@ -29,6 +28,7 @@ from sensegate_edge.pipeline.interpret.field_conversion import (
     inferred_channel,
     overall_conversion,
 )
+from sensegate_edge.pipeline.interpret.layouts import make_layout
 from sensegate_edge.pipeline.interpret.meaning_drafts import ObservedField
 from sensegate_edge.pipeline.interpret.meaning_store import Conversion, Meaning, digest
 from sensegate_edge.pipeline.interpret.meanings import MeaningResolver, Resolution, Settles
@@ -37,10 +37,6 @@ from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.unit_selection import conversion
 from sensegate_edge.pipeline.interpret.value_types import as_number
 from sensegate_models.attributes.vocabulary import OTHER, Vocabulary
-
-# `layout_of` bounds how many layouts it keeps but not their size, so large ones stay out of it.
-_MAX_SHARED_LAYOUT_BYTES = 12_000
-_BYTES_PER_FIELD = 200
 
 PlanKey = tuple[str, str, RecordSchema, tuple[int, ...], tuple[int, ...]]
 """A device, a topic, a record, the indexes of the values that gave the device and the time, and
@@ -312,35 +308,6 @@ def _getter(indexes: tuple[int, ...]) -> ValueGetter:
         return itemgetter(slice(first, first + len(indexes)))
     scattered = itemgetter(*indexes)
     return lambda values: [*scattered(values)]
-
-
-def make_layout(fields: list[Field], stable_paths: Sequence[str] = ()) -> Layout:
-    """Fields that would share a stream take their place in the message as their channel."""
-    if len({field[:2] for field in fields}) < len(fields):
-        fields = _with_distinct_channels(fields, stable_paths)
-    layout = Layout(tuple(fields))
-    return layout_of(layout.fields) if layout_bytes(layout) <= _MAX_SHARED_LAYOUT_BYTES else layout
-
-
-def _with_distinct_channels(fields: list[Field], stable_paths: Sequence[str]) -> list[Field]:
-    paths = [field.path or "" for field in fields]
-    for channels in (stable_paths or paths, paths, [f"{path}#{n}" for n, path in enumerate(paths)]):
-        streams = Counter((field.attribute, field.channel) for field in fields)
-        if len(streams) == len(fields):
-            break
-        fields = [
-            field._replace(channel=channel) if streams[field[:2]] > 1 else field
-            for field, channel in zip(fields, channels, strict=True)
-        ]
-    return fields
-
-
-def layout_bytes(layout: Layout) -> int:
-    """An estimate of the memory that a layout holds."""
-    size = 0
-    for field in layout.fields:
-        size += _BYTES_PER_FIELD + len(field.path or "") + len(field.channel or "")
-    return size
 
 
 def _as_other(meaning: Meaning, why: str) -> Meaning:

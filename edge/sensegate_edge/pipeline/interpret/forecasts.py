@@ -8,7 +8,7 @@ from datetime import tzinfo
 from math import inf
 
 from sensegate_edge.core.readings import Message, Value
-from sensegate_edge.pipeline.interpret.device_and_time import find_time, is_believable
+from sensegate_edge.pipeline.interpret.payload_times import find_time, is_believable
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_models.attributes.vocabulary import OTHER
 

@@ -16,22 +16,17 @@ from sensegate_edge.pipeline.interpret.conversion_plans import (
     ConversionPlan,
     ConversionPlanner,
     PlanKey,
-    layout_bytes,
-    make_layout,
 )
 from sensegate_edge.pipeline.interpret.descriptions import Describer
-from sensegate_edge.pipeline.interpret.device_and_time import (
-    MAX_ID_LENGTH,
-    FoundTime,
-    find_time,
-    is_believable,
-)
+from sensegate_edge.pipeline.interpret.device_and_time import MAX_ID_LENGTH
 from sensegate_edge.pipeline.interpret.device_evidence import DeviceEvidence
 from sensegate_edge.pipeline.interpret.forecasts import with_forecasts_marked
+from sensegate_edge.pipeline.interpret.layouts import layout_bytes, make_layout
 from sensegate_edge.pipeline.interpret.limits import MAX_TOPIC_LENGTH
 from sensegate_edge.pipeline.interpret.meaning_store import Meaning
 from sensegate_edge.pipeline.interpret.meanings import MeaningResolver
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
+from sensegate_edge.pipeline.interpret.payload_times import FoundTime, find_time, is_believable
 from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.schema_cache import SchemaCache
 from sensegate_edge.pipeline.interpret.shared_topics import SharedTopics

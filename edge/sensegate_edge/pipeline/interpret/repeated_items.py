@@ -9,7 +9,8 @@ from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource, TimeSource
+from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource
+from sensegate_edge.pipeline.interpret.payload_times import TimeSource
 from sensegate_edge.pipeline.interpret.schema import FieldGroup, FieldSchema
 from sensegate_edge.pipeline.interpret.tree import Node, Query, ValueReader
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.declared_units import Scale
 from sensegate_edge.pipeline.interpret.descriptions import FieldDescription
-from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource, TimeSource
+from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource
+from sensegate_edge.pipeline.interpret.payload_times import TimeSource
 from sensegate_edge.pipeline.interpret.quality_flags import QualityFlag
 from sensegate_edge.pipeline.interpret.shared_topics import (
     Member,

@@ -14,7 +14,6 @@ from sensegate_edge.pipeline.interpret.device_and_time import (
     ConfiguredAttribute,
     DeviceAndTimeFinder,
     DeviceSource,
-    TimeSource,
     looks_like_id,
     looks_like_time,
 )
@@ -24,6 +23,7 @@ from sensegate_edge.pipeline.interpret.named_values import (
     find_named_value,
     label_of,
 )
+from sensegate_edge.pipeline.interpret.payload_times import TimeSource
 from sensegate_edge.pipeline.interpret.quality_flags import find_quality_flags
 from sensegate_edge.pipeline.interpret.repeated_items import (
     MAX_TIME_SOURCES,

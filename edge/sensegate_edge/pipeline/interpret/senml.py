@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sensegate_edge.core.readings import BadMessageError, Value
-from sensegate_edge.pipeline.interpret.device_and_time import TimeSource, looks_like_id
+from sensegate_edge.pipeline.interpret.device_and_time import looks_like_id
+from sensegate_edge.pipeline.interpret.payload_times import TimeSource
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader
 from sensegate_edge.pipeline.interpret.unit_codes import is_lwm2m_path
 from sensegate_edge.pipeline.interpret.value_types import as_number
