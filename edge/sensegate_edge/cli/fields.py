@@ -8,7 +8,8 @@ import orjson
 
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import load_config
-from sensegate_edge.pipeline.interpret.explanations import in_words, printable
+from sensegate_edge.core.text import printable
+from sensegate_edge.pipeline.interpret.explanations import in_words
 from sensegate_edge.runtime.control import call
 
 

@@ -11,8 +11,8 @@ from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import config_option, parse_time_or_age
 from sensegate_edge.cli.tables import print_rows, with_format
 from sensegate_edge.config import Config, load_config
+from sensegate_edge.core.text import printable
 from sensegate_edge.core.timestamps import format_time
-from sensegate_edge.pipeline.interpret.explanations import printable
 from sensegate_edge.pipeline.score.evidence import describe_finding
 from sensegate_edge.runtime.visits import read_evidence
 from sensegate_edge.store.history import MAX_POINTS, Point, StreamKey, read_history

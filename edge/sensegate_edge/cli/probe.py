@@ -21,10 +21,10 @@ from sensegate_edge.cli.tables import print_rows
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import BadMessageError, Message
+from sensegate_edge.core.text import printable
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.inputs.devices import DeviceContext
 from sensegate_edge.inputs.reading_once import read_once
-from sensegate_edge.pipeline.interpret.explanations import printable
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_models.runtimes import open_runtime
 

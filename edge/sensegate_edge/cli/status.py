@@ -12,7 +12,7 @@ import orjson
 from sensegate_common.alerts.wording import urgency_rank
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import Config, load_config
-from sensegate_edge.pipeline.interpret.explanations import printable
+from sensegate_edge.core.text import printable
 from sensegate_edge.runtime.control import NotRunningError, call_running
 from sensegate_edge.store.flow_counts import FlowCounts
 from sensegate_edge.store.report import read_status, read_training

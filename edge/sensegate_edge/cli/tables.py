@@ -11,7 +11,7 @@ import orjson
 
 from sensegate_common.spreadsheets import spreadsheet_cell
 from sensegate_edge.cli.options import json_option
-from sensegate_edge.pipeline.interpret.explanations import printable
+from sensegate_edge.core.text import printable
 
 MAX_COLUMN_WIDTH = 60  # a longer cell is printed whole, and does not widen the others
 

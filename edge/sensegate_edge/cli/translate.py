@@ -21,13 +21,13 @@ from sensegate_edge.cli.options import FILE
 from sensegate_edge.cli.recording_options import date_order_option, format_option
 from sensegate_edge.config import Config, load_config
 from sensegate_edge.core.readings import BadMessageError, Message, Released
+from sensegate_edge.core.text import printable, valid_text
 from sensegate_edge.core.timestamps import DateOrder, format_time
 from sensegate_edge.formats.encoders import FormatName, open_format
 from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.inputs.file.content import kind_of
-from sensegate_edge.pipeline.interpret.explanations import describe, in_words, printable
+from sensegate_edge.pipeline.interpret.explanations import describe, in_words
 from sensegate_edge.pipeline.places import Places
-from sensegate_edge.pipeline.rejects import valid_text
 from sensegate_edge.pipeline.release import PrivacySettings, ReleaseStage
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.pipeline.timing.repeats import Repeats

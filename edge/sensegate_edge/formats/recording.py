@@ -19,6 +19,7 @@ import orjson
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import Message, Place
+from sensegate_edge.core.text import valid_text
 from sensegate_edge.core.timestamps import DateOrder, parse_time
 from sensegate_edge.formats.repeated_hour import RepeatedHour
 from sensegate_edge.formats.table import Table, open_table
@@ -101,7 +102,7 @@ class Recording:
         """
         for option in filter(None, (self.time_column, self.device_column)):
             table.column(option)
-        name = table.path.name.partition(".")[0].encode(errors="backslashreplace").decode()
+        name = valid_text(table.path.name.partition(".")[0])
 
         @lru_cache(maxsize=4096)
         def source(*cells: str) -> tuple[str, str | None, Place]:

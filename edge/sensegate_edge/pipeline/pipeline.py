@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Self
 
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
+from sensegate_edge.core.text import valid_text
 from sensegate_edge.pipeline.alerts.dispatcher import AlertDispatcher
 from sensegate_edge.pipeline.alerts.registry import AlertRegistry
 from sensegate_edge.pipeline.alerts.sensor_health import SENSOR_KINDS
@@ -32,7 +33,7 @@ from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.latest_readings import LatestReadings
 from sensegate_edge.pipeline.mappings import CloudMappings
 from sensegate_edge.pipeline.places import Places, binding_limits
-from sensegate_edge.pipeline.rejects import Rejects, valid_text
+from sensegate_edge.pipeline.rejects import Rejects
 from sensegate_edge.pipeline.release.snapshots import without_open_buckets
 from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer

@@ -9,6 +9,7 @@ import logging
 import orjson
 
 from sensegate_edge.core.readings import Message, Released
+from sensegate_edge.core.text import valid_text
 from sensegate_edge.formats.document import MAX_BYTES
 from sensegate_edge.store.counters import Totals
 from sensegate_edge.store.journal import Journal
@@ -76,8 +77,3 @@ class Rejects:
         # Only the 1st, 2nd, 4th, 8th and so on, so that a broken device cannot flood the log.
         if self._since_start.bit_count() == 1:
             log.warning("set aside %s (%d so far): %s", what, self._since_start, rejected.reason)
-
-
-def valid_text(text: str) -> str:
-    """Escape lone surrogates, which a file name or a URL can hold and UTF-8 cannot."""
-    return text.encode(errors="backslashreplace").decode()

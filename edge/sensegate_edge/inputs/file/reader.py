@@ -14,6 +14,7 @@ from pathlib import Path
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import Message
+from sensegate_edge.core.text import valid_text
 from sensegate_edge.formats.recording import Recording, Unreadable
 from sensegate_edge.inputs import Intake
 from sensegate_edge.inputs.file.content import Content, Prefix, kind_of, unrotated
@@ -35,7 +36,6 @@ from sensegate_edge.inputs.file.records import (
 from sensegate_edge.inputs.file.resuming import Ancestors, legacy_checkpoint, legacy_keys, resume
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.interpret.payload_times import has_timestamp
-from sensegate_edge.pipeline.rejects import valid_text
 
 UNKNOWN_AGE = 1.0  # as `sent_after`. It is not 0, which would mark a retained message.
 _MAX_RECORDS_PER_TURN = 200  # before the agent's other work may run

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from sensegate_edge.core.readings import BadMessageError
+from sensegate_edge.core.text import valid_text
 from sensegate_edge.formats.decoders import decode
 from sensegate_edge.formats.recording import Recording
 from sensegate_edge.inputs import InputStatus, Intake
@@ -26,7 +27,6 @@ from sensegate_edge.inputs.file.records import (
 from sensegate_edge.inputs.file.resuming import legacy_keys
 from sensegate_edge.inputs.polling import poll_forever
 from sensegate_edge.pipeline.context import AgentContext
-from sensegate_edge.pipeline.rejects import valid_text
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import orjson
 
+from sensegate_edge.core.text import printable
 from sensegate_edge.pipeline.interpret.meaning_store import Meaning
 from sensegate_edge.pipeline.interpret.overrides import FieldRule, find_rule
 from sensegate_edge.pipeline.interpret.unit_selection import SourceUnit, conversion
@@ -90,11 +91,6 @@ def in_words(row: Mapping[str, Any]) -> str:
     if row["unit_doubtful"]:
         guessed = " (unit doubtful, so left out of aggregates and alert rules)"
     return printable(f"{what}{guessed}, confidence {row['confidence']:.0%}: {row['why']}")
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a device's text cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _scale(meaning: Meaning) -> float:

@@ -10,13 +10,13 @@ from weakref import WeakKeyDictionary
 
 from sensegate_edge.core.points import MAX_POINTS, MAX_POINTS_IN_ALL, Point, PointSet, PointUpdate
 from sensegate_edge.core.readings import BadMessageError, Message, Sample, Value
+from sensegate_edge.core.text import valid_text
 from sensegate_edge.pipeline.interpret.interpreter import Interpreter
 from sensegate_edge.pipeline.interpret.meaning_store import Meaning
 from sensegate_edge.pipeline.interpret.payload_times import is_believable
 from sensegate_edge.pipeline.interpret.point_blocks import PointBlock
 from sensegate_edge.pipeline.interpret.point_names import with_distinct_channels
 from sensegate_edge.pipeline.interpret.value_types import kinds_of
-from sensegate_edge.pipeline.rejects import valid_text
 from sensegate_models.attributes.vocabulary import Vocabulary
 
 BLOCK_POINTS = 250  # and so the most readings of one sample
