@@ -128,7 +128,7 @@ def _base_privacy_settings(
     """The privacy settings of the chosen output, which the command's options then change."""
     outputs = [one for one in config.output if name is None or name in (one.name, one.kind)]
     if len(outputs) == 1:
-        return outputs[0].intersect(outputs[0])
+        return outputs[0].normalised()
     if name is None and (privacy or not outputs):
         return PrivacySettings(privacy="2134", alerts=tuple(one.name for one in config.alert))
     known = ", ".join(one.name or one.kind for one in config.output) or "none in this config"

@@ -36,3 +36,8 @@ class Decoder(NamedTuple):
 
     recognises: Callable[[str], bool]  # a quick look, which need not show that it is well formed
     decode: Callable[[str], Document]  # raises BadMessageError
+
+
+def pointer(*keys: object) -> str:
+    """The JSON Pointer of some keys (RFC 6901)."""
+    return "".join(["/" + str(key).replace("~", "~0").replace("/", "~1") for key in keys])

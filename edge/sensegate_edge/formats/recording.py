@@ -5,7 +5,6 @@ written as "payload_base64".
 """
 
 import codecs
-import gzip
 import logging
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +20,7 @@ from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import Message, Place
 from sensegate_edge.core.text import valid_text
 from sensegate_edge.core.timestamps import DateOrder, parse_time
+from sensegate_edge.formats.files import open_binary
 from sensegate_edge.formats.repeated_hour import RepeatedHour
 from sensegate_edge.formats.table import Table, open_table
 from sensegate_edge.formats.table_columns import ColumnRoles, find_roles
@@ -56,8 +56,7 @@ class Recording:
     skips_bad_rows: bool = False  # a malformed row is `Unreadable`, and does not raise UserError
 
     def read(self, path: Path) -> Iterator[Message | Unreadable]:
-        opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
-        with opener(path, "rb") as file:
+        with open_binary(path) as file:
             if file.peek(4096).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
                 yield from self.read_lines(file)
                 return

@@ -5,7 +5,6 @@ table_times.py the order of day and month.
 """
 
 import csv
-import gzip
 import io
 import logging
 import re
@@ -17,10 +16,11 @@ from datetime import tzinfo
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.timestamps import DateOrder
+from sensegate_edge.formats.files import open_binary
 from sensegate_edge.formats.numbers import DecimalMark, possible_numbers
 from sensegate_edge.formats.table_annotations import stated_order, stated_zone, zone_in_titles
 from sensegate_edge.formats.table_headers import (
@@ -260,11 +260,9 @@ class Table:
         return numbers[self._mark or "."]
 
     def _open_path(self) -> IO[bytes]:
-        opener: Callable[..., Any] = gzip.open if self.path.suffix.lower() == ".gz" else open
         if self.path.is_fifo():
             raise UserError(f"{self.path} is a pipe. Save the table to a file first.")
-        file: IO[bytes] = opener(self.path, "rb")
-        return file
+        return open_binary(self.path)
 
     def _lines(self) -> Generator[str, None, None]:
         try:

@@ -71,6 +71,11 @@ class PlaceRule:
         return placeholders(f"{self.topic or ''} {self.device or ''}")
 
     @property
+    def policy(self) -> Policy:
+        """Its `privacy`, parsed. Without that key, it is the policy that hides nothing."""
+        return Policy.parse(self.privacy) if self.privacy else EVERYTHING
+
+    @property
     def has_limit(self) -> bool:
         return self.opt_out or self.privacy is not None
 
@@ -88,8 +93,7 @@ class PlaceRule:
 
     def sets_apart_from(self, policy: Policy) -> bool:
         """Whether its devices stay out of the aggregates of an output with this policy."""
-        limit = Policy.parse(self.privacy or str(EVERYTHING))
-        return self.opt_out or sets_apart(limit, policy)
+        return self.opt_out or sets_apart(self.policy, policy)
 
     def place_for(self, topic: str, device: str) -> Place | None:
         """Where it puts a message, or None if that does not fit its `topic` and `device`."""
@@ -130,10 +134,7 @@ def binding_limits(rules: Sequence[PlaceRule], outputs: Sequence[Policy]) -> tup
         rule
         for rule in rules
         if rule.opt_out
-        or (
-            rule.privacy
-            and any(one.intersect(Policy.parse(rule.privacy)) != one for one in outputs)
-        )
+        or (rule.privacy and any(one.intersect(rule.policy) != one for one in outputs))
     )
 
 
@@ -194,7 +195,7 @@ class Places:
         for rule in (*self.limits_of_device(topic, device), *of_room):
             if rule.opt_out:
                 return None
-            limit = limit.intersect(Policy.parse(rule.privacy or str(EVERYTHING)))
+            limit = limit.intersect(rule.policy)
         return limit
 
     def limits_of_device(self, topic: str, device: str) -> list[PlaceRule]:

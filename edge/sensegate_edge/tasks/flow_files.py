@@ -7,7 +7,7 @@ Zeek's conn.log and Suricata's EVE.
 
 import codecs
 import csv
-import gzip
+import io
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -21,6 +21,7 @@ import orjson
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.readings import BadMessageError, Message
+from sensegate_edge.formats.files import open_binary
 from sensegate_edge.formats.recording import Unreadable
 from sensegate_edge.formats.table import open_table
 from sensegate_edge.tasks.flow_logs import STANDARD_COLUMNS, ZeekTsvReader, is_connection, time_span
@@ -132,9 +133,8 @@ def _starts_as_log(path: Path) -> bool:
 
 
 def _lines(path: Path) -> Generator[bytes, None, None]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rb") as file:
+        with open_binary(path) as file:
             while line := file.readline(MAX_MESSAGE_BYTES + 1):
                 yield line
     except (OSError, EOFError, zlib.error) as error:
@@ -164,9 +164,8 @@ def _starts_as_raw_unsw(path: Path) -> bool:
 
 
 def _raw_rows(path: Path) -> Generator[list[str], None, None]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
+        with io.TextIOWrapper(open_binary(path), "utf-8-sig", "replace", newline="") as file:
             yield from filter(None, csv.reader(file))
     except (OSError, EOFError, zlib.error, csv.Error) as error:
         raise UserError(f"Cannot read {path}: {error}. Check the file.") from None

@@ -13,7 +13,15 @@ from typing import Any
 import orjson
 
 from sensegate_edge.core.readings import BadMessageError, Value
-from sensegate_edge.formats.document import MAX_DEPTH, TOO_DEEP, Decoder, Document, Leaf, Structure
+from sensegate_edge.formats.document import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Decoder,
+    Document,
+    Leaf,
+    Structure,
+    pointer,
+)
 
 # Firmware prints these for a failed sensor. They are no reason to lose the other fields.
 _NOT_A_NUMBER = re.compile(r'("(?:[^"\\]|\\.)*+"?)|-?\b(?:nan|inf|infinity)\b', re.IGNORECASE)
@@ -100,8 +108,7 @@ def _descend(nodes: Iterator[Any], path: str, keys: tuple[str | int, ...]) -> It
         yield Leaf(path, keys)
         return
     for key in range(node) if isinstance(node, int) else node:
-        step = str(key).replace("~", "~0").replace("/", "~1")  # RFC 6901
-        yield from _descend(nodes, f"{path}/{step}", (*keys, key))
+        yield from _descend(nodes, path + pointer(key), (*keys, key))
 
 
 DECODER = Decoder(recognises, decode)

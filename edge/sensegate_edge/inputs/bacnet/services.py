@@ -11,7 +11,6 @@ from struct import error as StructError
 from struct import unpack
 from typing import NamedTuple
 
-import numpy as np
 from bacpypes3.apdu import (
     APDU,
     AbortPDU,
@@ -36,6 +35,7 @@ from bacpypes3.primitivedata import (
 )
 
 from sensegate_common.errors import UserError
+from sensegate_edge.formats.numbers import shorten_float32
 
 _PASSING_ERRORS = (
     "answer", "busy", "in-progress", "in-this-state", "no-space", "operational", "other",
@@ -198,8 +198,8 @@ def primitive(value: list[Tag] | ServiceError | None) -> Primitive:
         return None
     try:
         match kind:
-            case TagNumber.real:  # by its shortest digits, so that 21.3 is not 21.2999992
-                return float(str(np.float32(unpack(">f", data)[0])))
+            case TagNumber.real:
+                return shorten_float32(unpack(">f", data)[0])
             case TagNumber.double:
                 return float(unpack(">d", data)[0])
             case TagNumber.unsigned | TagNumber.enumerated | TagNumber.integer if len(data) <= 8:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 from sensegate_edge.formats.document import MAX_BYTES
+from sensegate_edge.formats.files import is_gzipped
 
 FileKind = Literal["log", "table", "document"]
 
@@ -58,7 +59,7 @@ class Content:
     """
 
     def __init__(self, path: Path) -> None:
-        self.is_compressed = path.suffix.lower() == ".gz"
+        self.is_compressed = is_gzipped(path)
         with ExitStack() as opened:
             file = opened.enter_context(path.open("rb", buffering=0))
             self.descriptor = file.fileno()

@@ -4,7 +4,7 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
+from sensegate_edge.formats.numbers import shorten_float32
 
 MAX_ADDRESS = 0xFFFF
 # Each type's format for `struct`.
@@ -88,4 +88,4 @@ def decode_number(data: bytes, number_type: str, order: WordOrder = HIGH_FIRST) 
         swapped[::2], swapped[1::2] = data[1::2], data[::2]
         data = bytes(swapped)
     number: int | float = struct.unpack(NUMBER_FORMATS[number_type], data)[0]
-    return float(str(np.float32(number))) if number_type == "float32" else number
+    return shorten_float32(number) if number_type == "float32" else number

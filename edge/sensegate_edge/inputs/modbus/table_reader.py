@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sensegate_common.errors import UserError
 from sensegate_edge.core.points import Point, PointSet, PointUpdate
 from sensegate_edge.core.readings import Value
+from sensegate_edge.formats.document import pointer
 from sensegate_edge.inputs.modbus.blocks import BlockReader
 from sensegate_edge.inputs.modbus.plausibility import QualityCheck, describe_rows
 from sensegate_edge.inputs.modbus.register_table import Row, from_modicon
@@ -20,7 +21,9 @@ class TableReader:
         is_addressing_stated: Whether the config says how the table counts its addresses.
     """
 
-    def __init__(self, unit: Unit, rows: Sequence[Row], name: str, is_addressing_stated: bool):
+    def __init__(
+        self, unit: Unit, rows: Sequence[Row], name: str, is_addressing_stated: bool
+    ) -> None:
         self._unit, self._rows = unit, rows
         self._blocks = BlockReader(unit.read, (row.span for row in rows))
         self._quality = QualityCheck(rows)
@@ -89,4 +92,4 @@ def _as_modicon(rows: Sequence[Row]) -> dict[Span, Span]:
 
 def _path(row: Row) -> str:
     """The name and the address on the wire, as one level, since parents would join the channel."""
-    return f"/{row.name.replace('~', '~0').replace('/', '~1')}@{row.span.table}:{row.span.start}"
+    return pointer(f"{row.name}@{row.span.table}:{row.span.start}")

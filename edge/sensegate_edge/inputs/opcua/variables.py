@@ -10,6 +10,7 @@ from asyncua import ua
 from sensegate_common.errors import UserError
 from sensegate_edge.core.points import MAX_POINTS, Point, PointSet, PointUpdate
 from sensegate_edge.core.readings import Value
+from sensegate_edge.formats.document import pointer
 from sensegate_edge.formats.numbers import shorten_float32
 from sensegate_edge.inputs.opcua.browsing import MAX_DEPTH, AddressSpace, Node
 from sensegate_edge.inputs.opcua.services import Services, standard_node
@@ -34,7 +35,6 @@ _NO_READING_TYPES = {
     )
 }
 _TOPIC_ESCAPES = str.maketrans({"~": "~0", "/": "~1", "+": "~2", "#": "~3"})
-_POINTER_ESCAPES = str.maketrans({"~": "~0", "/": "~1"})
 
 
 class Variable(NamedTuple):
@@ -161,7 +161,7 @@ async def _read_properties(
 def _point(node: Node, description: str | None, stated: Mapping[str, object]) -> Point:
     false, true = _text(stated.get("FalseState")), _text(stated.get("TrueState"))
     return Point(
-        path="".join(f"/{step.translate(_POINTER_ESCAPES)}" for step in node.path),
+        path=pointer(*node.path),
         name=node.name,
         description=description,
         unit=unit_of(stated.get("EngineeringUnits") or stated.get("EngUnit")),

@@ -254,8 +254,7 @@ class OutputRunner:
         self._rejects.add_release(item, body, reason, now, self.name, self.stage.terms)
 
     def _terms(self) -> PolicyTerms:
-        own = self.settings.intersect(self.settings)
-        return PolicyTerms(replace(own, privacy=self.privacy), self._limits)
+        return PolicyTerms(replace(self.settings.normalised(), privacy=self.privacy), self._limits)
 
     def _open_stage(self, terms: PolicyTerms) -> ReleaseStage:
         context = self._context

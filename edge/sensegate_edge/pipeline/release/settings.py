@@ -96,6 +96,10 @@ class PrivacySettings:
         """Whether every reading and alert leaves as it is."""
         return self.policy.hides_nothing and self.attributes is None
 
+    def normalised(self) -> "PrivacySettings":
+        """The privacy keys alone, in a form that is equal for settings that show the same."""
+        return self.intersect(self)
+
     def intersect(self, other: "PrivacySettings") -> "PrivacySettings":
         """Settings that show only what both show, and hold nothing else of an output's."""
         hiding = [one for one in (self, other) if not one.policy.hides_nothing] or [self]

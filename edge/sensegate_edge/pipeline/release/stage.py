@@ -72,7 +72,7 @@ class ReleaseStage:
         limits: Sequence[PlaceRule] = (),
     ) -> None:
         check_names(settings, vocabulary)
-        self.terms = PolicyTerms(settings.intersect(settings), tuple(limits))
+        self.terms = PolicyTerms(settings.normalised(), tuple(limits))
         self._site = zone, vocabulary, secret
         self._redactor = Redactor(self.terms.settings, *self._site)
         self._limits, self._places = self.terms.limits, Places(self.terms.limits)
@@ -84,9 +84,7 @@ class ReleaseStage:
         self._alerts: list[ReleasedAlert] = []
         self._overflow_logged = 0
         self.sends_at_once = not self._main.aggregates
-        self.aggregates = self._main.aggregates or any(
-            rule.privacy and Policy.parse(rule.privacy).aggregates for rule in limits
-        )
+        self.aggregates = self._main.aggregates or any(rule.policy.aggregates for rule in limits)
         self.blocked_reason: str | None = None
         self.is_from_backup = False
 

@@ -82,11 +82,6 @@ def tables_of(value: object) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)]
 
 
-def pointer(*keys: object) -> str:
-    """The JSON Pointer of some keys (RFC 6901)."""
-    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in keys)
-
-
 def parse_json(payload: bytes) -> object:
     """Raises ValueError, with a reason for the operator."""
     try:

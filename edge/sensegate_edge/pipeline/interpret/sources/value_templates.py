@@ -9,7 +9,8 @@ import re
 from math import isfinite
 from typing import NamedTuple
 
-from sensegate_edge.pipeline.interpret.sources.announcements import pointer, state_text
+from sensegate_edge.formats.document import pointer
+from sensegate_edge.pipeline.interpret.sources.announcements import state_text
 
 MAX_TEMPLATE_LENGTH = 500
 _QUOTED = r"""'[^']*'|"[^"]*\""""

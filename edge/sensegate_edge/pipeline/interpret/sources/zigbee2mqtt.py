@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from sensegate_edge.formats.document import pointer
 from sensegate_edge.pipeline.interpret.sources.announcements import (
     Announcement,
     Entity,
     parse_json,
-    pointer,
     state_text,
     table_of,
     tables_of,
