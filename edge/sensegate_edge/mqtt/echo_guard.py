@@ -15,6 +15,10 @@ from sensegate_edge.core.topics import subscription_matches
 from sensegate_edge.mqtt.subscriptions import recorded_filters
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec
+from sensegate_edge.store.names import (
+    PUBLISHED_LOG,
+    PUBLISHED_SAMPLE_LOG,
+)
 from sensegate_edge.store.trimming import Limit
 
 MAX_RECENT = 20_000  # at least this many of the newest hashes are kept, and at most twice as many
@@ -51,8 +55,8 @@ class EchoGuard:
         self._filters = recorded_filters(journal)
         self._is_subscribed = lru_cache(maxsize=8192)(self._matches_a_filter)
         codec = Codec(_encode, _decode)
-        self._log = journal.log("published hashes", codec, Limit(MAX_RECENT))
-        self._sample_log = journal.log("sampled published hashes", codec, Limit(_MAX_SAMPLES))
+        self._log = journal.log(PUBLISHED_LOG, codec, Limit(MAX_RECENT))
+        self._sample_log = journal.log(PUBLISHED_SAMPLE_LOG, codec, Limit(_MAX_SAMPLES))
         self._newer: set[int] = set()
         self._older, self._samples = (
             {one for group in log.since(max(log.head - MAX_RECENT, 0)) for one in group}

@@ -8,24 +8,27 @@ from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Log
+from sensegate_edge.store.names import (
+    SCORER_SNAPSHOT,
+)
 from sensegate_models.attributes.vocabulary import DERIVED
 
 log = logging.getLogger(__name__)
 
-_SCORER, _HISTORY = "scorer", "trust history"  # the names of snapshots
+_HISTORY = "trust history"  # a snapshot
 _MAX_SCORED_AGAIN = 1_000_000  # bounds a start after the scorer's snapshot was lost
 
 
 def save_scorer(scorer: Scorer, journal: Journal, position: int) -> None:
     """Add the scorer, which has seen the readings up to `position`, to the next commit."""
-    journal.save(_SCORER, scorer.snapshot(), position)
+    journal.save(SCORER_SNAPSHOT, scorer.snapshot(), position)
     if history := scorer.changed_history():
         journal.save(_HISTORY, history)
 
 
 def restore_scorer(scorer: Scorer, journal: Journal) -> int:
     """Load the scorer's snapshot. Returns the position in the readings that it covers."""
-    saved, history = journal.load(_SCORER), journal.load(_HISTORY)
+    saved, history = journal.load(SCORER_SNAPSHOT), journal.load(_HISTORY)
     if not saved:
         return 0
     try:

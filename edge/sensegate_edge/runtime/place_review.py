@@ -10,6 +10,9 @@ from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.score.snapshots import saved_origins
 from sensegate_edge.runtime.control import NotRunningError, call_running
 from sensegate_edge.store.database import FILE_NAME, read_snapshot
+from sensegate_edge.store.names import (
+    SCORER_SNAPSHOT,
+)
 from sensegate_edge.store.report import open_read_only
 
 _MAX_NAMED = 20
@@ -68,7 +71,7 @@ def _heard(config: Config) -> list[tuple[str, str, Place]]:
         rows = call_running(config, "devices")
     except (NotRunningError, PermissionError):
         with open_read_only(config.state_dir) as database:
-            saved = read_snapshot(database, "scorer")
+            saved = read_snapshot(database, SCORER_SNAPSHOT)
         return saved_origins(saved.data) if saved else []
     return [(name, topic, Place(*place)) for name, topic, place in rows]
 

@@ -15,6 +15,10 @@ from sensegate_edge.pipeline.score.evidence import Findings
 from sensegate_edge.pipeline.score.snapshots import saved_findings, saved_last_heard
 from sensegate_edge.pipeline.score.streams import NEEDS_CALIBRATION, Quantity
 from sensegate_edge.store.database import read_snapshot
+from sensegate_edge.store.names import (
+    INCIDENTS_SNAPSHOT,
+    SCORER_SNAPSHOT,
+)
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_edge.store.report import open_read_only
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
@@ -23,14 +27,16 @@ from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 def read_evidence(config: Config) -> dict[str, dict[Quantity, Findings]]:
     """By device, the evidence against its streams, as the agent last saved it."""
     with open_read_only(config.state_dir) as database:
-        saved = read_snapshot(database, "scorer")
+        saved = read_snapshot(database, SCORER_SNAPSHOT)
     return saved_findings(saved.data) if saved else {}
 
 
 def list_visits(config: Config) -> list[dict[str, Any]]:
     """A row for each problem of a sensor, in order of building, floor and room."""
     with open_read_only(config.state_dir) as database:
-        saved, scorer = (read_snapshot(database, name) for name in ("incidents", "scorer"))
+        saved, scorer = (
+            read_snapshot(database, name) for name in (INCIDENTS_SNAPSHOT, SCORER_SNAPSHOT)
+        )
     evidence = saved_findings(scorer.data) if scorer else {}
     last_heard = saved_last_heard(scorer.data) if scorer else {}
     locate, rows = Places(config.place).locate, []

@@ -15,6 +15,9 @@ from sensegate_common.buffers import trimmed
 from sensegate_edge.core.readings import Matches, Place
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec
+from sensegate_edge.store.names import (
+    FLOWS_LOG,
+)
 from sensegate_edge.tasks.flow_labels import LabelParser
 from sensegate_edge.tasks.flow_records import Flow
 from sensegate_edge.tasks.training_session import HOLD_OUT_ONE_IN
@@ -56,7 +59,7 @@ class FlowStore:
         drop: Sequence[str],
         is_opted_out: Matches,
     ) -> None:
-        self._log = journal.log("flows", _JSON_LINES)
+        self._log = journal.log(FLOWS_LOG, _JSON_LINES)
         self._label, self._is_attack = label, label_parser.is_attack
         self._drop, self._is_opted_out = drop, is_opted_out
 

@@ -11,6 +11,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import orjson
@@ -18,6 +19,7 @@ import orjson
 from sensegate_edge.inputs.file.content import Prefix
 from sensegate_edge.store.journal import Journal
 
+SNAPSHOTS = "files/"  # starts the name of each
 _FILES_PER_PAGE = 32
 _DIGESTS_PER_PAGE = 256
 _MAX_DIGEST_PAGES = 1000  # for each file
@@ -193,3 +195,15 @@ def _decode(row: list[Any]) -> FileProgress:
     progress = FileProgress(current, previous[0] if previous else None, *row[1:-1])
     progress.idle_at = current.signature if row[-1] else None
     return progress
+
+
+def move_file_progress(journal: Journal, old: Path, new: Path) -> None:
+    """After a restore, let the inputs whose paths were in one folder go on in another."""
+    before, after = (os.fsencode(one).decode("latin-1").rstrip("/") + "/" for one in (old, new))
+    for name in journal.snapshot_names(SNAPSHOTS):
+        if "/page/" in name:
+            rows = journal.load_json(name, [])
+            for row in rows:
+                if row[0].startswith(before):
+                    row[0] = after + row[0].removeprefix(before)
+            journal.save(name, orjson.dumps(rows))

@@ -16,6 +16,7 @@ from sensegate_edge.formats.recording import Recording
 from sensegate_edge.inputs import InputStatus, Intake
 from sensegate_edge.inputs.file.content import Content, kind_of
 from sensegate_edge.inputs.file.progress import (
+    SNAPSHOTS,
     Listing,
     ProgressStore,
     Signature,
@@ -54,7 +55,7 @@ class FileWatcher:
         self.name = valid_text(f"files {path}")
         self._list_files, self._recording, self._poll_seconds = list_files, recording, poll_seconds
         self._context = context
-        snapshot = "files/" + context.unique_name(f"files {path.name}")
+        snapshot = SNAPSHOTS + context.unique_name(f"files {path.name}")
         self._store = ProgressStore(context.journal, snapshot)
         self._opened_at, self._has_polled = context.clock.now(), False
         self._unsettled: set[str] = set()  # documents that were still being written at a poll

@@ -18,6 +18,10 @@ from sensegate_edge.core.alerts import Alert, AlertKind, Incident
 from sensegate_edge.core.readings import Matches
 from sensegate_edge.pipeline.places import Locate
 from sensegate_edge.store.journal import Journal
+from sensegate_edge.store.names import (
+    INCIDENTS_LOG,
+    INCIDENTS_SNAPSHOT,
+)
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_models.privacy.levels import pseudonym
 
@@ -25,7 +29,6 @@ CLOSED_BY_HAND = "closed by hand"  # the reason of such a clearing
 EVERY_ALERT = ""  # as the subject of a silence
 MAX_SILENCES = 1000
 _MAX_OPEN = 50_000  # and also as many that are closed
-_NAME = "incidents"  # of both the log and the snapshot of those still open
 _HANDLING = "alert handling"  # the snapshot of what people have done
 
 AlertKey = tuple[str, str | None, str, str | None, str | None]
@@ -53,10 +56,10 @@ class AlertRegistry:
     """
 
     def __init__(self, journal: Journal) -> None:
-        self.log = journal.log(_NAME, INCIDENTS)
+        self.log = journal.log(INCIDENTS_LOG, INCIDENTS)
         self.unsaved: set[AlertKind] = set()  # the kinds that have changed, or else _HANDLING
         self._journal = journal
-        saved = journal.load(_NAME)
+        saved = journal.load(INCIDENTS_SNAPSHOT)
         incidents = INCIDENTS.decode(saved.data) if saved else []
         self.open = {key_of(one.alert): one for one in incidents}
         handling = journal.load_json(_HANDLING, {})
@@ -165,7 +168,7 @@ class AlertRegistry:
 
     def save(self) -> None:
         """Add the open alerts, and what people have done, to the journal's next commit."""
-        self._journal.save(_NAME, INCIDENTS.encode(list(self.open.values())))
+        self._journal.save(INCIDENTS_SNAPSHOT, INCIDENTS.encode(list(self.open.values())))
         if self._held or self.acknowledged:
             handles = self.open_handles()
             self._held &= handles

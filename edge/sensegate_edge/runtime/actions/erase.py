@@ -14,7 +14,11 @@ from sensegate_edge.pipeline.delivery.journal_names import ALERTS, BUCKETS, queu
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.store.log import Eraser, Hole
-from sensegate_edge.store.names import READINGS_LOG, REJECTS_LOG
+from sensegate_edge.store.names import (
+    FLOWS_LOG,
+    READINGS_LOG,
+    REJECTS_LOG,
+)
 from sensegate_edge.store.records import Rejected
 from sensegate_models.privacy.levels import is_pseudonym
 
@@ -39,7 +43,7 @@ async def erase(
     for snapshot in journal.snapshot_names(BUCKETS) | {BUCKETS + o.name for o in pipeline.runners}:
         for log in queues(journal, snapshot.removeprefix(BUCKETS)):
             erasers[log.name] = search.alert if log.name.startswith(ALERTS) else search.aggregate
-    if flows := journal.log_if_open("flows"):
+    if flows := journal.log_if_open(FLOWS_LOG):
         erasers[flows.name] = search.flow
 
     known = {*pipeline.retention.last_heard, *pipeline.retention.recent_layouts}

@@ -15,12 +15,17 @@ from sensegate_edge.runtime.backup.config_files import portable_config
 from sensegate_edge.store.cursors import delivered_through
 from sensegate_edge.store.database import FILE_NAME, open_writer, read_counters
 from sensegate_edge.store.log import LogEnd
+from sensegate_edge.store.names import (
+    INCIDENTS_LOG,
+    PUBLISHED_LOG,
+    PUBLISHED_SAMPLE_LOG,
+)
 from sensegate_edge.store.report import open_read_only
 from sensegate_edge.uplink.identity import identity_path
 
 # The record of alerts, and what tells the gateway's own MQTT messages from those of devices.
 # Receipts of MQTT messages stay out: after a restore, a new message could match an old receipt.
-_WHOLE_LOGS = ("incidents", "published hashes", "sampled published hashes")
+_WHOLE_LOGS = (INCIDENTS_LOG, PUBLISHED_LOG, PUBLISHED_SAMPLE_LOG)
 
 
 def back_up(config_path: Path, config: Config, target: Path) -> None:

@@ -7,19 +7,19 @@ Some things need nothing here. Each start numbers its releases in new streams, t
 policy on each connection, masks come from fresh nonces, and renewed certificates keep their key.
 """
 
-import os
 from pathlib import Path
 
 import orjson
 
 from sensegate_edge.core.clock import SystemClock
+from sensegate_edge.inputs.file.progress import move_file_progress
 from sensegate_edge.pipeline.delivery.journal_names import BUCKETS
 from sensegate_edge.pipeline.release.snapshots import rewound
 from sensegate_edge.pipeline.score.snapshots import without_open_window
 from sensegate_edge.pipeline.timing.watermarks import Watermarks
 from sensegate_edge.runtime.backup.archive import Manifest
 from sensegate_edge.store.journal import Journal
-from sensegate_edge.store.names import HEARD_SNAPSHOT
+from sensegate_edge.store.names import HEARD_SNAPSHOT, SCORER_SNAPSHOT
 from sensegate_edge.tasks.state import assume_trained_until
 
 
@@ -38,22 +38,10 @@ def rewind(journal: Journal, manifest: Manifest, stopped: float, now: float, fol
                 journal.save(name, rewound(saved.data, since, stopped), saved.position)
         for task, epsilon in manifest.epsilons.items():
             assume_trained_until(journal, task, epsilon, stopped)
-    if saved := journal.load("scorer"):
-        journal.save("scorer", without_open_window(saved.data), saved.position)
+    if saved := journal.load(SCORER_SNAPSHOT):
+        journal.save(SCORER_SNAPSHOT, without_open_window(saved.data), saved.position)
     # Or else a backup that is older than `max_days` would forget every device at its first start.
     age, heard = max(now - manifest.made, 0), journal.load_json(HEARD_SNAPSHOT, {})
     heard = {device: (time + age, attributes) for device, (time, attributes) in heard.items()}
     journal.save(HEARD_SNAPSHOT, orjson.dumps(heard))
-    _move_file_progress(journal, Path(manifest.folder), folder)
-
-
-def _move_file_progress(journal: Journal, old: Path, new: Path) -> None:
-    """Let a file input that is relative to the config go on where it was, in the new folder."""
-    before, after = (os.fsencode(one).decode("latin-1").rstrip("/") + "/" for one in (old, new))
-    for name in journal.snapshot_names("files/"):
-        if "/page/" in name:
-            rows = journal.load_json(name, [])
-            for row in rows:
-                if row[0].startswith(before):
-                    row[0] = after + row[0].removeprefix(before)
-            journal.save(name, orjson.dumps(rows))
+    move_file_progress(journal, Path(manifest.folder), folder)
