@@ -10,15 +10,21 @@ import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from sensegate_cloud.lab.fleets.fleet import Fleet
+from support.bacnet_peer import RustyBacnet
+from support.libmodbus_peer import Libmodbus
+from support.namespace import loopback_only
+from support.opcua import NodeOpcUa
 from support.waiting import free_port, is_listening, wait_for
 
 BASE = os.environ.get("SENSEGATE_BASE_IMAGE")
 PROJECT = Path(__file__).resolve().parents[3]
 INSTALL = "/project/scripts/deploy/install.sh"
+EXTRAS = "modbus,bacnet,opcua"
 MESSAGES = [("site-1/lab", json.dumps({"temperature": 20 + n / 10})) for n in range(20)]
 
 pytestmark = [
@@ -75,12 +81,26 @@ def build(target):
     tag = f"localhost/sensegate-test-{target}"
     file = PROJECT / "scripts/deploy/Dockerfile"
     options = ("--isolation=chroot", "--pull-never", "--layers", f"--build-arg=BASE={BASE}")
+    options += (f"--build-arg=EXTRAS={EXTRAS}",)
     output_of("buildah", "build", *options, "-f", file, f"--target={target}", "-t", tag, PROJECT)
     return tag
 
 
 def status_of(machine):
     return json.loads(machine.run("sensegate-edge", "status", "--json"))
+
+
+def assert_reads_each_field_bus(machine):
+    for kind in (Libmodbus, RustyBacnet, NodeOpcUa):
+        with loopback_only(), TemporaryDirectory() as folder:
+            peer = kind(Path(folder))
+            try:
+                peer.start()
+                probed = machine.run("sensegate-edge", "probe", *peer.probe_arguments, "--json")
+            finally:
+                peer.stop()
+        attributes = {reading["attribute"] for reading in json.loads(probed)["readings"]}
+        assert attributes >= {attribute for attribute, _, _ in peer.expected}
 
 
 def wait_until_subscribed(mosquitto, machine):
@@ -100,6 +120,7 @@ def test_the_images_run_the_compose_files_agent_against_the_cloud(container, mos
     agent = container(build("agent"), f"{config}:/etc/sensegate/sensegate.toml:ro")
     cloud = container(build("cloud"))
     assert agent.run("id", "-u") == cloud.run("id", "-u") == "10001\n"
+    assert_reads_each_field_bus(agent)
 
     def operate(*arguments):
         return json.loads(cloud.run("sensegate", *arguments, "--json"))
@@ -127,7 +148,7 @@ def test_the_script_installs_enrols_upgrades_and_uninstalls(container, mosquitto
         token = fleet.run_command("tokens", "create")
         options = ("--enrol", "--privacy", "mine", "--name", "pi", "--broker", mosquitto.url)
         mosquitto.publish(MESSAGES[:1], retain=True)
-        assert token.strip() not in machine.run(INSTALL, *options, stdin=token)
+        assert token.strip() not in machine.run(INSTALL, *options, "--extras", EXTRAS, stdin=token)
         machine.shell("systemd-analyze verify --recursive-errors=no sensegate-edge.service")
         assert machine.run("systemctl", "is-enabled", "sensegate-edge") == "enabled\n"
 
@@ -138,6 +159,7 @@ def test_the_script_installs_enrols_upgrades_and_uninstalls(container, mosquitto
                 lambda: len(fleet.run_json_command("readings", "list", "--node", "pi")) == sent
             )
             machine.shell("cd /root; sensegate-edge reload")
+    machine.shell("sensegate-edge backup /tmp/pi; sensegate-edge restore /tmp/pi --force")
     assert machine.shell("find /var/lib/sensegate ! -user sensegate") == ""
 
     kept = "find /var/lib/sensegate /etc/sensegate -type f -exec sha256sum {} + | sort"
@@ -148,6 +170,8 @@ def test_the_script_installs_enrols_upgrades_and_uninstalls(container, mosquitto
     machine.run(INSTALL)
     new = machine.shell("ls /opt/sensegate")
     assert new != old and new.count("venv.") == 1 and machine.shell(kept) == before
+    assert_reads_each_field_bus(machine)  # the upgrade has kept the extras
+    before = machine.shell(kept)
     machine.run("/opt/sensegate/install.sh", "uninstall")
     assert machine.shell(kept) == before
     machine.run(INSTALL, "uninstall", "--purge")
@@ -172,8 +196,10 @@ def test_the_script_sets_up_debians_mosquitto_only_when_told_to(container):
 
 def test_a_bundle_installs_on_a_clean_machine_with_no_network(container, tmp_path):
     maker = container(BASE, f"{PROJECT}:/project:ro", f"{tmp_path}:/media")
-    maker.run(INSTALL, "bundle", "/media/sensegate.tar.gz")
+    maker.run(INSTALL, "bundle", "/media/sensegate.tar.gz", "--extras", EXTRAS)
     machine = container(BASE, f"{tmp_path}:/media:ro", offline=True)
-    machine.shell("! command -v python3; tar xf /media/sensegate.tar.gz; sensegate/install.sh")
+    machine.shell("! command -v python3; tar xf /media/sensegate.tar.gz")
+    machine.run("sensegate/install.sh", "--extras", EXTRAS)
+    machine.run("/opt/sensegate/current/bin/python", "-c", "import asyncua, bacpypes3, pymodbus")
     reading = machine.run("sensegate-edge", "translate", stdin='{"tempF": 70.7}')
     assert json.loads(reading)["value"] == 21.5
