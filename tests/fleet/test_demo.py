@@ -35,12 +35,34 @@ def child_processes(tmp_path, monkeypatch):
     ]
 
 
+def assert_tells_the_whole_story(summary):
+    def find(pattern):
+        found = re.search(pattern, summary, re.MULTILINE)
+        assert found, f"{pattern}\n{summary}"
+        return found
+
+    for topic in ("zigbee2mqtt/", "tele/tasmota", "shelly", "node-", "bms/"):
+        find(rf"^{topic}.*\n  -> temperature (19|20)\.\d+ degC")
+    fahrenheit, celsius = find(r'"temperature_F":([\d.]+).*\n  -> temperature ([\d.]+)').groups()
+    assert float(celsius) == pytest.approx((float(fahrenheit) - 32) / 1.8, abs=0.01)
+    find(r"^[1-9]\d* other messages were logs")
+    find(r"3 of 3 were caught")
+    find(r"unplugged +at once +error code")
+
+    find(r" 0 +kWh +untrusted +total fell to zero")
+    stored, used = find(r"the cloud has ([\d.]+) kWh.\n.* used ([\d.]+) kWh").groups()
+    assert float(stored) == pytest.approx(float(used), abs=0.01)
+    find(r"^the gateway +leak +2 +kitchen +zigbee2mqtt/Kitchen sink\nthe cloud +leak +2 +- +-$")
+    find(r"^192.168.2.40 was distrusted after \d\d? s, because\nit is scanning .* port 23")
+
+    find(r"the cloud holds [1-9][\d,]+ hourly figures \(policy 2134\)")
+    find(r"Trained together: 3 rounds.*\n(.*: masked updates; trains in a cohort .*\n){3}")
+    find(r"The shared model gets [\d.]+% of held-out windows right")
+
+
 def test_the_demo_prints_its_results_and_cleans_up(tmp_path, child_processes):
     summary = cloud("demo").stdout
-    assert re.search(r"/report/air_temperature +temperature +[\d.]+ +degC", summary)
-    assert re.search(r"dead probe +caught at once", summary)
-    assert re.search(r"the cloud holds [1-9][\d,]+ aggregates", summary)
-    assert re.search(r"^8 +[\d.]+% +floor-\d", summary, re.MULTILINE)
+    assert_tells_the_whole_story(summary)
     assert child_processes() == []
     assert not list(tmp_path.glob("sensegate-demo-*"))
 
@@ -49,8 +71,7 @@ def test_without_amqtt_the_building_is_replayed():
     code = "import sys; sys.modules['amqtt'] = None; import sensegate_cloud.__main__"
     done = subprocess.run([sys.executable, "-c", code, "demo"], capture_output=True, text=True)
     assert done.returncode == 0 and "broker" not in done.stderr, done.stderr
-    assert re.search(r"dead probe +caught at once", done.stdout)
-    assert re.search(r"at policy 2134 the cloud holds [1-9][\d,]+ aggregates", done.stdout)
+    assert_tells_the_whole_story(done.stdout)
 
 
 def test_the_demo_plays_a_small_table(tmp_path, child_processes):

@@ -1,13 +1,9 @@
-"""Generates the messages of a simulated office building, for the demo and for emulated fleets.
-
-Each room has one device, which reports in one of three vendors' formats every five minutes. On
-the last day, five of the thermometers develop faults.
-"""
+"""Simulates the air in an office building's rooms, for the demo and for emulated fleets."""
 
 import json
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +13,7 @@ from sensegate_edge.core.timestamps import format_time
 HOUR, DAY = 3600, 86400
 START = 1_767_571_200  # Monday 5 January 2026
 STEP_SECONDS = 300
-DAYS = 4
+DAYS = 3
 FLOORS = 3
 ROOMS_ON_A_FLOOR = 6
 
@@ -49,29 +45,7 @@ def _xml(device: str, time: float, state: RoomState) -> str:
     )
 
 
-VENDOR_FORMATS: tuple[Callable[[str, float, RoomState], str], ...] = (
-    _flat_json,
-    _nested_json,
-    _xml,
-)
-
-
-class ThermometerFault(NamedTuple):
-    """A fault in one device's temperature, from the time `start` onwards."""
-
-    device: str
-    kind: str
-    start: float
-
-
-FAULTY_ATTRIBUTE = "temperature"
-FAULTS = (
-    ThermometerFault("sensor-102", "stuck", START + 3 * DAY + 2 * HOUR),
-    ThermometerFault("sensor-105", "noisy", START + 3 * DAY + 5 * HOUR),
-    ThermometerFault("sensor-203", "spiking", START + 3 * DAY + 3 * HOUR),
-    ThermometerFault("sensor-204", "drifting", START + 3 * DAY),
-    ThermometerFault("sensor-301", "dead probe", START + 3 * DAY + 9 * HOUR),
-)
+_FORMATS = _flat_json, _nested_json, _xml
 
 
 @dataclass
@@ -79,28 +53,14 @@ class _Room:
     """A room whose CO2 and temperature follow the weather and the people in it."""
 
     place: Place
-    encode: Callable[[str, float, RoomState], str]
     rng: random.Random
     base_temperature: float
     co2: float = 420.0
     body_heat: float = 0.0
     people: int = 0
-    last_temperature: float = 0.0
 
-    def report(self, time: float) -> Message:
-        """Advance by one step, and return the device's message, with any fault applied."""
-        device = f"sensor-{self.place.room}"
-        state = self._step(time)
-        for fault in FAULTS:
-            if fault.device == device and time >= fault.start:
-                state = state._replace(
-                    temperature=round(self._faulty_value(fault, time, state.temperature), 2)
-                )
-        self.last_temperature = state.temperature
-        topic = f"floor-{self.place.floor}/{device}"
-        return Message(topic, self.encode(device, time, state).encode(), time, place=self.place)
-
-    def _step(self, time: float) -> RoomState:
+    def step(self, time: float) -> RoomState:
+        """Advance by `STEP_SECONDS`."""
         hour, noise = (time - START) % DAY / HOUR, self.rng.gauss
         if not 8 <= hour < 18:
             self.people = 0
@@ -117,33 +77,24 @@ class _Room:
             self.people > 0,
         )
 
-    def _faulty_value(self, fault: ThermometerFault, time: float, true_value: float) -> float:
-        match fault.kind:
-            case "stuck":
-                return self.last_temperature
-            case "noisy":
-                return true_value + self.rng.gauss(0, 0.5)
-            case "spiking":
-                return true_value + (self.rng.uniform(2, 5) if self.rng.random() < 0.1 else 0)
-            case "drifting":
-                return true_value + 0.2 * (time - fault.start) / HOUR
-            case _:
-                return -127.0  # what a one-wire thermometer reads when it is unplugged
 
-
-def simulate(seed: int = 0) -> Iterator[Message]:
-    """Every message of the building, in order of time. The same seed gives the same messages."""
+def room_states(seed: int = 0) -> Iterator[tuple[int, Place, RoomState]]:
+    """Each room's state at each step, in order of time. The same seed gives the same states."""
     rng = random.Random(seed)
     rooms = [
-        _Room(
-            Place("Demo House", str(floor), f"{floor}0{number}"),
-            VENDOR_FORMATS[number % len(VENDOR_FORMATS)],
-            rng,
-            base_temperature=rng.uniform(20, 22.5),
-        )
+        _Room(Place("Demo House", str(floor), f"{floor}0{number}"), rng, rng.uniform(20, 22.5))
         for floor in range(1, FLOORS + 1)
         for number in range(1, ROOMS_ON_A_FLOOR + 1)
     ]
     for time in range(START, START + DAYS * DAY, STEP_SECONDS):
         for room in rooms:
-            yield room.report(time)
+            yield time, room.place, room.step(time)
+
+
+def simulate(seed: int = 0) -> Iterator[Message]:
+    """The messages of one fault-free device in each room, in three formats."""
+    for time, place, state in room_states(seed):
+        device = f"sensor-{place.room}"
+        encode = _FORMATS[int(device[-1]) % len(_FORMATS)]
+        payload = encode(device, time, state).encode()
+        yield Message(f"floor-{place.floor}/{device}", payload, time, place=place)

@@ -23,10 +23,12 @@ from typing import Any, Final, Never
 import tomlkit
 from tqdm import tqdm
 
-from sensegate_cloud.lab import simulated_building as building
-from sensegate_cloud.lab.demo.summary import LOCAL_FILE, DemoRun, print_next_steps, print_summary
+from sensegate_cloud.lab.demo import building, summary
+from sensegate_cloud.lab.demo.building_summary import print_building_events
+from sensegate_cloud.lab.demo.summary import LOCAL_ALERTS_FILE, LOCAL_FILE, DemoRun
 from sensegate_cloud.lab.fleets.emulated_agent import CLOCK_TOPIC
 from sensegate_cloud.lab.fleets.fleet import Fleet, Gateway
+from sensegate_cloud.lab.simulated_building import DAYS, HOUR
 from sensegate_common.errors import UserError
 from sensegate_common.mqtt.client import connect
 from sensegate_common.mqtt.messages import Publication
@@ -34,7 +36,7 @@ from sensegate_common.mqtt.settings import BrokerSettings
 from sensegate_edge.core.readings import Message, Place
 from sensegate_edge.formats.recording import Recording, Unreadable
 
-ROUNDS = 8
+ROUNDS = 3
 MAX_GATEWAYS = 4
 # The default policy releases hourly means over at least five rooms of a floor. A smaller site
 # gets hourly means for each device, under a pseudonym.
@@ -51,7 +53,7 @@ def run_demo(table: Path | None, keep: bool) -> None:
         Fleet(Path(folder)) as fleet,
     ):
         if table:
-            run = _replay(fleet, Recording(UTC, time.time()).read(table), str(table))
+            run = _replay(fleet, Recording(UTC, time.time()).read(table), str(table), {})
         else:
             run = _play_building(fleet)
         try:
@@ -61,36 +63,45 @@ def run_demo(table: Path | None, keep: bool) -> None:
             if table is None:
                 raise
             training = str(error)  # a user's table may be too short to learn from
-        print_summary(fleet, run, training)
+        summary.print_interpretation(run)
+        if table:
+            summary.print_untrusted_streams(run)
+        else:
+            print_building_events(fleet, run)
+        summary.print_cloud_readings(fleet, run)
+        summary.print_training(run, training)
         if keep:
-            print_next_steps(fleet, run)
+            summary.print_next_steps(fleet, run)
             while True:
                 fleet.check_alive()
                 time.sleep(1)
 
 
 def _play_building(fleet: Fleet) -> DemoRun:
-    messages = list(building.simulate())
-    run = _play_through_broker(fleet, messages) if find_spec("amqtt") else _replay(fleet, messages)
-    examples = messages[: len(building.VENDOR_FORMATS)]
-    return replace(run, examples=examples, faults=building.FAULTS)
+    messages = building.all_messages()
+    if find_spec("amqtt"):
+        run = _play_through_broker(fleet, messages)
+    else:
+        run = _replay(fleet, messages, "the simulated building", building.SETTINGS)
+    return replace(run, examples=building.examples(messages))
 
 
 def _play_through_broker(fleet: Fleet, messages: list[Message]) -> DemoRun:
-    """Publish the messages to one gateway for each first level of their topics."""
+    """Publish the messages to one gateway for each floor."""
     places: dict[str, dict[str, Place]] = defaultdict(dict)
     for message in messages:
-        places[message.topic.partition("/")[0]][message.topic] = message.place
+        places[f"floor-{message.place.floor}"][message.topic] = message.place
     url = f"mqtt://127.0.0.1:{fleet.broker_port}"
 
     def add_gateway(name: str) -> Gateway:
-        topics = [f"{name}/#", CLOCK_TOPIC]
+        topics = [*places[name], CLOCK_TOPIC]
         source = {"type": "mqtt", "url": url, "version": _MQTT_VERSION, "topics": topics}
         rooms = [
             {"topic": topic} | {key: text for key, text in place._asdict().items() if text}
             for topic, place in places[name].items()
         ]
-        return fleet.add_gateway(name, _config(_DEFAULT_POLICY, input=[source], place=rooms))
+        settings = building.SETTINGS | {"input": [source], "place": rooms}
+        return fleet.add_gateway(name, _config(_DEFAULT_POLICY, settings))
 
     with _timed_step("Starting a broker, the cloud and a gateway for each floor"):
         fleet.start_broker()
@@ -111,10 +122,10 @@ def _play_through_broker(fleet: Fleet, messages: list[Message]) -> DemoRun:
 async def _publish(url: str, messages: list[Message]) -> None:
     """Publish each instant's time, and then its messages."""
     instants = [(at, list(group)) for at, group in groupby(messages, lambda one: one.arrival)]
-    instants.append((instants[-1][0] + building.HOUR, []))  # one more hour closes the last buckets
+    instants.append((instants[-1][0] + HOUR, []))  # one more hour closes the last buckets
     client = await connect(BrokerSettings(url=url, version=_MQTT_VERSION), "building")
     try:
-        with _progress_bar(f"Playing {building.DAYS} days", len(messages)) as bar:
+        with _progress_bar(f"Playing {DAYS} days", len(messages)) as bar:
             for instant, group in instants:
                 readings = (Publication(one.topic, one.payload) for one in group)
                 await client.publish_all([Publication(CLOCK_TOPIC, b"%d" % instant), *readings])
@@ -125,13 +136,14 @@ async def _publish(url: str, messages: list[Message]) -> None:
 
 def _has_delivered(gateways: list[Gateway], message_count: int) -> bool:
     reports = [gateway.status() for gateway in gateways]
-    return sum(report["messages"] for report in reports) >= message_count and not any(
+    heard = sum(report["messages"] + report["skipped"] for report in reports)
+    return heard >= message_count and not any(
         output["backlog"] for report in reports for output in report["outputs"]
     )
 
 
 def _replay(
-    fleet: Fleet, lines: Iterable[Message | Unreadable], source: str = "the simulated building"
+    fleet: Fleet, lines: Iterable[Message | Unreadable], source: str, settings: dict[str, Any]
 ) -> DemoRun:
     """Have each gateway replay its floors' messages, and then leave it running."""
     with _timed_step(f"Reading {source}"):
@@ -142,7 +154,10 @@ def _replay(
     policy = _SMALL_SITE_POLICY if fewest_rooms < _MIN_ROOMS_FOR_DEFAULT_POLICY else _DEFAULT_POLICY
     with _timed_step("Starting the cloud and the gateways"):
         fleet.start_cloud()
-        gateways = [fleet.add_gateway(recording.stem, _config(policy)) for recording in split.rooms]
+        gateways = [
+            fleet.add_gateway(recording.stem, _config(policy, settings))
+            for recording in split.rooms
+        ]
     replays = list(map(fleet.start_replay, gateways, split.rooms))
     with _progress_bar("Replaying") as bar:
         while any(replay.poll() is None for replay in replays):
@@ -186,15 +201,16 @@ def _split_by_floor(lines: Iterable[Message | Unreadable], folder: Path) -> _Spl
     return split
 
 
-def _config(cloud_policy: str, **tables: object) -> str:
-    """A gateway's config. It writes every reading to a file on site, for the summary."""
-    on_site = {"type": "file", "path": LOCAL_FILE, "format": "json", "privacy": "4444"}
-    common = {
-        "output": [on_site, {"type": "cloud", "privacy": cloud_policy}],
+def _config(cloud_policy: str, settings: dict[str, Any]) -> str:
+    """A gateway's config. It writes every reading and alert to files on site, for the summary."""
+    files = {"path": LOCAL_FILE, "alert_path": LOCAL_ALERTS_FILE}
+    on_site = {"type": "file", **files, "format": "json", "privacy": "4444"}
+    defaults = {
+        "output": [on_site, {"type": "cloud", "privacy": cloud_policy, "alerts": ["leak"]}],
         "task": [{"type": "sensor-trust"}],
         "web": {"listen": "127.0.0.1:0"},
     }
-    return tomlkit.dumps(tables | common)
+    return tomlkit.dumps(defaults | settings)
 
 
 def _train(fleet: Fleet, gateways: list[Gateway]) -> dict[str, Any]:

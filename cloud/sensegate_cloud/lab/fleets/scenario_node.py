@@ -7,7 +7,7 @@ messages to its *feed file* step by step, and the emulated agent reads them from
 import time
 from bisect import bisect_left
 from dataclasses import dataclass, fields
-from itertools import islice, takewhile
+from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -123,10 +123,8 @@ class ScenarioNode:
 
 
 def _simulate(seed: int) -> list[Message]:
-    """One floor of the demo's building, up to the time when its sensors begin to fail."""
-    end = min(fault.start for fault in building.FAULTS)
-    fault_free = takewhile(lambda message: message.arrival < end, building.simulate(seed))
-    return [message for message in fault_free if message.place.floor == "1"]
+    """One floor of the simulated building."""
+    return [message for message in building.simulate(seed) if message.place.floor == "1"]
 
 
 def _default_config(task: str) -> dict[str, Any]:
