@@ -14,9 +14,12 @@ from pathlib import Path
 
 from sqlite_utils import Database
 
-_WAL_BYTES = 3 << 19  # SQLite checkpoints at 1,000 pages, which is about 1 MB
-_RESERVE_BYTES = 1 << 20
-_MIN_FREE_BYTES_TO_GROW = 4 << 20
+_PAGE_BYTES = 1 << 10
+# The WAL's length at which SQLite checkpoints. A checkpoint writes each changed page once more,
+# so rare ones spare the flash. A small disk has no room for a long WAL and its reserve.
+_WAL_PAGES, _WAL_PAGES_ON_SMALL_DISK = 4096, 1024
+_SMALL_DISK_BYTES = 1 << 30
+_MIN_FREE_BYTES = 1 << 20
 _MIN_PAGES, _MAX_PAGES = 1000, 2**31 - 1
 
 
@@ -26,34 +29,39 @@ class DiskSpace:
     def __init__(self, path: Path) -> None:
         self._wal, self._reserve = Path(f"{path}-wal"), path.with_name("reserve")
         self._is_full = False
-        if self._free_bytes() < _RESERVE_BYTES:
+        is_small = shutil.disk_usage(path.parent).total < _SMALL_DISK_BYTES
+        self._wal_pages = _WAL_PAGES_ON_SMALL_DISK if is_small else _WAL_PAGES
+        self._reserve_bytes = self._wal_pages * _PAGE_BYTES
+        if self._free_bytes() < _MIN_FREE_BYTES:
             self._reserve.unlink(missing_ok=True)
 
     def before_commit(self, database: Database) -> None:
         """Stop or allow the database's growth, according to the free space."""
         free = self._free_bytes()
-        if free < _RESERVE_BYTES and not self._is_full:
+        if free < _MIN_FREE_BYTES and not self._is_full:
             self._is_full = True
             self._reserve.unlink(missing_ok=True)
             database.execute(f"pragma max_page_count = {_MIN_PAGES}")  # at least its present size
             with suppress(sqlite3.OperationalError):
                 database.execute("pragma wal_checkpoint")
-        elif free > _MIN_FREE_BYTES_TO_GROW:
+        elif free > 4 * self._reserve_bytes:
             self.keep_reserve()
             if self._is_full:
                 self._is_full = False
                 database.execute(f"pragma max_page_count = {_MAX_PAGES}")
 
-    def allocate_wal(self) -> None:
-        """Allocate the WAL's disk space. Call it whenever SQLite has made or truncated the WAL."""
-        _extend(self._wal, min(_WAL_BYTES, self._free_bytes()))
+    def allocate_wal(self, database: Database) -> None:
+        """Size the WAL and allocate its space. Call it whenever SQLite has made or truncated it."""
+        database.execute(f"pragma wal_autocheckpoint = {self._wal_pages}")
+        _extend(self._wal, min(self._reserve_bytes * 3 // 2, self._free_bytes()))
 
     def keep_reserve(self) -> None:
-        """Make the reserve file if it is missing. Call it after closing too, for the next start."""
+        """Make the reserve file if it is missing or short. Call it after closing too."""
         with suppress(OSError):
             if not self._reserve.exists():
                 self._reserve.touch(mode=0o600)
-                _extend(self._reserve, _RESERVE_BYTES)
+            if self._reserve.stat().st_size < self._reserve_bytes:
+                _extend(self._reserve, self._reserve_bytes)
 
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._wal.parent).free

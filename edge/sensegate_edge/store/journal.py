@@ -66,7 +66,7 @@ class Journal:
             self.counters = read_counters(self._reader)
             newest = reader.execute("select uptime from groups order by id desc limit 1").fetchone()
             self.close = opened.pop_all().close
-        self._disk.allocate_wal()
+        self._disk.allocate_wal(self._writer)
         self._saved_counters = self.counters.rows()
         self._run = secrets.randbits(48)
         self._uptime_offset = (newest[0] if newest else 0) - time.monotonic()
@@ -257,7 +257,7 @@ class Journal:
 
     def _empty_wal(self) -> bool:
         is_busy = self._writer.execute("pragma wal_checkpoint(truncate)").fetchone()[0]
-        self._disk.allocate_wal()
+        self._disk.allocate_wal(self._writer)
         return not is_busy
 
     def _erase_on_disk(self, erasers: Mapping[str, Eraser[Any]]) -> None:
