@@ -147,10 +147,11 @@ class _Relay:
         self.rig.agent.start()
         await asyncio.to_thread(self.rig.agent.wait_for_log, self._ready, 2)
         await burst
-        before = None
-        while missing and before != len(missing):
-            before = len(missing)
+        is_working = True
+        while missing and is_working:
+            count, seconds = len(missing), self.rig.agent.cpu_seconds
             await asyncio.sleep(2 * _SETTLE_SECONDS)
+            is_working = len(missing) < count or self.rig.agent.cpu_seconds > seconds + 0.1
         await counter.disconnect()
         return len(missing)
 
