@@ -24,7 +24,7 @@ Series = NDArray[np.float64]  # one value an hour, with NaN in gaps
 
 
 class SeriesKey(NamedTuple):
-    """The place that one hourly series belongs to. `device` is set only if no room is known."""
+    """The place and channel of one hourly series. `device` is set only if no room is known."""
 
     node: str | None
     building: str | None
@@ -32,6 +32,7 @@ class SeriesKey(NamedTuple):
     room: str | None
     zone: str | None
     device: str | None
+    channel: str | None  # such as "outdoor" or "max"
 
 
 class Forecast(NamedTuple):
@@ -49,7 +50,7 @@ class Forecast(NamedTuple):
 
 
 def forecast_places(readings: Iterable[Mapping[str, Any]], now: float) -> list[dict[str, Any]]:
-    """A row for each place in these CO2 readings. Where `co2` is null, `note` says why."""
+    """A row for each place and channel of these readings. Where `co2` is null, `note` says why."""
     sums: dict[SeriesKey, dict[int, list[float]]] = defaultdict(dict)
     offsets: dict[SeriesKey, set[float]] = defaultdict(set)
     for reading in readings:

@@ -65,6 +65,14 @@ def test_single_readings_under_pseudonyms_make_a_rooms_hours():
     assert row["co2"] == forecast(DAYS).co2
 
 
+def test_the_outdoor_air_and_a_maximum_stay_out_of_a_rooms_mean():
+    stored = readings(DAYS, room="413")
+    stored += readings(DAYS * 0 + 420, room="413", channel="outdoor")
+    stored += readings(DAYS + 900, room="413", channel="max")
+    latest = {row["channel"]: row["now"] for row in forecast_places(stored, NINE)}
+    assert latest == {None: 500, "max": 1400, "outdoor": 420}
+
+
 def test_gaps_and_half_hour_zones():
     stored = readings(DAYS, start=NINE + 1800)
     (row,) = forecast_places(stored[:50] + stored[60:], NINE)
