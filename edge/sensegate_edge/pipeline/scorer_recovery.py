@@ -6,11 +6,10 @@ from contextlib import suppress
 from sensegate_edge.core.readings import Sample
 from sensegate_edge.pipeline.retention import Retention
 from sensegate_edge.pipeline.score import Scorer
+from sensegate_edge.pipeline.score.instant_checks import BAD_QUALITY
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Log
-from sensegate_edge.store.names import (
-    SCORER_SNAPSHOT,
-)
+from sensegate_edge.store.names import SCORER_SNAPSHOT
 from sensegate_models.attributes.vocabulary import DERIVED
 
 log = logging.getLogger(__name__)
@@ -46,6 +45,9 @@ def score_again(scorer: Scorer, readings: Log[Sample], after: int, retention: Re
             with suppress(Exception):  # it was logged or set aside the first time
                 if sample.arrival >= scorer.due:
                     scorer.tick(sample.arrival)  # its alerts were recorded the first time
+                if BAD_QUALITY in sample.judgements:  # the journal has only the verdicts
+                    verdicts = enumerate(sample.judgements)
+                    sample.bad_quality = tuple(at for at, one in verdicts if one == BAD_QUALITY)
                 if sample.layout.fields[0].attribute not in DERIVED:
                     scorer.score(sample)
             retention.recent_layouts[sample.device] = sample.layout

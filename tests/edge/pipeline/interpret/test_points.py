@@ -63,6 +63,21 @@ async def test_bad_quality_is_untrusted_and_a_missing_value_is_no_reading(tmp_pa
     assert [one.verdict for one in release.judgements] == ["unknown", "untrusted"]
 
 
+async def test_values_of_bad_quality_are_not_learned_after_a_crash(tmp_path):
+    """The second start scores the journal's readings again, from the first one's snapshot."""
+    points, recipient = point_set(("Total energy", "kilowatt-hours")), Recipient()
+    flagged = range(30, 40)
+    for steps, crash in ((range(30), False), (flagged, True), (range(40, 45), False)):
+        async with gateway(tmp_path, output("4444"), recipient, crash=crash) as agent:
+            for step in steps:
+                bad, time = [0] * (step in flagged), T0 + 60 * step
+                total = 2750 + step / 50 + (step - 29) / 20 * len(bad)
+                agent.context.clock.advance(time)
+                agent.accept_points(PointUpdate(points, [total], time, bad_quality=bad))
+    verdicts = [one.judgements[0].verdict for one in recipient.readings]
+    assert verdicts[30:] == ["untrusted"] * 10 + ["trusted"] * 5
+
+
 async def test_rules_rank_above_what_the_device_says(tmp_path):
     rules = (
         '[[field]]\nname = "X1"\nattribute = "co2"\nunit = "ppm"\nscale = 10\nchannel = "a"\n'
