@@ -12,6 +12,7 @@ from typing import Any
 import orjson
 
 from sensegate_edge.core.readings import Field, Released
+from sensegate_edge.core.senses import Sense, sense_of
 from sensegate_edge.outputs import home_assistant_classes as classes
 from sensegate_edge.pipeline.interpret.sources.home_assistant import OWN_ID_PREFIX
 from sensegate_models.attributes.vocabulary import Attribute, Vocabulary
@@ -87,17 +88,25 @@ def _value_template(field: Field, state: str) -> str:
 
 def _sensor_keys(field: Field, attribute: Attribute, release: Released) -> dict[str, str | None]:
     unit = classes.spelling(field.unit or "")
-    device_class, state_class = None, "measurement"
+    device_class: str | None = None
+    state_class: str | None = "measurement"
     if attribute.kind != "meter":
         device_class = classes.sensor_class(attribute.name, unit)
     elif release.judgements is not None and release.device is not None:
         # With no device, one topic may carry several meters, and each drop would count as a reset.
         names = [field.attribute, field.channel, field.path, release.device]
         device_class = classes.meter_class(attribute.name, unit, names)
-        state_class = "total_increasing"
+        state_class = _meter_state_class(sense_of(attribute.name, field.channel))
     if device_class == "wind_direction":
         state_class = "measurement_angle"
     return {"device_class": device_class, "state_class": state_class, "unit_of_measurement": unit}
+
+
+def _meter_state_class(sense: Sense) -> str | None:
+    """Home Assistant takes a fall of a `total_increasing` sensor for a reset, and adds it all."""
+    if sense.statistic or sense.period in ("interval", "past"):
+        return None
+    return "total" if sense.name == "net" else "total_increasing"
 
 
 def _literal(text: str) -> str:

@@ -71,6 +71,21 @@ def test_what_may_not_be_one_running_total_stays_off_the_energy_dashboard(hidden
     assert (found.get("device_class"), found["state_class"]) == (None, "measurement")
 
 
+@pytest.mark.parametrize(
+    ("channel", "state_class"),
+    [
+        ("today", "total_increasing"),
+        ("net", "total"),
+        ("yesterday", None),
+        ("last_15_min", None),
+        ("max", None),
+    ],
+)
+def test_only_a_total_that_never_falls_has_its_falls_counted_as_resets(channel, state_class):
+    found = config(release(Field("energy", channel, "kWh", None)))
+    assert (found["device_class"], found.get("state_class")) == ("energy", state_class)
+
+
 def test_a_state_comes_from_one_reading_that_is_current_and_not_untrusted():
     field = Field("temperature", None, "degC", None)
     template = jinja2.Template(config(release(field))["value_template"])
