@@ -13,7 +13,7 @@ MAX_READ_SECONDS = 20
 
 
 async def check_devices(config: Config, settings: DeviceInputSettings) -> list[Finding]:
-    """Read each of an input's devices once, or take the word of the agent that is reading them.
+    """Read each of an input's devices once, or ask the running agent if it is reading them.
 
     A second reader could disturb the agent on a serial bus, or on a device with one connection.
     """
@@ -25,7 +25,7 @@ async def check_devices(config: Config, settings: DeviceInputSettings) -> list[F
         async with settings.open_devices(context) as devices:
             addresses = [device.address for device in devices]
         if all(address in known for address in addresses):
-            return [_as_the_agent_says(address, known[address]) for address in addresses]
+            return [_result_from_agent(address, known[address]) for address in addresses]
         answers = await read_once(settings, context, MAX_READ_SECONDS)
     except (OSError, UserError) as error:
         return [Finding("fault", f"An input cannot be opened: {error}")]
@@ -35,11 +35,11 @@ async def check_devices(config: Config, settings: DeviceInputSettings) -> list[F
 def _devices_of_running_agent(config: Config) -> dict[str, str | None]:
     try:
         return dict(control.call_running(config, "status")["polled_devices"])
-    except (control.NotRunningError, UserError, OSError, KeyError):
+    except (UserError, OSError):
         return {}
 
 
-def _as_the_agent_says(address: str, trouble: str | None) -> Finding:
+def _result_from_agent(address: str, trouble: str | None) -> Finding:
     if trouble:
         return Finding("fault", f"The running agent cannot read the device {address}: {trouble}")
     return Finding("ok", f"The running agent reads the device {address}.")

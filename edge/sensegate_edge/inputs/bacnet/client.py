@@ -96,6 +96,7 @@ class Client:
                 self._receive_answer(apdu)
 
     def refused(self) -> None:
+        """End the pending request, since nothing listens on the device's port."""
         if self._pending and not self._pending[1].done():
             self._pending[1].set_result(None)
 

@@ -143,7 +143,7 @@ async def _read_name(reader: Reader) -> str:
     result = (await reader.read([(reader.device, (_NAME,))], _DEVICE_BYTES)).get(
         (reader.device, _NAME)
     )
-    if isinstance(result, ServiceError) and result.is_passing:
+    if isinstance(result, ServiceError) and result.is_transient:
         raise result
     name = primitive(result)
     return f"{name if name and isinstance(name, str) else 'device'}-{reader.device.instance}"

@@ -97,13 +97,15 @@ class Link:
             self._read_errors()
             self._socket.sendto(frame, udp)
 
-    def _attach(self, peer: Peer, receiver: Receiver) -> None:
+    def attach(self, peer: Peer, receiver: Receiver) -> None:
+        """Pass a device's frames to `receiver`."""
         routes = self._receivers.setdefault(peer.udp, {})
         if peer.route in routes:
             raise UserError("This device is named twice. Remove one of the two from devices.")
         routes[peer.route] = receiver
 
-    def _detach(self, peer: Peer) -> None:
+    def detach(self, peer: Peer) -> None:
+        """Drop a device's frames from now on. The port closes with the last device."""
         del self._receivers[peer.udp][peer.route]
         if not self._receivers[peer.udp]:
             del self._receivers[peer.udp]
@@ -142,15 +144,15 @@ _open_links: dict[Address, Link] = {}
 
 @contextmanager
 def attach(listen: Address, peer: Peer, receiver: Receiver) -> Iterator[Link]:
-    """Pass a device's frames to `receiver`. The port is open while any device is attached."""
+    """Attach a device to the link of a port, which is opened if no other device uses it."""
     if listen not in _open_links:
         _open_links[listen] = Link(listen)
     link = _open_links[listen]
-    link._attach(peer, receiver)
+    link.attach(peer, receiver)
     try:
         yield link
     finally:
-        link._detach(peer)
+        link.detach(peer)
 
 
 def _decode(data: bytes) -> tuple[Route | None, APDU] | None:

@@ -165,7 +165,7 @@ async def _describe(reader: Reader, object_id: ObjectId, results: Results) -> Ba
 
     def exists(reference: Reference) -> bool:
         result = results.get((object_id, reference))
-        return isinstance(result, list) or (result is not None and result.is_passing)
+        return isinstance(result, list) or (result is not None and result.is_transient)
 
     path, kind = str(object_id), _KINDS[object_id.type]
     point = Point(path, text(_NAME) or path, text(_DESCRIPTION))

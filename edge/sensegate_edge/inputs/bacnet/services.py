@@ -11,13 +11,7 @@ from struct import error as StructError
 from struct import unpack
 from typing import NamedTuple
 
-from bacpypes3.apdu import (
-    APDU,
-    AbortPDU,
-    ConfirmedServiceChoice,
-    ErrorPDU,
-    RejectPDU,
-)
+from bacpypes3.apdu import APDU, AbortPDU, ConfirmedServiceChoice, ErrorPDU, RejectPDU
 from bacpypes3.basetypes import ErrorCode
 from bacpypes3.errors import RejectException
 from bacpypes3.primitivedata import (
@@ -37,7 +31,7 @@ from bacpypes3.primitivedata import (
 from sensegate_common.errors import UserError
 from sensegate_edge.formats.numbers import shorten_float32
 
-_PASSING_ERRORS = (
+_TRANSIENT_ERRORS = (
     "answer", "busy", "in-progress", "in-this-state", "no-space", "operational", "other",
     "preempted", "reply-time", "resources", "subscription-failed", "timeout",
 )  # fmt: skip
@@ -98,9 +92,9 @@ class ServiceError(UserError):
         self.reason = reason  # the standard's name, such as "unknown-property"
 
     @property
-    def is_passing(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether the same request may well work later."""
-        return any(word in self.reason for word in _PASSING_ERRORS)
+        return any(word in self.reason for word in _TRANSIENT_ERRORS)
 
 
 # A property's value is a list of tags, since arrays and constructed values have several.

@@ -64,7 +64,7 @@ class Subscriptions:
         try:
             await self._client.request(request)
         except (UserError, OSError) as error:
-            if not isinstance(error, ServiceError) or error.is_passing:
+            if not isinstance(error, ServiceError) or error.is_transient:
                 self._due[object_id] = sent  # behind those that have waited longer
                 return False
             self._expiry.pop(object_id, None)
