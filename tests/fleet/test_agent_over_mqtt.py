@@ -156,7 +156,7 @@ def test_check_leaves_a_configured_session_and_its_agent_alone(tmp_path, mosquit
             assert "running agent" in edge("check", "--config", config).stdout
         assert len(logins) == 1
         mosquitto.publish(numbered(range(5)))
-        assert "lets us in" in edge("check", "--config", config).stdout
+        assert "accepts the login" in edge("check", "--config", config).stdout
         assert {login.rpartition(b"\0")[2][1:] for login in logins[1:]} == {b"in", b"out"}
         with running_agent(config):
             wait_for(lambda: values(tmp_path) == [*range(5)])

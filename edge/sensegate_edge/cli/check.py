@@ -9,8 +9,8 @@ from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import config_option
 from sensegate_edge.config import load_config
 from sensegate_edge.config.privacy_review import review
+from sensegate_edge.runtime.check_result import CheckResult
 from sensegate_edge.runtime.diagnostics import check_machine, check_peers
-from sensegate_edge.runtime.findings import Finding
 from sensegate_edge.runtime.place_review import review_places
 from sensegate_edge.store.report import read_training
 
@@ -38,11 +38,11 @@ def check(config_path: Path, offline: bool) -> None:
         else:
             lines = [task.sends]
         _print_section(f"Task {task.name}", lines)
-    findings = [
-        Finding("warning", warning) for warning in (*found.warnings, *review_places(config))
+    results = [
+        CheckResult("warning", warning) for warning in (*found.warnings, *review_places(config))
     ]
-    findings += [*check_machine(config), *(() if offline else asyncio.run(check_peers(config)))]
-    for level, text in findings:
+    results += [*check_machine(config), *(() if offline else asyncio.run(check_peers(config)))]
+    for level, text in results:
         if level == "fault":
             faults.append(text)
         else:

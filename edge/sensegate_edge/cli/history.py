@@ -15,10 +15,19 @@ from sensegate_edge.core.text import printable
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.pipeline.score.evidence import describe_finding
 from sensegate_edge.runtime.visits import read_evidence
-from sensegate_edge.store.history import MAX_POINTS, Point, StreamKey, read_history
+from sensegate_edge.store.history import MAX_POINTS, HistoryPoint, StreamKey, read_history
 from sensegate_edge.store.report import read_heard
 
-_COLUMNS = ("time", "device", "attribute", "channel", "path", "value", "unit", *Point._fields[2:])
+_COLUMNS = (
+    "time",
+    "device",
+    "attribute",
+    "channel",
+    "path",
+    "value",
+    "unit",
+    *HistoryPoint._fields[2:],
+)
 
 
 @click.command()
@@ -85,7 +94,7 @@ def history(
             click.echo(printable(line), err=style != "table")
 
 
-def _rows(device: str, streams: dict[StreamKey, list[Point]]) -> list[dict[str, object]]:
+def _rows(device: str, streams: dict[StreamKey, list[HistoryPoint]]) -> list[dict[str, object]]:
     """A row for each reading, in order of time."""
     readings = [(one.time, key, one) for key, points in streams.items() for one in points]
     return [

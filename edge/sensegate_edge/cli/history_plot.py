@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sensegate_common.errors import UserError
 from sensegate_edge.cli.plots import DAY, save, set_title, show_dates
 from sensegate_edge.pipeline.score.evidence import Finding
-from sensegate_edge.store.history import Point, StreamKey
+from sensegate_edge.store.history import HistoryPoint, StreamKey
 
 MAX_PANELS = 40
 _COLOURS = {"unknown": "tab:gray", "trusted": "tab:blue", "untrusted": "tab:red"}
@@ -19,7 +19,7 @@ _COLOURS = {"unknown": "tab:gray", "trusted": "tab:blue", "untrusted": "tab:red"
 def draw(
     path: Path,
     device: str,
-    streams: Mapping[StreamKey, Sequence[Point]],
+    streams: Mapping[StreamKey, Sequence[HistoryPoint]],
     findings: Mapping[StreamKey, Sequence[Finding]],
     zone: tzinfo,
 ) -> None:
@@ -46,7 +46,7 @@ def draw(
     save(figure, path)
 
 
-def _draw_stream(panel: Axes, points: Sequence[Point], findings: Sequence[Finding]) -> None:
+def _draw_stream(panel: Axes, points: Sequence[HistoryPoint], findings: Sequence[Finding]) -> None:
     for verdict, colour in _COLOURS.items():
         if chosen := [(one.time / DAY, one.value) for one in points if one.verdict == verdict]:
             panel.plot(*zip(*chosen, strict=True), ".", color=colour, markersize=3, label=verdict)

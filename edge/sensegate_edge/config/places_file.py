@@ -105,9 +105,9 @@ def _rule(cells: dict[str, str], spellings: dict[tuple[str, str], str]) -> Place
     rule = PlaceRule(**given, opt_out=said in _YES, ignore_case=True)
     if rule.device or rule.topic:
         return rule if any(rule.place) or rule.captured or rule.has_limit else None
-    if rule.has_limit and not rule.selects:
+    if rule.has_limit and not rule.is_limit_only:
         raise ValueError("it has a limit, but no device, topic or place. Add one")
-    return rule if rule.selects else None
+    return rule if rule.is_limit_only else None
 
 
 def _plain(cell: str) -> str:

@@ -127,10 +127,10 @@ def _releases_nothing(
     if not output.policy.groups_rooms or captured - {"zone"}:
         return None  # only the devices show how many rooms a pattern gives
     apart = {r for r in limits if r not in everywhere and r.sets_apart_from(output.policy)}
-    places_apart = Places([r for r in apart if r.selects])
+    places_apart = Places([r for r in apart if r.is_limit_only])
     cohorts: dict[str | None, list[Place]] = {None: []}
     for rule in config.place:
-        if not rule.selects:
+        if not rule.is_limit_only:
             own = [r for r in places_apart.limits_of_room(rule.place) if r.covers(rule.place)]
             own += [rule] if rule in apart else []
             if not any(r.opt_out for r in own):

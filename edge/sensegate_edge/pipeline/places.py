@@ -80,7 +80,7 @@ class PlaceRule:
         return self.opt_out or self.privacy is not None
 
     @property
-    def selects(self) -> bool:
+    def is_limit_only(self) -> bool:
         """Whether it only limits the place that it names, and puts no device in a room there."""
         return self.has_limit and self.topic is None and self.device is None and any(self.place)
 
@@ -110,7 +110,7 @@ class PlaceRule:
 
     def limits(self, topic: str, device: str, place: Place) -> bool:
         """Whether its `privacy` and `opt_out` hold for a device that is in that place."""
-        if self.selects:
+        if self.is_limit_only:
             return self.covers(place)
         # A whole branch of topics stands for its room, which other rules may also put devices in.
         is_of_a_room = self.room and self.device is None and (self.topic or "").endswith("#")
@@ -154,15 +154,15 @@ class Places:
             device, topic = (
                 literal_start(one or "").casefold() for one in (rule.device, rule.topic)
             )
-            if not rule.selects:
+            if not rule.is_limit_only:
                 index = self._by_device if len(device) > len(topic) else self._by_topic
                 index[max(topic, device, key=len)].append(number)
-            if rule.has_limit and (rule.room or rule.selects):
+            if rule.has_limit and (rule.room or rule.is_limit_only):
                 self._limits_by_room[_folded(rule.room)].append(rule)
         self._limits_devices = any(rule.has_limit and rule.device for rule in rules)
         self._lengths = sorted({*map(len, self._by_device), *map(len, self._by_topic)})
         # A limit on a building also puts there the devices that have no other building.
-        buildings = (rule.place for rule in rules if rule.selects and not any(rule.place[1:]))
+        buildings = (rule.place for rule in rules if rule.is_limit_only and not any(rule.place[1:]))
         self._fallback = next(buildings, NOWHERE)
         self.locate = lru_cache(_MIN_CACHED_DEVICES + 4 * len(rules))(self._locate)
 

@@ -7,12 +7,12 @@ from sensegate_edge.config import Config
 from sensegate_edge.inputs.devices import DeviceContext, DeviceInputSettings, SlowReadError
 from sensegate_edge.inputs.reading_once import Answer, read_once
 from sensegate_edge.runtime import control
-from sensegate_edge.runtime.findings import Finding
+from sensegate_edge.runtime.check_result import CheckResult
 
 MAX_READ_SECONDS = 20
 
 
-async def check_devices(config: Config, settings: DeviceInputSettings) -> list[Finding]:
+async def check_devices(config: Config, settings: DeviceInputSettings) -> list[CheckResult]:
     """Read each of an input's devices once, or ask the running agent if it is reading them.
 
     A second reader could disturb the agent on a serial bus, or on a device with one connection.
@@ -28,8 +28,8 @@ async def check_devices(config: Config, settings: DeviceInputSettings) -> list[F
             return [_result_from_agent(address, known[address]) for address in addresses]
         answers = await read_once(settings, context, MAX_READ_SECONDS)
     except (OSError, UserError) as error:
-        return [Finding("fault", f"An input cannot be opened: {error}")]
-    return [finding for answer in answers for finding in _findings(answer)]
+        return [CheckResult("fault", f"An input cannot be opened: {error}")]
+    return [result for answer in answers for result in _results(answer)]
 
 
 def _devices_of_running_agent(config: Config) -> dict[str, str | None]:
@@ -39,19 +39,21 @@ def _devices_of_running_agent(config: Config) -> dict[str, str | None]:
         return {}
 
 
-def _result_from_agent(address: str, trouble: str | None) -> Finding:
+def _result_from_agent(address: str, trouble: str | None) -> CheckResult:
     if trouble:
-        return Finding("fault", f"The running agent cannot read the device {address}: {trouble}")
-    return Finding("ok", f"The running agent reads the device {address}.")
+        return CheckResult(
+            "fault", f"The running agent cannot read the device {address}: {trouble}"
+        )
+    return CheckResult("ok", f"The running agent reads the device {address}.")
 
 
-def _findings(answer: Answer) -> list[Finding]:
+def _results(answer: Answer) -> list[CheckResult]:
     device = f"The device {answer.address}"
     if isinstance(answer.error, SlowReadError):
         fix = "Try it with `sensegate-edge probe`, which waits longer."
-        return [Finding("fault", f"{device} cannot be read: {answer.error}. {fix}")]
+        return [CheckResult("fault", f"{device} cannot be read: {answer.error}. {fix}")]
     if answer.error:
         cause = str(answer.error) or type(answer.error).__name__
-        return [Finding("fault", f"{device} cannot be read: {cause}")]
-    warnings = [Finding("warning", f"{device}: {hint}") for hint in answer.hints]
-    return [Finding("ok", f"{device} answers."), *warnings]
+        return [CheckResult("fault", f"{device} cannot be read: {cause}")]
+    warnings = [CheckResult("warning", f"{device}: {hint}") for hint in answer.hints]
+    return [CheckResult("ok", f"{device} answers."), *warnings]

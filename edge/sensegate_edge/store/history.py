@@ -39,7 +39,7 @@ class StreamKey(NamedTuple):
         return " ".join(filter(None, (self.attribute, self.channel, self.path)))
 
 
-class Point(NamedTuple):
+class HistoryPoint(NamedTuple):
     """One reading. A provisional verdict is replaced by the final one, if that has come."""
 
     time: float
@@ -56,7 +56,7 @@ class History(NamedTuple):
         is_cut_short: A limit was reached, so the readings that arrived first are missing.
     """
 
-    streams: dict[StreamKey, list[Point]]
+    streams: dict[StreamKey, list[HistoryPoint]]
     is_cut_short: bool
 
 
@@ -91,7 +91,7 @@ def read_history(
     return History({key: _settled(newest_first.pop(key)) for key in keys}, is_cut_short)
 
 
-def _settled(newest_first: Iterable[tuple[float, Value, Judgement]]) -> list[Point]:
+def _settled(newest_first: Iterable[tuple[float, Value, Judgement]]) -> list[HistoryPoint]:
     """The points in order of time, with the verdicts that later readings gave provisional ones."""
     points, later = [], UNKNOWN
     for time, value, own in newest_first:
@@ -101,7 +101,7 @@ def _settled(newest_first: Iterable[tuple[float, Value, Judgement]]) -> list[Poi
         elif own.provisional and later.settles == "trusted":
             # It has passed the instant checks after all, so it gets its stream's verdict.
             final = UNKNOWN if later.verdict == "untrusted" else later
-        points.append(Point(time, value, *final[:3]))
+        points.append(HistoryPoint(time, value, *final[:3]))
         if own.settles or not own.provisional:
             later = own
     points.reverse()  # so that equal times stay in order of arrival

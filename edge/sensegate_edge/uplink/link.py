@@ -91,7 +91,7 @@ class CloudLink:
             is_up = self._is_up.is_set()
             raise ConnectionError("earlier alerts are being resent" if is_up else self._trouble)
         if privacy != self.privacy:
-            raise ConnectionError("the policy has changed, so the batch must be cut again")
+            raise ConnectionError("the policy has changed, so the batch must be redacted again")
         return await self._exchange.ask(deflated(message))
 
     def check_for_gaps(self) -> None:

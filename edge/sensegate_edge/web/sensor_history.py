@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sensegate_common.web.charts import Line
 from sensegate_common.web.spans import SPANS, Span, choose_span
 from sensegate_edge.pipeline.score.evidence import Finding
-from sensegate_edge.store.history import Point, StreamKey, read_history
+from sensegate_edge.store.history import HistoryPoint, StreamKey, read_history
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 
 MAX_NEIGHBOURS_DRAWN = 3
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 
     def read(
         self, start: float, end: float, max_seconds: float, max_points: int
-    ) -> tuple[list[Point], bool]:
+    ) -> tuple[list[HistoryPoint], bool]:
         """The readings with `start < time <= end`, oldest first, and whether a limit cut them."""
         span = nextafter(start, inf), nextafter(end, inf)
         found = read_history(
@@ -45,7 +45,7 @@ class Source(NamedTuple):
         )
         return found.streams.get(self.key, []), found.is_cut_short
 
-    def batches(self, start: float, end: float) -> Iterator[list[Point]]:
+    def batches(self, start: float, end: float) -> Iterator[list[HistoryPoint]]:
         """All of those readings, oldest first, with a bounded number in memory at a time."""
         length = end - start
         while start < end:
@@ -62,7 +62,7 @@ class Source(NamedTuple):
 
 def read_span(
     source: Source, query: Mapping[str, str], first: float, last: float, limits: Limits
-) -> tuple[Span, list[Point], bool]:
+) -> tuple[Span, list[HistoryPoint], bool]:
     """The span that a URL's query asks for, its readings, and whether the limits cut them short.
 
     If it names none, the longest is taken that has few enough readings to be read at once.

@@ -15,7 +15,7 @@ from sensegate_edge.pipeline.latest_readings import latest_by_stream
 from sensegate_edge.pipeline.score.evidence import Finding
 from sensegate_edge.pipeline.score.streams import Quantity
 from sensegate_edge.runtime.agent import Agent
-from sensegate_edge.store.history import Point, StreamKey
+from sensegate_edge.store.history import HistoryPoint, StreamKey
 from sensegate_edge.web.alert_rows import AlertRow, ended_alerts, open_alerts
 from sensegate_edge.web.rendering import in_batches, render
 from sensegate_edge.web.sensor_history import (
@@ -67,7 +67,7 @@ async def sensor_page(agent: Agent, url: URL) -> web.Response:
         read_span, source, url.query, first, last, limits
     )
     if span.start < last <= span.end and not (points and points[-1].time >= last):
-        points.append(Point(last, row.value, *row.judgement[:3]))  # it is not yet committed
+        points.append(HistoryPoint(last, row.value, *row.judgement[:3]))  # it is not yet committed
     x_range = (points[0].time if is_cut_short and points else span.start), span.end
     plot = await asyncio.to_thread(_chart, source, points, neighbours, findings, x_range, limits)
     return render(
@@ -109,7 +109,7 @@ async def _alerts_of(agent: Agent, device: str, row: StreamRow | None) -> list[A
 
 def _chart(
     source: Source,
-    points: Sequence[Point],
+    points: Sequence[HistoryPoint],
     neighbours: Sequence[Source],
     findings: Sequence[Finding],
     x_range: tuple[float, float],

@@ -46,7 +46,7 @@ class Device:
         """Disconnect. It follows each failed or cancelled read, and a later read may follow it."""
 
     async def hints(self) -> Sequence[str]:
-        """For `probe`, after a read: what looks wrong, each with its mend. It may read more."""
+        """For `probe`, after a read: what looks wrong, each with its fix. It may read more."""
         return ()
 
     def suggested_keys(self) -> Mapping[str, Any]:

@@ -197,11 +197,11 @@ class FileReader:
         records: Records,
         progress: FileProgress,
         sent_after: float | None,
-        notes_skipped: bool,
+        remembers_skipped: bool,
     ) -> None:
         """Skip what is before the checkpoint, and what the file that was replaced also had.
 
-        With `notes_skipped`, records before the checkpoint also join this path's history.
+        With `remembers_skipped`, records before the checkpoint also join this path's history.
         """
         checkpoint, history = progress.current, self._store.history(progress)
         earlier = history.counts() if progress.may_overlap else Counter[int]()
@@ -209,7 +209,7 @@ class FileReader:
         if kind_of(path) == "table" and final_name != str(path) and final_name in self._store.files:
             earlier |= self._store.history(self._store.files[final_name]).counts()
         digests: list[int] = []
-        has_repeats = has_news = False
+        has_repeats = has_new_records = False
 
         def note_progress() -> None:
             history.extend(digests)
@@ -221,16 +221,16 @@ class FileReader:
             for position, record in records:
                 is_behind = position <= checkpoint.position
                 checkpoint.position = max(position, checkpoint.position)
-                if record and (earlier or notes_skipped or not is_behind):
+                if record and (earlier or remembers_skipped or not is_behind):
                     key = digest(record)
                     if is_known := earlier[key] > 0:
                         earlier[key] -= 1
                     if is_behind:
-                        digests += [key] if notes_skipped and not is_known else []
+                        digests += [key] if remembers_skipped and not is_known else []
                     elif is_known and _has_own_time(record):
                         has_repeats = True
                     else:
-                        has_news = True
+                        has_new_records = True
                         digests.append(key)
                         self._accept(record, sent_after)
                 if self._is_turn_over():
@@ -240,7 +240,7 @@ class FileReader:
                     await self._intake.wait_for_capacity()
                     started = time.thread_time()
             # A table is read from its top anyway, and its new rows can be in any order.
-            if has_news and not has_repeats and kind_of(path) == "log":
+            if has_new_records and not has_repeats and kind_of(path) == "log":
                 progress.may_overlap = False
         finally:
             note_progress()

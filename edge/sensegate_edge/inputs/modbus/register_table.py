@@ -177,8 +177,8 @@ def _row(line: int, cells: dict[str, str], csv: CsvTable, addressing: Addressing
     size = 1 if kind == "bool" else register_count(kind)
     start = _wire_address(number, table, addressing)
     if start + size > MAX_ADDRESS + 1:
-        mend = 'Set addressing = "modicon"' if from_modicon(table, number) is not None else "Fix it"
-        raise ValueError(f"address {number} is past the last one, {MAX_ADDRESS}. {mend}")
+        fix = 'Set addressing = "modicon"' if from_modicon(table, number) is not None else "Fix it"
+        raise ValueError(f"address {number} is past the last one, {MAX_ADDRESS}. {fix}")
     scale = _scale(cells.get("scale", "1"), csv)
     if kind == "bool" and scale != 1:
         raise ValueError("a bit has no scale. Leave the cell empty")

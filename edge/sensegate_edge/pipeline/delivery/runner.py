@@ -311,7 +311,7 @@ class OutputRunner:
                 len(old.at_once(samples)) != len(self.redact(0, samples))
                 for samples in self._readings.since(self._readings.head - waiting)
             )
-        except (ArithmeticError, TypeError, ValueError):  # a sample that cannot be redact
+        except (ArithmeticError, TypeError, ValueError):  # a sample that cannot be redacted
             return True
 
     def _drop_queued(self) -> None:

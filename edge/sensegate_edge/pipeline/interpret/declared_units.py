@@ -201,8 +201,8 @@ class DeclaredUnits:
             return
         # With no value to scale, "sf" is a radio's spreading factor and "factor" a power factor.
         is_vague = word in ("sf", "exp", "div", "mult", "factor", "faktor", "facteur") and not stem
-        is_stray = is_vague and self._singles.keys().isdisjoint(keywords.VALUES)
-        if not leaf.is_numeric or is_stray or len(self.scales) >= _MAX_QUALIFIERS:
+        is_unrelated = is_vague and self._singles.keys().isdisjoint(keywords.VALUES)
+        if not leaf.is_numeric or is_unrelated or len(self.scales) >= _MAX_QUALIFIERS:
             return
         factors = _factors(word, as_number(self._reader.value(leaf)) or 0)
         stem = "" if normalise_key(stem) in ("value", "unit") else stem

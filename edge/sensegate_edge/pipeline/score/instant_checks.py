@@ -167,7 +167,7 @@ class InstantChecks:
         if self.power_on_readings and self._confirms_power_on(value):
             return self._accept_jump(value, time)
         distance = abs(value - self.accepted)
-        if not distance < _MIN_WRAPPED_STEP and (failure := self._check_leap(value, time)):
+        if not distance < _MIN_WRAPPED_STEP and (failure := self._check_extreme_step(value, time)):
             return self._fail(failure)
         step = abs(value - self.previous)
         if self.jump_rate or step > self.limit.size:
@@ -226,7 +226,7 @@ class InstantChecks:
         self.accepted, self.accepted_time, self.confirmations = value, time, 0
         return IMPOSSIBLE_STEP if self.jump_rate > MAX_JUMP_RATE else _CONFIRMS
 
-    def _check_leap(self, value: float, time: float) -> Judgement | None:
+    def _check_extreme_step(self, value: float, time: float) -> Judgement | None:
         """Find a value so far from the last accepted one that it must not become the new level."""
         rise, (size, per_second) = value - self.accepted, _MAX_HEATING
         if self._has_wrapped(value, abs(rise)):

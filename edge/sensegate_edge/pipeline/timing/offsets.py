@@ -37,7 +37,7 @@ def stamped_interval(stamp: float, is_local: bool, lag: float, step: float | Non
         if -min(interval / 10, _MAX_EARLY_SECONDS) <= lag - interval <= interval / 4:
             # A time with a zone was round on the device's wall clock, whose offset is not known.
             is_round = stamp % (interval if is_local else gcd(interval, _QUARTER_HOUR)) == 0
-            is_its_pace = interval <= _HOUR if step is None else step > 0 and not step % interval
-            if is_round and is_its_pace:
+            fits_step = interval <= _HOUR if step is None else step > 0 and not step % interval
+            if is_round and fits_step:
                 return interval
     return 0

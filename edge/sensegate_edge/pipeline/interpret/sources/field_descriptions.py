@@ -37,15 +37,18 @@ _NARROWER = {
 _is_setpoint = re.compile(r"^temperature$|set ?point|target|soll|desired").search
 
 
-class Leaf(NamedTuple):
-    """One of a message's values."""
+class ValueSlot(NamedTuple):
+    """Where one of a message's values is, and its type."""
 
     position: int
     kind: str  # as in value_types.py
 
 
 def from_profile(
-    profile: Profile, parts: Mapping[str, str], record: DescribedRecord, leaves: Mapping[str, Leaf]
+    profile: Profile,
+    parts: Mapping[str, str],
+    record: DescribedRecord,
+    leaves: Mapping[str, ValueSlot],
 ) -> list[FieldDescription | None]:
     """Apply a profile's field rules.
 

@@ -20,7 +20,7 @@ from sensegate_edge.pipeline.interpret.schema import RecordSchema
 from sensegate_edge.pipeline.interpret.sources import home_assistant, homie, zigbee2mqtt
 from sensegate_edge.pipeline.interpret.sources.availability import Notice, Presence, read_state
 from sensegate_edge.pipeline.interpret.sources.field_descriptions import (
-    Leaf,
+    ValueSlot,
     can_have_kind,
     combine,
     from_profile,
@@ -96,7 +96,7 @@ class Sources:
             _MAX_NAMER_BYTES, lambda one: min(one.size_bytes, _MAX_NAMER_BYTES)
         )
         self._last_read: tuple[Route | None, object, Match | None] = None, None, None
-        self._paths: tuple[tuple[RecordSchema, ...], dict[str, Leaf]] = (), {}
+        self._paths: tuple[tuple[RecordSchema, ...], dict[str, ValueSlot]] = (), {}
 
     def route(self, message: Message) -> Route | None:
         """None if the message has no readings. Raises BadMessageError for a bad description."""
@@ -272,11 +272,11 @@ class Sources:
             return _Namer(self._router.device(match) or None, {}, (), size_bytes)
         return _Namer(template, match.parts, indexes, size_bytes)
 
-    def _current_paths(self) -> dict[str, Leaf]:
+    def _current_paths(self) -> dict[str, ValueSlot]:
         """The values of the current message, by path."""
         if self._paths[0] is not self.records:
             leaves = {
-                path: Leaf(at, field.kind)
+                path: ValueSlot(at, field.kind)
                 for one in self.records
                 for path, at, field in zip(one.paths, one.indexes, one.fields, strict=True)
             }

@@ -28,7 +28,7 @@ MAX_STOP_SECONDS = 3600
 _SEQUENCES = (
     "sparkplug sequences"  # a snapshot apart from the births, since each message changes it
 )
-_MEND = "Make the node send its births again, or set request_rebirth = true on the input"
+_FIX = "Make the node send its births again, or set request_rebirth = true on the input"
 
 
 class SparkplugReader:
@@ -185,14 +185,14 @@ class SparkplugReader:
             cause = "a birth may have been missed"
             if not self.needs_birth(topic):
                 cause = "the birth does not define them"
-            reason = f"{unknown} of its metrics have an unknown alias or type: {cause}. {_MEND}"
+            reason = f"{unknown} of its metrics have an unknown alias or type: {cause}. {_FIX}"
             if not metrics:
                 raise BadMessageError(reason)
             self._on_set_aside(message, reason)
         if changed := {name: one for name, one in metrics if birth.differs_from(name, one)}:
             if birth.extensions < MAX_EXTENSIONS:
                 return self._replace(node, birth.extended(changed)), metrics
-            self._on_set_aside(message, f"too many messages have had metrics of no birth. {_MEND}")
+            self._on_set_aside(message, f"too many messages have had metrics of no birth. {_FIX}")
             metrics = [(name, one) for name, one in metrics if name not in changed]
         return birth, metrics
 

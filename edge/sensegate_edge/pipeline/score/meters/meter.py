@@ -25,10 +25,10 @@ from sensegate_edge.pipeline.score.meters.steps import (
 )
 from sensegate_edge.pipeline.score.meters.totals import Resets, Run, Total
 
-SOUND = Judgement(0.95, "trusted")
+TRUSTED = Judgement(0.95, "trusted")
 ZERO = Judgement(0.0, "untrusted", "total fell to zero")
 DIP = Judgement(0.0, "untrusted", "running backwards")
-LEAP = Judgement(0.0, "untrusted", "impossible increase")
+IMPOSSIBLE_INCREASE = Judgement(0.0, "untrusted", "impossible increase")
 FROZEN = Judgement(0.0, "untrusted", "stuck while power flows")
 
 MIN_READINGS = 3  # that agree, before any is trusted or contradicted
@@ -49,7 +49,7 @@ class Meter:
 
     Attributes:
         origin: When the series began.
-        time: That of the last reading, sound or not. `interval` is the time since the one before.
+        time: That of the last reading, trusted or not. `interval` is the time since the one before.
         earlier: The accepted total before the last unusual step, to which the meter may return.
         jump: That step if it was counted as real, and else 0.
         is_unconfirmed: That step was the last reading's.
@@ -123,7 +123,7 @@ class Meter:
             is_fast = self._is_as_fast(spec, run, value)
             if is_fast or self._fits_run(spec, run, value, grade):
                 return self._extend(spec, run, value, is_fast)
-        if grade == Grade.IMPOSSIBLE or (grade and self._is_round_leap(spec, value)):
+        if grade == Grade.IMPOSSIBLE or (grade and self._is_round_jump(spec, value)):
             return self._start_run(spec, value)
         settles: Verdict | None = None
         if run and run.judgement.verdict != "untrusted":
@@ -154,7 +154,7 @@ class Meter:
         possible = steps.possible(spec, total, seconds, self.power.expected is not None)
         return max(possible, 1.5 * steps.peak_rate * min(unchanged, HOUR if steps.rests else DAY))
 
-    def _is_round_leap(self, spec: MeterSpec, value: float) -> bool:
+    def _is_round_jump(self, spec: MeterSpec, value: float) -> bool:
         """Whether a step that a load could make is too large and too round to be one."""
         last, seconds = self.accepted, self.time - self.accepted.time
         step, slack = value - last.value, 2 * abs(last.steps.last_rate) * seconds + 1e-6
@@ -200,7 +200,7 @@ class Meter:
         if not value:
             self.resets.low_at = self.time
         is_known = self.readings >= MIN_READINGS and (value or last.steps.peak_rate)
-        judgement = SOUND if is_known else UNKNOWN
+        judgement = TRUSTED if is_known else UNKNOWN
         return _settling(judgement, settles), value + last.offset
 
     def _accept_unconfirmed(
@@ -209,14 +209,14 @@ class Meter:
         """Accept an unusually large step, which the next reading may yet undo."""
         last = self.accepted
         self.earlier, self.jump = replace(last, steps=replace(last.steps)), value - last.value
-        is_wild = (
+        is_implausible = (
             self.readings > MIN_HISTORY
             and self.power.expected is None
             and abs(self.jump) > self._possible(spec, last) / 2 + resolution(last.value, value)
         )
         _, total = self._accept(value, spans_gap, None)
         self.is_unconfirmed = True
-        judgement = (LEAP if self.jump > 0 else DIP) if is_wild else UNKNOWN
+        judgement = (IMPOSSIBLE_INCREASE if self.jump > 0 else DIP) if is_implausible else UNKNOWN
         return judgement._replace(provisional=True, settles=settles), total
 
     def _confirm(self, spec: MeterSpec, value: float) -> Verdict:
@@ -250,7 +250,7 @@ class Meter:
         is_from_zero = is_from_zero and value < 0.99 * last.value
         if is_from_zero:
             counted = wrap + value if wraps else max(counted, value)
-        judgement = LEAP if jump > 0 else DIP
+        judgement = IMPOSSIBLE_INCREASE if jump > 0 else DIP
         if not value and not is_due:
             judgement = ZERO
         elif is_from_zero or is_unproven or self._is_slight_fall(spec, jump):
@@ -262,7 +262,7 @@ class Meter:
         self.run = Run(
             self.time, first, jump, counted, is_from_zero, is_from_zero and is_due, judgement
         )
-        self.run.is_misread = self._is_round_leap(spec, value) or is_digit_error(
+        self.run.is_misread = self._is_round_jump(spec, value) or is_digit_error(
             last.value, jump, steps.usual(spec, seconds)
         )
         return self._outcome_of(self.run, settles)
@@ -288,7 +288,7 @@ class Meter:
         return in_run < grade
 
     def _is_as_fast(self, spec: MeterSpec, run: Run, value: float) -> bool:
-        """Whether a leap goes on at its own rate, as when a large machine has been started."""
+        """Whether a jump goes on at its own rate, as when a large machine has been started."""
         if run.jump <= 0 or spec.is_clock or run.fast_rises < run.readings - 1:
             return False
         rate = run.jump / max(run.start - self.accepted.time, 1)
@@ -346,14 +346,14 @@ class Meter:
         """An amount for a stated time counts only as far as it does not overlap the last one."""
         last, length = self.accepted, spec.sense.seconds
         limit = last.steps.possible(spec, 0.0, max(seconds, length), has_power=False)
-        is_wild = abs(value) > max(limit, 10 * abs(last.value)) and last.steps.peak_rate > 0
+        is_implausible = abs(value) > max(limit, 10 * abs(last.value)) and last.steps.peak_rate > 0
         last.time, last.value, self.run = self.time, value, None
-        if is_wild:
-            return LEAP, None
+        if is_implausible:
+            return IMPOSSIBLE_INCREASE, None
         last.steps.learn(value, seconds, spans_gap=False)
         self.readings += 1
         share = seconds / length if seconds < 0.9 * length else 1.0
-        return SOUND if self.readings >= MIN_READINGS else UNKNOWN, value * share
+        return TRUSTED if self.readings >= MIN_READINGS else UNKNOWN, value * share
 
 
 def _settling(judgement: Judgement, settles: Verdict | None) -> Judgement:

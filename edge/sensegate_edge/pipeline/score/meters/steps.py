@@ -117,7 +117,7 @@ class StepHistory:
 
 
 def resolution(first: float, second: float) -> float:
-    """The last digit of two totals, if it is so coarse that one count may look like a leap."""
+    """The last digit of two totals, if it is so coarse that one count may look like a jump."""
     if first % 1 == 0 == second % 1:
         return 1.0
     return 0.1 if round(first, 1) == first and round(second, 1) == second else 0.0

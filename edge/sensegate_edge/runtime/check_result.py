@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     """The result of one check, in a sentence for the user. A fault makes `check` fail."""
 
     level: Literal["ok", "warning", "fault"]
