@@ -1,1 +1,1 @@
-"""The stages that a message passes: interpret, score, alerts and release. None does any I/O."""
+"""The stages that a message passes: interpret, timing, score, alerts, release and delivery."""

@@ -46,7 +46,7 @@ from sensegate_edge.store.counters import Skipped, Totals
 from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import SAMPLES
 
-if TYPE_CHECKING:  # an agent that reads no devices does not load it
+if TYPE_CHECKING:  # an agent that reads no devices does not load these
     from sensegate_edge.pipeline.interpret.points import PointInterpreter
     from sensegate_edge.pipeline.interpret.sparkplug.reader import SparkplugReader
 

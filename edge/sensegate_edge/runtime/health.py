@@ -70,7 +70,7 @@ async def watch_health(agent: Agent) -> None:
 
 
 def _clear_alerts_of_removed_devices(agent: Agent, alerts: list[Alert]) -> None:
-    """An address that the config no longer has, is no longer silent."""
+    """Clear the `silent` alerts of addresses that the config no longer has."""
     if silent := {one.device for one in alerts if one.topic == ADDRESS_TOPIC}:
         for address in silent.difference(one.device_address for one in agent.inputs):
             agent.note_availability(address, ADDRESS_TOPIC, True)

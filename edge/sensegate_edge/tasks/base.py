@@ -40,9 +40,10 @@ _NOMINAL_ROWS = 200  # what a gateway reports when its true counts are private
 class DataStats(NamedTuple):
     """Statistics of a task's training rows.
 
-    :param positives: How many of the rows have label 1.
-    :param columns: Of a tabular task: the statistics of each column.
-    :param leaking_columns: Of a tabular task: the columns that predict the label alone.
+    Attributes:
+        positives: How many of the rows have label 1.
+        columns: Of a tabular task: the statistics of each column.
+        leaking_columns: Of a tabular task: the columns that predict the label alone.
     """
 
     rows: int

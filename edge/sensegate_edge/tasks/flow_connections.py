@@ -48,9 +48,10 @@ def parse_networks(texts: Iterable[str]) -> list[IPv4Network | IPv6Network]:
 class ConnectionReader:
     """Reads connections for one site.
 
-    :param local_networks: Those that are local, besides the private ranges.
-    :param ignored: The networks whose devices are not judged.
-    :param prefixes: The IPv6 /64s that have been seen on the local link. The reader adds to them.
+    Args:
+        local_networks: Those that are local, besides the private ranges.
+        ignored: The networks whose devices are not judged.
+        prefixes: The IPv6 /64s that have been seen on the local link. The reader adds to them.
     """
 
     def __init__(

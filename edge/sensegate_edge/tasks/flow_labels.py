@@ -18,7 +18,8 @@ _NEGATED_BENIGN = re.compile(r"(non|not)[-_ ](benign|normal|legit).*")
 class LabelParser:
     """One class is benign, and every other is an attack. Call `is_attack` with a cell.
 
-    :param benign: The labels that mean benign. If any are given, they replace the usual spellings.
+    Args:
+        benign: The labels that mean benign. If any are given, they replace the usual spellings.
     """
 
     def __init__(self, benign: Iterable[str] = ()) -> None:

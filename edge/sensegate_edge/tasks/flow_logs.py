@@ -36,8 +36,9 @@ _SYN, _RST, _PSH, _ACK = 0x02, 0x04, 0x08, 0x10
 class ZeekTsvReader:
     """Reads Zeek's tab-separated lines, under the last header that came on their topic.
 
-    :param headers: For each topic, the columns of its conn.log, which the reader keeps up to date.
-        A topic that has had no header has the standard columns.
+    Args:
+        headers: For each topic, the columns of its conn.log, which the reader keeps up to date. A
+            topic that has had no header has the standard columns.
     """
 
     def __init__(self, headers: dict[str, list[str]]) -> None:

@@ -49,11 +49,12 @@ _NOT_FLOWS = "flows must be JSON, CSV with a header, or lines of Zeek's conn.log
 class ParsedFlows:
     """The records of one message.
 
-    :param flows: The good ones.
-    :param bad_lines: The text of the others.
-    :param problem: What is wrong with the first of those.
-    :param header: The header line of a CSV message, or nothing.
-    :param zeek_lines: Of a message in Zeek's TSV, the line of each flow.
+    Attributes:
+        flows: The good ones.
+        bad_lines: The text of the others.
+        problem: What is wrong with the first of those.
+        header: The header line of a CSV message, or nothing.
+        zeek_lines: Of a message in Zeek's TSV, the line of each flow.
     """
 
     flows: list[Flow] = field(default_factory=list)
@@ -94,7 +95,8 @@ class ParsedFlows:
 def parse_flows(payload: bytes, topic: str = "", tsv: ZeekTsvReader | None = None) -> ParsedFlows:
     """Raises BadMessageError if the message is too large, or if all of its records are bad.
 
-    :param tsv: Remembers Zeek's header from one message on the topic to the next.
+    Args:
+        tsv: Remembers Zeek's header from one message on the topic to the next.
     """
     if len(payload) > MAX_MESSAGE_BYTES:
         raise BadMessageError(f"a message of flows may have at most {MAX_MESSAGE_BYTES} bytes")

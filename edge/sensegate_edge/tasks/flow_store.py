@@ -15,9 +15,7 @@ from sensegate_common.buffers import trimmed
 from sensegate_edge.core.readings import Matches, Place
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec
-from sensegate_edge.store.names import (
-    FLOWS_LOG,
-)
+from sensegate_edge.store.names import FLOWS_LOG
 from sensegate_edge.tasks.flow_labels import LabelParser
 from sensegate_edge.tasks.flow_records import Flow
 from sensegate_edge.tasks.training_session import HOLD_OUT_ONE_IN
@@ -46,9 +44,10 @@ class FlowStore:
     Records are stored whole, and the settings are applied as they are read, so that a change of
     settings also covers the older ones.
 
-    :param label: The name of the label column.
-    :param drop: The names of columns to leave out.
-    :param is_opted_out: Tells which records to leave out.
+    Args:
+        label: The name of the label column.
+        drop: The names of columns to leave out.
+        is_opted_out: Tells which records to leave out.
     """
 
     def __init__(

@@ -35,7 +35,8 @@ _LEAKAGE_SAMPLE_ROWS = 2000
 class FlowTables:
     """Supplies the stored flows for training, and scores records in batches.
 
-    :param max_rows: Training uses this many of the newest.
+    Args:
+        max_rows: Training uses this many of the newest.
     """
 
     def __init__(self, store: FlowStore, max_rows: int, counts: FlowCounts) -> None:

@@ -57,8 +57,9 @@ def assume_trained_until(
 class TaskState:
     """The state of an emulated node, which is only in memory. `GatewayTaskState` extends it.
 
-    :param secret: Random bytes that only this node knows, from which its key is derived.
-    :param is_masked: Whether it hides anything. It then sends only masked or noised numbers.
+    Args:
+        secret: Random bytes that only this node knows, from which its key is derived.
+        is_masked: Whether it hides anything. It then sends only masked or noised numbers.
     """
 
     name = "emulated"

@@ -38,8 +38,9 @@ _PCG64_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the distance that numpy's PC
 class DataSplit(NamedTuple, Generic[DatasetT]):
     """A node's rows for training, and those that it holds out for evaluation.
 
-    :param current: For each held-out row, the probability of label 1 by the model that is in use.
-    :param replay: For a model that is only one part of a verdict: gives the final verdicts.
+    Attributes:
+        current: For each held-out row, the probability of label 1 by the model that is in use.
+        replay: For a model that is only one part of a verdict: gives the final verdicts.
     """
 
     training: DatasetT
@@ -59,7 +60,8 @@ def split_examples(
 class TrainingSession:
     """A node's encoded rows and the latest global weights, from `prepare` to the end of a run.
 
-    :param kept: The node's latest mixture weights. They are used only if they are of this run.
+    Args:
+        kept: The node's latest mixture weights. They are used only if they are of this run.
     """
 
     def __init__(

@@ -19,7 +19,7 @@ from sensegate_common.errors import UserError
 from sensegate_edge.inputs.modbus.endpoint import Endpoint, SerialEndpoint
 from sensegate_edge.inputs.modbus.registers import Span, Table
 
-# Its errors come with a dump of the last frames, which hold readings. We report each cause.
+# Its errors come with a dump of the last frames, which hold readings. The input logs the cause.
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)
 
 LATE_ANSWER_TIMEOUTS = 5  # for how many timeouts an RTU answer is still expected
@@ -74,7 +74,7 @@ def share_bus(endpoint: Endpoint) -> Iterator["Bus"]:
 
 
 class Bus:
-    """It connects when a request needs it to, and disconnects after any that goes wrong."""
+    """A shared connection. It opens when a request needs it, and closes after one that fails."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self.users = endpoint, 0
@@ -104,8 +104,8 @@ class Bus:
         """Two bytes for each register, or one for each bit. Raises UserError."""
         # An RTU answer names its unit, function and length, but not its request. So a request
         # waits while a late answer to other addresses could pass for its own.
-        look = unit, span.table, _answer_bytes(span)
-        earlier, until = self._unanswered.get(look, (span, 0.0))
+        shape = unit, span.table, _answer_bytes(span)
+        earlier, until = self._unanswered.get(shape, (span, 0.0))
         if earlier != span:
             await asyncio.sleep(until - time.monotonic())
         async with self._lock:
@@ -114,7 +114,10 @@ class Bus:
             except BaseException as error:
                 self.disconnect()
                 if self.endpoint.is_rtu and isinstance(error, NoAnswerError | _ConnectionLostError):
-                    self._unanswered[look] = span, time.monotonic() + LATE_ANSWER_TIMEOUTS * timeout
+                    self._unanswered[shape] = (
+                        span,
+                        time.monotonic() + LATE_ANSWER_TIMEOUTS * timeout,
+                    )
                 raise
         if answer.isError():
             code = getattr(answer, "exception_code", 0)

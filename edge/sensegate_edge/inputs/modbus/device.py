@@ -9,6 +9,8 @@ from sensegate_edge.inputs.modbus.unit import Unit
 
 
 class ModbusDevice(Device):
+    """Polls one unit with its reader, on the bus that it shares with other units."""
+
     def __init__(
         self, unit: Unit, reader: SunSpecReader | TableReader, stay_connected: bool
     ) -> None:

@@ -9,6 +9,8 @@ from sensegate_edge.inputs.modbus.registers import Span
 
 @dataclass(frozen=True)
 class Unit:
+    """A unit id on a bus, with the seconds to wait for each answer and the agent's clock."""
+
     bus: Bus
     id: int
     timeout: float

@@ -1,4 +1,4 @@
-"""Bounds how many new fields are decided for one message, since the agent waits meanwhile.
+"""Bounds how many new fields are decided for one message, since later messages wait for it.
 
 The classifier is the costly part. Devices of one make often send the same field with the same
 value, and it is asked about that only once.

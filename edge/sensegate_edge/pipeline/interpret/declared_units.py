@@ -137,9 +137,8 @@ class DeclaredUnits:
             self._declare(stem, text)
         elif any(child.kind == TEXT for child in node.children()):
             texts = {tag: self._reader.text(child) for tag, child in node.singles().items()}
-            if any(
-                map(parse_unit_text, texts.values())
-            ):  # else it is a unit of plant, with readings
+            # Otherwise it is a piece of equipment, such as a rooftop unit, with its own readings.
+            if any(map(parse_unit_text, texts.values())):
                 self.unit_fields.add(node)
                 self.units |= {tag: text for tag, text in texts.items() if text}
 

@@ -1,4 +1,4 @@
-"""Explains the meaning of fields to the operator, for `fields`, `translate` and the status page.
+"""Explains the meaning of fields to the operator, for `fields`, `translate` and the Fields page.
 
 Each explanation comes with a config line that corrects the field.
 """

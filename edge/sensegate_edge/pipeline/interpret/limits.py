@@ -1,7 +1,7 @@
 """Limits that bound the time and memory that one message can cost.
 
 Interpreting a new structure takes tens of microseconds for each field, and about a hundred for
-each field that is classified. The agent does nothing else meanwhile.
+each field that is classified. Every later message waits meanwhile.
 """
 
 from sensegate_edge.core.readings import BadMessageError

@@ -21,32 +21,12 @@ from sensegate_models.attributes.vocabulary import (
 )
 
 # The attributes that became standard after the first release, whose configs may define them.
-_REDEFINABLE = frozenset(
-    (
-        *(
-            "flow_rate",
-            "frequency",
-            "power_factor",
-            "reactive_power",
-            "apparent_power",
-            "co",
-            "no2",
-        ),
-        *(
-            "o3",
-            "so2",
-            "formaldehyde",
-            "radon",
-            "aqi",
-            "uv_index",
-            "rain_rate",
-            "ph",
-            "conductivity",
-        ),
-        *("weight", "speed", "rotation_speed", "position", "fill_level", "run_time", "running"),
-        *("smoke", "battery_low", *SETPOINTS),
-    )
-)
+_REDEFINABLE = frozenset((
+    "flow_rate", "frequency", "power_factor", "reactive_power", "apparent_power", "co", "no2", "o3",
+    "so2", "formaldehyde", "radon", "aqi", "uv_index", "rain_rate", "ph", "conductivity", "weight",
+    "speed", "rotation_speed", "position", "fill_level", "run_time", "running", "smoke",
+    "battery_low", *SETPOINTS,
+))  # fmt: skip
 
 
 @dataclass(frozen=True)

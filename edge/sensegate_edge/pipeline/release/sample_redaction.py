@@ -77,7 +77,7 @@ class SampleRedactor:
     def _make_projection(self, layout: Layout, named: bool) -> _Projection:
         redactor, fields = self._redactor, layout.fields
         columns = [(i, kind) for i, f in enumerate(fields) if (kind := redactor.kind(f.attribute))]
-        if not named:  # the order of fields would give away the maker
+        if not named:  # the order of fields would reveal the maker
             columns.sort(key=lambda column: fields[column[0]].attribute)
         shown = tuple(
             field._replace(

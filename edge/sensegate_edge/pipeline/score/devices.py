@@ -11,6 +11,8 @@ from sensegate_edge.pipeline.score.streams import Quantity, Stream
 
 @dataclass(slots=True)
 class Device:
+    """One device's streams, and what the silence check knows of it."""
+
     name: str
     topic: str
     place: Place

@@ -2,7 +2,7 @@
 
 A *gradual* quantity, such as the air's temperature, takes time to return after an event, so one
 reading that leaves and comes straight back is a fault. Any other, such as power or light, may
-really be on for one reading, and only an absurd size gives a fault away. These limits are the least
+really be on for one reading, and only an absurd size shows a fault. These limits are the least
 that apply. A stream that shows larger steps gets larger ones.
 """
 

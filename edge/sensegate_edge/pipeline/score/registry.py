@@ -49,6 +49,8 @@ class _Entry(NamedTuple):
 
 
 class StreamRegistry:
+    """The tracked devices by name, and which of the detector's rows each stream has."""
+
     def __init__(self, settings: ScoreSettings, vocabulary: Vocabulary, detector: Detector) -> None:
         self._settings, self._vocabulary, self._detector = settings, vocabulary, detector
         self.devices: dict[str, Device] = {}
@@ -203,6 +205,6 @@ class StreamRegistry:
 
 
 def _quantity_id(device: Device, quantity: Quantity) -> int:
-    """Only streams with one id can be neighbours, so a room is not held against the outdoors."""
+    """Only streams with one id can be neighbours, so a room is not compared with outdoors."""
     sense = sense_of(quantity.attribute, quantity.channel, None, device.name).name
     return zlib.crc32(f"{tuple(quantity)}{sense or ''}".encode()) >> 1  # to fit an int32

@@ -50,18 +50,14 @@ from sensegate_models.sensor_trust.site_model import PredictProba, SiteModel
 from sensegate_models.sensor_trust.state import Records, StreamKind
 from sensegate_models.sensor_trust.thresholds import alarm_thresholds
 from sensegate_models.sensor_trust.verdict_replay import example_margins
-from sensegate_models.sensor_trust.windows import (
-    HISTORY_WINDOWS,
-    SLOT_SECONDS,
-    WINDOW_SECONDS,
-)
+from sensegate_models.sensor_trust.windows import HISTORY_WINDOWS, SLOT_SECONDS, WINDOW_SECONDS
 
 HELD_OUT_EVERY = 5  # windows; it does not divide a day, so every time of day is held out in turn
 _MAX_TIME = 1e12  # Unix seconds, in either direction; window numbers are stored in 32 bits
 
 
 class Scorer:
-    """Scores readings for trust. It is not thread-safe: call it from the agent's loop."""
+    """Scores readings for trust. Only one thread may use it at a time."""
 
     def __init__(self, settings: ScoreSettings, runtime: Runtime, vocabulary: Vocabulary) -> None:
         self.due = -inf  # the time from which `tick` should be called again

@@ -31,7 +31,7 @@ _SENT_WITH_EVENTS = {
     *("leak", "smoke", "illuminance", "latitude", "longitude", "device_temperature"),
     *("battery_level", "battery_voltage", "battery_low", "rssi", "snr"),
 }
-# A battery device may connect, report and sleep. Its last will is then no news.
+# A battery device may connect, report and sleep. Its last will then shows no fault.
 _MAX_BRIEF_SESSION = 120
 _MIN_BRIEF_SESSIONS = 3
 _MIN_INSTALLED_WINDOWS = DAY_WINDOWS + 2  # more than an address that changes daily can reach

@@ -101,7 +101,7 @@ class SpikeCheck:
         least = max(limits.spike, limits.share * abs(level))
         jump = max(least, own, 0 if limits.gradual else 3 * self.real_jump)
         if self.steps < MIN_STEPS and (limits.gradual or not limits.spike):
-            # The usual step is not yet sure, so more is needed.
+            # The usual step is not yet known well, so the limit is wider.
             widened = jump * (MIN_STEPS + 1) / (self.steps + 1)
             return min(widened, max(limits.event_from(level) or inf, least))
         return jump
@@ -190,7 +190,7 @@ class SpikeCheck:
         size = abs(step)
         continues_trend = self.last_step * step >= step * step / 2
         if size <= limit or (continues_trend and not self.reversals):
-            # Where the unit gives the size of a spike, a stream that rests has shown enough.
+            # Where the unit gives the size of a spike, steps of zero count towards MIN_STEPS.
             if size or (self.limits.spike and self.steps < MIN_STEPS):
                 self._learn(size)
             return None

@@ -71,6 +71,8 @@ class Quantity(NamedTuple):
 
 @dataclass(slots=True)
 class Stream:
+    """One stream's checks, open window, verdicts and alert."""
+
     checks: InstantChecks
     kind: StreamKind  # UNUSED if the window model does not suit it
     activity: Activity = field(default_factory=Activity)
@@ -229,7 +231,7 @@ class Stream:
         if verdict.verdict != "untrusted":
             return verdict
         # The instant checks mark each bad reading, so the ones that pass them are not blamed.
-        # They miss some of a noise, however, which matters once it has lasted.
+        # They miss some noisy readings, however, which matters once the noise has lasted.
         lasting_noise = verdict.reason == NOISE.reason and self.suspect_windows >= sustained
         if self.failures and verdict == self.failure() and not lasting_noise:
             return UNKNOWN

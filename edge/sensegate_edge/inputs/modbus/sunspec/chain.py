@@ -14,6 +14,8 @@ _END_IDS = (0xFFFF, 0)  # some devices end their chain with zeros
 
 
 class ModelHeader(NamedTuple):
+    """The two registers that start a model."""
+
     id: int
     start: int  # the address of the id
     length: int  # of what follows the id and the length

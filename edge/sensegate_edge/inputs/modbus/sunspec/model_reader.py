@@ -16,7 +16,7 @@ class ChainChangedError(UserError):
 
 
 class ModelReader:
-    """It also reads the model's header each time, which shows that the model has not moved."""
+    """Reads a model's points with its header, which shows that the model has not moved."""
 
     def __init__(self, read: ReadSpan, header: ModelHeader, points: Iterable[ModelPoint]) -> None:
         self.header, self.points = header, list(points)
@@ -27,7 +27,7 @@ class ModelReader:
         self._factor_spans = factors
 
     async def read(self) -> Mapping[Span, bytes]:
-        """The registers of its points. Scale factors that will not hold still are left out.
+        """The registers of its points. Scale factors that keep changing are left out.
 
         If the model takes several requests, its scale factors are also read before and after.
         """

@@ -35,7 +35,7 @@ class _Discovery:
 
 
 class SunSpecReader:
-    """Each poll also reads the serial numbers, so a replaced device never passes for the old one.
+    """One SunSpec unit. Each poll reads its serial numbers too, so a replacement is noticed.
 
     Args:
         name: The operator's name for the first device of the chain.

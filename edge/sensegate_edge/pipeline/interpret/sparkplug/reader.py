@@ -25,9 +25,8 @@ MAX_NODES = 10_000
 MAX_EXTENSIONS = 100  # of one birth, since each has all of its points planned again
 # After a longer stop, a sequence number that seems to follow on is too likely to be chance.
 MAX_STOP_SECONDS = 3600
-_SEQUENCES = (
-    "sparkplug sequences"  # a snapshot apart from the births, since each message changes it
-)
+# A snapshot apart from the births, since each message changes it.
+_SEQUENCES = "sparkplug sequences"
 _FIX = "Make the node send its births again, or set request_rebirth = true on the input"
 
 
