@@ -15,10 +15,7 @@ from sensegate_edge.core.topics import subscription_matches
 from sensegate_edge.mqtt.subscriptions import recorded_filters
 from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.log import Codec
-from sensegate_edge.store.names import (
-    PUBLISHED_LOG,
-    PUBLISHED_SAMPLE_LOG,
-)
+from sensegate_edge.store.names import PUBLISHED_LOG, PUBLISHED_SAMPLE_LOG
 from sensegate_edge.store.trimming import Limit
 
 MAX_RECENT = 20_000  # at least this many of the newest hashes are kept, and at most twice as many

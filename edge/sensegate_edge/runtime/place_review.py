@@ -10,9 +10,7 @@ from sensegate_edge.pipeline.places import Places
 from sensegate_edge.pipeline.score.snapshots import saved_origins
 from sensegate_edge.runtime.control import NotRunningError, call_running
 from sensegate_edge.store.database import FILE_NAME, read_snapshot
-from sensegate_edge.store.names import (
-    SCORER_SNAPSHOT,
-)
+from sensegate_edge.store.names import SCORER_SNAPSHOT
 from sensegate_edge.store.report import open_read_only
 
 _MAX_NAMED = 20

@@ -15,10 +15,7 @@ from sensegate_edge.pipeline.score.evidence import Findings
 from sensegate_edge.pipeline.score.snapshots import saved_findings, saved_last_heard
 from sensegate_edge.pipeline.score.streams import NEEDS_CALIBRATION, Quantity
 from sensegate_edge.store.database import read_snapshot
-from sensegate_edge.store.names import (
-    INCIDENTS_SNAPSHOT,
-    SCORER_SNAPSHOT,
-)
+from sensegate_edge.store.names import INCIDENTS_SNAPSHOT, SCORER_SNAPSHOT
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_edge.store.report import open_read_only
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS

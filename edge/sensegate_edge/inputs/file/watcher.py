@@ -15,16 +15,9 @@ from sensegate_edge.formats.decoders import decode
 from sensegate_edge.formats.recording import Recording
 from sensegate_edge.inputs import InputStatus, Intake
 from sensegate_edge.inputs.file.content import Content, kind_of
-from sensegate_edge.inputs.file.progress import (
-    SNAPSHOTS,
-    Listing,
-    ProgressStore,
-    Signature,
-)
+from sensegate_edge.inputs.file.progress import SNAPSHOTS, Listing, ProgressStore, Signature
 from sensegate_edge.inputs.file.reader import UNKNOWN_AGE, FileReader
-from sensegate_edge.inputs.file.records import (
-    MAX_READ_BYTES,
-)
+from sensegate_edge.inputs.file.records import MAX_READ_BYTES
 from sensegate_edge.inputs.file.resuming import legacy_keys
 from sensegate_edge.inputs.polling import poll_forever
 from sensegate_edge.pipeline.context import AgentContext

@@ -114,10 +114,8 @@ class Bus:
             except BaseException as error:
                 self.disconnect()
                 if self.endpoint.is_rtu and isinstance(error, NoAnswerError | _ConnectionLostError):
-                    self._unanswered[shape] = (
-                        span,
-                        time.monotonic() + LATE_ANSWER_TIMEOUTS * timeout,
-                    )
+                    until = time.monotonic() + LATE_ANSWER_TIMEOUTS * timeout
+                    self._unanswered[shape] = span, until
                 raise
         if answer.isError():
             code = getattr(answer, "exception_code", 0)

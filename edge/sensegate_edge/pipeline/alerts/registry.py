@@ -18,10 +18,7 @@ from sensegate_edge.core.alerts import Alert, AlertKind, Incident
 from sensegate_edge.core.readings import Matches
 from sensegate_edge.pipeline.places import Locate
 from sensegate_edge.store.journal import Journal
-from sensegate_edge.store.names import (
-    INCIDENTS_LOG,
-    INCIDENTS_SNAPSHOT,
-)
+from sensegate_edge.store.names import INCIDENTS_LOG, INCIDENTS_SNAPSHOT
 from sensegate_edge.store.records import INCIDENTS
 from sensegate_models.privacy.levels import pseudonym
 

@@ -14,10 +14,7 @@ from typing import NamedTuple
 from sensegate_edge.core.readings import Value
 from sensegate_edge.formats.table_annotations import stated_zone
 from sensegate_edge.pipeline.interpret import keywords
-from sensegate_edge.pipeline.interpret.payload_times import (
-    TimeSource,
-    needs_zone,
-)
+from sensegate_edge.pipeline.interpret.payload_times import TimeSource, needs_zone
 from sensegate_edge.pipeline.interpret.split_times import find_parts
 from sensegate_edge.pipeline.interpret.tree import Node, ValueReader, normalise_key
 from sensegate_edge.pipeline.interpret.value_types import FLAG, NULL, NUMBER, TEXT

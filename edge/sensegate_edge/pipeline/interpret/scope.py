@@ -10,9 +10,7 @@ from sensegate_edge.pipeline.interpret import keywords
 from sensegate_edge.pipeline.interpret.declared_units import DeclaredUnits, Scale
 from sensegate_edge.pipeline.interpret.device_and_time import DeviceSource
 from sensegate_edge.pipeline.interpret.key_patterns import names_quantity
-from sensegate_edge.pipeline.interpret.named_values import (
-    NamedValue,
-)
+from sensegate_edge.pipeline.interpret.named_values import NamedValue
 from sensegate_edge.pipeline.interpret.payload_times import TimeSource
 from sensegate_edge.pipeline.interpret.schema import Hints
 from sensegate_edge.pipeline.interpret.tabular import ROWS, TableContext

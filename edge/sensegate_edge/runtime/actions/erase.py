@@ -14,11 +14,7 @@ from sensegate_edge.pipeline.delivery.journal_names import ALERTS, BUCKETS, queu
 from sensegate_edge.pipeline.places import Places
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.store.log import Eraser, Hole
-from sensegate_edge.store.names import (
-    FLOWS_LOG,
-    READINGS_LOG,
-    REJECTS_LOG,
-)
+from sensegate_edge.store.names import FLOWS_LOG, READINGS_LOG, REJECTS_LOG
 from sensegate_edge.store.records import Rejected
 from sensegate_models.privacy.levels import is_pseudonym
 

@@ -15,11 +15,7 @@ from sensegate_edge.runtime.backup.config_files import portable_config
 from sensegate_edge.store.cursors import delivered_through
 from sensegate_edge.store.database import FILE_NAME, open_writer, read_counters
 from sensegate_edge.store.log import LogEnd
-from sensegate_edge.store.names import (
-    INCIDENTS_LOG,
-    PUBLISHED_LOG,
-    PUBLISHED_SAMPLE_LOG,
-)
+from sensegate_edge.store.names import INCIDENTS_LOG, PUBLISHED_LOG, PUBLISHED_SAMPLE_LOG
 from sensegate_edge.store.report import open_read_only
 from sensegate_edge.uplink.identity import identity_path
 
