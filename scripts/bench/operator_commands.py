@@ -73,10 +73,10 @@ def measure(server: int, folder: Path, line: str, times: int = 1) -> Cost:
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[int]:
+def serving(folder: Path, *options: str) -> Iterator[int]:
     """Yields the cloud's process id."""
     ports = ("--listen", "127.0.0.1:0", "--web", "127.0.0.1:0")
-    command = [*SENSEGATE, "serve", "--state-dir", str(folder), *ports]
+    command = [*SENSEGATE, "serve", "--state-dir", str(folder), *ports, *options]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as cloud:
         try:
             while not (folder / OPERATOR_FILE).exists() and cloud.poll() is None:

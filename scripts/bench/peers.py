@@ -13,6 +13,7 @@ from typing import Any
 import click
 from scripts.bench import (
     peers_alone,
+    peers_growth,
     peers_memory,
     peers_relay,
     peers_replay,
@@ -32,6 +33,7 @@ PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "masked": peers_round.compare_masked,
     "replay": peers_replay.compare,
     "wide": peers_wide.survey,
+    "growth": peers_growth.growth,
 }
 _PROGRAM = click.Path(exists=True, dir_okay=False)
 _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)

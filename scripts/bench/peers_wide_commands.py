@@ -33,23 +33,23 @@ print("\\n", usage[1], usage[2].ru_utime + usage[2].ru_stime, usage[2].ru_maxrss
 
 def survey(setup: Setup) -> Iterator[Row]:
     agent = setup.agent, "-m", "sensegate_edge"
-    yield from _cost("sensegate-edge --help", *agent, "--help")
-    yield from _cost("sensegate --help", *SENSEGATE, "--help")
+    yield from command_cost("sensegate-edge --help", *agent, "--help")
+    yield from command_cost("sensegate --help", *SENSEGATE, "--help")
     for scale in _SCALES:
         yield from _operator_commands(setup.subfolder(f"cloud-{scale}"), scale)
     out = "--out", setup.folder / "results"
     for scale in _SCALES:
         table = _write_table(setup.folder / "rooms.csv", _rooms(days=3 * scale))
         columns = table, "--sensor", "room", "--time", "time", "--value", "temperature"
-        yield from _cost(f"score, {3 * scale} days", *agent, "score", *columns)
+        yield from command_cost(f"score, {3 * scale} days", *agent, "score", *columns)
         study = *SENSEGATE, "study"
-        yield from _cost(f"study trust, {3 * scale} days", *study, "trust", *columns, *out)
-        yield from _cost(f"study privacy, {3 * scale} days", *study, "privacy", table, *out)
+        yield from command_cost(f"study trust, {3 * scale} days", *study, "trust", *columns, *out)
+        yield from command_cost(f"study privacy, {3 * scale} days", *study, "privacy", table, *out)
     for rows in (10_000 * scale for scale in _SCALES):
         flows = (json.loads(one["payload"]) for one in recorded_flows(rows))
         table = _write_table(setup.folder / "flows.csv", flows)
         emulate = "emulate", "table", table, "--label", "label", "--rounds", 20
-        yield from _cost(f"emulate table, {rows:,} rows", *SENSEGATE, *emulate)
+        yield from command_cost(f"emulate table, {rows:,} rows", *SENSEGATE, *emulate)
 
 
 def _operator_commands(folder: Path, scale: int) -> Iterator[Row]:
@@ -63,7 +63,7 @@ def _operator_commands(folder: Path, scale: int) -> Iterator[Row]:
     yield Row(f"  the cloud's peak, {rows:,} readings", "MiB", cost.cloud_peak)
 
 
-def _cost(work: str, *command: object) -> Iterator[Row]:
+def command_cost(work: str, *command: object) -> Iterator[Row]:
     metered = [sys.executable, "-Sc", _METER, *map(str, command)]
     ended = subprocess.run(metered, capture_output=True, text=True, check=True)
     status, seconds, peak = map(float, ended.stdout.splitlines()[-1].split())

@@ -22,7 +22,7 @@ privacy = "4444"
 """
 
 
-def _write_log(path: Path, devices: int, scanned: int) -> int:
+def write_log(path: Path, devices: int, scanned: int) -> int:
     """An hour in which each benign device makes four flows a minute. Returns their number."""
     rng = Random(0)
     servers = [anywhere(rng) for _ in range(500)]
@@ -44,7 +44,7 @@ def main() -> None:
     for devices, scanned in ((100, 0), (1000, 0), (0, 200_000), (0, 2_000_000)):
         with tempfile.TemporaryDirectory() as name:
             (config := Path(name, "sensegate.toml")).write_text(_CONFIG)
-            flows = _write_log(log := Path(name, "conn.log"), devices, scanned)
+            flows = write_log(log := Path(name, "conn.log"), devices, scanned)
             command = [sys.executable, "-m", "sensegate_edge", "replay", str(log)]
             command += ["--config", str(config)]
             with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
