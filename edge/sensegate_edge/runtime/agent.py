@@ -181,6 +181,7 @@ class Agent:
         """Let other work run, and wait for as long as too much is uncommitted."""
         await asyncio.sleep(0)
         while self._needs_commit:
+            self.request_flush()
             await self.committed(self.last_accepted)
         self._start_turn()
 

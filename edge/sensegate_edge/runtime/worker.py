@@ -6,11 +6,16 @@ It must leave the pipeline alone, and queue its work with `call`.
 """
 
 import asyncio
+import logging
+import sqlite3
+import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
+
+log = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 
@@ -62,8 +67,18 @@ class Worker:
             self.is_busy, self._task = True, beside(self._work())
 
     async def run(self, job: Callable[[], object], is_long: bool = True) -> None:
-        """Like `call`, but waits until no job is left. Raises the first error of any queued job."""
-        self.call(job, is_long)
+        """Like `call`, but waits until no job is left.
+
+        Raises the job's error, or an error of the journal that another queued job has had.
+        """
+
+        def keep_error() -> None:
+            try:
+                job()
+            except Exception as error:
+                self._failure = self._failure or error
+
+        self.call(keep_error, is_long)
         await self.idle()
         failure, self._failure = self._failure, None
         if failure:
@@ -95,8 +110,10 @@ class Worker:
         while self._jobs:
             try:
                 self._jobs.popleft()()
-            except Exception as error:
+            except (sqlite3.Error, zlib.error) as error:
                 self._failure = self._failure or error
+            except Exception:  # as in an input, one message must not stop the agent
+                log.exception("A message was not processed, which is a fault in SenseGate.")
             self.jobs_done += 1
 
 
@@ -132,7 +149,7 @@ class _HeldBack(Coroutine[Any, Any, ResultT], Generator[Any, Any, ResultT]):
 
     __next__ = send  # which is what a task calls
 
-    def throw(self, error: Any, *_: Any) -> Any:  # type: ignore[override]
+    def throw(self, error: Any, *_: Any) -> Any:
         self._error = error
         return self.send(None)
 

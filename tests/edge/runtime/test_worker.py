@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import zlib
 from contextlib import asynccontextmanager, suppress
 
 import aiohttp
@@ -57,14 +58,17 @@ async def test_tasks_and_their_cancellations_wait_for_the_jobs_unless_they_run_b
     assert seen[1] == "queued job" and set(seen[2:]) == {"cleaned up", "held", "awaited"}
 
 
-async def test_the_error_of_a_queued_job_is_raised_once_and_later_jobs_run():
+async def test_a_queued_fault_is_logged_and_damage_to_the_journal_is_raised_once(caplog):
     worker, seen = Worker(lambda: None), []
     with worker.threaded():
         worker.call(lambda: 1 / 0, is_long=True)
-        with pytest.raises(ZeroDivisionError):
+        worker.call(lambda: zlib.decompress(b"damaged"))
+        with pytest.raises(zlib.error):
             await worker.run(lambda: seen.append(1))
         await worker.run(lambda: seen.append(2))
-    assert seen == [1, 2]
+        with pytest.raises(IndexError):
+            await worker.run([].pop)
+    assert seen == [1, 2] and "ZeroDivisionError" in caplog.text
 
 
 @asynccontextmanager
