@@ -44,9 +44,9 @@ async def delete(
         await database.write(_remove_tombstones, wanted)
     else:
         await database.write(_add_tombstones, wanted, by_node, now)
-    total = 0
+    total, series_ids = 0, await database.read(_series_ids, wanted)
     for node, *_ in by_node:
-        ids = await database.read(_series_ids, wanted, node)
+        ids = series_ids[node]
         for start in range(0, len(ids), _MAX_SERIES_PER_DELETE):
             some, deleted = ids[start : start + _MAX_SERIES_PER_DELETE], MAX_ROWS_PER_DELETE
             while deleted == MAX_ROWS_PER_DELETE:
@@ -129,9 +129,13 @@ def _remove_tombstones(connection: Connection, wanted: ListReadingsRequest) -> N
             connection.execute(deletions.delete().where(deletions.c.id == row.id))
 
 
-def _series_ids(connection: Connection, wanted: ListReadingsRequest, node: str) -> Sequence[int]:
-    query = select(series.c.id).where(series.c.node == node, *series_filters(connection, wanted))
-    return connection.scalars(query).all()
+def _series_ids(connection: Connection, wanted: ListReadingsRequest) -> dict[str, list[int]]:
+    """The matching series, by node."""
+    found = defaultdict(list)
+    query = select(series.c.node, series.c.id).where(*series_filters(connection, wanted))
+    for node, number in connection.execute(query):
+        found[node].append(number)
+    return found
 
 
 def _delete_some(
