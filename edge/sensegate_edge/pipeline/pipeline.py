@@ -136,8 +136,13 @@ class Pipeline:
     @property
     def has_much_to_save(self) -> bool:
         """Whether `save` would make the snapshot of some stage, even if not asked for all."""
-        parts = self.interpreter, self.interpreter.sources, self.alerts, *self.runners
-        return self.retention.has_much_to_do or any(part.unsaved for part in parts)
+        return (
+            self.retention.has_much_to_do
+            or self.interpreter.unsaved
+            or self.interpreter.sources.unsaved
+            or bool(self.alerts.unsaved)
+            or any(runner.unsaved for runner in self.runners)
+        )
 
     def accept(self, message: Message, points: PointUpdate | None = None) -> str | None:
         """Take in a message, or the points that it stands for. Returns why, if it is set aside."""
