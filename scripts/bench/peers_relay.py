@@ -61,8 +61,8 @@ async def _compare(relays: dict[str, "_Relay"], setup: Setup) -> list[Row]:
     agent, plain = relays["relay"], relays.get(_PLAIN)
     rows += [
         Row("delay added, 99th percentile", "ms", agent.delay, must=10, goal=2),
-        Row("the same, beside Node-RED", "ms", agent.delay, plain and plain.delay),
-        Row("peak RSS, relaying only", "MiB", agent.peak, plain and plain.peak),
+        Row("the same, beside Node-RED", "ms", agent.delay, plain.delay if plain else None),
+        Row("peak RSS, relaying only", "MiB", agent.peak, plain.peak if plain else None),
     ]
     for name, one in relays.items():
         lost = await one.lost_when_killed()
