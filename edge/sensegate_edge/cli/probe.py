@@ -57,10 +57,9 @@ def probe(arguments: tuple[str, ...], config_path: Path | None, as_json: bool) -
     except OSError as error:
         raise UserError(f"The input cannot be opened: {error}") from None
     for answer in answers:
-        if error_ := answer.error:
-            cause = printable(str(error_) or type(error_).__name__)
+        if answer.error:
+            cause = printable(str(answer.error) or type(answer.error).__name__)
             raise UserError(f"The device {answer.address} cannot be read: {cause}")
-        table |= answer.suggested_keys
     try:
         rows = list(_rows(config, [one for answer in answers for one in answer.delivered]))
     except BadMessageError as error:

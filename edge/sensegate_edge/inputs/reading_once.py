@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from sensegate_common.errors import UserError
 from sensegate_edge.core.points import PointUpdate
@@ -22,7 +21,6 @@ class Answer:
     delivered: list[PointUpdate | Message] = field(default_factory=list)
     error: Exception | None = None
     hints: Sequence[str] = ()  # the device's warning comes first
-    suggested_keys: Mapping[str, Any] = field(default_factory=dict)
 
 
 async def read_once(
@@ -41,7 +39,6 @@ async def _read(device: Device, seconds: float, with_hints: bool) -> Answer:
         answer.hints = [device.warning] if device.warning else []
         if with_hints:
             answer.hints = [*answer.hints, *await device.hints()]
-            answer.suggested_keys = device.suggested_keys()
     except Exception as error:
         if not isinstance(error, OSError | UserError):
             log.exception("%s has a fault, worth reporting.", device.address)

@@ -1,10 +1,9 @@
 """One meter, inverter or controller, as the agent, `check` and `probe` see it."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
@@ -48,10 +47,6 @@ class Device:
     async def hints(self) -> Sequence[str]:
         """For `probe`, after a read: what looks wrong, each with its fix. It may read more."""
         return ()
-
-    def suggested_keys(self) -> Mapping[str, Any]:
-        """For `probe`, after a read: keys to add to the config that it prints."""
-        return {}
 
 
 class SlowReadError(TimeoutError):
