@@ -1,6 +1,8 @@
-"""Reading TOML files, and locking a state folder."""
+"""Reading TOML files, locking a state folder, and writing private files atomically."""
 
 import fcntl
+import os
+import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,3 +35,27 @@ def exclusive(lock_file: Path, refusal: str) -> Iterator[None]:
         except BlockingIOError:
             raise UserError(refusal) from None
         yield
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file that only its owner can read, whole or not at all."""
+    with private_draft(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def private_draft(path: Path) -> Iterator[Path]:
+    """A private temporary file, which is synced and renamed to `path` if the block succeeds."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
+    try:
+        yield Path(name)
+        os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        os.close(descriptor)
+        Path(name).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

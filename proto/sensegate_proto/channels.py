@@ -2,17 +2,14 @@
 
 grpcio is imported only to open a channel, because an agent with no cloud need not load it.
 
-`write_private` and `private_draft` write files atomically for their owner alone, as keys need.
 """
 
 import json
-import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
+
+from sensegate_common.files import write_private
 
 if TYPE_CHECKING:
     import grpc
@@ -93,27 +90,3 @@ class Credentials:
         return grpc.ssl_channel_credentials(
             self.authority.encode(), self.key.encode(), self.certificate.encode()
         )
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Write a file that only its owner can read, whole or not at all."""
-    with private_draft(path) as draft:
-        draft.write_bytes(content)
-
-
-@contextmanager
-def private_draft(path: Path) -> Iterator[Path]:
-    """A private temporary file, which is synced and renamed to `path` if the block succeeds."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        yield Path(name)
-        os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        os.close(descriptor)
-        Path(name).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

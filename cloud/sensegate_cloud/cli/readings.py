@@ -18,7 +18,7 @@ from sensegate_cloud.cli.printing import json_option, print_json_array, print_ro
 from sensegate_cloud.cli.time_options import parse_time
 from sensegate_common.commands import format_count
 from sensegate_common.errors import UserError
-from sensegate_proto.channels import private_draft
+from sensegate_common.files import private_draft
 from sensegate_proto.v1.operator_pb2 import DeleteReadingsRequest, ListReadingsRequest
 from sensegate_proto.v1.operator_pb2_grpc import OperatorStub
 

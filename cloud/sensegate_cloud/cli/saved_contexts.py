@@ -11,7 +11,8 @@ import click
 
 from sensegate_cloud.server import OPERATOR_FILE
 from sensegate_common.errors import UserError
-from sensegate_proto.channels import Credentials, write_private
+from sensegate_common.files import write_private
+from sensegate_proto.channels import Credentials
 
 _NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,47}"
 

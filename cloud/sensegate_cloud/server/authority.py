@@ -15,7 +15,8 @@ from sqlalchemy import Connection
 from sensegate_cloud.server.callers import Role, common_name, fingerprint_of
 from sensegate_cloud.store import named_values
 from sensegate_common.errors import UserError
-from sensegate_proto.channels import CLOUD_NAME, write_private
+from sensegate_common.files import write_private
+from sensegate_proto.channels import CLOUD_NAME
 from sensegate_proto.keys import certificate_pem, key_from_pem, key_pem, new_key
 
 # A gateway with no real-time clock boots in 1970, and must still be able to verify the cloud.

@@ -15,7 +15,7 @@ from sensegate_cloud.server.state_lock import lock_state_dir
 from sensegate_cloud.store import tokens
 from sensegate_cloud.store.database import DATABASE_FILE, Database
 from sensegate_common.errors import UserError
-from sensegate_proto.channels import private_draft, write_private
+from sensegate_common.files import private_draft, write_private
 
 
 def back_up(state_dir: Path, file: Path) -> None:

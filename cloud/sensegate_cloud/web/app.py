@@ -31,6 +31,7 @@ from sensegate_cloud.web.series_pages import readings_page, series_page
 from sensegate_cloud.web.sessions import Sessions
 from sensegate_cloud.web.training_page import training_page
 from sensegate_common.errors import UserError
+from sensegate_common.files import write_private
 from sensegate_common.web import (
     SECURITY_HEADERS,
     STATIC_FOLDER,
@@ -39,7 +40,6 @@ from sensegate_common.web import (
 )
 from sensegate_common.web.tables import csv_download
 from sensegate_proto.addresses import Address
-from sensegate_proto.channels import write_private
 
 log = logging.getLogger(__name__)
 

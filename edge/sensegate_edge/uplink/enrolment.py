@@ -9,11 +9,12 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from sensegate_common.errors import UserError
+from sensegate_common.files import write_private
 from sensegate_edge.uplink.identity import identity_path, load_identity
 from sensegate_edge.uplink.renewal import prove
 from sensegate_edge.uplink.rpc import RefusedError, connection_errors
 from sensegate_proto.addresses import Address
-from sensegate_proto.channels import Credentials, write_private
+from sensegate_proto.channels import Credentials
 from sensegate_proto.keys import CURVE, key_from_pem, key_pem, new_key, signing_request_pem
 from sensegate_proto.tokens import token_from_text
 from sensegate_proto.v1.gateway_pb2 import EnrolReply, EnrolRequest

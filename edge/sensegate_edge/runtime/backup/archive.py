@@ -15,7 +15,7 @@ import orjson
 from cattrs import BaseValidationError, structure
 
 from sensegate_common.errors import UserError
-from sensegate_proto.channels import private_draft
+from sensegate_common.files import private_draft
 
 FORMAT = 1
 MAX_UNPACKED_BYTES = 4 * 10**9

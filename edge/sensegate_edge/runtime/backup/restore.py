@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import tomlkit
 
 from sensegate_common.errors import UserError
-from sensegate_common.files import exclusive, read_toml
+from sensegate_common.files import exclusive, private_draft, read_toml
 from sensegate_edge.config import Config
 from sensegate_edge.core.timestamps import format_time
 from sensegate_edge.runtime.backup import archive
@@ -21,7 +21,6 @@ from sensegate_edge.store.journal import Journal
 from sensegate_edge.store.salvage import DAMAGED_NAME, SUSPECT_NAME
 from sensegate_edge.store.trimming import JournalSettings
 from sensegate_edge.uplink.identity import identity_path
-from sensegate_proto.channels import private_draft
 
 _KEEP_ALL = JournalSettings(max_megabytes=archive.MAX_UNPACKED_BYTES / 1e6, max_days=100 * 365)
 
