@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sensegate_cloud.store import ingest, nodes, operators, tokens
+from sensegate_cloud.store import audit_log, ingest, nodes, operators, tokens
 from sensegate_cloud.store.batches import parse_batch
 from sensegate_cloud.store.database import DATABASE_FILE, Database
 from sensegate_edge.core.readings import Field, Judgement, Place, Released, layout_of
@@ -30,7 +30,7 @@ def fill(database: Database) -> None:
         nodes.enrol(connection, "hall", "b" * 64, NOW)
         operators.put(connection, "viewer", "c" * 64, "read-only", NOW + 3600)
         told = {"caller": "operator:local", "action": "CreateToken", "outcome": "done"}
-        operators.record(connection, NOW, peer="", request="", **told)
+        audit_log.record(connection, NOW, peer="", request="", **told)
         ingest.store(
             connection, [parse_batch("hall", batch, NOW), parse_batch("hall", alerts, NOW)], NOW
         )

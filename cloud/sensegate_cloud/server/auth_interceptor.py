@@ -21,7 +21,7 @@ from sqlalchemy.exc import DBAPIError
 
 from sensegate_cloud.server.callers import Caller, Context, caller_of
 from sensegate_cloud.server.rate_limits import RateLimiter
-from sensegate_cloud.store import nodes, operators
+from sensegate_cloud.store import audit_log, nodes, operators
 from sensegate_cloud.store.database import Database
 from sensegate_common.errors import UserError
 
@@ -118,7 +118,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
             outcome = f"failed: {context.details() or 'an error in the cloud'}"
             raise
         finally:
-            await asyncio.shield(self._database.write(operators.record_outcome, entry, outcome))
+            await asyncio.shield(self._database.write(audit_log.record_outcome, entry, outcome))
         await self._end_revoked_calls()
 
     async def _refusal(self, caller: Caller, method: str, changes: bool) -> str | None:
@@ -173,7 +173,7 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
         self, caller: Caller, method: str, request: Any, context: Context, outcome: str
     ) -> int:
         return await self._database.write(
-            operators.record,
+            audit_log.record,
             time.time(),
             caller=f"{caller.role}:{caller.name}",
             peer=context.peer(),

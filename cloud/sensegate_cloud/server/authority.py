@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from sensegate_cloud.server.callers import Role, common_name, fingerprint_of
 from sensegate_cloud.store import named_values
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_common.errors import UserError
 from sensegate_common.files import write_private
 from sensegate_proto.channels import CLOUD_NAME
@@ -86,7 +87,7 @@ class Authority:
 
 def shared_authority(connection: Connection, path: Path) -> Authority:
     """The first replica's authority becomes the database's, and any other is refused."""
-    named_values.advisory_lock(connection, named_values.AUTHORITY)
+    advisory_lock(connection, named_values.AUTHORITY)
     known = named_values.get(connection, named_values.AUTHORITY)
     if known is None or path.exists():
         authority = Authority.open(path)

@@ -18,8 +18,9 @@ from sqlalchemy import Connection
 from sensegate_cloud.server import OPERATOR_ROLES
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import fingerprint_of
-from sensegate_cloud.store import alerts, named_values, nodes, operators, tokens
+from sensegate_cloud.store import alerts, nodes, operators, tokens
 from sensegate_cloud.store.labels import Labels
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_common.errors import UserError
 from sensegate_proto.keys import CURVE, certificate_pem, new_key
 from sensegate_proto.tokens import token_to_text
@@ -91,7 +92,7 @@ def redeem_token(
     _check_name(name, "a node")
     if token.name and name != token.name:
         raise UserError(f"This token is for the name {token.name}. Give that name, or none.")
-    named_values.advisory_lock(connection, f"node {name}")
+    advisory_lock(connection, f"node {name}")
     if not token.name and nodes.exists(connection, name):
         raise UserError(
             f"A node is named {name} already. Choose another name, or replace that node with a "
@@ -120,7 +121,7 @@ def create_operator(
     _check_name(name, "an operator")
     if request.role not in OPERATOR_ROLES:
         raise UserError(f"An operator's role is {' or '.join(OPERATOR_ROLES)}.")
-    named_values.advisory_lock(connection, "operators")
+    advisory_lock(connection, "operators")
     if operators.is_active(connection, name, now.timestamp()):
         raise UserError(f"An operator is named {name} already. Choose another name, or revoke it.")
     key, until = _key_of(request.signing_request), now + _OPERATOR_LIFETIME

@@ -29,8 +29,8 @@ from sensegate_cloud.server.group_commit import GroupCommitter
 from sensegate_cloud.server.rate_limits import RateLimiter
 from sensegate_cloud.store import (
     alerts,
+    audit_log,
     nodes,
-    operators,
     policy_holds,
     rollout_progress,
     shared_keys,
@@ -217,7 +217,7 @@ class GatewayService(GatewayServicer):
         loss = f"{count:,} releases that the cloud lacks are no longer in the gateway's journal"
         log.warning("%s: %s", node, loss)
         entry = {"caller": f"node:{node}", "action": "Resend", "outcome": f"failed: {loss}"}
-        await self._database.write(operators.record, time.time(), peer="", request="", **entry)
+        await self._database.write(audit_log.record, time.time(), peer="", request="", **entry)
 
     async def _store(self, node: str, message: GatewayMessage, size: int) -> CloudMessage:
         """Validate and commit a batch of readings or alerts. Returns the reply for the node."""

@@ -22,6 +22,7 @@ from sensegate_cloud.server.enrolment import create_operator, create_token
 from sensegate_cloud.store import (
     alert_actions,
     alerts,
+    audit_log,
     deletions,
     nodes,
     operators,
@@ -188,7 +189,7 @@ class OperatorService(OperatorServicer):
         gone = await deletions.delete(self._database, wanted, time.time(), request.accept_again)
         # The interceptor has recorded the request. This adds its outcome.
         await self._database.write(
-            operators.record,
+            audit_log.record,
             time.time(),
             caller=f"operator:{caller_of(context).name}",
             peer=context.peer(),
@@ -243,7 +244,7 @@ class OperatorService(OperatorServicer):
     async def ListAudit(
         self, request: api.ListAuditRequest, context: Context
     ) -> AsyncIterator[api.AuditEntry]:
-        for row in await self._database.read(operators.newest_records, request.limit):
+        for row in await self._database.read(audit_log.newest_records, request.limit):
             fields = {key: row[key] for key in ("caller", "peer", "action", "request", "outcome")}
             yield api.AuditEntry(time=_timestamp(row["time"]), **fields)
 

@@ -5,7 +5,8 @@ An alert is identified by its node (the gateway) and its handle, an opaque id.
 
 from sqlalchemy import Connection, RowMapping, bindparam
 
-from sensegate_cloud.store import alerts, named_values, node_selection, silences
+from sensegate_cloud.store import alerts, node_selection, silences
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_cloud.store.schema import alerts as table
 from sensegate_common.alerts.silences import MAX_SILENCE
 from sensegate_common.errors import UserError
@@ -36,7 +37,7 @@ def silence(connection: Connection, request: SilenceAlertsRequest, now: float) -
     wanted, seconds = request.alerts, request.duration.ToNanoseconds() / 1e9
     if not 0 <= seconds <= MAX_SILENCE.total_seconds():
         raise UserError(f"A silence may last {MAX_SILENCE.days} days at most.")
-    named_values.advisory_lock(connection, "alerts")
+    advisory_lock(connection, "alerts")
     ends = silences.in_force(connection, now)
     if not wanted.all or wanted.handles:
         # An alert that comes and goes may be cleared just now.
@@ -66,7 +67,7 @@ def _select(connection: Connection, wanted: Alerts, with_cleared: bool) -> list[
         raise UserError("Give some handles, or else --all.")
     if len(wanted.handles) > MAX_HANDLES:
         raise UserError(f"Give {MAX_HANDLES:,} handles at most, or use --all.")
-    named_values.advisory_lock(connection, "alerts")
+    advisory_lock(connection, "alerts")
     names = _chosen_nodes(connection, wanted)
     of_nodes = [node_selection.is_in(table.c.node, names)] if names else []
     query = table.select() if with_cleared else table.select().where(table.c.state == "raised")

@@ -11,6 +11,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, RowMapping, func, or_, select
 
 from sensegate_cloud.store import named_values, node_selection, nodes, silences
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_cloud.store.readings import rfc3339
 from sensegate_cloud.store.schema import alerts
 from sensegate_cloud.store.schema import nodes as fleet
@@ -52,7 +53,7 @@ def list_newest(
 def add(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows under a lock, so that ids are committed in order and a cursor skips none."""
     if rows:
-        named_values.advisory_lock(connection, "alerts")
+        advisory_lock(connection, "alerts")
         connection.execute(alerts.insert(), _mark_silenced(connection, rows))
 
 
@@ -95,7 +96,7 @@ def end_silences(connection: Connection, now: float) -> None:
 
 def create_cursor(connection: Connection, cursor: str) -> None:
     """Create a destination's cursor if it has none, at the end of the present alerts."""
-    named_values.advisory_lock(connection, "alerts")
+    advisory_lock(connection, "alerts")
     if named_values.get(connection, cursor) is None:
         named_values.put(connection, cursor, connection.scalar(select(func.max(alerts.c.id))) or 0)
 
@@ -188,7 +189,7 @@ def _close(
 
 def _copy(connection: Connection, chosen: ColumnElement[bool], changes: dict[str, Any]) -> None:
     """Add a changed copy of each chosen row."""
-    named_values.advisory_lock(connection, "alerts")
+    advisory_lock(connection, "alerts")
     rows = connection.execute(alerts.select().where(chosen).order_by(alerts.c.id)).mappings()
     add_copies(connection, rows, changes)
 

@@ -1,10 +1,10 @@
-"""Stores the operators (the people who may call the cloud) and the audit log."""
+"""Stores the operators, who are the people that may call the cloud."""
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, RowMapping, select
+from sqlalchemy import Connection, RowMapping
 
-from sensegate_cloud.store.schema import audit, operators
+from sensegate_cloud.store.schema import operators
 from sensegate_common.errors import UserError
 
 
@@ -45,20 +45,3 @@ def revoke(connection: Connection, name: str, now: float) -> None:
 def list_all(connection: Connection) -> Sequence[RowMapping]:
     """Every operator's row, by name."""
     return connection.execute(operators.select().order_by(operators.c.name)).mappings().all()
-
-
-def record(connection: Connection, /, now: float, **entry: str) -> int:
-    """Add an entry to the audit log, and return its id."""
-    added = connection.execute(audit.insert().values(time=now, **entry).returning(audit.c.id))
-    return int(added.scalar_one())
-
-
-def record_outcome(connection: Connection, entry: int, outcome: str) -> None:
-    """Set the outcome of an entry in the audit log."""
-    connection.execute(audit.update().where(audit.c.id == entry).values(outcome=outcome))
-
-
-def newest_records(connection: Connection, limit: int) -> Sequence[RowMapping]:
-    """The latest entries of the audit log, newest first."""
-    query = select(audit).order_by(audit.c.id.desc()).limit(limit)
-    return connection.execute(query).mappings().all()

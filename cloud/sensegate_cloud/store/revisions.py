@@ -10,14 +10,14 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select
 
-from sensegate_cloud.store import named_values
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_cloud.store.node_selection import is_in
 from sensegate_cloud.store.schema import revisions
 
 
 def add(connection: Connection) -> None:
     """Call this before a change. It also takes a lock, so that changes are serialised."""
-    named_values.advisory_lock(connection, "revisions")
+    advisory_lock(connection, "revisions")
     connection.execute(revisions.insert().values(token=secrets.token_hex(8)))
 
 

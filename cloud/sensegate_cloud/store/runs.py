@@ -9,7 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from sensegate_cloud.store import models, named_values, rollouts, schema
+from sensegate_cloud.store import models, rollouts, schema
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_cloud.store.training_schema import models as versions
 from sensegate_cloud.store.training_schema import rounds, runs
 from sensegate_common.errors import UserError
@@ -35,7 +36,7 @@ _ADD_ROUND = rounds.insert()
 
 def create(connection: Connection, request: StartRunRequest, now: float) -> int:
     """Insert a run, and return its id. Raises UserError if its task has one running."""
-    named_values.advisory_lock(connection, "runs")
+    advisory_lock(connection, "runs")
     same_task = sa.select(runs.c.id).where(runs.c.task == request.task, runs.c.state == "running")
     if other := connection.scalar(same_task):
         raise UserError(

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, bindparam, func, select
 
-from sensegate_cloud.store import named_values
+from sensegate_cloud.store.locks import advisory_lock
 from sensegate_cloud.store.schema import silences
 from sensegate_common.errors import UserError
 
@@ -45,7 +45,7 @@ def end_for(alert: Mapping[Any, Any], ends: Mapping[Scope, float]) -> float | No
 
 def put(connection: Connection, scopes: Collection[Scope], until: float) -> None:
     """Begin silences, or change when they end."""
-    named_values.advisory_lock(connection, "alerts")
+    advisory_lock(connection, "alerts")
     if rows := [{"node": node, "subject": subject, "until": until} for node, subject in scopes]:
         same = silences.c.node == bindparam("node"), silences.c.subject == bindparam("subject")
         connection.execute(silences.delete().where(*same), rows)
@@ -56,5 +56,5 @@ def put(connection: Connection, scopes: Collection[Scope], until: float) -> None
 
 def delete_ended(connection: Connection, now: float) -> bool:
     """Says whether any silence had ended."""
-    named_values.advisory_lock(connection, "alerts")
+    advisory_lock(connection, "alerts")
     return bool(connection.execute(silences.delete().where(silences.c.until <= now)).rowcount)

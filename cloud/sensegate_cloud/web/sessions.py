@@ -13,8 +13,8 @@ import jwt
 from sqlalchemy import Connection, select
 
 from sensegate_cloud.server.authority import Authority
+from sensegate_cloud.store.audit_log import record
 from sensegate_cloud.store.database import Database
-from sensegate_cloud.store.operators import record
 from sensegate_cloud.store.schema import audit, operators
 from sensegate_cloud.web.operator_tokens import ExpiredTokenError, verify_token
 from sensegate_common.errors import UserError

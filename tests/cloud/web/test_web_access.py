@@ -13,7 +13,7 @@ from sensegate_cloud.server import AUTHORITY_FILE
 from sensegate_cloud.server.authority import Authority
 from sensegate_cloud.server.callers import fingerprint_of
 from sensegate_cloud.server.connections import Connections
-from sensegate_cloud.store import operators
+from sensegate_cloud.store import audit_log, operators
 from sensegate_cloud.web import sessions
 from sensegate_cloud.web.app import make_app
 from sensegate_cloud.web.operator_tokens import sign_token
@@ -94,7 +94,7 @@ async def test_replicas_agree_on_spent_links_and_ended_sessions(operated, caplog
         assert [(await ask(operated.url, each)).status for each in (cookie, second)] == [303, 200]
         await operated.operator.RevokeOperator(RevokeRequest(name="viewer"))
         assert (await ask(other, second)).status == 303
-    audit = await operated.cloud.database.read(operators.newest_records, 10)
+    audit = await operated.cloud.database.read(audit_log.newest_records, 10)
     assert [entry["action"] for entry in audit] == ["RevokeOperator", "LogOut", "LogIn", "LogIn"]
     assert not any(secret[-20:] in f"{audit}{caplog.text}" for secret in (code, cookie["Cookie"]))
 
@@ -113,7 +113,7 @@ async def test_a_form_sent_twice_logs_in_once_and_returns_only_to_a_page(operate
     for kept, location in ((address, "/node?name=a%26b"), ("%2F%2Fcloud.example", "/")):
         assert (await ask(url, {"Cookie": f"{name}={kept}"}, form)).headers["Location"] == location
     assert "has been used" in (await ask(url, form=form | {"form_id": "another"})).said
-    assert len(await operated.cloud.database.read(operators.newest_records, 10)) == 1
+    assert len(await operated.cloud.database.read(audit_log.newest_records, 10)) == 1
 
 
 async def test_a_session_expires(operated, monkeypatch):
