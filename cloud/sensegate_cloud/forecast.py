@@ -6,11 +6,13 @@ walk-forward validation, against the persistence baseline, which users see as "s
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sensegate_common.web.formatting import format_rfc3339
 
 HISTORY_HOURS = 8 * 7 * 24
 MIN_TRAINING_HOURS = 24  # before the first hour that is tested
@@ -163,6 +165,6 @@ def _forecast_row(hours: dict[int, list[float]], offsets: set[float], now: float
         notes.append(f'has done worse than "{SAME_AS_NOW}"')
     if start + _HOUR < now:
         notes.append("nothing newer is stored, so this hour has passed")
-    time = datetime.fromtimestamp(start, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    time = format_rfc3339(int(start))
     latest = round(float(series[-1]), 1)
     return {"time": time, "now": latest, **result._asdict(), "note": "; ".join(notes) or None}

@@ -1,7 +1,6 @@
 """The `sensegate train` commands: start, follow, list and stop federated training runs."""
 
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -13,6 +12,7 @@ from sensegate_cloud.cli.dask_cluster import dask_client, dask_option
 from sensegate_cloud.cli.node_options import complete_node, labels_option, with_trial
 from sensegate_cloud.cli.printing import Row, json_object_option, json_option, print_rows
 from sensegate_common.errors import UserError
+from sensegate_common.web.formatting import format_rfc3339
 from sensegate_proto.v1 import runs_pb2 as wire
 from sensegate_proto.v1.operator_pb2 import Nodes, Trial
 from sensegate_proto.v1.runs_pb2_grpc import TrainingServiceStub
@@ -224,7 +224,7 @@ def _run_row(run: wire.Run) -> Row:
         "selector": run.plan.selector,
         "per_round": run.plan.per_round,
         "seed": run.plan.seed,
-        "started": f"{datetime.fromtimestamp(run.started, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        "started": format_rfc3339(int(run.started)),
         "rounds_planned": run.plan.rounds,
         "rounds_completed": last.number,
         "version": run.version or None,

@@ -20,13 +20,13 @@ from sqlalchemy.exc import DBAPIError
 from sensegate_cloud.server.alert_destinations import AlertDestination
 from sensegate_cloud.store import alerts, named_values
 from sensegate_cloud.store.database import Database
-from sensegate_cloud.store.readings import rfc3339
 from sensegate_common.alerts.notifier import Notifier
 from sensegate_common.alerts.wording import Sender
 from sensegate_common.mqtt.client import connect
 from sensegate_common.mqtt.messages import Publication
 from sensegate_common.mqtt.settings import BrokerSettings
 from sensegate_common.retry import Retry
+from sensegate_common.web.formatting import format_rfc3339
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ async def send_test(destination: AlertDestination) -> str:
             await Notifier(destination.for_people, _SENDER).send_test()
         else:
             async with asyncio.timeout(_SEND_TIMEOUT_SECONDS), _opened(destination) as send:
-                await send(orjson.dumps(alert | {"time": rfc3339(int(time.time()) * 1000)}))
+                await send(orjson.dumps(alert | {"time": format_rfc3339(int(time.time()))}))
     except OSError as error:
         return str(error) or type(error).__name__
     return ""

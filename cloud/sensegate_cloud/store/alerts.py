@@ -12,10 +12,10 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, func, or_, select
 
 from sensegate_cloud.store import named_values, node_selection, nodes, silences
 from sensegate_cloud.store.locks import advisory_lock
-from sensegate_cloud.store.readings import rfc3339
 from sensegate_cloud.store.schema import alerts
 from sensegate_cloud.store.schema import nodes as fleet
 from sensegate_common.alerts.kinds import OFFLINE, SHARED_KEY
+from sensegate_common.web.formatting import format_rfc3339
 from sensegate_proto.channels import MAX_QUERY_ITEMS
 from sensegate_proto.v1.gateway_pb2 import AlertHandles, AlertSync
 from sensegate_proto.v1.operator_pb2 import Nodes
@@ -115,7 +115,7 @@ def raise_offline(connection: Connection, seen_before: float, now: float) -> Non
     )
     last_heard = func.coalesce(fleet.c.last_heard, fleet.c.last_seen)
     found = connection.execute(gone.values(offline=True).returning(fleet.c.name, last_heard))
-    seen = {name: f"The gateway was last seen at {rfc3339(int(at) * 1000)}." for name, at in found}
+    seen = {name: f"The gateway was last seen at {format_rfc3339(int(at))}." for name, at in found}
     add_own(connection, OFFLINE, seen, "raised", now)
 
 
@@ -223,5 +223,5 @@ def as_dict(row: RowMapping, silenced_until: float | None = None) -> dict[str, A
     alert = {str(key): value for key, value in row.items() if key not in _INTERNAL_COLUMNS}
     alert["silenced_until"] = silenced_until
     for key in ("time", "time_end", "acknowledged", "silenced_until"):
-        alert[key] = None if alert[key] is None else rfc3339(round(alert[key] * 1000))
+        alert[key] = None if alert[key] is None else format_rfc3339(alert[key])
     return alert

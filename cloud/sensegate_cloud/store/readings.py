@@ -4,7 +4,6 @@ It serves `sensegate readings`. A *series* is one field of one device in one pla
 """
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
 from typing import Any
 
 import orjson
@@ -13,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Table, bindparam, func, select
 from sensegate_cloud.store import node_selection
 from sensegate_cloud.store.schema import readings, series
 from sensegate_common.buffers import trimmed
+from sensegate_common.web.formatting import format_rfc3339
 from sensegate_proto.v1.operator_pb2 import ListReadingsRequest, Nodes
 
 _FILTERS = ("node", "device", "attribute", "building", "floor", "room", "zone")
@@ -35,7 +35,6 @@ _MAX_PAGE_BYTES = 2**20
 _PART_ROWS = 250
 _MAX_TEMPLATES_BYTES = 4 * 2**20  # as JSON, which is about 20,000 series
 _SERIES = select(series).where(series.c.digest.in_(bindparam("digests", expanding=True)))
-_EPOCH = datetime(1970, 1, 1)
 
 
 class Listing:
@@ -101,7 +100,7 @@ class Listing:
             if digest not in self._templates:  # retention has just deleted it
                 continue
             if time != last_time:
-                last_time, time_text = time, None if time is None else rfc3339(time)
+                last_time, time_text = time, None if time is None else format_rfc3339(time / 1000)
             reading = self._templates[digest].copy()
             reading["time"], reading["trust"], reading["verdict"] = time_text, trust, verdict
             reading["value"] = number if literal is None else orjson.Fragment(literal)
@@ -142,9 +141,3 @@ def time_filters(
     if wanted.HasField("until"):
         bounds.append(time < wanted.until.ToMilliseconds())
     return bounds
-
-
-def rfc3339(milliseconds: int) -> str:
-    """Format Unix milliseconds in UTC."""
-    moment = _EPOCH + timedelta(milliseconds=milliseconds)
-    return moment.isoformat(timespec="milliseconds").removesuffix(".000") + "Z"
