@@ -73,7 +73,8 @@ class AuthInterceptor(grpc.aio.ServerInterceptor):
                         await context.write(reply)
                 return None
 
-        return handler._replace(**{shape: checked})
+        make_handler = getattr(grpc, f"{shape}_rpc_method_handler")
+        return make_handler(checked, handler.request_deserializer, handler.response_serializer)
 
     async def keep_checking_revocations(self) -> None:
         """Poll the database, because a revocation may have been made through another replica."""
