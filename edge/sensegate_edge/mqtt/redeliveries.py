@@ -44,7 +44,8 @@ class Redeliveries:
 
     def __init__(self, journal: Journal, client_id: str) -> None:
         codec = Codec(_encode, _decode)
-        self._log = journal.log(f"receipts/{client_id}", codec, Limit(_MAX_RECEIPTS))
+        limit = Limit(_MAX_RECEIPTS, is_wiped=False)  # they name no device and no time
+        self._log = journal.log(f"receipts/{client_id}", codec, limit)
         self._expected: set[int] = set()
 
     def on_connect(self, session_present: bool) -> None:

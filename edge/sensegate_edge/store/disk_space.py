@@ -17,7 +17,7 @@ from sqlite_utils import Database
 _PAGE_BYTES = 1 << 10
 # The WAL's length at which SQLite checkpoints. A checkpoint writes each changed page once more,
 # so rare ones spare the flash. A small disk has no room for a long WAL and its reserve.
-_WAL_PAGES, _WAL_PAGES_ON_SMALL_DISK = 4096, 1024
+_WAL_PAGES, _WAL_PAGES_ON_SMALL_DISK = 8192, 1024
 _SMALL_DISK_BYTES = 1 << 30
 _MIN_FREE_BYTES = 1 << 20
 _MIN_PAGES, _MAX_PAGES = 1000, 2**31 - 1

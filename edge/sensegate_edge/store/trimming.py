@@ -38,6 +38,7 @@ class Limit(NamedTuple):
 
     records: int
     share: float = 1.0  # of the journal's bytes
+    is_wiped: bool = True  # if not, the pages that it frees are overwritten only when reused
 
 
 class Moment(NamedTuple):
@@ -65,7 +66,11 @@ def trim(
     """Drop what lies beyond a cap, and say whether anything did."""
     cap, before = settings.max_megabytes * 1e6, database.conn.total_changes
     for log, limit in limits.items():
-        _drop_through(database, log, _beyond_limit(database, log, limit, cap))
+        database.execute(f"pragma secure_delete = {'on' if limit.is_wiped else 'fast'}")
+        try:
+            _drop_through(database, log, _beyond_limit(database, log, limit, cap))
+        finally:
+            database.execute("pragma secure_delete = on")
     for spared in (_DELETED_LAST, ()):
         excess = used_bytes(database) - cap
         expired = _expired(database, excess, settings.max_days * 86400, now, counters, spared)
