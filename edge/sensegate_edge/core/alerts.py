@@ -7,6 +7,8 @@ from sensegate_edge.core.readings import Place
 
 AlertKind = str  # such as "untrusted" or "silent"
 RULE = "rule"  # the kind of the alerts that the config's `[[alert]]` rules raise
+# The topic of a `silent` alert that names a device by its address, as before its first answer.
+ADDRESS_TOPIC = "$address"
 AlertState = Literal["raised", "cleared"]
 
 

@@ -34,8 +34,6 @@ PROBED = {
     "opc.tcp": "opcua",
     **dict.fromkeys(("http", "https"), "http-poll"),
 }
-# The topic of a `silent` alert that names a device by its address, as before its first answer.
-ADDRESS_TOPIC = "$address"
 
 OnRefusal = Callable[[str], None] | None  # is told why a message is set aside, before its commit
 

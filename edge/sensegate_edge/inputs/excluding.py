@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from sensegate_edge.core.alerts import ADDRESS_TOPIC
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.core.topics import compile_filter
-from sensegate_edge.inputs import ADDRESS_TOPIC, Intake, OnRefusal
+from sensegate_edge.inputs import Intake, OnRefusal
 from sensegate_edge.pipeline.interpret.sparkplug import Topic, topic_of
 
 

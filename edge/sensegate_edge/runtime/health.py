@@ -21,10 +21,9 @@ from sensegate_common.alerts.kinds import (
 )
 from sensegate_common.errors import UserError
 from sensegate_common.retry import Retry
-from sensegate_edge.core.alerts import Alert
+from sensegate_edge.core.alerts import ADDRESS_TOPIC, Alert
 from sensegate_edge.core.clock import SystemClock
 from sensegate_edge.core.readings import NOWHERE
-from sensegate_edge.inputs import ADDRESS_TOPIC
 from sensegate_edge.runtime.agent import Agent
 from sensegate_edge.store.backlog_share import share_of_age, share_of_size
 from sensegate_edge.store.report import open_read_only

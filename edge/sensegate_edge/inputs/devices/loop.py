@@ -9,9 +9,10 @@ from math import inf
 from sensegate_common.concurrency import until_one_ends
 from sensegate_common.errors import UserError
 from sensegate_common.retry import Retry
+from sensegate_edge.core.alerts import ADDRESS_TOPIC
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
-from sensegate_edge.inputs import ADDRESS_TOPIC, Intake
+from sensegate_edge.inputs import Intake
 from sensegate_edge.inputs.devices.device import Device, DeviceContext, read_within
 from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.polling import poll_forever

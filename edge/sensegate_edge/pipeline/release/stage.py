@@ -17,8 +17,8 @@ from math import inf
 import orjson
 
 from sensegate_common.alerts.kinds import GATEWAY_FAULTS
-from sensegate_edge.core.alerts import RULE, Incident, ReleasedAlert
-from sensegate_edge.core.readings import Field, Matches, Place, Released, Sample
+from sensegate_edge.core.alerts import ADDRESS_TOPIC, RULE, Incident, ReleasedAlert
+from sensegate_edge.core.readings import NOWHERE, Field, Matches, Place, Released, Sample
 from sensegate_edge.pipeline.places import PlaceRule, Places, sets_apart
 from sensegate_edge.pipeline.release.aggregator import Aggregator
 from sensegate_edge.pipeline.release.alert_redaction import (
@@ -189,7 +189,11 @@ class ReleaseStage:
         elif aggregator and aggregator.aggregates:
             aggregator.hold_alert(incident, now)
         elif aggregator:
-            self._alerts += redact_alerts(aggregator.redactor, [incident])
+            released = redact_alerts(aggregator.redactor, [incident])
+            if self._limits and incident.alert.topic == ADDRESS_TOPIC:
+                # Limits match names and topics, so this may be the address of a limited device.
+                released = [one._replace(device=None, place=NOWHERE) for one in released]
+            self._alerts += released
 
     def take_alerts(self) -> list[ReleasedAlert]:
         """The alerts that have become ready since the last call."""

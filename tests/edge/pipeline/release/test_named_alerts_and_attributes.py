@@ -4,6 +4,7 @@ import pytest
 
 from sensegate_common.errors import UserError
 from sensegate_edge.config.privacy_review import review
+from sensegate_edge.core.alerts import ADDRESS_TOPIC
 from sensegate_edge.core.readings import NOWHERE, Place
 from sensegate_edge.formats.encoders.alert_json import encode_alert
 from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
@@ -77,6 +78,18 @@ async def test_a_floor_of_too_few_rooms_is_not_named(tmp_path):
 async def test_a_places_limit_holds_for_rules(tmp_path, limit, named, places):
     config = output("4444", named) + f'[[place]]\nroom = "room-0"\n{limit}\n'
     assert [(one.device, one.place) for one in await raised(tmp_path, config)] == places
+
+
+@pytest.mark.parametrize("limit", ["", "opt_out = true", 'privacy = "2134"'])
+async def test_an_address_does_not_leave_if_it_may_be_that_of_a_limited_device(tmp_path, limit):
+    recipient, address = Recipient(), "tcp://192.0.2.10:502 unit 2"
+    config = output("4444") + f'[[place]]\ndevice = "meter"\nroom = "415"\n{limit}\n'
+    async with gateway(tmp_path, config, recipient) as agent:
+        agent.note_availability(address, ADDRESS_TOPIC, False)
+        agent.pipeline.tick(agent.context.clock.now() + HOUR)
+        await settle(agent)
+    [alert] = recipient.alerts
+    assert (alert.kind, alert.device) == ("silent", None if limit else address)
 
 
 @pytest.mark.parametrize("privacy", ["4444", "3144", "2134"])
