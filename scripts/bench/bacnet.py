@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from rusty_bacnet import BACnetServer, ObjectIdentifier, ObjectType, PropertyValue
-from scripts.bench.rig import Service
+from scripts.bench.processes import Service
 
 POINTS, POLL_SECONDS, FIRST_PORT = 5000, 10, 47810
 # The number of devices, and whether the input subscribes.

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from scripts.bench.fault_trial import CLIENT_ID, Trial
-from scripts.bench.rig import wait_until
+from scripts.bench.processes import wait_until
 
 from sensegate_common.mqtt.client import connect
 from sensegate_common.mqtt.settings import BrokerSettings

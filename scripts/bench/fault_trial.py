@@ -12,7 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import click
-from scripts.bench.rig import Rig, publish, wait_until
+from scripts.bench.processes import wait_until
+from scripts.bench.rig import Rig, publish
 
 CLIENT_ID = "gateway"
 _POINT = re.compile(rb"^(other\S*) value=(\d+)\S* (\d+)$", re.MULTILINE)

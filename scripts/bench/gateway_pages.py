@@ -12,13 +12,13 @@ import asyncio
 import gc
 import math
 import random
-import socket
 import time
 from pathlib import Path
 from statistics import median
 
 import aiohttp
 import orjson
+from scripts.bench.processes import free_port
 
 from sensegate_edge.config import load_config
 from sensegate_edge.core.clock import RecordedClock
@@ -120,8 +120,7 @@ async def main() -> None:
     parser.add_argument("--days", type=float, default=2)
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        address = f"127.0.0.1:{unused.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     (path := given.folder / "sensegate.toml").write_text(f'{CONFIG}listen = "{address}"\n')
     gc.set_threshold(100_000, 100)  # as in a running agent
     with open_agent(load_config(path), RecordedClock()) as agent:

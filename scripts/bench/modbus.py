@@ -19,9 +19,9 @@ import click
 from mqttium.api import AsyncClient, Message
 from scripts.bench.modbus_server import ModbusServer, Values, build
 from scripts.bench.peers_node_red import node_red
-from scripts.bench.peers_relay import mebibytes
 from scripts.bench.peers_work import ONE_BY_ONE
-from scripts.bench.rig import Rig, free_port
+from scripts.bench.processes import free_port
+from scripts.bench.rig import Rig
 
 POLL_SECONDS = 10
 _WARM_UP_POLLS = 4
@@ -118,7 +118,7 @@ async def _measure(
         rig.agent.check()
         share = 100 * (rig.agent.cpu_seconds - before[name][0]) / (polls * POLL_SECONDS)
         click.echo(
-            f"{name:<10} {share:5.2f}% of a core, peak RSS {mebibytes(rig.agent):4.0f} MiB, "
+            f"{name:<10} {share:5.2f}% of a core, peak RSS {rig.agent.mebibytes():4.0f} MiB, "
             f"{(published[name] - before[name][1]) / polls:,.0f} values published for each poll"
         )
     for watcher in watchers:

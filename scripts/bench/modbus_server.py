@@ -4,7 +4,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from scripts.bench.rig import Service
+from scripts.bench.processes import Service
 
 Values = Mapping[tuple[int, int], int]  # by the function that reads it, and the address
 

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from scripts.bench.rig import Service, free_port, wait_until
+from scripts.bench.processes import Service, free_port, wait_until
 
 POINTS, POINTS_OF_AN_OBJECT, POLL_SECONDS = 5000, 50, 10
 PEER = Path(__file__).resolve().parents[2] / "tests/support/node_peers/opcua_server.js"

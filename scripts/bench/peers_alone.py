@@ -10,7 +10,7 @@ from pathlib import Path
 from scripts.bench.peers_relay import RATE
 from scripts.bench.peers_traffic import TRAFFIC
 from scripts.bench.peers_work import DEVICES, ONE_BY_ONE, Row, Setup, recorded_history, replay
-from scripts.bench.rig import Service
+from scripts.bench.processes import Service
 
 _PROJECT = Path(__file__).resolve().parents[2]
 _RELAY = '[[input]]\ntype = "mqtt"\nurl = "BROKER"\ntopics = ["sensors/#"]\n' + ONE_BY_ONE

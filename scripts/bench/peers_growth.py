@@ -13,7 +13,7 @@ from pathlib import Path
 from scripts.bench import operator_commands
 from scripts.bench.peers_wide_commands import command_cost
 from scripts.bench.peers_work import Row, Setup, file_output, recorded_history, replay
-from scripts.bench.rig import wait_until
+from scripts.bench.processes import wait_until
 from scripts.bench.traffic_load import write_log
 
 from sensegate_cloud.store import runs

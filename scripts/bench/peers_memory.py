@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from scripts.bench.peers_node_red import node_red
-from scripts.bench.peers_relay import Watcher, mebibytes
+from scripts.bench.peers_relay import Watcher
 from scripts.bench.peers_work import (
     DEVICES,
     ONE_BY_ONE,
@@ -20,7 +20,8 @@ from scripts.bench.peers_work import (
     recorded_history,
     replay,
 )
-from scripts.bench.rig import Rig, Service, publish
+from scripts.bench.processes import Service
+from scripts.bench.rig import Rig, publish
 
 from sensegate_edge.core.timestamps import format_time
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
@@ -59,11 +60,11 @@ def memory(setup: Setup) -> Iterator[Row]:
                     rig.start_agent()
                 asyncio.run(_relay_burst(rig, setup, trains=has_cloud))
                 _save_history(rig, setup)
-                peak = mebibytes(rig.agent)
+                peak = rig.agent.mebibytes()
                 beside, limits = (None, (135, 100)) if has_cloud else (peer, (0.5, 0.25))
                 has_limits = is_default and (has_cloud or peer)
                 yield Row(f"peak RSS, {work}", "MiB", peak, beside, *(limits if has_limits else ()))
-                yield Row("  of which mapped files", "MiB", mebibytes(rig.agent, "RssFile"))
+                yield Row("  of which mapped files", "MiB", rig.agent.mebibytes("RssFile"))
                 if has_cloud and is_default:
                     yield Row("idle, of a core", "%", _idle_percent(rig.agent, setup), must=0.2)
 
@@ -97,7 +98,7 @@ def _node_red_peak(program: str, setup: Setup) -> float:
         rig.agent.start()
         rig.agent.wait_for_log("Connected to broker")
         asyncio.run(_relay_burst(rig, setup, trains=False))
-        return mebibytes(rig.agent)
+        return rig.agent.mebibytes()
 
 
 async def _relay_burst(rig: Rig, setup: Setup, trains: bool) -> None:

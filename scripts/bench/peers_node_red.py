@@ -9,7 +9,8 @@ commit to disk, so unlike the agent it can lose messages in a power cut.
 import json
 from typing import Any
 
-from scripts.bench.rig import Rig, Service, free_port
+from scripts.bench.processes import Service, free_port
+from scripts.bench.rig import Rig
 
 _RENAME_AND_ROUND = """
 const p = msg.payload, round = value => Math.round(value * 10) / 10;

@@ -11,7 +11,7 @@ import numpy as np
 from mqttium.api import AsyncClient, Message
 from scripts.bench.peers_node_red import node_red
 from scripts.bench.peers_work import MQTT_OUTPUT, ONE_BY_ONE, Row, Setup, readings
-from scripts.bench.rig import Rig, Service, publish
+from scripts.bench.rig import Rig, publish
 
 RATE = 200
 _WARM_UP = 10_000  # for Node's compiler, and for the agent's first sight of each device
@@ -106,7 +106,7 @@ class _Relay:
 
     @property
     def peak(self) -> float:
-        return mebibytes(self.rig.agent)
+        return self.rig.agent.mebibytes()
 
     async def start(self) -> None:
         self.rig.broker.start()
@@ -179,7 +179,3 @@ class Watcher:
             self.clean += [time.perf_counter()] * message.payload.count(b'"device"')
         else:
             self.raw.append(time.perf_counter())
-
-
-def mebibytes(service: Service, name: str = "VmHWM") -> float:
-    return service.kernel_figure("status", name) / 1024

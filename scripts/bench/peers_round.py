@@ -19,7 +19,8 @@ from unittest.mock import patch
 import numpy as np
 from numpy.typing import NDArray
 from scripts.bench.peers_work import FLOW_COLUMNS, Row, Setup, recorded_flows, write_recording
-from scripts.bench.rig import Rig, Service, free_port
+from scripts.bench.processes import Service, free_port
+from scripts.bench.rig import Rig
 
 from sensegate_models.federation.feature_encoding import FOURIER_FEATURES
 from sensegate_models.federation.mixture import COMPONENTS, HIDDEN_UNITS, MixtureShape

@@ -26,7 +26,8 @@ from scripts.bench.peers_work import (
     recorded_history,
     replay,
 )
-from scripts.bench.rig import Rig, free_port, publish
+from scripts.bench.processes import free_port
+from scripts.bench.rig import Rig, publish
 
 from sensegate_models.sensor_trust.windows import WINDOW_SECONDS
 

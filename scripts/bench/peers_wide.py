@@ -23,7 +23,8 @@ from scripts.bench.peers_work import (
     recorded_readings,
     write_recording,
 )
-from scripts.bench.rig import Rig, free_port
+from scripts.bench.processes import free_port
+from scripts.bench.rig import Rig
 
 from sensegate_edge.formats.encoders import FormatName
 

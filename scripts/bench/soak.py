@@ -37,7 +37,7 @@ async def load(rig: Rig, minutes: int, rate: int) -> None:
             "minute": minute,
             "sent": sent,
             "taken": rig.status()["messages"],
-            "rss_mib": round(rig.agent.kernel_figure("status", "VmRSS") / 1024, 1),
+            "rss_mib": round(rig.agent.mebibytes("VmRSS"), 1),
             "disk_bytes_a_message": round(disk / sent, 1),
         }
         click.echo(json.dumps(row))

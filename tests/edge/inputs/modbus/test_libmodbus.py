@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from scripts.bench.modbus_server import ModbusServer
-from scripts.bench.rig import Service
+from scripts.bench.processes import Service
 
 from sensegate_common.errors import UserError
 from support import modbus
