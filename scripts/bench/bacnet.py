@@ -6,19 +6,19 @@ The devices are rusty-bacnet servers, which may broadcast, so the network namesp
 loopback. Every value changes once in 10 s. Each reading is scored and written to a file.
 """
 
-import argparse
 import asyncio
 import random
 import socket
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from rusty_bacnet import BACnetServer, ObjectIdentifier, ObjectType, PropertyValue
-from scripts.bench.processes import Service
+from scripts.bench.device_input_load import POINTS, POLL_SECONDS, measure_agent, parse_options
 
-POINTS, POLL_SECONDS, FIRST_PORT = 5000, 10, 47810
+FIRST_PORT = 47810
 # The number of devices, and whether the input subscribes.
 CASES = {"polled": (1, False), "cov": (10, True)}
 # A name, the code of its units, and a typical value.
@@ -65,53 +65,27 @@ async def change_values(servers: list[BACnetServer]) -> None:
 async def measure(case: str, polls: int, folder: Path) -> None:
     count, cov = CASES[case]
     devices = [f"127.0.0.1:{FIRST_PORT + number}" for number in range(count)]
-    config, output = folder / "agent.toml", folder / "out.jsonl"
-    config.write_text(
-        f'[[input]]\ntype = "bacnet"\ndevices = {devices}\ncov = {str(cov).lower()}\n'
-        f'poll_seconds = {POLL_SECONDS}\n[[output]]\ntype = "file"\npath = "{output}"\n'
-        'privacy = "4444"\n'
-    )
-
-    def readings() -> int:
-        return sum(path.read_bytes().count(b"\n") for path in folder.glob("out*"))
-
     servers = await start_devices(count)
     changing = asyncio.create_task(change_values(servers))
-    command = [sys.executable, "-m", "sensegate_edge", "run", "--config", config]
-    agent = Service(command, folder / "agent.log")
-    agent.start()
+    keys = f'type = "bacnet"\ndevices = {devices}\ncov = {str(cov).lower()}\n'
     try:
-        async with asyncio.timeout(600):
-            while readings() < 3 * POINTS:  # discovery and subscription are over by then
-                agent.check()
-                await asyncio.sleep(1)
-        await asyncio.sleep(POLL_SECONDS / 2)
-        start_cpu, start_readings = agent.cpu_seconds, readings()
-        await asyncio.sleep(polls * POLL_SECONDS)
-        share = (agent.cpu_seconds - start_cpu) / (polls * POLL_SECONDS)
-        subscribed = [(await one.cov_counters())["subscriptions_active"] for one in servers]
-        print(
-            f"{case}: {share:.1%} of a core, {agent.kernel_figure('status', 'VmRSS') / 1024:.0f} "
-            f"MiB, {(readings() - start_readings) / polls:.0f} readings in {POLL_SECONDS} s, "
-            f"{sum(subscribed)} subscriptions, {start_cpu:.1f} CPU seconds before the measurement"
-        )
+        with ExitStack() as stack:
+            cost = await asyncio.to_thread(measure_agent, stack, folder, keys, polls)
+            subscribed = [(await one.cov_counters())["subscriptions_active"] for one in servers]
+        print(f"{case}: {cost}, {sum(subscribed)} subscriptions")
     finally:
-        agent.stop()
         changing.cancel()
         for server in servers:
             await server.stop()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--polls", type=int, default=12, help="How many intervals to measure.")
-    parser.add_argument("--case", choices=CASES, action="append", help="By default, each of them.")
-    arguments = parser.parse_args()
+    cases, polls = parse_options(__doc__, CASES)
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        parser.error("run this in a network namespace that has only loopback.")
-    for case in arguments.case or CASES:
+        sys.exit("Run this in a network namespace that has only loopback.")
+    for case in cases:
         with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(measure(case, arguments.polls, Path(folder)))
+            asyncio.run(measure(case, polls, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -6,20 +6,20 @@ The server is the tests' node-opcua peer on loopback, so it needs the npm packag
 installs. The connection is signed and encrypted. Each reading is scored and written to a file.
 """
 
-import argparse
 import hashlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
-import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from scripts.bench.processes import Service, free_port, wait_until
+from scripts.bench.device_input_load import POINTS, POLL_SECONDS, measure_agent, parse_options
+from scripts.bench.processes import free_port
 
-POINTS, POINTS_OF_AN_OBJECT, POLL_SECONDS = 5000, 50, 10
+POINTS_OF_AN_OBJECT = 50
 PEER = Path(__file__).resolve().parents[2] / "tests/support/node_peers/opcua_server.js"
 # Whether every value changes in each interval, and whether the changes share one source time.
 CASES = {"one-time": (True, True), "own-times": (True, False), "resting": (False, False)}
@@ -52,54 +52,29 @@ def call(server: "subprocess.Popen[str]", *command: object) -> Any:
 
 def measure(case: str, polls: int, folder: Path, server: "subprocess.Popen[str]") -> None:
     changes, shares_time = CASES[case]
-    port, config = free_port(), folder / "agent.toml"
+    port = free_port()
     certificate = bytes.fromhex(call(server, "start", {"port": port, "variables": variables()}))
     if changes:
         call(server, "drift", POLL_SECONDS, shares_time)
-    config.write_text(
-        f'[[input]]\ntype = "opcua"\nurl = "opc.tcp://127.0.0.1:{port}"\n'
+    keys = (
+        f'type = "opcua"\nurl = "opc.tcp://127.0.0.1:{port}"\n'
         f'server_fingerprint = "{hashlib.sha256(certificate).hexdigest()}"\n'
-        f'poll_seconds = {POLL_SECONDS}\n[[output]]\ntype = "file"\npath = "out.jsonl"\n'
-        'privacy = "4444"\n'
     )
-
-    def readings() -> int:
-        agent.check()
-        time.sleep(0.5)
-        return sum(path.read_bytes().count(b"\n") for path in folder.glob("out*"))
-
-    command = [sys.executable, "-m", "sensegate_edge", "run", "--config", config]
-    agent = Service(command, folder / "agent.log")
-    agent.start()
-    try:
-        wait_until(lambda: readings() >= 3 * POINTS, "the first three intervals")
-        time.sleep(POLL_SECONDS / 2)
-        start_readings, start_cpu = readings(), agent.cpu_seconds
-        time.sleep(polls * POLL_SECONDS)
-        share = (agent.cpu_seconds - start_cpu) / (polls * POLL_SECONDS)
-        print(
-            f"{case}: {share:.1%} of a core, {agent.kernel_figure('status', 'VmRSS') / 1024:.0f} "
-            f"MiB, {(readings() - start_readings) / polls:.0f} readings in {POLL_SECONDS} s, "
-            f"{start_cpu:.1f} CPU seconds before the measurement"
-        )
-    finally:
-        agent.stop()
+    with ExitStack() as stack:
+        print(f"{case}: {measure_agent(stack, folder, keys, polls)}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--polls", type=int, default=12, help="How many intervals to measure.")
-    parser.add_argument("--case", choices=CASES, action="append", help="By default, each of them.")
-    arguments = parser.parse_args()
+    cases, polls = parse_options(__doc__, CASES)
     modules = os.environ.get("SENSEGATE_NODE_MODULES", f"{sys.prefix}/node_modules")
-    for case in arguments.case or CASES:
+    for case in cases:
         with tempfile.TemporaryDirectory() as folder:
             environment = {"PATH": os.environ["PATH"], "NODE_PATH": modules, "HOME": folder}
             pipe = subprocess.PIPE
             with subprocess.Popen(
                 ["node", PEER], stdin=pipe, stdout=pipe, text=True, env=environment
             ) as server:
-                measure(case, arguments.polls, Path(folder), server)
+                measure(case, polls, Path(folder), server)
 
 
 if __name__ == "__main__":
