@@ -12,11 +12,12 @@ import hashlib
 import json
 import re
 import time
-from dataclasses import dataclass, field
 from datetime import UTC
 from math import isclose
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from scripts.bench.attribute_tally import AttributeTally
 
 from sensegate_edge.core.readings import BadMessageError, Message
 from sensegate_edge.pipeline.interpret import Interpreter
@@ -32,23 +33,6 @@ class Reading(NamedTuple):
     value: float
     path: str
     name: str
-
-
-@dataclass
-class Tally:
-    """The outcome over some messages."""
-
-    right: int = 0
-    missed: list[str] = field(default_factory=list)
-    wrong: list[str] = field(default_factory=list)
-
-    @property
-    def recall(self) -> float:
-        return self.right / max(self.right + len(self.missed), 1)
-
-    @property
-    def precision(self) -> float:
-        return self.right / max(self.right + len(self.wrong), 1)
 
 
 def load_part(path: Path, part: int | None) -> list[dict[str, Any]]:
@@ -75,9 +59,9 @@ def measurements(payload: str) -> list[Reading]:
     ]
 
 
-def score(cases: list[dict[str, Any]]) -> Tally:
+def score(cases: list[dict[str, Any]]) -> AttributeTally:
     """Match each expected value with one reading, within 1%. A reading left over is wrong."""
-    tally = Tally()
+    tally = AttributeTally()
     for case in cases:
         readings = sorted(measurements(case["payload"]), key=lambda one: _is_unscored(one, case))
         # A null value matches any number and is not scored, so those take what is left.
@@ -107,15 +91,6 @@ def _is_unscored(reading: Reading, case: dict[str, Any]) -> bool:
     return not {reading.name, last_step}.isdisjoint(case["unscored"])
 
 
-def report(tally: Tally, with_errors: bool) -> None:
-    """Print the figures, after what is missed or wrong if that is wanted."""
-    if with_errors:
-        print(*(f"missed {one}" for one in tally.missed), sep="\n")
-        print(*(f"wrong  {one}" for one in tally.wrong), sep="\n")
-    total = tally.right + len(tally.missed)
-    print(f"{tally.recall:.1%} of {total} values right, at {tally.precision:.1%} precision")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
@@ -124,7 +99,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.errors and arguments.part in (None, TEST_PART):
         parser.error("the test set must stay unread. Give --part 0 or --part 1.")
-    report(score(load_part(arguments.file, arguments.part)), arguments.errors)
+    score(load_part(arguments.file, arguments.part)).report("values", arguments.errors)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import pandas as pd
 from scripts.bench import trust_data, trust_faults
 from scripts.bench.trust_cases import Case, outcomes
 from scripts.bench.trust_data import DAY
-from scripts.bench.trust_methods import new_scorer, run_scorer
+from scripts.bench.trust_methods import new_scorer, run_scorer, untrusted_windows
 
 from sensegate_cloud.cli.printing import print_rows
 from sensegate_cloud.lab.simulation.simulated_fleet import SimulatedFleet, Timing
@@ -87,12 +87,7 @@ def gateways(data: Path) -> list[Gateway]:
 
 def judged(scorer: Scorer, case: Case) -> pd.DataFrame:
     """Each window of temperatures, with whether it is faulty and whether it raised an alarm."""
-    alarms = {
-        (window.sensor, int(window.start // WINDOW_SECONDS))
-        for window in run_scorer(scorer, case.table, -inf, ATTRIBUTES)
-        if window.field == 0 and window.judgement.verdict == "untrusted"
-    }
-    return outcomes(case, alarms)
+    return outcomes(case, untrusted_windows(run_scorer(scorer, case.table, -inf, ATTRIBUTES)))
 
 
 async def train(scorers: list[Scorer], seed: int) -> None:

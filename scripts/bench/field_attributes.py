@@ -51,7 +51,7 @@ def score() -> AttributeTally:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--errors", action="store_true", help="List what is missed or wrong.")
-    score().report(parser.parse_args().errors)
+    score().report("fields", parser.parse_args().errors)
 
 
 if __name__ == "__main__":

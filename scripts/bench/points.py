@@ -64,7 +64,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.errors and arguments.building == TEST_BUILDING:
         parser.error("the test building's names must stay unread.")
-    score(arguments.file, arguments.building).report(arguments.errors)
+    score(arguments.file, arguments.building).report("fields", arguments.errors)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from scripts.attribute_training.product_messages import UNKNOWN, ProductMessage, read_messages
-from scripts.bench.devices import report, score
+from scripts.bench.devices import score
 
 from sensegate_models.attributes.vocabulary import OTHER
 
@@ -34,7 +34,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.errors and arguments.file.resolve() == _TEST_SET.resolve():
         parser.error("the test set must stay unread. Give another file.")
-    report(score([as_case(one) for one in read_messages(arguments.file)]), arguments.errors)
+    score(list(map(as_case, read_messages(arguments.file)))).report("values", arguments.errors)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The methods that the sensor-trust benchmark compares: SenseGate's scorer and two baselines."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -33,9 +33,14 @@ def run_scorer(
 
 def sensegate(table: pd.DataFrame, until: float) -> Alarms:
     attributes = [name for name in ("temperature", "humidity") if name in table]
+    return untrusted_windows(run_scorer(new_scorer(), table, until, attributes))
+
+
+def untrusted_windows(windows: Iterable[Window]) -> Alarms:
+    """The windows in which the first attribute is untrusted."""
     return {
         (window.sensor, int(window.start // WINDOW_SECONDS))
-        for window in run_scorer(new_scorer(), table, until, attributes)
+        for window in windows
         if window.field == 0 and window.judgement.verdict == "untrusted"
     }
 
