@@ -4,6 +4,7 @@ It uses the agent's own input and stages. It writes nothing to the device, and s
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,9 +33,21 @@ MAX_READ_SECONDS = 600
 _COLUMNS = ("name", "attribute", "channel", "value", "unit", "quality", "note", "path")
 
 
+def _installed_config() -> Path | None:
+    """The config of the service or the image, so that a server sees the agent's own certificate."""
+    path = Path(os.environ.get("SENSEGATE_CONFIG", ""))
+    return path if path.is_file() else None
+
+
 @click.command(context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", metavar="URL [--KEY VALUE]...", nargs=-1, required=True)
-@click.option("--config", "config_path", type=FILE, help="Use this agent's rules and state_dir.")
+@click.option(
+    "--config",
+    "config_path",
+    type=FILE,
+    default=_installed_config,
+    help="Use this agent's rules and state_dir. By default, SENSEGATE_CONFIG.",
+)
 @json_option
 def probe(arguments: tuple[str, ...], config_path: Path | None, as_json: bool) -> None:
     """Read a device once, show what was understood, and print the config to paste.

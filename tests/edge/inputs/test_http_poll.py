@@ -148,6 +148,19 @@ def test_probe_prints_a_table_and_a_config_that_keeps_text_as_text(server, capsy
     assert (reading["attribute"], reading["value"], reading["quality"]) == ("co2", 612, "good")
 
 
+def test_probe_uses_the_installed_agents_config_if_there_is_one(
+    server, tmp_path, monkeypatch, capsys
+):
+    def probed_value():
+        probe([f"{server.origin}/air.xml", "--json"], standalone_mode=False)
+        return json.loads(capsys.readouterr().out)["readings"][0]["value"]
+
+    monkeypatch.setenv("SENSEGATE_CONFIG", str(config := tmp_path / "installed.toml"))
+    assert probed_value() == 612
+    config.write_text('[[field]]\nname = "co2"\nattribute = "co2"\nunit = "ppm"\nscale = 2')
+    assert probed_value() == 1224
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
