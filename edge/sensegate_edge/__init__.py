@@ -4,4 +4,4 @@ It decodes sensor messages, works out what each field means, scores how far each
 trusted, and sends each output what its privacy policy allows.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

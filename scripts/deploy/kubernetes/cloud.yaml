@@ -30,7 +30,7 @@ spec:
       containers:
         - name: cloud
           # Replace this with your own build's name. As it stands, nothing is pulled.
-          image: localhost/sensegate-cloud:0.1.0
+          image: localhost/sensegate-cloud:0.2.0
           args: [serve, "--listen=0.0.0.0:7443", "--web=0.0.0.0:7080", "--address=$(ADDRESS)"]
           env:
             - name: SENSEGATE_DATABASE
