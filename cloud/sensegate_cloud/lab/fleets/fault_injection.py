@@ -37,7 +37,13 @@ def inject_fault(
         config: The gateway's config, whose mappings say what each field means.
         seed: For noise and spikes.
     """
-    interpreter = Interpreter(open_runtime(), config.zone, config.vocabulary, config.field)
+    interpreter = Interpreter(
+        open_runtime(),
+        config.zone,
+        config.vocabulary,
+        config.field,
+        profiles=config.loaded_profiles,
+    )
     rng, first_values = random.Random(seed), dict[str, float]()
     devices, attributes = set[str](), set[str]()
 

@@ -80,6 +80,7 @@ def evaluate(
     faults: list[Row] = []
     for node in nodes:
         alerts = call_running(node.config, "alerts", last=2**31)
+        alerts = [one for one in alerts if one["kind"] != "rule"]  # those claim no sensor fault
         faults += [_fault_row(node, fault, alerts) for fault in node.faults]
         answered = sum(node.name in each["answered"] for each in run.get("rounds", ()))
         rows.append(_node_row(node, in_cloud[node.name], alerts) | {"rounds": answered})

@@ -4,6 +4,7 @@ A *scenario* is the test that `sensegate emulate fleet` runs. The runner appends
 messages to its *feed file* step by step, and the emulated agent reads them from there.
 """
 
+import shutil
 import time
 from bisect import bisect_left
 from dataclasses import dataclass, fields
@@ -35,8 +36,8 @@ from sensegate_edge.store.database import read_counters
 from sensegate_edge.store.report import open_read_only
 
 MAX_MESSAGES = 2_000_000  # for each node, since they are held in memory
-# The keys that are copied from a user's config. The others name folders, ports and inputs.
-_PORTABLE_KEYS = {"timezone", "runtime", "place", "field", "attribute", "task", "trust", "journal"}
+# The keys that are not copied from a user's config. They name its own folder, sources and port.
+_SITE_KEYS = {"state_dir", "input", "web"}
 _by_arrival = attrgetter("arrival")
 
 
@@ -66,7 +67,10 @@ class ScenarioNode:
         self.progress: list[DeliveryProgress] = []
 
         gateway.folder.mkdir()
-        table = _isolated_config(group.config) if group.config else _default_config(scenario.task)
+        if group.config:
+            table = _isolated_config(group.config, gateway.folder)
+        else:
+            table = _default_config(scenario.task)
         gateway.config.write_text(tomlkit.dumps(table), encoding="utf-8")
         self.config = load_config(gateway.config)
 
@@ -131,10 +135,18 @@ def _default_config(task: str) -> dict[str, Any]:
     return {"output": [{"type": "cloud", "privacy": "4444"}], "task": [{"type": task}]}
 
 
-def _isolated_config(path: Path) -> dict[str, Any]:
-    """A user's config, changed to contact nothing: no inputs, and files for non-cloud outputs."""
-    outputs = load_config(path).output
-    table = read_toml(path)
+def _isolated_config(path: Path, folder: Path) -> dict[str, Any]:
+    """A user's config, changed to contact nothing: no inputs, and files for non-cloud outputs.
+
+    Its places file and profiles are copied into `folder`, which is all that a container sees.
+    """
+    config, table = load_config(path), read_toml(path)
+    if config.places_file:
+        table["places_file"] = _copy(config.places_file, folder, "places")
+    table["profiles"] = [
+        _copy(one, folder, f"profile-{number}") for number, one in enumerate(config.profiles, 1)
+    ]
+    outputs = config.output
     written = table.get("output", [])
     policy_keys = {"name", *(field.name for field in fields(PrivacySettings))}
     isolated = [
@@ -148,4 +160,11 @@ def _isolated_config(path: Path) -> dict[str, Any]:
     ]
     if not any(settings.kind == "cloud" for settings in outputs):
         isolated.append({"type": "cloud"})
-    return {key: table[key] for key in table.keys() & _PORTABLE_KEYS} | {"output": isolated}
+    return {key: table[key] for key in table.keys() - _SITE_KEYS} | {"output": isolated}
+
+
+def _copy(file: Path, folder: Path, subfolder: str) -> str:
+    """Copy a file, and return its path within `folder`. It keeps its name, as a profile must."""
+    (folder / subfolder).mkdir()
+    shutil.copyfile(file, folder / subfolder / file.name)
+    return f"{subfolder}/{file.name}"

@@ -9,11 +9,13 @@ from hypothesis import strategies as st
 
 from sensegate_cloud.lab import simulated_building as building
 from sensegate_cloud.lab.fleets.fault_injection import change_number_at, inject_fault
+from sensegate_cloud.lab.fleets.fleet import Gateway
 from sensegate_cloud.lab.fleets.relay import Relay
 from sensegate_cloud.lab.fleets.scenario import SensorFault, load_scenario
+from sensegate_cloud.lab.fleets.scenario_node import ScenarioNode
 from sensegate_cloud.lab.fleets.scenario_runner import run_scenario
 from sensegate_common.errors import UserError
-from sensegate_edge.config import Config
+from sensegate_edge.config import Config, load_config
 from sensegate_edge.pipeline.interpret import Interpreter
 from sensegate_models.runtimes import open_runtime
 
@@ -51,6 +53,29 @@ def test_a_bad_scenario_names_its_cause_before_anything_starts(tmp_path, text, t
     (file := tmp_path / "scenario.toml").write_text(text)
     with pytest.raises(UserError, match=told):
         run_scenario(load_scenario(file), None)
+
+
+def test_a_node_keeps_the_places_profiles_and_alert_rules_of_its_config(tmp_path):
+    (tmp_path / "places.csv").write_text("device,floor,room\nacme-7,4,413\n")
+    (tmp_path / "acme.toml").write_text('message = [{topic = "acme/{id}", device = "acme-{id}"}]')
+    (config := tmp_path / "office.toml").write_text(
+        'places_file = "places.csv"\nprofiles = ["acme.toml"]\n'
+        '[[alert]]\nname = "stuffy"\nattribute = "co2"\nabove = 1200\n'
+    )
+    line = {"topic": "acme/7", "payload": '{"temperature": 21.5}', "time": building.START}
+    (tmp_path / "data.jsonl").write_text(json.dumps(line))
+    (file := tmp_path / "scenario.toml").write_text(
+        NODE + 'config = "office.toml"\ndata = "data.jsonl"\n'
+        '[[fault]]\nat_hour = 0\nkind = "constant"\nsize = 99\ndevice = "acme-7"\n'
+    )
+    scenario, own = load_scenario(file), load_config(config)
+    node = ScenarioNode(scenario, scenario.node[0], Gateway("a", tmp_path / "a"), 0)
+
+    assert (node.config.place, node.config.alert) == (own.place, own.alert)
+    assert json.loads(node.messages[0].payload) == {"temperature": 99}
+    # A container sees only the gateway's folder.
+    for path in (node.config.places_file, *node.config.profiles):
+        assert path.is_relative_to(tmp_path / "a")
 
 
 @pytest.fixture(scope="module")
