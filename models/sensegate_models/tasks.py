@@ -16,10 +16,11 @@ from sensegate_models.traffic.network import bundled_traffic_network
 class TaskSpec(NamedTuple):
     """What is declared of a task outside its own module.
 
-    :param settings: Its settings class, as "module:Class" within the agent's `tasks` package.
-    :param pretrained: Loads the network that a run starts from. Without one, or if a gateway has a
-        labelled table, a run starts from random weights for the columns that gateways describe.
-    :param learning_rate_scale: Multiplies the learning rate. Pretrained weights need a lower one.
+    Attributes:
+        settings: Its settings class, as "module:Class" within the agent's `tasks` package.
+        pretrained: Loads the network that a run starts from. Without one, or if a gateway has a
+            labelled table, a run starts from random weights for the columns that gateways describe.
+        learning_rate_scale: Multiplies the learning rate. Pretrained weights need a lower one.
     """
 
     settings: str

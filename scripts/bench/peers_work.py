@@ -39,11 +39,12 @@ class Setup(NamedTuple):
 class Row(NamedTuple):
     """One measurement.
 
-    :param work: What was measured.
-    :param ours: SenseGate's figure, in `unit`.
-    :param peer: The other program's figure, if there is one.
-    :param must: The required upper limit. With a peer, it is a ratio to the peer's figure.
-    :param goal: A stricter limit that is aimed at, in the same terms.
+    Attributes:
+        work: What was measured.
+        ours: SenseGate's figure, in `unit`.
+        peer: The other program's figure, if there is one.
+        must: The required upper limit. With a peer, it is a ratio to the peer's figure.
+        goal: A stricter limit that is aimed at, in the same terms.
     """
 
     work: str

@@ -29,8 +29,9 @@ def form_cohorts(
 ) -> Grouping:
     """Keep each cohort that is whole, and place the nodes that have never been in one.
 
-    :param introductions: Those of the connected nodes that mask, and are not training yet.
-    :param may_return: Whether to wait for an absent member, because it was connected lately.
+    Args:
+        introductions: Those of the connected nodes that mask, and are not training yet.
+        may_return: Whether to wait for an absent member, because it was connected lately.
     """
     grouping, name_of = Grouping([], {}), dict[bytes, str]()
     for node, one in sorted(introductions.items()):

@@ -40,7 +40,8 @@ def score_candidate(
     for more than `MAX_ROWS_RATIO` median ones, whatever it claims. In the vote on the model, every
     gateway counts once.
 
-    :param reports: Each with the number of gateways that it covers.
+    Args:
+        reports: Each with the number of gateways that it covers.
     """
     tested = [(report, size) for report, size in reports if sum(confusion_of(report))]
     voters = sum(size for _, size in tested)

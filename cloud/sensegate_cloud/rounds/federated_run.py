@@ -52,15 +52,16 @@ _CHECKPOINT_DTYPE = np.dtype("<f4")
 class RunConfig(NamedTuple):
     """What a run trains, and for how long.
 
-    :param task: The name of the task.
-    :param rounds: The number of rounds.
-    :param per_round: The number of nodes whose updates each round needs, rounded up to cohorts.
-    :param seed: Seeds the initial weights, the selection and the nodes' minibatches.
-    :param deadline_seconds: How long a round waits for nodes. None adapts it to the fleet.
-    :param pipelined: Take a quick round's evaluation from the replies to the next round's training
-        requests, which saves an exchange. The models are the same, but the transport's time and
-        bytes then cannot be read between two rounds.
-    :param run: The run's number, to which masks are bound.
+    Attributes:
+        task: The name of the task.
+        rounds: The number of rounds.
+        per_round: The number of nodes whose updates each round needs, rounded up to cohorts.
+        seed: Seeds the initial weights, the selection and the nodes' minibatches.
+        deadline_seconds: How long a round waits for nodes. None adapts it to the fleet.
+        pipelined: Take a quick round's evaluation from the replies to the next round's training
+            requests, which saves an exchange. The models are the same, but the transport's time and
+            bytes then cannot be read between two rounds.
+        run: The run's number, to which masks are bound.
     """
 
     task: str

@@ -30,12 +30,13 @@ _WEIGHT_DECAY = 0.07
 class Hyperparameters(NamedTuple):
     """The cloud's hyperparameters of a run. Only studies change them, to make their baselines.
 
-    :param components: The number of networks in the mixture, for a tabular task.
-    :param hidden_units: The size of each one's hidden layer, for a tabular task.
-    :param correct_class_balance: Whether each node of a tabular task adds a logit offset for its
-        own rate of positive labels.
-    :param server_momentum: The momentum with which aggregated updates are applied.
-    :param aggregator: The rule that combines a round's updates.
+    Attributes:
+        components: The number of networks in the mixture, for a tabular task.
+        hidden_units: The size of each one's hidden layer, for a tabular task.
+        correct_class_balance: Whether each node of a tabular task adds a logit offset for its own
+            rate of positive labels.
+        server_momentum: The momentum with which aggregated updates are applied.
+        aggregator: The rule that combines a round's updates.
     """
 
     components: int = COMPONENTS

@@ -20,7 +20,8 @@ async def deliver_models(
 
     Only the version and digest are sent at first. The weights follow for the nodes that lack them.
 
-    :param mid_run: Tells the nodes that a run is in progress, so that they keep their rows loaded.
+    Args:
+        mid_run: Tells the nodes that a run is in progress, so that they keep their rows loaded.
     """
 
     async def offer(steps: Mapping[str, wire.AdoptStep]) -> dict[str, wire.TrainingReply]:

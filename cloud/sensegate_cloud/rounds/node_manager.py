@@ -42,8 +42,9 @@ class CohortReply(NamedTuple):
 class NodeManager:
     """Sends a run's requests, and keeps the statistics that selectors use.
 
-    :param deadline: The seconds to wait for a round's replies, or None to adapt to the fleet.
-    :param run: The run's number, to which masks are bound.
+    Args:
+        deadline: The seconds to wait for a round's replies, or None to adapt to the fleet.
+        run: The run's number, to which masks are bound.
     """
 
     def __init__(
@@ -132,7 +133,8 @@ class NodeManager:
         """Send each cohort's members its request, and return the replies of the cohorts in which
         all succeeded. They are sorted, so that timing cannot change a run's result.
 
-        :param quorum: Stop waiting once this many cohorts have sent their updates.
+        Args:
+            quorum: Stop waiting once this many cohorts have sent their updates.
         """
         cohorts = {name: self._enlisted[name] for name in sorted(requests)}
         by_node: dict[str, wire.TrainingRequest] = {}

@@ -25,7 +25,8 @@ CUSTOM_WEIGHTS_NAME = "selector.npz"  # in a cloud's state folder, where it repl
 class DqnSelector(Selector):
     """Applies the sampling rule that has the highest Q-value for the fleet's state.
 
-    :param weights: An .npz file of the Q-network's arrays, under the names of `Network`'s fields.
+    Args:
+        weights: An .npz file of the Q-network's arrays, under the names of `Network`'s fields.
     """
 
     def __init__(self, weights: Path = BUNDLED_WEIGHTS) -> None:

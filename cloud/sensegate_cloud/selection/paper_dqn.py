@@ -53,7 +53,8 @@ def favor_reward(accuracy: float, target: float) -> float:
 class PaperDqnSelector(Selector):
     """An epsilon-greedy DQN with a replay buffer and a target network. It is not checkpointed.
 
-    :param target: The accuracy that the reward aims at.
+    Args:
+        target: The accuracy that the reward aims at.
     """
 
     def __init__(self, target: float) -> None:

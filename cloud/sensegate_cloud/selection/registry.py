@@ -43,8 +43,9 @@ SELECTORS: dict[str, Callable[[_Options], Selector]] = {
 def create_selector(name: str, target: float = 0.97, weights: Path | None = None) -> Selector:
     """A new selector, for one run. Raises UserError if there is none of this name.
 
-    :param target: The accuracy that the reward of `paper-dqn` aims at.
-    :param weights: A Q-network for `dqn` to use in place of the bundled one.
+    Args:
+        target: The accuracy that the reward of `paper-dqn` aims at.
+        weights: A Q-network for `dqn` to use in place of the bundled one.
     """
     if name not in SELECTORS:
         raise UserError(f"There is no selector {name!r}. Use one of: {', '.join(SELECTORS)}.")

@@ -18,12 +18,13 @@ from sensegate_models.network import Floats
 class SamplingRule(NamedTuple):
     """Draws nodes with a probability proportional to a product of powers of their traits.
 
-    :param data: The power of a node's row count, discounted for class imbalance.
-    :param speed: The power of the inverse of its training time.
-    :param reliability: The power of the fraction of its rounds in which it replied.
-    :param idleness: The power of the number of rounds since it last trained.
-    :param over_selection: How many nodes to ask for each update that is needed. Above 1, the round
-        ends with the quickest replies, which saves time and costs bytes.
+    Attributes:
+        data: The power of a node's row count, discounted for class imbalance.
+        speed: The power of the inverse of its training time.
+        reliability: The power of the fraction of its rounds in which it replied.
+        idleness: The power of the number of rounds since it last trained.
+        over_selection: How many nodes to ask for each update that is needed. Above 1, the round
+            ends with the quickest replies, which saves time and costs bytes.
     """
 
     data: float

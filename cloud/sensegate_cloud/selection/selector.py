@@ -21,16 +21,17 @@ _MISS_DECAY = 0.9  # each later reply multiplies a node's missed rounds by this
 class NodeStats:
     """What the cloud knows of one node. Checkpoint.Node in runs.proto has the same fields.
 
-    :param rows: How many training rows it reported.
-    :param positives: How many of those have label 1.
-    :param loss: Its latest training loss.
-    :param seconds: A moving average of how long it takes to train.
-    :param times_selected: In how many rounds it was asked to train.
-    :param missed_rounds: A decaying count of rounds in which it should have replied and did not.
-    :param idle_rounds: Rounds since it last replied, or was given the whole deadline to.
-    :param suspect: Whether its latest update was left out as an outlier.
-    :param cohort: The members, if this is a cohort. Its rows are theirs, and its time the longest.
-    :param misfits: On how many members the latest loss was above that of a random guess.
+    Attributes:
+        rows: How many training rows it reported.
+        positives: How many of those have label 1.
+        loss: Its latest training loss.
+        seconds: A moving average of how long it takes to train.
+        times_selected: In how many rounds it was asked to train.
+        missed_rounds: A decaying count of rounds in which it should have replied and did not.
+        idle_rounds: Rounds since it last replied, or was given the whole deadline to.
+        suspect: Whether its latest update was left out as an outlier.
+        cohort: The members, if this is a cohort. Its rows are theirs, and its time the longest.
+        misfits: On how many members the latest loss was above that of a random guess.
     """
 
     name: str
@@ -75,10 +76,11 @@ class NodeStats:
 class RoundContext(NamedTuple):
     """What a selector chooses from.
 
-    :param nodes: The nodes that can be asked. It is never empty.
-    :param per_round: How many updates the round needs.
-    :param round: The number of the round, from 0.
-    :param weights: The global weights.
+    Attributes:
+        nodes: The nodes that can be asked. It is never empty.
+        per_round: How many updates the round needs.
+        round: The number of the round, from 0.
+        weights: The global weights.
     """
 
     nodes: Sequence[NodeStats]
@@ -90,8 +92,9 @@ class RoundContext(NamedTuple):
 class Selection(NamedTuple):
     """A selector's choice.
 
-    :param nodes: The nodes to ask, best first. There may be more than the round needs.
-    :param quorum: The round ends as soon as this many have sent an update.
+    Attributes:
+        nodes: The nodes to ask, best first. There may be more than the round needs.
+        quorum: The round ends as soon as this many have sent an update.
     """
 
     nodes: list[str]
@@ -101,8 +104,9 @@ class Selection(NamedTuple):
 class RoundFeedback(NamedTuple):
     """What a round gave.
 
-    :param deltas: Each replying node's change to the weights.
-    :param accuracy: That of the weights that the round began with, on those nodes' held-out rows.
+    Attributes:
+        deltas: Each replying node's change to the weights.
+        accuracy: That of the weights that the round began with, on those nodes' held-out rows.
     """
 
     deltas: Mapping[str, Floats]

@@ -54,7 +54,8 @@ class _SubsetTransport(LiveTransport):
 class RunManager:
     """Starts, resumes and stops training runs, and delivers models.
 
-    :param state_dir: The cloud's folder, which may hold a retrained DQN for the selector.
+    Args:
+        state_dir: The cloud's folder, which may hold a retrained DQN for the selector.
     """
 
     def __init__(self, database: Database, connections: Connections, state_dir: Path) -> None:

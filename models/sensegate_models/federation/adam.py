@@ -18,11 +18,12 @@ from sensegate_models.network import Floats
 class AdamConfig(NamedTuple):
     """The hyperparameters of Adam.
 
-    :param learning_rate: The step size.
-    :param beta1: The decay rate of the running mean of the gradient.
-    :param beta2: The decay rate of the running mean of the squared gradient.
-    :param eps: Added to the denominator. Weights whose gradient is below it move more slowly.
-    :param weight_decay: Decoupled weight decay. That of all the steps is applied once, at the end.
+    Attributes:
+        learning_rate: The step size.
+        beta1: The decay rate of the running mean of the gradient.
+        beta2: The decay rate of the running mean of the squared gradient.
+        eps: Added to the denominator. Weights whose gradient is below it move more slowly.
+        weight_decay: Decoupled weight decay. That of all the steps is applied once, at the end.
     """
 
     learning_rate: float = 0.02
@@ -41,9 +42,10 @@ def minimise(
 ) -> Floats:
     """Run Adam from a mixture's weights, and return the trained weights minus the initial ones.
 
-    :param gradient_at: Gives the gradient of the loss at some weights. It is called once a step.
-    :param learning_rate_scale: Multiplies the learning rate: a number, or a column with one
-        number for each component.
+    Args:
+        gradient_at: Gives the gradient of the loss at some weights. It is called once a step.
+        learning_rate_scale: Multiplies the learning rate: a number, or a column with one number for
+            each component.
     """
     learning_rate = config.learning_rate * learning_rate_scale
     beta1, beta2 = config.beta1, config.beta2

@@ -43,11 +43,12 @@ _CLIP_LEARNING_RATE = 1.0
 class Update(NamedTuple):
     """One node's contribution to a round.
 
-    :param delta: Its trained weights, minus those that the round began with.
-    :param rows: How many training rows it says that it has.
-    :param positives: How many of those have label 1.
-    :param loss: Its latest training loss, if it has reported one.
-    :param members: Of a cohort, how many nodes it has. `rows` and `positives` are their sums.
+    Attributes:
+        delta: Its trained weights, minus those that the round began with.
+        rows: How many training rows it says that it has.
+        positives: How many of those have label 1.
+        loss: Its latest training loss, if it has reported one.
+        members: Of a cohort, how many nodes it has. `rows` and `positives` are their sums.
     """
 
     delta: Floats
@@ -124,7 +125,8 @@ def clip_norm(delta: Floats, max_norm: float = MAX_UPDATE_NORM) -> Floats:
 def max_member_norm(rows: int, weights: int, rms: float) -> float:
     """The norm to which a member of a cohort clips its update, since the cloud cannot.
 
-    :param rms: The root mean square that is allowed to the weights' changes after one step.
+    Args:
+        rms: The root mean square that is allowed to the weights' changes after one step.
     """
     return min(rms * _norm_growth(rows) * math.sqrt(weights), MAX_UPDATE_NORM)
 

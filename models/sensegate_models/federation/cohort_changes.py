@@ -17,7 +17,8 @@ def newcomers_needed(lost: int) -> int:
 def refusal(own: Set[bytes], proposed: Set[bytes], is_bound: bool) -> str | None:
     """Why a gateway refuses to go from its own cohort, if it has one, to another.
 
-    :param is_bound: Its cohort has not been idle for long enough to give a member up as lost.
+    Args:
+        is_bound: Its cohort has not been idle for long enough to give a member up as lost.
     """
     if own == proposed:
         return None

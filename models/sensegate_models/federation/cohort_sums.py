@@ -36,8 +36,9 @@ _NO_LEVELS = np.zeros(0, np.int8)
 class Summand(NamedTuple):
     """One member's numbers, or a cohort's sum of them.
 
-    :param figures: Counts and statistics. The first is 1, so it sums to the number of members.
-    :param levels: An update, from `to_levels`.
+    Attributes:
+        figures: Counts and statistics. The first is 1, so it sums to the number of members.
+        levels: An update, from `to_levels`.
     """
 
     figures: NDArray[np.int32]

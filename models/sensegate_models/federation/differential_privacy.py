@@ -53,9 +53,10 @@ def private_update(
 ) -> Floats:
     """Train on a node's rows with noise, and return the change in weights.
 
-    :param learning_rate_scale: Multiplies the learning rate.
-    :param rho: The zCDP cost of this update. A smaller one means more noise.
-    :param rng: Draws the noise, so its seed must stay secret.
+    Args:
+        learning_rate_scale: Multiplies the learning rate.
+        rho: The zCDP cost of this update. A smaller one means more noise.
+        rng: Draws the noise, so its seed must stay secret.
     """
     noise_std = _SENSITIVITY * math.sqrt(_STEPS / (2 * rho))
     # With fitted mixture weights, one row would affect the gradient of every other.

@@ -43,13 +43,14 @@ _UNIX_TIME_RANGES = [(math.log(9e8 * unit), math.log(4e9 * unit)) for unit in (1
 class ColumnStats(NamedTuple):
     """Statistics of one column, which can be summed over nodes.
 
-    :param texts: How many cells hold categorical text.
-    :param identifiers: How many hold an address, a time, or text that hardly ever repeats.
-    :param numbers: How many hold a number.
-    :param total: The sum of the numbers' signed logs.
-    :param total_of_squares: The sum of the squares of those logs.
-    :param missing: How many cells hold no number.
-    :param categories: How often the commonest texts occur, by their hash. These are never sent.
+    Attributes:
+        texts: How many cells hold categorical text.
+        identifiers: How many hold an address, a time, or text that hardly ever repeats.
+        numbers: How many hold a number.
+        total: The sum of the numbers' signed logs.
+        total_of_squares: The sum of the squares of those logs.
+        missing: How many cells hold no number.
+        categories: How often the commonest texts occur, by their hash. These are never sent.
     """
 
     name: str
@@ -117,7 +118,8 @@ DEFAULT_FOURIER_FEATURES = (FourierFeature(3), FourierFeature(10))
 class FeatureEncoder:
     """Turns frames into feature rows. It has no columns for a task whose features are fixed.
 
-    :param categories: If given, a text counts as missing unless its hash is one of these.
+    Attributes:
+        categories: If given, a text counts as missing unless its hash is one of these.
     """
 
     numeric: tuple[NumericColumn, ...] = ()

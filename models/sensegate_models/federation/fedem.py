@@ -37,10 +37,11 @@ MIN_PREDICTION_OFFSET = -1.8
 class LocalTrainingConfig(NamedTuple):
     """The hyperparameters of one local update.
 
-    :param optimiser: Those of Adam.
-    :param batch_size: The rows in a minibatch, drawn with replacement.
-    :param max_steps: The limit on gradient steps.
-    :param max_epochs: The limit on passes over the rows, which binds on a node with few of them.
+    Attributes:
+        optimiser: Those of Adam.
+        batch_size: The rows in a minibatch, drawn with replacement.
+        max_steps: The limit on gradient steps.
+        max_epochs: The limit on passes over the rows, which binds on a node with few of them.
     """
 
     optimiser: AdamConfig = AdamConfig()
@@ -85,9 +86,10 @@ def batches(dataset: Dataset) -> Iterator[Examples]:
 class Personalisation(NamedTuple):
     """The parameters that a node fits for itself and never sends.
 
-    :param mixture_weights: The fraction of the node's rows that each component explains.
-    :param logit_offset: The log-odds of label 1 on the node, minus those in the fleet. It is added
-        to every logit to correct for the node's class balance.
+    Attributes:
+        mixture_weights: The fraction of the node's rows that each component explains.
+        logit_offset: The log-odds of label 1 on the node, minus those in the fleet. It is added to
+            every logit to correct for the node's class balance.
     """
 
     mixture_weights: Floats
@@ -127,10 +129,11 @@ def personalise(
     Rows of one label cannot show which component draws the right boundary. So the fewer rows a node
     has of its rarer label, the closer to uniform its weights stay.
 
-    :param fleet_positive_rate: The fraction of the fleet's rows that have label 1. With None, the
-        node gets no logit offset, which suits a task whose class balance is artificial.
-    :param start: The node's weights from an earlier round. Without them, EM runs for longer.
-    :param is_fitted: `start` was fitted to this very mixture, and is to stay as it is.
+    Args:
+        fleet_positive_rate: The fraction of the fleet's rows that have label 1. With None, the node
+            gets no logit offset, which suits a task whose class balance is artificial.
+        start: The node's weights from an earlier round. Without them, EM runs for longer.
+        is_fitted: `start` was fitted to this very mixture, and is to stay as it is.
     """
     weights, offset = uniform_mixture_weights(mixture) if start is None else start, 0.0
     if not (rows := len(dataset.labels)):
@@ -159,7 +162,8 @@ def gradient(
 ) -> Floats:
     """The gradient of sum(responsibility * loss) by backpropagation, with responsibilities fixed.
 
-    :param max_grad_norm: If given, each row's own gradient is clipped to this L2 norm first.
+    Args:
+        max_grad_norm: If given, each row's own gradient is clipped to this L2 norm first.
     """
     features, labels = examples
     hidden, logits = mixture.forward(features)
@@ -197,9 +201,10 @@ def local_update(
 ) -> Floats:
     """The M-step for the components: train on a node's rows, and return the change in weights.
 
-    :param mixture_weights: The node's own, from `personalise`, as is `logit_offset`.
-    :param learning_rate_scale: Multiplies the learning rate, for a schedule across rounds.
-    :param rng: Draws the minibatches.
+    Args:
+        mixture_weights: The node's own, from `personalise`, as is `logit_offset`.
+        learning_rate_scale: Multiplies the learning rate, for a schedule across rounds.
+        rng: Draws the minibatches.
     """
     rows, batch_size = len(dataset.labels), config.batch_size
     personalisation = Personalisation(mixture_weights, logit_offset)

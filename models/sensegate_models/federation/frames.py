@@ -34,9 +34,10 @@ _MISSING = frozenset(("", "-", "?", "na", "n/a", "null"))
 class Frame(NamedTuple):
     """Records stored by column. Both arrays have the shape (columns, records).
 
-    :param names: The names of the columns.
-    :param logs: Each number's signed log, sign(x) * log(1 + |x|). NaN where there is no number.
-    :param hashes: Each text's CRC-32, or `NO_TEXT` or `IDENTIFIER`.
+    Attributes:
+        names: The names of the columns.
+        logs: Each number's signed log, sign(x) * log(1 + |x|). NaN where there is no number.
+        hashes: Each text's CRC-32, or `NO_TEXT` or `IDENTIFIER`.
     """
 
     names: tuple[str, ...]
@@ -74,7 +75,8 @@ def frame_from_columns(
 ) -> Frame:
     """A frame of columns that each have `rows` cells.
 
-    :param parse: Applied to the text cells of each column that numpy cannot read as numbers.
+    Args:
+        parse: Applied to the text cells of each column that numpy cannot read as numbers.
     """
     numbers = np.empty((len(columns), rows))
     hashes = np.zeros(numbers.shape, np.uint32)

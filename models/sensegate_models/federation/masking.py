@@ -33,8 +33,9 @@ _MIN_SET_SIZE = 32  # a set is padded to a power of two, which hides its exact s
 class SealedSet(NamedTuple):
     """One member's part of a set intersection.
 
-    :param boxes: From the first member: each item, encrypted under a share from every other.
-    :param shares: From each other member: its share of the key of each item that it holds.
+    Attributes:
+        boxes: From the first member: each item, encrypted under a share from every other.
+        shares: From each other member: its share of the key of each item that it holds.
     """
 
     boxes: Sequence[bytes] = ()
@@ -56,8 +57,9 @@ class KeyPair:
 class PairwiseMasks:
     """One member's masks, for as long as no member of its cohort restarts.
 
-    :param nonces: Each member's fresh random bytes, by public key. They enter every key, so that
-        no mask is repeated after a crash, and nothing need be stored.
+    Args:
+        nonces: Each member's fresh random bytes, by public key. They enter every key, so that no
+            mask is repeated after a crash, and nothing need be stored.
     """
 
     def __init__(self, own: KeyPair, nonces: Mapping[bytes, bytes]) -> None:
@@ -72,7 +74,8 @@ class PairwiseMasks:
     def mask(self, summand: Summand, sequence: int, context: bytes) -> bytes:
         """The bytes to send. Raises ValueError unless `sequence` is above every earlier one.
 
-        :param context: Names the run, the round, the model and the step.
+        Args:
+            context: Names the run, the round, the model and the step.
         """
         if sequence <= self._last_sequence:
             raise ValueError("the cloud asked for a mask that has been used")

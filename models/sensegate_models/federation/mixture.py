@@ -62,8 +62,9 @@ class Layers(NamedTuple):
 class Mixture:
     """The components of a FedEM model.
 
-    :param weights: A row for each component: its hidden weights (inputs x hidden units), hidden
-        biases, output weights and output bias.
+    Attributes:
+        weights: A row for each component: its hidden weights (inputs x hidden units), hidden
+            biases, output weights and output bias.
     """
 
     shape: MixtureShape

@@ -15,11 +15,12 @@ from sensegate_models.federation.quantization import MODEL_BITS, dequantize
 class ModelSpec(NamedTuple):
     """A model's architecture and input encoding, which are fixed for a whole run.
 
-    :param shape: The sizes of the mixture's networks.
-    :param encoder: Turns records into inputs. It is empty for a task whose features are fixed.
-    :param positive_rate: The fraction of the fleet's rows that have label 1, or None if nodes are
-        not to correct for their own class balance.
-    :param weight_decay: That of local training.
+    Attributes:
+        shape: The sizes of the mixture's networks.
+        encoder: Turns records into inputs. It is empty for a task whose features are fixed.
+        positive_rate: The fraction of the fleet's rows that have label 1, or None if nodes are not
+            to correct for their own class balance.
+        weight_decay: That of local training.
     """
 
     shape: MixtureShape

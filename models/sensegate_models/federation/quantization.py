@@ -26,7 +26,8 @@ _LEVELS_OF_BYTE -= _MAX_LEVEL[UPDATE_BITS]
 def quantize(weights: Floats, bits: int, rng: np.random.Generator | None = None) -> bytes:
     """Encode weights in `MODEL_BITS` or `UPDATE_BITS` each.
 
-    :param rng: If given, rounding is stochastic, and so unbiased. Otherwise it is to the nearest.
+    Args:
+        rng: If given, rounding is stochastic, and so unbiased. Otherwise it is to the nearest.
     """
     max_level = _MAX_LEVEL[bits]
     blocks = np.zeros((math.ceil(weights.size / _BLOCK_SIZE), _BLOCK_SIZE), np.float32)

@@ -26,7 +26,8 @@ _MAX_INSPECTED_ROWS = 2000
 class RowView(NamedTuple):
     """Some rows of a dataset, with some features set to zero.
 
-    :param kept: 1 for each feature that is kept, and 0 for each that is blanked.
+    Attributes:
+        kept: 1 for each feature that is kept, and 0 for each that is blanked.
     """
 
     dataset: Dataset

@@ -103,8 +103,9 @@ def rounded_summary(
 ) -> list[int]:
     """A member's figures: its rows of each label, and four for each of the numeric `columns`.
 
-    :param secret: Decides which way each figure is rounded. It stays the same from run to run, so
-        that repeating a run cannot average the rounding away.
+    Args:
+        secret: Decides which way each figure is rounded. It stays the same from run to run, so that
+            repeating a run cannot average the rounding away.
     """
 
     def dithered(value: float, name: str) -> int:

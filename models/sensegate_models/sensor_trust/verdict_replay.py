@@ -28,8 +28,9 @@ def example_margins(
 ) -> Floats:
     """The margin of each of a site's examples, with the models that are in use.
 
-    :param thresholds: That of each stream.
-    :param newest: The number of the last window in `history`.
+    Args:
+        thresholds: That of each stream.
+        newest: The number of the last window in `history`.
     """
     if not len(examples):
         return np.zeros(0, np.float32)
@@ -44,11 +45,12 @@ def example_margins(
 class VerdictReplay(NamedTuple):
     """What the final verdicts on a site's examples depend on, beside the fleet's model.
 
-    :param weight: That of the fleet model's logit in a score.
-    :param held_out_rest: The margin of each held-out example, without the fleet model's term.
-    :param sound: The features of the sound training examples.
-    :param sound_rest: Their margins, without that term.
-    :param false_alarms: How many of those the model in use is expected to call faulty.
+    Attributes:
+        weight: That of the fleet model's logit in a score.
+        held_out_rest: The margin of each held-out example, without the fleet model's term.
+        sound: The features of the sound training examples.
+        sound_rest: Their margins, without that term.
+        false_alarms: How many of those the model in use is expected to call faulty.
     """
 
     weight: float

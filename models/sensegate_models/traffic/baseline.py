@@ -57,9 +57,10 @@ class HourCounts:
 class Excess:
     """The latest figures that were far above a device's peaks, kept in case they prove benign.
 
-    :param backup_time: When an upload of its first day was found, which may be a daily backup.
-    :param backup_port: The port to which that went.
-    :param backup_days: On how many days in a row it has come.
+    Attributes:
+        backup_time: When an upload of its first day was found, which may be a daily backup.
+        backup_port: The port to which that went.
+        backup_days: On how many days in a row it has come.
     """
 
     new_endpoints: int = 0
@@ -73,12 +74,13 @@ class Excess:
 class Baseline:
     """One device's usual behaviour. Nothing is added to it while the device is untrusted.
 
-    :param age: The seconds for which the device has been watched while it was trusted.
-    :param known: The endpoints that have answered, or that it has tried more than once.
-    :param unconfirmed: The latest others. A scan fills only this table.
-    :param hour, last_hour: They are judged together, and learned from only after that.
-    :param peak_new_endpoints: The most in any benign hour.
-    :param peak_uploaded: The most bytes in any benign hour.
+    Attributes:
+        age: The seconds for which the device has been watched while it was trusted.
+        known: The endpoints that have answered, or that it has tried more than once.
+        unconfirmed: The latest others. A scan fills only this table.
+        hour, last_hour: They are judged together, and learned from only after that.
+        peak_new_endpoints: The most in any benign hour.
+        peak_uploaded: The most bytes in any benign hour.
     """
 
     age: float = 0

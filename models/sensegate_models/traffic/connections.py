@@ -27,15 +27,16 @@ BOT_PORTS = TELNET_PORTS | {*range(6660, 6670), 6697, 666, 1337, 4444, 31337}
 class Connection(NamedTuple):
     """One flow that a local device began, to a single peer.
 
-    :param start: Unix seconds.
-    :param peer: The address that it was sent to.
-    :param is_peer_local: Whether that is on the site's own network.
-    :param port: The peer's port, or 0 for a protocol that has none.
-    :param is_answered: The peer replied with something other than a refusal.
-    :param bytes_sent: With IP headers, as is `bytes_received`.
-    :param is_irc: The monitor has recognised IRC in it, on whatever port.
-    :param is_unread: The monitor discarded its packets for their checksums, as it does on a host
-        whose network card fills them in. Whether the peer answered is then not known.
+    Attributes:
+        start: Unix seconds.
+        peer: The address that it was sent to.
+        is_peer_local: Whether that is on the site's own network.
+        port: The peer's port, or 0 for a protocol that has none.
+        is_answered: The peer replied with something other than a refusal.
+        bytes_sent: With IP headers, as is `bytes_received`.
+        is_irc: The monitor has recognised IRC in it, on whatever port.
+        is_unread: The monitor discarded its packets for their checksums, as it does on a host whose
+            network card fills them in. Whether the peer answered is then not known.
     """
 
     start: float
@@ -65,10 +66,11 @@ class Connection(NamedTuple):
 class Finding(NamedTuple):
     """Evidence that a device misbehaves.
 
-    :param summary: What it does, in a few words and with no address or port.
-    :param detail: The figures. They may name an address on the internet, but never a local one,
-        whose place may have a stricter privacy policy.
-    :param hold_seconds: For how long after the evidence the device stays untrusted.
+    Attributes:
+        summary: What it does, in a few words and with no address or port.
+        detail: The figures. They may name an address on the internet, but never a local one, whose
+            place may have a stricter privacy policy.
+        hold_seconds: For how long after the evidence the device stays untrusted.
     """
 
     summary: str

@@ -43,11 +43,12 @@ def _attack_probability(predict: Predict, row: bytes) -> float:
 class DeviceMonitor:
     """Watches the connections that one device begins. All times are those of the flows.
 
-    :param clock: How far its log has come: the median of the last three flows' ends, so that one
-        wrong time does not move it.
-    :param finding: Why it is untrusted, if it is. That lasts until `untrusted_until`.
-    :param attack_probability: That of the minute that was scored last.
-    :param benign_rows: A sample of the features of its benign minutes, each as float16 bytes.
+    Attributes:
+        clock: How far its log has come: the median of the last three flows' ends, so that one wrong
+            time does not move it.
+        finding: Why it is untrusted, if it is. That lasts until `untrusted_until`.
+        attack_probability: That of the minute that was scored last.
+        benign_rows: A sample of the features of its benign minutes, each as float16 bytes.
     """
 
     activity: Activity = field(default_factory=Activity)
@@ -92,7 +93,8 @@ class DeviceMonitor:
     def observe(self, connection: Connection, predict: Predict, is_outage: bool = False) -> None:
         """Add a connection. Most are scored only by the next call of `score`.
 
-        :param is_outage: It went unanswered while the site's internet link was down.
+        Args:
+            is_outage: It went unanswered while the site's internet link was down.
         """
         if int(connection.end // 60) not in self.activity.minutes:
             self.score(predict)

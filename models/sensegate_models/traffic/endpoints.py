@@ -21,19 +21,20 @@ _MAX_SIZE_RATIO = 1.05  # between exchanges that count as alike
 class Endpoint:
     """A device's history with one endpoint.
 
-    :param first_age: For how many seconds the device had been watched when it first went there.
-    :param first_time: When that was.
-    :param network: Its `network_key`.
-    :param is_familiar: The device already used several addresses of that network, as it does for a
-        cloud service whose name resolves to many.
-    :param contacts: The start times of the latest contacts, in order.
-    :param count: The contacts ever made.
-    :param answers: The connections that were answered.
-    :param log_sent: A running mean of the log of their bytes, as is `log_received`.
-    :param period: The median seconds between contacts, or 0 before there are three.
-    :param regular_since: When the present run of regular contacts began, if there is one.
-    :param is_beacon: The verdict on its regular contacts, once there is one.
-    :param is_accepted: The operator has marked the device's contacts with it as good.
+    Attributes:
+        first_age: For how many seconds the device had been watched when it first went there.
+        first_time: When that was.
+        network: Its `network_key`.
+        is_familiar: The device already used several addresses of that network, as it does for a
+            cloud service whose name resolves to many.
+        contacts: The start times of the latest contacts, in order.
+        count: The contacts ever made.
+        answers: The connections that were answered.
+        log_sent: A running mean of the log of their bytes, as is `log_received`.
+        period: The median seconds between contacts, or 0 before there are three.
+        regular_since: When the present run of regular contacts began, if there is one.
+        is_beacon: The verdict on its regular contacts, once there is one.
+        is_accepted: The operator has marked the device's contacts with it as good.
     """
 
     first_age: float

@@ -123,8 +123,9 @@ class Minute:
 class Activity:
     """One device's recent connections, in bounded memory. They may be added in any order.
 
-    :param probes: The time of each recent probe, by target.
-    :param answered: The `network_key` of each target that has answered, with the most recent last.
+    Attributes:
+        probes: The time of each recent probe, by target.
+        answered: The `network_key` of each target that has answered, with the most recent last.
     """
 
     probes: dict[int, float] = field(default_factory=dict)

@@ -22,9 +22,10 @@ DEADLINE_SECONDS = 10.0
 class Timing(NamedTuple):
     """How quickly and reliably a simulated node trains.
 
-    :param usual_seconds: The median time that it takes.
-    :param jitter: The standard deviation of the log of that time, from round to round.
-    :param drop_rate: The probability that it never replies in a round.
+    Attributes:
+        usual_seconds: The median time that it takes.
+        jitter: The standard deviation of the log of that time, from round to round.
+        drop_rate: The probability that it never replies in a round.
     """
 
     usual_seconds: float = 1

@@ -44,11 +44,12 @@ _FAULTY_FRACTION = 0.2
 class EmulationConfig(NamedTuple):
     """The options of an emulation.
 
-    :param per_round: The number of updates that each round needs.
-    :param fleet: Whether nodes are all alike, or differ in speed and reliability.
-    :param target: The accuracy for which rounds and seconds are reported.
-    :param fault: What a fifth of the nodes do wrong. Their test rows then do not count.
-    :param updates: Whether the nodes train in masked cohorts, or each sends its own update.
+    Attributes:
+        per_round: The number of updates that each round needs.
+        fleet: Whether nodes are all alike, or differ in speed and reliability.
+        target: The accuracy for which rounds and seconds are reported.
+        fault: What a fifth of the nodes do wrong. Their test rows then do not count.
+        updates: Whether the nodes train in masked cohorts, or each sends its own update.
     """
 
     nodes: int = 100
@@ -74,11 +75,12 @@ class CurvePoint(NamedTuple):
 class EmulationResult(NamedTuple):
     """What an emulation measured.
 
-    :param confusion: That of the delivered model, on the test rows.
-    :param reached: The first point of the curve at the target accuracy, if any.
-    :param quiet_tpr: The recall of nodes that have seen hardly any attacks, on all test attacks.
-    :param left_out: The columns that the model does not use.
-    :param promoted: Whether a real cloud would have put the model to use.
+    Attributes:
+        confusion: That of the delivered model, on the test rows.
+        reached: The first point of the curve at the target accuracy, if any.
+        quiet_tpr: The recall of nodes that have seen hardly any attacks, on all test attacks.
+        left_out: The columns that the model does not use.
+        promoted: Whether a real cloud would have put the model to use.
     """
 
     confusion: ConfusionMatrix
@@ -129,8 +131,9 @@ def partition(
 class Emulation:
     """One emulated run. Call `run`, or else `start`, `run_round` for each round, and `finish`.
 
-    :param dask: A Dask client, to put the nodes on its workers.
-    :param partitions: Each node's training and test rows, in place of the Dirichlet split.
+    Args:
+        dask: A Dask client, to put the nodes on its workers.
+        partitions: Each node's training and test rows, in place of the Dirichlet split.
     """
 
     def __init__(

@@ -32,9 +32,10 @@ def load_table(
 ) -> LabelledTable:
     """Read a CSV table, or a folder of them. Rows without a label are left out.
 
-    :param label: The name of the label column.
-    :param drop: Columns to leave out. The column that identifies the device always is.
-    :param benign: The labels that mean benign, if they are not the usual spellings.
+    Args:
+        label: The name of the label column.
+        drop: Columns to leave out. The column that identifies the device always is.
+        benign: The labels that mean benign, if they are not the usual spellings.
     """
     is_attack = LabelParser(benign).is_attack
     frames, labels, label_counts = [], [], Counter[str]()

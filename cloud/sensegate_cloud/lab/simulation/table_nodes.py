@@ -53,7 +53,8 @@ _FAULTY_SESSIONS = {"scale": _ScalingSession, "reverse": _ReversingSession}
 class TableNode(FederatedTask):
     """A node that trains on some rows of a table, and holds out every tenth.
 
-    :param fault: Whether it flips all of its labels, or multiplies its updates by 10 or -10.
+    Args:
+        fault: Whether it flips all of its labels, or multiplies its updates by 10 or -10.
     """
 
     def __init__(

@@ -35,12 +35,13 @@ _PERIODS = (1, 60, 300, 900, 1800, 3600)
 class Building:
     """A building's readings.
 
-    :param rows: In time order: time, device, place, room (a number), occupied (0, 1 or NaN), and a
-        column for each attribute.
-    :param attributes: Those of the paper's four that the table has.
-    :param columns: The table's name for each attribute, and for occupancy.
-    :param period: At most one reading of each device was kept in this many seconds.
-    :param skipped: How many rows were unreadable or incomplete.
+    Attributes:
+        rows: In time order: time, device, place, room (a number), occupied (0, 1 or NaN), and a
+            column for each attribute.
+        attributes: Those of the paper's four that the table has.
+        columns: The table's name for each attribute, and for occupancy.
+        period: At most one reading of each device was kept in this many seconds.
+        skipped: How many rows were unreadable or incomplete.
     """
 
     rows: pd.DataFrame

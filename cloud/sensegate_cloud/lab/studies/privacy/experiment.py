@@ -32,9 +32,10 @@ Row = dict[str, Any]
 class AccuracyTarget(NamedTuple):
     """The utility that a recommended policy must keep. A limit of None does not apply.
 
-    :param min_r2: The least R² of predicted CO2.
-    :param max_mae: The greatest mean absolute error of predicted CO2, in ppm.
-    :param max_floor_error: The greatest mean error of a floor's hourly CO2, in ppm.
+    Attributes:
+        min_r2: The least R² of predicted CO2.
+        max_mae: The greatest mean absolute error of predicted CO2, in ppm.
+        max_floor_error: The greatest mean error of a floor's hourly CO2, in ppm.
     """
 
     min_r2: float | None
@@ -68,9 +69,10 @@ class AccuracyTarget(NamedTuple):
 class Experiment:
     """The study of one building.
 
-    :param k: The fewest rooms that the gateway aggregates together.
-    :param max_rows: The most rows that a regressor is trained or tested on.
-    :param folds: The folds of shuffled cross-validation; 1 means one 80/20 split.
+    Args:
+        k: The fewest rooms that the gateway aggregates together.
+        max_rows: The most rows that a regressor is trained or tested on.
+        folds: The folds of shuffled cross-validation; 1 means one 80/20 split.
     """
 
     def __init__(self, building: Building, k: int, max_rows: int, folds: int) -> None:

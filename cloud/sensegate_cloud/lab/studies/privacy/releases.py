@@ -40,7 +40,8 @@ def paper_view(building: Building, digits: str) -> pd.DataFrame:
 class GatewayReleases:
     """Puts the building's rows through the agent's own release stage, on recorded time.
 
-    :param k: The fewest rooms in an aggregate.
+    Args:
+        k: The fewest rooms in an aggregate.
     """
 
     def __init__(self, building: Building, k: int) -> None:

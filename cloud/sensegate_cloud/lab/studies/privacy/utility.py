@@ -43,8 +43,9 @@ class Co2Prediction:
     It uses a shuffled split as in the paper, and also a forward split that tests on the latest
     rows.
 
-    :param max_rows: The most rows to train or test on.
-    :param folds: The folds of the shuffled split; 1 means one 80/20 split.
+    Args:
+        max_rows: The most rows to train or test on.
+        folds: The folds of the shuffled split; 1 means one 80/20 split.
     """
 
     def __init__(self, building: Building, max_rows: int, folds: int) -> None:
