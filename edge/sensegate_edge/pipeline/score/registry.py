@@ -8,12 +8,13 @@ reporting never loses its row, and is never forgotten to make room for a passing
 
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from sensegate_edge.core.readings import Sample
-from sensegate_edge.core.senses import sense_of
+from sensegate_edge.core.senses import Sense, sense_of
 from sensegate_edge.pipeline.score.activity import Activity
 from sensegate_edge.pipeline.score.devices import Device
 from sensegate_edge.pipeline.score.settings import ScoreSettings
@@ -26,6 +27,7 @@ from sensegate_models.sensor_trust.state import NO_ROW, StreamKind
 _TOLERANCES = {("temperature", "degC"): 1, ("dew_point", "degC"): 2, ("humidity", "%"): 5}
 MAX_TOPICS_OF_PUBLISHER = 4  # with more below it, a name is a site's or a hub's
 _SMALL_TABLE_ROWS = 256  # about 3 MB
+_MAX_SIBLING_CANDIDATES = 32  # the latest streams of a device, which may have thousands
 
 
 class _Entry(NamedTuple):
@@ -157,6 +159,8 @@ class StreamRegistry:
             if stream.row != NO_ROW and stream.kind != StreamKind.UNUSED:
                 rows["kind"][stream.row] = stream.kind
                 rows["quantity"][stream.row] = _quantity_id(device, quantity)
+        # A stream that can be a neighbour is no sibling, or each would explain the other's fault.
+        rows["sibling"][rows["quantity"][rows["sibling"]] == rows["quantity"]] = NO_ROW
         self._free_unused_rows()
 
     def _index(self, device: Device) -> None:
@@ -192,19 +196,36 @@ class StreamRegistry:
             self._free_rows = list(reversed(range(rows, len(detector.streams))))
         if not self._free_rows:
             return
-        siblings = (
-            other.row
-            for other in device.streams.values()
-            if other.row != NO_ROW and other.kind == stream.kind == StreamKind.SMOOTH
-        )
-        quantity_id = _quantity_id(device, quantity)
         tolerance = _TOLERANCES.get((quantity.attribute, quantity.unit or ""), 0)
+        sibling = _sibling_row(device, quantity) if stream.kind == StreamKind.SMOOTH else NO_ROW
         row = self._free_rows.pop()
-        detector.add_stream(row, stream.kind, quantity_id, next(siblings, NO_ROW), tolerance)
+        detector.add_stream(row, stream.kind, _quantity_id(device, quantity), sibling, tolerance)
         stream.assign_row(row)
 
 
+def _sense_of(device: Device, quantity: Quantity) -> Sense:
+    return sense_of(quantity.attribute, quantity.channel, None, device.name)
+
+
 def _quantity_id(device: Device, quantity: Quantity) -> int:
-    """Only streams with one id can be neighbours, so a room is not compared with outdoors."""
-    sense = sense_of(quantity.attribute, quantity.channel, None, device.name).name
-    return zlib.crc32(f"{tuple(quantity)}{sense or ''}".encode()) >> 1  # to fit an int32
+    """Only streams with one id can be neighbours, so a room is not compared with outdoors.
+
+    The channel counts only by its sense, since each vendor and each point has a name of its own.
+    """
+    name, _, period, statistic, _ = _sense_of(device, quantity)
+    key = quantity.attribute, quantity.unit, name, period, statistic
+    return zlib.crc32(repr(key).encode()) >> 1  # to fit an int32
+
+
+def _sibling_row(device: Device, quantity: Quantity) -> int:
+    """The row of the device's smooth stream of another quantity whose name is most alike."""
+    own_id, part = _quantity_id(device, quantity), _sense_of(device, quantity).part
+    latest = list(islice(reversed(device.streams.items()), _MAX_SIBLING_CANDIDATES))
+    shared_words = {
+        stream.row: len(part & _sense_of(device, other).part)
+        for other, stream in reversed(latest)
+        if stream.row != NO_ROW
+        and stream.kind == StreamKind.SMOOTH
+        and _quantity_id(device, other) != own_id
+    }
+    return max(shared_words, key=shared_words.__getitem__, default=NO_ROW)
