@@ -12,7 +12,8 @@ from sensegate_models.federation.aggregation import (
     RobustMean,
     cap_by_median,
 )
-from sensegate_models.federation.feature_encoding import ColumnStats, fit_encoder
+from sensegate_models.federation.column_statistics import ColumnStats
+from sensegate_models.federation.feature_encoding import fit_encoder
 from sensegate_models.federation.mixture import (
     COMPONENTS,
     HIDDEN_UNITS,

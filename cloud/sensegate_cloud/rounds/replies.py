@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from sensegate_models.federation import cohort_sums, masking, summaries
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.cohort_sums import EVALUATION_FIGURES
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS
+from sensegate_models.federation.column_statistics import MAX_COLUMNS
 from sensegate_models.federation.quantization import UPDATE_BITS, dequantize
 from sensegate_models.federation.summaries import SharedColumns
 from sensegate_models.network import Floats

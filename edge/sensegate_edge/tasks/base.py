@@ -17,10 +17,11 @@ from sensegate_edge.core.readings import Message, Sample
 from sensegate_edge.pipeline.task import Task
 from sensegate_edge.tasks.state import ResultT, TaskState
 from sensegate_edge.tasks.training_session import DataSplit, TrainingSession
-from sensegate_models.federation import feature_encoding
+from sensegate_models.federation import column_statistics, feature_encoding
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.cohort_sums import Summand
-from sensegate_models.federation.feature_encoding import ColumnStats, FeatureEncoder
+from sensegate_models.federation.column_statistics import ColumnStats
+from sensegate_models.federation.feature_encoding import FeatureEncoder
 from sensegate_models.federation.fedem import Dataset, Personalisation
 from sensegate_models.federation.model_spec import ModelSpec
 from sensegate_models.federation.summaries import SharedColumns, rounded_summary
@@ -188,7 +189,7 @@ class FederatedTask(Task):
             secret = self._membership.secret
             figures = rounded_summary(stats.rows, stats.positives, by_name, names, secret)
             return await self._membership.masked(Summand.of(figures), request)
-        columns = feature_encoding.suppress_small_counts(stats.columns)
+        columns = column_statistics.suppress_small_counts(stats.columns)
         if self.state.is_private:
             stats = DataStats(_NOMINAL_ROWS, _NOMINAL_ROWS // 2)
             columns = feature_encoding.names_and_types_only(columns)

@@ -18,7 +18,7 @@ from sensegate_edge.core.readings import BadMessageError
 from sensegate_edge.formats.numbers import read_number
 from sensegate_edge.formats.table import guess_delimiter
 from sensegate_edge.tasks.flow_logs import ZeekTsvReader, flatten_log_record
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS
+from sensegate_models.federation.column_statistics import MAX_COLUMNS
 from sensegate_models.federation.frames import Cell
 
 Flow = dict[str, Cell]

@@ -19,7 +19,7 @@ from sensegate_edge.store.names import FLOWS_LOG
 from sensegate_edge.tasks.flow_labels import LabelParser
 from sensegate_edge.tasks.flow_records import Flow
 from sensegate_edge.tasks.training_session import HOLD_OUT_ONE_IN
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS
+from sensegate_models.federation.column_statistics import MAX_COLUMNS
 from sensegate_models.federation.frames import Frame, concatenate_frames, frame_from_records
 
 _JSON_LINES = Codec[bytes](b"\n".join, bytes.splitlines)

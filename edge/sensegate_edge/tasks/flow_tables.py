@@ -17,8 +17,9 @@ from sensegate_edge.tasks.base import DataStats, PersonalisedModel
 from sensegate_edge.tasks.device_trust import DeviceTrust
 from sensegate_edge.tasks.flow_store import FlowStore
 from sensegate_edge.tasks.training_session import DataSplit
-from sensegate_models.federation import feature_encoding, label_leakage
-from sensegate_models.federation.feature_encoding import ColumnStats, CompactDataset, FeatureEncoder
+from sensegate_models.federation import column_statistics, label_leakage
+from sensegate_models.federation.column_statistics import ColumnStats
+from sensegate_models.federation.feature_encoding import CompactDataset, FeatureEncoder
 from sensegate_models.federation.fedem import Dataset
 from sensegate_models.federation.frames import Frame, Record, concatenate_frames, frame_from_records
 from sensegate_models.network import Floats
@@ -88,8 +89,8 @@ class FlowTables:
             training = np.flatnonzero(~held_out)
             rows, positives = rows + len(training), positives + int(labels[training].sum())
             sample.append((frame.select(training[::stride]), labels[training[::stride]]))
-            more = await asyncio.to_thread(feature_encoding.column_stats, frame.select(training))
-            stats = feature_encoding.merge_stats([*stats, *more])
+            more = await asyncio.to_thread(column_statistics.column_stats, frame.select(training))
+            stats = column_statistics.merge_stats([*stats, *more])
         leaking = await asyncio.to_thread(_leaking_columns, sample, stats) if sample else []
         if leaking:
             log.warning("%s", label_leakage.leakage_warning(leaking))

@@ -12,12 +12,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from sensegate_models.federation.aggregation import MIN_ROWS
-from sensegate_models.federation.feature_encoding import (
-    MAX_COLUMNS,
-    MIN_STD,
-    ColumnStats,
-    fit_encoder,
-)
+from sensegate_models.federation.column_statistics import MAX_COLUMNS, ColumnStats
+from sensegate_models.federation.feature_encoding import MIN_STD, fit_encoder
 
 MAX_CATEGORIES = 1024
 _MIN_SPREAD = 0.05

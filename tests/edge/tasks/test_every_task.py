@@ -15,7 +15,7 @@ from sensegate_edge.tasks import TASKS, TaskSettings
 from sensegate_edge.tasks.base import DataStats, FederatedTask
 from sensegate_edge.tasks.state import GatewayTaskState
 from sensegate_edge.tasks.training_session import split_examples
-from sensegate_models.federation.feature_encoding import column_stats
+from sensegate_models.federation.column_statistics import column_stats
 from sensegate_models.federation.frames import frame_from_records
 from sensegate_models.tasks import TASK_SPECS, TaskSpec
 from sensegate_proto.v1 import training_pb2 as wire

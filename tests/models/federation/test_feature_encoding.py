@@ -5,12 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensegate_models.federation.feature_encoding import (
-    FeatureEncoder,
-    NumericColumn,
-    column_stats,
-    fit_encoder,
-)
+from sensegate_models.federation.column_statistics import column_stats
+from sensegate_models.federation.feature_encoding import FeatureEncoder, NumericColumn, fit_encoder
 from sensegate_models.federation.frames import frame_from_columns
 
 

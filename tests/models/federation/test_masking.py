@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from sensegate_models.federation.cohort_sums import Summand, from_levels, sum_masked, to_levels
-from sensegate_models.federation.feature_encoding import column_stats, fit_encoder
+from sensegate_models.federation.column_statistics import column_stats
+from sensegate_models.federation.feature_encoding import fit_encoder
 from sensegate_models.federation.frames import frame_from_records
 from sensegate_models.federation.masking import KeyPair, PairwiseMasks, intersection
 from sensegate_models.federation.summaries import SharedColumns, cohort_summary, rounded_summary

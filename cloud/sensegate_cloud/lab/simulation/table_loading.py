@@ -13,7 +13,8 @@ from sensegate_common.errors import UserError
 from sensegate_edge.tasks.flow_files import FlowFile, flow_files
 from sensegate_edge.tasks.flow_labels import LabelParser
 from sensegate_edge.tasks.flow_records import find_device_column, normalise_column_name
-from sensegate_models.federation.feature_encoding import MAX_COLUMNS, column_stats, fit_encoder
+from sensegate_models.federation.column_statistics import MAX_COLUMNS, column_stats
+from sensegate_models.federation.feature_encoding import fit_encoder
 from sensegate_models.federation.frames import Cell, Frame, concatenate_frames, frame_from_columns
 
 _BATCH_ROWS = 2000

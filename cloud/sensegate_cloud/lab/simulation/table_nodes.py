@@ -19,7 +19,7 @@ from sensegate_edge.tasks.training_session import (
     TrainingSession,
     split_examples,
 )
-from sensegate_models.federation import feature_encoding, fedem
+from sensegate_models.federation import column_statistics, fedem
 from sensegate_models.federation.aggregation import MIN_ROWS
 from sensegate_models.federation.feature_encoding import FeatureEncoder
 from sensegate_models.federation.fedem import Examples, Personalisation
@@ -71,7 +71,7 @@ class TableNode(FederatedTask):
         labels = self._labels[~self._held_out]
         if len(labels) < MIN_ROWS:
             return DataStats(0, 0)
-        stats = feature_encoding.column_stats(self._frame.select(~self._held_out))
+        stats = column_statistics.column_stats(self._frame.select(~self._held_out))
         return DataStats(len(labels), int(labels.sum()), tuple(stats))
 
     async def load_data(self, encoder: FeatureEncoder) -> DataSplit[Examples]:
