@@ -1,20 +1,17 @@
-"""The time buckets over which a privacy policy aggregates readings, and sets of such intervals.
+"""The time buckets over which a privacy policy aggregates readings.
 
 The policy's Temporal level, from 0 to 4, sets the length of a bucket: from a month down to five
 minutes. Buckets follow the calendar of the site's time zone, including its clock changes.
 """
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from bisect import bisect_left
 from datetime import date, datetime, timedelta, tzinfo
 from math import floor
-from operator import itemgetter
 
 Span = tuple[int, int]  # Unix seconds, from the first up to but not including the second
 
 MIN_BUCKET_SECONDS = 300
 MAX_BUCKET_SECONDS = 32 * 86400
-MAX_SPANS = 1024
 
 
 def bucket_of(time: float, temporal: int, zone: tzinfo) -> Span:
@@ -50,31 +47,3 @@ def _part_of_day(second: int, length: int, zone: tzinfo) -> Span:
     if offset(end - 1) != here:
         end = second + bisect_left(range(second, end), True, key=lambda at: offset(at) != here)
     return start, end
-
-
-class Spans:
-    """A set of time intervals, in bounded memory.
-
-    Beyond `MAX_SPANS` the two closest intervals are joined, so it may cover more time than was
-    added, but never less.
-    """
-
-    def __init__(self, spans: Iterable[Span] = ()) -> None:
-        self.spans = [(start, end) for start, end in spans]  # sorted and disjoint
-
-    def overlaps(self, span: Span) -> bool:
-        """Whether any part of the span is in the set."""
-        index = bisect_right(self.spans, span[0], key=itemgetter(1))
-        return index < len(self.spans) and self.spans[index][0] < span[1]
-
-    def add(self, span: Span) -> None:
-        """Add a span, and merge it with those that it touches."""
-        spans = self.spans
-        first = bisect_left(spans, span[0], key=itemgetter(1))
-        last = bisect_right(spans, span[1], key=itemgetter(0))
-        if first < last:
-            span = min(span[0], spans[first][0]), max(span[1], spans[last - 1][1])
-        spans[first:last] = [span]
-        if len(spans) > MAX_SPANS:
-            index = min(range(MAX_SPANS), key=lambda i: spans[i + 1][0] - spans[i][1])
-            spans[index : index + 2] = [(spans[index][0], spans[index + 1][1])]

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sensegate_models.privacy import buckets
 from sensegate_models.privacy.aggregates import circular_mean, is_active
-from sensegate_models.privacy.buckets import Spans, bucket_of
+from sensegate_models.privacy.buckets import bucket_of
 from sensegate_models.privacy.levels import coarsen
+from sensegate_models.privacy.spans import MAX_SPANS, Spans
 
 
 @given(st.floats(-1e12, 1e12), st.sampled_from([(1, 100), (2, 10)]))
@@ -63,10 +63,10 @@ def test_spans_cover_exactly_what_was_added(added):
 
 def test_full_spans_give_up_their_smallest_gaps():
     spans = Spans([(-1000, -999)])
-    starts = range(0, 6 * buckets.MAX_SPANS, 3)
+    starts = range(0, 6 * MAX_SPANS, 3)
     for start in starts:
         spans.add((start, start + 1))
-    assert len(spans.spans) == buckets.MAX_SPANS
+    assert len(spans.spans) == MAX_SPANS
     assert all(spans.overlaps((start, start + 1)) for start in starts)
     assert not spans.overlaps((-999, 0))
 

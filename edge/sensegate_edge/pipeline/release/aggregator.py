@@ -46,13 +46,8 @@ from sensegate_edge.pipeline.release.redactor import Redactor
 from sensegate_edge.pipeline.release.sample_redaction import SampleRedactor
 from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_models.attributes.vocabulary import OTHER, Kind
-from sensegate_models.privacy.buckets import (
-    MAX_BUCKET_SECONDS,
-    MIN_BUCKET_SECONDS,
-    Span,
-    Spans,
-    bucket_of,
-)
+from sensegate_models.privacy.buckets import MAX_BUCKET_SECONDS, MIN_BUCKET_SECONDS, Span, bucket_of
+from sensegate_models.privacy.spans import Spans
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from sensegate_edge.core.alerts import Incident
 from sensegate_edge.core.readings import Layout, Place, Sample
 from sensegate_edge.pipeline.release.aggregates import Aggregate, Stream
 from sensegate_edge.pipeline.release.redactor import Redactor
-from sensegate_models.privacy.buckets import Span, Spans, bucket_of
+from sensegate_models.privacy.buckets import Span, bucket_of
+from sensegate_models.privacy.spans import Spans
 
 MAX_OPEN_STREAMS = 200_000  # over all of an output's open buckets
 

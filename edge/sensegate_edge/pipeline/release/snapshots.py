@@ -13,7 +13,8 @@ import orjson
 
 from sensegate_edge.pipeline.release.noise import PrivacyBudget
 from sensegate_edge.pipeline.release.policy_terms import PolicyTerms
-from sensegate_models.privacy.buckets import Spans, bucket_of
+from sensegate_models.privacy.buckets import bucket_of
+from sensegate_models.privacy.spans import Spans
 
 
 def without_open_buckets(snapshot: bytes) -> bytes:

@@ -42,8 +42,9 @@ from sensegate_edge.pipeline.release.settings import PrivacySettings
 from sensegate_edge.pipeline.release.snapshots import budget_of
 from sensegate_edge.pipeline.release.summary import public_order
 from sensegate_models.attributes.vocabulary import Vocabulary
-from sensegate_models.privacy.buckets import Span, Spans
+from sensegate_models.privacy.buckets import Span
 from sensegate_models.privacy.levels import EVERYTHING, Policy
+from sensegate_models.privacy.spans import Spans
 
 log = logging.getLogger(__name__)
 
