@@ -21,6 +21,7 @@ from sensegate_common.alerts.wording import (
     compose,
     compose_test_message,
 )
+from sensegate_common.web import is_loopback
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -33,7 +34,6 @@ MIN_INTERVAL_SECONDS = 60.0
 MAX_SEND_SECONDS = 60.0
 _READ_TIMEOUT_SECONDS = 20.0  # with Apprise's 4, a slow service would get each message many times
 _MAX_BODY_SHARE = 0.8  # of a service's limit, which also has to hold Apprise's escapes
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|\[?::1\]?")
 _PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*(?=@)|(?<=[?&])pass(?:word)?=[^&]*")
 # A zero-width space at these points keeps a chat from seeing a mention or a link.
 _MENTION_OR_LINK = re.compile(r"(?<=@)(?=\S)|(?<=<)(?=[!#])|(?<=\])(?=\()|(?<=:)(?=//)")
@@ -72,7 +72,7 @@ class NotifyUrl:
                 "in ntfys://HOST/TOPIC."
             )
         is_in_clear = self._is_mail and service.password and not service.secure
-        is_local = _LOOPBACK.fullmatch(getattr(service, "smtp_host", ""))
+        is_local = is_loopback(getattr(service, "smtp_host", "").strip("[]"))
         if is_in_clear and not is_local and "mode=insecure" not in self._url:
             raise ValueError(
                 "This URL would send its password unencrypted. Write mailtos://, or if the server "

@@ -107,9 +107,7 @@ class SiteModel:
         limit = self.config.max_logit
         shared = bundled = np.clip(bundled_logits, -limit, limit)
         if self._fleet_model:
-            bounds = sigmoid(np.array([-limit, limit]))
-            probability = np.clip(self._fleet_model(window_features).ravel(), *bounds)
-            shared = np.log(probability / (1 - probability))
+            shared = clipped_logits(self._fleet_model(window_features).ravel())
         fine_tuned = self._pretrained.plus(self.weight_change).networks()[0]
         own = np.clip(self._runtime.load(fine_tuned)(window_features).ravel(), -limit, limit)
         blend = shared + self.own_weight * (own - shared)
@@ -145,6 +143,13 @@ class SiteModel:
         self.weight_change += local_update(
             mixture, uniform_mixture_weights(mixture), batch, self.config.learning_rate_scale, rng
         )
+
+
+def clipped_logits(probabilities: Floats) -> Floats:
+    """The log-odds of some probabilities, within the limit that applies before blending."""
+    limit = SiteModel.config.max_logit
+    clipped = probabilities.clip(*sigmoid(np.array([-limit, limit], np.float32)))
+    return np.asarray(np.log(clipped / (1 - clipped)), np.float32)
 
 
 def _as_mixture(network: Network) -> Mixture:

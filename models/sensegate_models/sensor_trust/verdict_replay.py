@@ -16,7 +16,7 @@ import numpy as np
 from sensegate_models.federation.fedem import MIN_PREDICTION_OFFSET, Examples, Personalisation
 from sensegate_models.federation.mixture import Mixture
 from sensegate_models.network import Floats, sigmoid
-from sensegate_models.sensor_trust.site_model import SiteModel
+from sensegate_models.sensor_trust.site_model import SiteModel, clipped_logits
 from sensegate_models.sensor_trust.state import Mask, Records
 from sensegate_models.sensor_trust.windows import HISTORY_WINDOWS
 
@@ -64,21 +64,21 @@ class VerdictReplay(NamedTuple):
         cls, examples: Examples, held_out: Mask, margins: Floats, current: Floats, weight: float
     ) -> "VerdictReplay":
         """`current` is each example's probability of a fault, by the shared model in use."""
-        rest = margins - weight * _clipped_logits(current)
+        rest = margins - weight * clipped_logits(current)
         sound = ~held_out & (examples.labels == 0)
         expected = _expected_alarms(margins[sound])
         return cls(weight, rest[held_out], examples.features[sound], rest[sound], expected)
 
     def verdicts(self, probabilities: Floats) -> Floats:
         """From a fleet model's probabilities for the held-out examples, the final ones."""
-        return sigmoid(self.held_out_rest + self.weight * _clipped_logits(probabilities))
+        return sigmoid(self.held_out_rest + self.weight * clipped_logits(probabilities))
 
     def calibrate(self, mixture: Mixture, own: Personalisation) -> Personalisation:
         """Give a new model the highest logit offset at which it adds no false alarms."""
         logits = mixture.logits(self.sound)
         for offset in _OFFSETS:
             own = own._replace(logit_offset=offset)
-            margins = self.sound_rest + self.weight * _clipped_logits(own.predict_proba(logits))
+            margins = self.sound_rest + self.weight * clipped_logits(own.predict_proba(logits))
             if _expected_alarms(margins) <= self.false_alarms:
                 break
         return own
@@ -87,9 +87,3 @@ class VerdictReplay(NamedTuple):
 def _expected_alarms(margins: Floats) -> float:
     """A smooth count, because a week has too few false alarms for their number to say much."""
     return float(sigmoid(2 * margins).sum())
-
-
-def _clipped_logits(probabilities: Floats) -> Floats:
-    limit = SiteModel.config.max_logit
-    clipped = probabilities.clip(*sigmoid(np.array([-limit, limit], np.float32)))
-    return np.asarray(np.log(clipped / (1 - clipped)), np.float32)

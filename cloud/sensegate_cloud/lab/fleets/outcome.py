@@ -14,6 +14,7 @@ import orjson
 from sensegate_cloud.lab.fleets.scenario import Scenario, SensorFault
 from sensegate_cloud.lab.fleets.scenario_node import ScenarioNode
 from sensegate_cloud.lab.simulated_building import HOUR
+from sensegate_edge.core.alerts import RULE
 from sensegate_edge.core.timestamps import parse_time
 from sensegate_edge.runtime.control import call_running
 from sensegate_proto.v1 import operator_pb2 as api
@@ -80,7 +81,7 @@ def evaluate(
     faults: list[Row] = []
     for node in nodes:
         alerts = call_running(node.config, "alerts", last=2**31)
-        alerts = [one for one in alerts if one["kind"] != "rule"]  # those claim no sensor fault
+        alerts = [one for one in alerts if one["kind"] != RULE]  # those claim no sensor fault
         faults += [_fault_row(node, fault, alerts) for fault in node.faults]
         answered = sum(node.name in each["answered"] for each in run.get("rounds", ()))
         rows.append(_node_row(node, in_cloud[node.name], alerts) | {"rounds": answered})
