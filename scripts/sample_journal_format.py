@@ -22,7 +22,7 @@ NINE = 1_767_258_000
 
 async def fill(config: Path) -> None:
     with open_agent(load_config(config), RecordedClock(NINE)) as agent:
-        # A crash's worth: the second room's reading comes after the last snapshots.
+        # As after a crash, the second room's reading comes after the last snapshots.
         for room, co2, snapshots in (("1", 500, True), ("2", 700.5, False)):
             payload = json.dumps({"device_id": f"lab-{room}", "co2": co2}).encode()
             agent.accept(Message("in", payload, NINE + 60, place=Place("Annex", "4", room)))

@@ -11,7 +11,7 @@ from sensegate_cloud.selection.dqn import BUNDLED_WEIGHTS
 
 
 @click.command(help=__doc__)
-@click.option("--episodes", default=240, show_default=True, help="Runs to practise on.")
+@click.option("--episodes", default=240, show_default=True, help="Simulated runs to train on.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--jobs", default=1, show_default=True, help="Processes that play episodes.")
 @click.option("--out", type=click.Path(path_type=Path), default=BUNDLED_WEIGHTS)

@@ -1,1 +1,1 @@
-"""What the agent and the cloud share that is not a model: errors, files, logging and retries."""
+"""What the agent and the cloud share that is not a model, such as files, MQTT and alerts."""

@@ -69,7 +69,7 @@ def cut_cloud_link_for_a_week(trial: Trial) -> Iterator[None]:
 
 @contextmanager
 def jump_clock(trial: Trial) -> Iterator[None]:
-    trial.set_clock(trial.chance.choice((-3650, -1, 1, 400)) * DAY)
+    trial.set_clock(trial.rng.choice((-3650, -1, 1, 400)) * DAY)
     yield
     time.sleep(2)
     trial.set_clock(0)
@@ -87,29 +87,29 @@ def fill_disk(trial: Trial) -> Iterator[None]:
 
 
 @contextmanager
-def ruin_first_page(trial: Trial) -> Iterator[None]:
+def corrupt_first_page(trial: Trial) -> Iterator[None]:
     trial.rig.agent.stop(kill=False)  # after a kill, the WAL would hold a good copy
-    _ruin(trial, 0)
+    _corrupt(trial, 0)
     trial.rig.agent.start()
     yield
 
 
 @contextmanager
-def ruin_any_page(trial: Trial) -> Iterator[None]:
+def corrupt_any_page(trial: Trial) -> Iterator[None]:
     """Only once all is delivered: nothing can bring back the only copy of a reading."""
     trial.settle()
     trial.rig.agent.stop(kill=False)
     pages = (trial.rig.state / "journal.sqlite").stat().st_size // 1024
     # The first pages hold the counters and the roots of the tables.
-    _ruin(trial, trial.chance.randrange(trial.chance.choice((8, pages))))
+    _corrupt(trial, trial.rng.randrange(trial.rng.choice((8, pages))))
     trial.rig.agent.start()
     yield
 
 
-def _ruin(trial: Trial, page: int) -> None:
+def _corrupt(trial: Trial, page: int) -> None:
     with (trial.rig.state / "journal.sqlite").open("r+b") as file:
         file.seek(page * 1024)
-        file.write(trial.chance.randbytes(1024))
+        file.write(trial.rng.randbytes(1024))
 
 
 @contextmanager
@@ -123,7 +123,7 @@ def restart_on_a_full_disk(trial: Trial) -> Iterator[None]:
 @contextmanager
 def boot_with_a_stale_clock(trial: Trial) -> Iterator[None]:
     trial.rig.agent.stop()
-    trial.set_clock(trial.chance.choice((-3 * DAY, 100 - int(time.time()))))
+    trial.set_clock(trial.rng.choice((-3 * DAY, 100 - int(time.time()))))
     trial.start_agent()
     yield
     trial.set_clock(0)
@@ -187,7 +187,7 @@ def restore_the_cloud(trial: Trial) -> Iterator[None]:
 def send_odd_input(trial: Trial) -> Iterator[None]:
     """A float's limit, a camera image, an empty message, and a file name that is not UTF-8."""
     extreme = b'{"device_id": "odd", "power": 3.4028235e38}'
-    trial.send_raw([extreme, trial.chance.randbytes(3_000_000), b""])
+    trial.send_raw([extreme, trial.rng.randbytes(3_000_000), b""])
     name = os.fsdecode(b"k\xfcche-%d.json" % trial.sent)
     (trial.inbox / name).write_bytes(extreme)
     trial.odd_readings += 2
@@ -206,6 +206,6 @@ def _cut(port: int) -> Iterator[None]:
 FAULTS: list[Fault] = [
     *(kill_agent, kill_cloud, kill_broker, restore_the_cloud, lose_the_subscription),
     *(cut_broker_link, cut_cloud_link, cut_cloud_link_for_a_week, refuse_every_request),
-    *(fill_disk, restart_on_a_full_disk, ruin_first_page, ruin_any_page),
+    *(fill_disk, restart_on_a_full_disk, corrupt_first_page, corrupt_any_page),
     *(jump_clock, boot_with_a_stale_clock, reload_the_config, send_odd_input),
 ]

@@ -64,11 +64,11 @@ allow = ["other"]
 class Trial:
     """Sends numbered messages to a rig, and controls its agent's clock."""
 
-    def __init__(self, rig: Rig, recipient: PointStore, chance: random.Random) -> None:
+    def __init__(self, rig: Rig, recipient: PointStore, rng: random.Random) -> None:
         self.recipient, self.inbox = recipient, rig.folder / "inbox"
         self.inbox.mkdir()
         self.odd_readings = 0  # those that are sent beside the numbered ones
-        self.rig, self.chance, self.sent = rig, chance, 0
+        self.rig, self.rng, self.sent = rig, rng, 0
         self.clock_file = rig.folder / "clock"
         self.set_clock(0)
         rig.agent.environment = {
@@ -109,8 +109,8 @@ class Trial:
         (fresh := self.clock_file.with_suffix(".new")).write_text(f"{offset:+d}\n")
         fresh.replace(self.clock_file)
 
-    def pause(self, most: float) -> None:
-        time.sleep(self.chance.uniform(0, most))
+    def pause(self, max_seconds: float) -> None:
+        time.sleep(self.rng.uniform(0, max_seconds))
 
     def wait_for_work(self) -> None:
         """The next fault should find the agent at work again."""

@@ -30,7 +30,7 @@ def _run(folder: Path, messages: int, faults: int, seed: int) -> dict[str, objec
         rig.start()
         rig.agent.wait_for_log("listening to sensors")
         plan = [FAULTS[number % len(FAULTS)] for number in range(faults)]
-        trial.chance.shuffle(plan)
+        trial.rng.shuffle(plan)
         share = -(-messages // faults)
         for fault in (progress := tqdm(plan, unit=" faults", mininterval=1)):
             progress.set_description(fault.__name__, refresh=False)

@@ -142,13 +142,13 @@ def _both(first: Event, second: Event, readings_later: int) -> Event:
 
 
 _ZERO = _glitch(lambda rng, values: 0.0)
-_LEAP = _glitch(lambda rng, values: values + round(10 ** rng.uniform(2, 6)))
+_JUMP = _glitch(lambda rng, values: values + round(10 ** rng.uniform(2, 6)))
 EVENTS: dict[str, Event] = {
     "none": lambda rng, series, at: None,
     "zero": _ZERO,
     "zero for a night": _glitch(lambda rng, values: 0.0, hours=9),
     "dip": _glitch(lambda rng, values: values * rng.uniform(0.3, 0.99)),
-    "leap": _LEAP,
+    "leap": _JUMP,
     "misread digit": _glitch(_misread_digit),
     "first reading zero": _first(lambda rng, values: 0.0),
     "first reading huge": _first(lambda rng, values: values + 800_000),
@@ -163,7 +163,7 @@ HELD_OUT_EVENTS: dict[str, Event] = {
     "lost decimal point": _glitch(lambda rng, values: values * rng.choice([10, 1000, 0.001])),
     "random words": _glitch(lambda rng, values: rng.integers(0, 2**32, len(values)) / 1000),
     "misread digit for hours": _glitch(_misread_digit, hours=3),
-    "zero and then a leap": _both(_ZERO, _LEAP, 1),
+    "zero and then a leap": _both(_ZERO, _JUMP, 1),
     "zero after a reset": _both(_reset, _ZERO, 40),
     "zero in a daily counter": _both(_daily("today"), _ZERO, 0),
 }

@@ -68,9 +68,8 @@ class _Site:
         self.local = log_uniform(0.03, 0.7, rng)
         self.heating = self.strength(0.7, 0.5, 5) * self.indoors * rng.choice([-1, 1])
         self.cycling = self.strength(0.5, 0.03, 1.2) * self.indoors
-        self.gain_variation = self.strength(
-            0.8, 0.2, 0.8
-        )  # blinds are opened, and rooms change use
+        # Blinds are opened, and rooms change use.
+        self.gain_variation = self.strength(0.8, 0.2, 0.8)
         self.visits = self.strength(0.8 if self.indoors else 0.3, 0.15, 2)
         self.turbulence = self.strength(0.9, 0.003, 0.08) * (1 if self.indoors else 8)
         self.gustiness = rng.uniform(0.1, 0.7)

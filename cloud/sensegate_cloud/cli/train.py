@@ -127,7 +127,7 @@ def stop(channel: grpc.Channel, run: int) -> None:
 
 @train.command()
 @click.option(
-    "--episodes", type=_COUNT, default=240, show_default=True, help="Runs to practise on."
+    "--episodes", type=_COUNT, default=240, show_default=True, help="Simulated runs to train on."
 )
 @click.option("--seed", type=_UINT32, default=0, show_default=True)
 @dask_option

@@ -16,7 +16,7 @@ MIN_UNCONTESTED_SECONDS = 60.0
 
 
 class ForgottenAlerts:
-    """Those of one connection. `is_contested` says that it has replaced a live one."""
+    """The alerts that one connection does not know. It is contested if it replaced a live one."""
 
     def __init__(self, database: Database, node: str, is_contested: bool) -> None:
         self._database, self._node, self._is_contested = database, node, is_contested

@@ -170,7 +170,7 @@ def sync(connection: Connection, node: str, request: AlertSync, now: float) -> A
     )
 
 
-def doubt_forgotten(connection: Connection, node: str) -> None:
+def make_forgotten_reopenable(connection: Connection, node: str) -> None:
     """Let `sync` reopen the alerts that it has ended, since another gateway may still have them."""
     ended = is_latest_row(*_sent_by(node)), alerts.c.reason == _FORGOTTEN
     connection.execute(alerts.update().where(*ended).values(closed_by_cloud=True))

@@ -152,8 +152,10 @@ def start(
     live = newest_first(connection, new.subject, only_live=True)
     holds = held_policies(connection, scope).values() if new.subject == POLICY else ()
     lifts_a_hold = any(_lifts(new.value, held) for held in holds)
-    insists = any(task == new.subject for _, task in refused_models(connection, scope))
-    if not (lifts_a_hold or insists) and _changes_nothing(
+    retries_a_refused_model = any(
+        task == new.subject for _, task in refused_models(connection, scope)
+    )
+    if not (lifts_a_hold or retries_a_refused_model) and _changes_nothing(
         new, live, node_selection.labels_of(connection, scope)
     ):
         return None

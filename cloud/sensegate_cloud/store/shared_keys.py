@@ -32,7 +32,7 @@ def note_instance(connection: Connection, node: str, instance: str, now: float) 
         if shared is None:
             reason = "Two gateways keep taking the connection from each other."
             alerts.add_own(connection, SHARED_KEY, {node: reason}, "raised", now)
-            alerts.doubt_forgotten(connection, node)
+            alerts.make_forgotten_reopenable(connection, node)
 
 
 def clear_quiet(connection: Connection, now: float) -> None:

@@ -25,7 +25,6 @@ def make_environment(package: str) -> Environment:
     )
     environment.filters.update(
         age=formatting.format_age,
-        duration=formatting.format_duration,
         utc=formatting.format_utc,
         rfc3339=formatting.format_rfc3339,
         figure=formatting.format_number,

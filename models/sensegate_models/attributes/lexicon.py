@@ -15,8 +15,8 @@ UNKNOWN = "unknown.word"
 NUMBER = "number.any"
 
 _MAX_WORDS = 16
-_MAX_PHRASE_WORDS = 4  # words
-_MAX_COMPOUND_LETTERS = 40  # letters
+_MAX_PHRASE_WORDS = 4
+_MAX_COMPOUND_LETTERS = 40
 _MIN_EMBEDDED_WORD_LETTERS = 6  # letters that make a word recognisable inside an unknown one
 _MIN_FINAL_WORD_LETTERS = 4  # the same, for a quantity that ends an unknown word
 _MIN_ABBREVIATION_LETTERS = 4

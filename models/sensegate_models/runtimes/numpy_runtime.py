@@ -1,4 +1,4 @@
-"""Runs models in plain numpy, on machines that have neither ONNX Runtime nor TFLite."""
+"""Runs models in plain numpy. This is the default runtime, and needs no other library."""
 
 from sensegate_models.network import Forward, Network
 from sensegate_models.runtimes.architectures import Architecture, Inference

@@ -6,9 +6,10 @@ with it. The score is the log-odds of a fault, and takes two passes:
 1. The window network, a small perceptron, scores each stream from this window's features.
 2. The recurrent network scores it again, with its earlier windows and its neighbours' scores.
 
-A correction from training on the site and in the fleet is then added. The detector calls
-`score_streams` once for each window, and compares the scores with its alarm thresholds. Streams are
-identified by their row in the detector's arrays, and `NO_ROW` marks an absent neighbour.
+A correction from training on the site and in the fleet is then added, and the noise network gives
+a second score for spikes and noise. For each window the detector calls `score_streams`, and then
+`review_alarms` with its alarm thresholds. Streams are identified by their row in the detector's
+arrays, and `NO_ROW` marks an absent neighbour.
 """
 
 from typing import NamedTuple

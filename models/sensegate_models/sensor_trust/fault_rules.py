@@ -74,9 +74,9 @@ def is_unsupported(
     repeats = stats[:, Stat.FLAT_RUN] > 0
     # A stream that moves by a step or two of its resolution is alive, and matches by chance.
     movement = stats[:, Stat.RANGE] - 6 * profiles["noise_floor"]
-    creeps = (faults == Fault.REPLAY) & (stats[:, Stat.RANGE] > 0) & (movement < 0)
+    barely_moves = (faults == Fault.REPLAY) & (stats[:, Stat.RANGE] > 0) & (movement < 0)
     is_copy = replay_distances < movement / 20
-    stuck = _has_rested_too_long(profiles, stats) & ~creeps
+    stuck = _has_rested_too_long(profiles, stats) & ~barely_moves
     named = (faults == Fault.REPLAY) | ((faults == Fault.STUCK) & as_expected)
     return np.asarray(named & repeats & ~stuck & ~is_copy)
 

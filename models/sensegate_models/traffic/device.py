@@ -26,9 +26,7 @@ Predict = Callable[[Floats], Floats]
 """From feature rows to the probability of an attack in each."""
 
 MAX_BENIGN_ROWS = 128  # of one device, kept for training
-_QUARANTINE_MINUTES = (
-    15  # a minute counts as benign once this many more have passed with no finding
-)
+_QUARANTINE_MINUTES = 15  # a minute is benign once this many more have passed with no finding
 _MIN_BURST_FLOWS = 16  # a minute is scored at once when it has this many, and at each doubling
 _MAX_ATTACK_TRUST = 0.05  # below that of any other finding, so a scan or flood takes its place
 MAX_DISORDER_SECONDS = 900  # flows that are older than this mean that the log has gone back

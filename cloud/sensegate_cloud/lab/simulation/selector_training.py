@@ -76,7 +76,7 @@ def train_selector(out: Path, episodes: int, seed: int, executor: Executor | Non
     agent.set_logger(Logger(None, []))
     assert agent.replay_buffer is not None
     batches = np.array_split(np.arange(episodes), len(_EXPLORATION_RATES))
-    with ThreadPoolExecutor(1) as own, tqdm(desc="practising", total=episodes, disable=None) as bar:
+    with ThreadPoolExecutor(1) as own, tqdm(desc="episodes", total=episodes, disable=None) as bar:
         for exploration_rate, numbers in zip(_EXPLORATION_RATES, batches, strict=True):
             seeds = [(seed, int(number)) for number in numbers]
             for transitions in (executor or own).map(
