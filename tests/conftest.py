@@ -9,6 +9,9 @@ from support.namespace import loopback_only
 from support.needs import need
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# As the agent does, and before NumPy is imported. On a busy machine, further threads spin and make
+# small matrices cost ten times as much.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
