@@ -268,6 +268,7 @@ async def connect(
         queue_bytes: How much may be read ahead of `messages`. A message that is larger ends the
             connection with QueueTooSmallError.
     """
+    last_will = api.PublishMessage(will.topic, will.payload, retain=will.retain) if will else None
     failures: list[MqttError] = []
     for version in ("5", "3.1.1") if settings.version == "auto" else (settings.version,):
         is_version_5 = version == "5"
@@ -280,7 +281,7 @@ async def connect(
             username=settings.username,
             password=settings.password,
             connect_properties=expiry if is_version_5 and keep_session else None,
-            will=will and api.PublishMessage(will.topic, will.payload, retain=will.retain),
+            will=last_will,
             maximum_packet_size=MAX_PACKET_BYTES,
             max_inbound_inflight=_RECEIVE_MAXIMUM,
             max_iterator_bytes=queue_bytes,
