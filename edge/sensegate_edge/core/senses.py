@@ -24,7 +24,7 @@ class Sense(NamedTuple):
         part: The words that say which part of its device it covers, such as "phase1" or "tariff2".
             A stream includes those whose part has all of its own words and more.
         period: What a meter's value covers.
-        statistic: Set for a minimum, a maximum or a measure of spread.
+        statistic: Set for a minimum, a maximum, or a spread or other difference.
         seconds: The length of an "interval" period if the name gives it, and else 0.
     """
 
@@ -48,10 +48,10 @@ _MEDIA = _by_word(
     device="device chip cpu gpu mcu soc core board pcb die esp32 esp8266 heatsink inverter "
     "battery batt cell motor winding bearing compressor relay oven backofen equipment transformer",
     refrigerated="fridge freezer refrigerator kuehlschrank gefrierschrank",
-    supply_water="supply_water vorlauf vorlauftemperatur chws hws chwst hwst swt lwt cws cwst hhws "
-    "lchwt lcwt",
-    return_water="return_water ruecklauf ruecklauftemperatur chwr hwr chwrt hwrt rwt ewt cwr "
-    "cwrt hhwr echwt ecwt",
+    chilled_supply="chilled_supply chws chwst lchwt",
+    chilled_return="chilled_return chwr chwrt echwt",
+    supply_water="supply_water vorlauf vorlauftemperatur hws hwst swt lwt cws cwst hhws lcwt",
+    return_water="return_water ruecklauf ruecklauftemperatur hwr hwrt rwt ewt cwr cwrt hhwr ecwt",
     water="water wasser warmwasser eau agua dhw chw hw hhw boiler tank pool aquarium pond pipe",
     soil="soil ground boden compost",
     outdoor="outdoor outdoors outside exterior aussen aussentemperatur draussen buiten exterieur "
@@ -72,7 +72,7 @@ _FLOWS = _by_word(
     discharged="discharge discharged discharging",
     charged="charged",
     export="export exported exp returned return ret out reverse sold sell feed feedin einspeisung "
-    "injected injection teruglevering negative neg",
+    "injected injection teruglevering negative neg received",
     generated="generated generation produced production yield yieldtotal yieldday pv solar "
     "erzeugung ertrag inverter wechselrichter",
     battery="battery batt bat",
@@ -144,8 +144,11 @@ _FILLERS = _word_set(
     "total totals tot sum all overall lifetime cumulative accumulated counter meter reading value "
     "energy aenergy power apower act active real curr current now this last by in import imported "
     "imp delivered consumed consumption used usage forward positive pos bezug avg average mean "
-    "kwh wh kw w voltage volume rain factor pf ac params ab abc"
+    "kwh wh kw w voltage volume rain factor pf ac params ab abc system line phases "
+    "volts amps watts currents va var kva kvar since reset"
 )
+_IMPORT_WORDS = _word_set("import imported delivered")
+_EXPORT_WORDS = _word_set("export exported received returned")
 _INDOOR_WORDS = _word_set(
     "room indoor inside ambient air local zone space external ext probe ds18b20 raum innen "
     "zn znt rm vav fcu"
@@ -157,13 +160,20 @@ _PHRASES = [
     (re.compile(pattern), words)
     for pattern, words in (
         (r"\b(esp|ds) (32|8266|18) ?(b?) ?(20|)\b", r"\1\2\3\4"),
-        (r"\bl [123] l [123]\b|\bline to line\b", "line_to_line"),
+        (r"\bline ([123abc])\b", r"l \1"),
+        (r"\b(?:3|three) (?:phase|ph)\b(?! [123abc]\b)", "phases"),
+        (
+            r"\b(l|phase) [123] (?:to )?\1 [123]\b|\b(l|line|phase) (?:to )?\2\b(?! \d)",
+            "line_to_line",
+        ),
+        (r"\b(?:(?:l|phase) )?([abc]) (?:to )?(?:(?:l|phase) )?(?!\1)[abc]\b", "line_to_line"),
+        (r"\b[luv] (?:12|23|31)\b", "line_to_line"),
         (r"\b(l [123]|[abc]) (?:to )?(?:n|neutral)\b", r"\1"),  # a phase's voltage to neutral
-        (r"\b(?:l n|line to neutral)\b", ""),
+        (r"\b(?:l n|(?:line|phase) (?:to )?neutral)\b", ""),
         (r"\b(?:l|phase|ph) ([123])\b", r"phase\1"),
-        (r"\b(?:phase )?a\b", "phase1"),
-        (r"\b(?:phase )?b\b", "phase2"),
-        (r"\b(?:phase )?c\b", "phase3"),
+        (r"\b(?:l |phase )?a\b", "phase1"),
+        (r"\b(?:l |phase )?b\b", "phase2"),
+        (r"\b(?:l |phase )?c\b", "phase3"),
         (r"\b(?:tariff|tarif|t|rate) (\d)\b", r"tariff\1"),
         (r"\b(?:(?:high|day|normal) tariff?|tariff? (?:high|day|normal)|ht|hp)\b", "tariff1"),
         (r"\b(?:(?:low|night) tariff?|tariff? (?:low|night)|off ?peak|nt|hc)\b", "tariff2"),
@@ -172,6 +182,8 @@ _PHRASES = [
         (r"\b(?:temp|humidity)(in|out)\b", r"\1"),
         (r"\bto grid\b", "export"),
         (r"\b(?:battery|batt?) charg(?:e|ing)\b", "charged"),
+        (r"\b(max|min)(?=flow|cfm)", r"\1 "),
+        (r"\b(?:chw|chilled water) (supply|return)\b", r"chilled_\1"),
         (r"\b(supply|return) water\b|\bwater (supply|return)\b", r"\1\2_water"),
     )
 ]
@@ -207,6 +219,8 @@ def _sense(attribute: str, channel: str | None, path: str | None, of_device: Set
     if attribute == "temperature" and "flow" in words and name in (None, "water"):
         name = "supply_water"
     part = _shared(frozenset(words - _FILLERS - {*names, *_PERIODS, *_STATISTICS}))
+    if names is _FLOWS and words & _IMPORT_WORDS and words & _EXPORT_WORDS and name != "net":
+        return Sense(part=part, statistic="spread")  # the sum or difference of both directions
     if attribute not in _METERS:
         return Sense(name, part, statistic=_meaning(words, _STATISTICS))
     if rates := words & {"peak", "high", "low"}:  # of a meter, these are tariffs

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from math import isclose
 
 from sensegate_edge.core.points import PointSet, PointUpdate
+from sensegate_edge.core.readings import Value
 from sensegate_edge.inputs.bacnet.objects import BacnetObject, State
 from sensegate_edge.inputs.bacnet.reader import Reader
 from sensegate_edge.inputs.bacnet.services import ObjectId, Results
@@ -12,6 +14,7 @@ from sensegate_edge.inputs.devices import Deliver
 
 _VALUE_BYTES = 36  # of an answer, for an object's value, flags, reliability and units
 _BATCH_SECONDS = 0.25  # notifications that come within this time make one update
+_LARGE_STEP = 0.25  # of the larger value
 _MISSING = State(None)
 
 
@@ -72,8 +75,10 @@ class Values:
         at = self._positions.get(object_id)
         if process != PROCESS_IDENTIFIER or at is None:
             return
+        before = self._states[at].value
         has_changed = self._update(at, results)
-        if self._states[at].value is None:
+        # A notification has no units. After a large step, the next poll reads them.
+        if self._states[at].value is None or _is_large_step(before, self._states[at].value):
             self._notifying.discard(at)
         else:
             self._notifying.add(at)
@@ -127,3 +132,9 @@ class Values:
                     is_held=True,
                 )
             )
+
+
+def _is_large_step(before: Value, after: Value) -> bool:
+    if not (isinstance(before, float) and isinstance(after, float)):
+        return False
+    return not isclose(before, after, rel_tol=_LARGE_STEP)

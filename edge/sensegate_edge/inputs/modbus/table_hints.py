@@ -27,6 +27,7 @@ _USUAL_SIZES = {
 _SHOWN_VALUES = 3
 
 Data = Mapping[int, Mapping[Span, bytes]]  # by the shift of the addresses
+_Result = tuple[int, tuple[float | None, ...]]  # a shift, and the values that it gives
 
 
 class _Change(NamedTuple):
@@ -87,18 +88,22 @@ def _is_odd(row: Row, change: _Change, data: Data) -> bool:
 
 
 def _distinct(changes: list[_Change], rows: Sequence[Row], data: Data) -> list[_Change]:
-    """The simplest change for each different result. Short, non-zero numbers come first."""
-    by_values: dict[tuple[float | None, ...], _Change] = {}
-    for change in changes:
-        by_values.setdefault(tuple(_value(row, change, data) for row in rows), change)
+    """The simplest change for each different result. Short, non-zero numbers come first.
 
-    def rank(values: tuple[float | None, ...]) -> tuple[int, int, int]:
-        change = by_values[values]
+    Equal values at another address are another result: half of each may be the next phase's.
+    """
+    by_result: dict[_Result, _Change] = {}
+    for change in changes:
+        values = tuple(_value(row, change, data) for row in rows)
+        by_result.setdefault((change.shift, values), change)
+
+    def rank(result: _Result) -> tuple[int, int, int, int]:
+        change, values = by_result[result], result[1]
         steps = abs(change.shift) + (change.order is not None)
         steps += bool(change.order and change.order.bytes_swapped)  # which few devices do
-        return values.count(0), steps, len(repr(values))
+        return values.count(0), steps, len(repr(values)), abs(change.shift)
 
-    return [by_values[values] for values in sorted(by_values, key=rank)]
+    return [by_result[result] for result in sorted(by_result, key=rank)]
 
 
 def _advice(scope: str, changes: list[_Change], rows: Sequence[Row], data: Data) -> str:

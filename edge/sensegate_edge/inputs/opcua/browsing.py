@@ -32,6 +32,8 @@ _EVENT_REFERENCES = {
 # OPC 10000-100 (Devices) sorts one device's variables into a ParameterSet and functional groups.
 _DEVICES_NAMESPACE, _FUNCTIONAL_GROUP_TYPE = "http://opcfoundation.org/UA/DI/", 1005
 _is_node_id = re.compile(r"(nsu?=[^;]*;)?[isgb]=").match
+# A meter's phases and their total are one device, or else each would count as a meter.
+_is_part = re.compile(r"ParameterSet|(?i:l[123]|phase[ _]?[123abc]|phases|totals?)").fullmatch
 _is_generic_name = re.compile(
     r"(?i)((present|actual|process|current)[ _]?)?(value|val)|pv"
 ).fullmatch
@@ -132,7 +134,7 @@ class AddressSpace:
             return Node(node_id, True, parent.device, (*parent.path, step), name)
         group_type = self._in_namespace(_FUNCTIONAL_GROUP_TYPE, _DEVICES_NAMESPACE)
         is_group = group_type is not None and self._local(reference.TypeDefinition) == group_type
-        if is_group or step == "ParameterSet":
+        if is_group or (parent.device and _is_part(step)):
             return Node(node_id, False, parent.device, (*parent.path, step), parent.name)
         return Node(node_id, False, (*parent.device, *parent.path, step), (), name)
 

@@ -4,6 +4,7 @@ A field's role in the message counts first, then a name that the operator define
 classifier. Its prediction is checked against the field's other names and its unit.
 """
 
+import re
 from collections.abc import Sequence
 
 from sensegate_edge.core.readings import Value
@@ -45,6 +46,14 @@ _BY_DIMENSION = {
     "activity concentration": "radon",
 }
 _BY_SYMBOL = {"rpm": "rotation_speed"}
+# These units fit other things too, so they count only beside a word for the quantity.
+_BY_SYMBOL_AND_CONCEPT = {
+    "h": ("topic.runtime", "run_time"),
+    "Hz": ("topic.frequency", "frequency"),
+}
+# A difference of temperatures has a temperature's unit, but converts without the offset.
+_DIFFERENCES = frozenset(("dt", "approach", "superheat", "subcool", "subcooling"))
+_SINCE_RESET = re.compile(r"[ _]since[ _](last[ _])?reset", re.IGNORECASE)  # true of any counter
 _MIN_SURE_OF_OTHER = 0.9  # below this, a stated unit outweighs the classifier
 _PLAIN_UNITS = {
     "temperature": "degC", "pressure": "hPa", "illuminance": "lx", "energy": "kWh", "power": "W",
@@ -126,7 +135,7 @@ def _may_be_setpoint(field: FieldSchema) -> bool:
 
 def _context_of(field: FieldSchema, name: str, value: Value, topic: str) -> FieldContext:
     """The classifier's input for one of a field's names."""
-    levels, last = split_levels(name)
+    levels, last = split_levels(_SINCE_RESET.sub("", name))
     if name in field.parents:  # the key above a named value, which is read without that name
         above = field.parents[: field.parents.index(name)]
     else:
@@ -192,7 +201,9 @@ def _choose(field: FieldSchema, predictions: list[Prediction]) -> Prediction:
         return Prediction(field.role[0], 1.0, field.role[1], None)
     may_go_by_unit = best.attribute == OTHER and field.kind not in (TEXT, NULL)
     if may_go_by_unit and (attribute := _attribute_of_unit(field, predictions)):
-        return Prediction(attribute, 0.85, "its unit says so", None)
+        best = Prediction(attribute, 0.85, "its unit says so", None)
+    if best.attribute == "temperature" and any(_DIFFERENCES & {*words(n)} for n in field.names):
+        return Prediction(OTHER, 0.9, "it is a difference of temperatures", best.attribute)
     return best
 
 
@@ -213,6 +224,9 @@ def _attribute_of_unit(field: FieldSchema, predictions: list[Prediction]) -> str
     if fits and unit.dimension in _BY_DIMENSION:
         return fits[0]
     is_sure = min(prediction.confidence for prediction in predictions) >= _MIN_SURE_OF_OTHER
+    if field.unit and not is_sure and unit.symbol in _BY_SYMBOL_AND_CONCEPT:
+        concept, attribute = _BY_SYMBOL_AND_CONCEPT[unit.symbol]
+        return attribute if _first_word_of(field.names, (concept,)) else None
     if field.unit and (not is_sure or all(map(is_opaque, field.names))):
         return _BY_SYMBOL.get(unit.symbol) or _BY_DIMENSION.get(unit.dimension)
     return None

@@ -27,8 +27,10 @@ from sensegate_edge.pipeline.interpret.value_types import (
 )
 from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import OTHER, Attribute, CustomAttribute, Vocabulary
+from sensegate_models.attributes.words import words
 
 _MAX_CONVERTED = 1e30  # converting more than this could overflow
+_CLOSED = frozenset(("closed", "shut", "geschlossen"))
 _is_period = re.compile("day|daily|week|month|year|heute|gestern", re.IGNORECASE).search
 
 Converter = Callable[[Value], Value]
@@ -64,6 +66,9 @@ def convert_field(
     ):
         kept = (-1.0, 1.0) if description.is_inverted else kept
         return ConvertedField(field, _reading_state(description), kept)
+    if attribute.name == "contact" and _is_true_when_closed(observed):
+        inverted = FieldDescription("its name", is_inverted=True)
+        return ConvertedField(field, _reading_state(inverted), (-1.0, 1.0))
     read: Converter | None = None
     if schema.kind == TEXT:
         read = {"state": as_state, "direction": as_bearing}.get(attribute.kind)
@@ -118,6 +123,13 @@ def _channel(observed: ObservedField, attribute: Attribute) -> str | None:
     if description and description.channel is not None:
         return description.channel or None
     return inferred_channel(schema, attribute)
+
+
+def _is_true_when_closed(observed: ObservedField) -> bool:
+    """Whether it is a flag such as `windowClosed`. Text says for itself whether it is open."""
+    named = set(words(observed.field.name))
+    is_flag = observed.field.kind != TEXT and not observed.scaling
+    return is_flag and bool(named & _CLOSED) and not named & {"open", "not", "normally"}
 
 
 def _scaling(schema: FieldSchema, measure: SourceUnit) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from sensegate_edge.pipeline.interpret.field_names import is_opaque
 from sensegate_edge.pipeline.interpret.schema import FieldSchema, RecordSchema
 from sensegate_edge.pipeline.interpret.value_types import as_state
 from sensegate_models.attributes.lexicon import terms
+from sensegate_models.attributes.units import parse_unit
 from sensegate_models.attributes.vocabulary import OTHER, Attribute
 from sensegate_models.attributes.words import MAX_NAME_LENGTH, words
 
@@ -32,7 +33,10 @@ _names_a_fault = re.compile("alarm|fault|fail|trip|dirty|error|störung", re.IGN
 _PLANT = ("place.duct", "place.plant", "place.water")  # concepts of the lexicon
 _ALSO_IN_ROOMS = ("probe", "wall", "fl", "bed")
 _TERMINAL_UNITS = frozenset(("vav", "fcu"))  # whose plain temperature is the room's
-_AT_COILS = ("eat", "lat", "ph", "cc", "hc", "fresh")  # as in entering air and cooling coil
+_AT_COILS = ("eat", "lat", "ph", "cc", "hc", "fresh", "aux")  # as in entering air, cooling coil
+# Electricity is not metered in these units, so they give the sense where the name does not.
+_SENSE_BY_UNIT = {"tonref": "cooling", "therm": "gas"}
+_CHILLED = frozenset(("chw", "chilled", "clg", "chiller"))
 
 
 def record_of(points: Sequence[Point], kinds: Sequence[str], origin: str) -> RecordSchema:
@@ -71,9 +75,13 @@ def channel_of_point(point: Point, schema: FieldSchema, attribute: Attribute) ->
     if label:
         described = inferred_channel(schema._replace(names=(label,)), attribute)
         channel = _combined(channel, described, attribute, is_opaque(point.name))
+    sense, names = sense_of(attribute.name, channel).name, (point.name, label or "")
+    if attribute.name in ("energy", "power") and not sense:
+        return "_".join(filter(None, (channel, _thermal_sense(point.unit, names)))) or None
+    if attribute.name == "current" and point.unit and point.name.endswith(" A") and not channel:
+        return "a"  # the unit is stated apart, so this is the phase
     if not has_room_sense(attribute.name):
         return channel
-    sense, names = sense_of(attribute.name, channel).name, (point.name, label or "")
     if not sense and _is_in_plant((*schema.parents[-1:], *names)):
         return "_".join(filter(None, (channel, "equipment")))
     # One controller may have both return air and return water.
@@ -119,6 +127,14 @@ def _combined(
         *(() if _phases(own.part) else _phases(said.part)),
     )
     return "_".join(word for word in (named, *missing) if word) or None
+
+
+def _thermal_sense(unit: str | None, names: Sequence[str]) -> str | None:
+    """What a power or an energy is of, if its unit is not one of electricity."""
+    symbol = parsed.symbol if (parsed := parse_unit(unit or "")) else ""
+    if "BTU" not in symbol:
+        return _SENSE_BY_UNIT.get(symbol)
+    return "heat" if _CHILLED.isdisjoint(words(" ".join(names))) else "cooling"
 
 
 def _is_in_plant(names: Sequence[str]) -> bool:

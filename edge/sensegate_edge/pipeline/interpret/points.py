@@ -155,4 +155,5 @@ def _samples(block: PointBlock, received: _Received, message: Message) -> Iterat
 def _normalised(point: Point) -> Point:
     """With text that can be stored, and a path that a `[[field]]` rule can name."""
     path, name, description, unit = (text and valid_text(text) for text in point[:4])
+    unit = unit if (unit or "").strip("-\N{EN DASH}\N{EM DASH} ") else None  # as manuals write none
     return Point(f"/{(path or '').removeprefix('/')}", name or "", description, unit, *point[4:])

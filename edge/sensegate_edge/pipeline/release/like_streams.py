@@ -25,6 +25,7 @@ ADDS_UP_IN_A_DEVICE = ("power", "reactive_power", "apparent_power")
 MAX_TOTAL_SILENCE = 3 * 3600  # after this, a device's parts and periods stand in for its total
 _CLIMATE = frozenset(("humidity", "temperature_setpoint", "co2"))
 _WEATHER = frozenset(("wind_speed", "wind_direction", "rain", "rain_rate"))
+_PHASES = frozenset(frozenset((f"phase{number}",)) for number in (1, 2, 3))
 _PERIODS = get_args(Period)
 
 
@@ -39,6 +40,7 @@ def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | No
             measured[stream.device].add(f"{name} temperature")
     channels: dict[Stream, str | None] = {}
     additive: dict[object, dict[Stream, Sense]] = defaultdict(dict)
+    currents: dict[object, dict[Stream, Sense]] = defaultdict(dict)
     for stream, aggregate in aggregates.items():
         sense = _sense_in_device(stream, aggregate.path, measured[stream.device])
         if stream.kind == "label":
@@ -48,8 +50,18 @@ def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | No
                 channels[stream] = sense.statistic
         elif stream.kind == "meter" or stream.attribute in ADDS_UP_IN_A_DEVICE:
             additive[stream._replace(channel=sense.name)][stream] = sense
+        elif stream.attribute == "current":
+            currents[stream._replace(channel=sense.name)][stream] = sense
         else:
             channels[stream] = sense.name
+    for senses in currents.values():
+        # Beside its phases, a device's own figure may be their sum or their mean.
+        has_phases = {sense.part for sense in senses.values()} >= _PHASES
+        channels |= {
+            one: sense.name
+            for one, sense in senses.items()
+            if sense.part in _PHASES or not has_phases
+        }
     _add_missing_meters(additive, aggregates, measured)
     for senses in additive.values():
         channels |= {one: senses[one].name for one in _disjoint(senses) if one in aggregates}
@@ -125,8 +137,14 @@ def _disjoint(senses: Mapping[Stream, Sense]) -> list[Stream]:
     """Of one device's streams of one sense, those that cover everything once."""
     if len(senses) == 1:
         return list(senses)
+
+    def rank(stream: Stream) -> tuple[int, bool, str]:
+        """Beside what was imported, a plain total may also count what was exported."""
+        channel = stream.channel or ""
+        return _PERIODS.index(senses[stream].period), "import" not in channel, channel
+
     best: dict[frozenset[str], Stream] = {}
-    for stream in sorted(senses, key=lambda s: (_PERIODS.index(senses[s].period), s.channel or "")):
+    for stream in sorted(senses, key=rank):
         if senses[stream].period != "past":
             best.setdefault(senses[stream].part, stream)
     containing = defaultdict(list)
@@ -142,6 +160,8 @@ def _disjoint(senses: Mapping[Stream, Sense]) -> list[Stream]:
     # Phases and tariffs each divide the whole, so only one of the two is used.
     if any(_has(part, "tariff") for part in parts):
         parts = [part for part in parts if _has(part, "tariff") or not _has(part, "phase")]
+    if _PHASES.issubset(parts):  # they cover the device, whatever it calls their total
+        parts = [part for part in parts if part in _PHASES]
     return [best[part] for part in parts]
 
 
