@@ -29,13 +29,15 @@ async def read_once(
     """Read the devices side by side. Raises OSError or UserError if the input cannot be opened."""
     settings.require_libraries()
     async with settings.open_devices(context) as devices:
-        return await asyncio.gather(*(_read(one, seconds, with_hints) for one in devices))
+        return await asyncio.gather(*(_read(settings, one, seconds, with_hints) for one in devices))
 
 
-async def _read(device: Device, seconds: float, with_hints: bool) -> Answer:
+async def _read(
+    settings: DeviceInputSettings, device: Device, seconds: float, with_hints: bool
+) -> Answer:
     answer = Answer(device.address)
     try:
-        await read_within(seconds, device, answer.delivered.append)
+        await read_within(seconds, device, settings.deliver_to(answer.delivered.append))
         answer.hints = [device.warning] if device.warning else []
         if with_hints:
             answer.hints = [*answer.hints, *await device.hints()]

@@ -289,6 +289,15 @@ async def test_subscribed_objects_are_notified_and_polled_slowly(site):
     assert polls == [{}] * 4 + [{FIRST: 26, "analog-input:1": 21}, {FIRST: 26}]
 
 
+async def test_units_are_read_at_the_next_poll_after_a_large_notified_step(site):
+    controller = site.controller(many(1))
+    reading = await site.subscribed(controller)
+    controller.objects[FIRST] = analog("Zone 0 Temp", 68, units=64)
+    controller.change(FIRST, present_value=Real(68))
+    await until(lambda: reading.values.get(FIRST) == 68)
+    assert await reading.poll() == {FIRST: None}
+
+
 async def test_a_subscription_that_never_notifies_is_not_relied_on(site):
     controller = site.controller(many(2))
     controller.notifies = False

@@ -10,7 +10,7 @@ import pytest
 from sensegate_common.concurrency import until_one_ends
 from sensegate_common.errors import UserError
 from sensegate_edge.core.points import Point, PointSet, PointUpdate
-from sensegate_edge.inputs.devices import Device, DeviceInputSettings
+from sensegate_edge.inputs.devices import Device, PointInputSettings
 from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.excluding import ExcludingIntake
 from sensegate_edge.runtime.actions.status import current_troubles
@@ -37,7 +37,7 @@ class Scripted(Device):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(DeviceInputSettings):
+class Settings(PointInputSettings):
     devices: tuple = ()
 
     @asynccontextmanager
@@ -51,11 +51,11 @@ async def until(condition):
             await asyncio.sleep(0.005)
 
 
-async def run(folder, devices, story, exclude=()):
+async def run(folder, devices, story, exclude=(), **keys):
     recipient = Recipient()
     async with gateway(folder, output("4444"), recipient) as agent:
         agent.context.clock.advance(T0)
-        source = Settings(devices=devices, poll_seconds=0.005).open(agent.context)
+        source = Settings(devices=devices, poll_seconds=0.005, **keys).open(agent.context)
         intake = ExcludingIntake(agent, exclude) if exclude else agent
         await until_one_ends(source.run(intake), agent.keep_committing(), story(agent))
     return recipient
@@ -93,6 +93,46 @@ async def test_a_device_that_keeps_failing_alerts_each_time(tmp_path):
         ("raised", "offline"),
         ("cleared", "offline"),
     }
+
+
+async def test_a_device_that_stays_dead_across_a_restart_has_one_alert(tmp_path):
+    async def dies(agent):
+        await until(lambda: device.reads)
+        device.state = "down"
+        await until(lambda: silent(agent) == {"meter"})
+        await agent.commit()
+
+    async def returns(agent):
+        await until(lambda: device.reads > 4)
+        await agent.commit()
+        assert silent(agent) == {"meter"}
+        device.state = "up"
+        await until(lambda: not silent(agent))
+        await dies(agent)
+
+    for state, story in (("up", dies), ("down", returns)):
+        device = Scripted("meter", state)
+        await run(tmp_path, (device,), story)
+
+
+async def test_points_are_split_into_the_devices_that_their_names_mention(tmp_path):
+    device, names = Scripted("nae", "resting"), ("VAV-1 CO2", "Outside CO2", "VAV-2 CO2")
+    points = tuple(Point(name, name, unit="ppm") for name in names)
+    device.points = PointSet("bus/nae", "nae", "a test", points)
+
+    async def story(agent):
+        await until(lambda: device.reads)
+        device.deliver(PointUpdate(device.points, [620, 410, 610], T0, [2, 1, 0], None, [0], True))
+        reads = device.reads
+        await until(lambda: device.reads > reads + 3)
+
+    readings = (await run(tmp_path, (device,), story, subdevices=r"VAV-\d+")).readings
+    assert len(readings) > 3  # resting values are repeated
+    assert {
+        (one.device, *one.values, one.judgements[0].verdict == "untrusted") for one in readings
+    } == {("nae/VAV-1", 610, False), ("nae", 410, False), ("nae/VAV-2", 620, True)}
+    with pytest.raises(ValueError, match="subdevices is no regular expression"):
+        Settings(subdevices="VAV-(")
 
 
 async def test_resting_values_are_repeated_until_the_connection_is_lost(tmp_path):

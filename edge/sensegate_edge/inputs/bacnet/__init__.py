@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sensegate_edge.inputs.bacnet.address import DeviceAddress
-from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings
+from sensegate_edge.inputs.devices import Device, DeviceContext, PointInputSettings
 from sensegate_proto.addresses import Address
 
 
 @dataclass(frozen=True, kw_only=True)
-class BacnetInputSettings(DeviceInputSettings):
+class BacnetInputSettings(PointInputSettings):
     """An `[[input]]` with `type = "bacnet"`."""
 
     devices: tuple[str, ...]

@@ -5,6 +5,7 @@ call. The agent, `check` and `probe` all use these. The schedule, the back-off, 
 `silent` alert are in `loop.py`.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from sensegate_edge.inputs.devices.device import (
     read_within,
 )
 from sensegate_edge.inputs.devices.loop import DeviceLoop
+from sensegate_edge.inputs.devices.subdevices import SubdeviceSplitter
 from sensegate_edge.inputs.polling import PolledInputSettings
 from sensegate_edge.pipeline.context import AgentContext
 
@@ -29,6 +31,7 @@ __all__ = [
     "Device",
     "DeviceContext",
     "DeviceInputSettings",
+    "PointInputSettings",
     "SlowReadError",
     "read_within",
 ]
@@ -58,6 +61,10 @@ class DeviceInputSettings(PolledInputSettings):
         """
         raise NotImplementedError
 
+    def deliver_to(self, deliver: Deliver) -> Deliver:
+        """What one of its devices is to deliver to, so that its values reach `deliver`."""
+        return deliver
+
     @property
     def has_libraries(self) -> bool:
         """Whether the input's extra is installed."""
@@ -74,4 +81,30 @@ class DeviceInputSettings(PolledInputSettings):
     def open(self, context: AgentContext) -> Input:
         self.require_libraries()
         shared = DeviceContext(context.state_dir, context.clock.now)
-        return DeviceLoop(self.extra, self.open_devices, shared, self.poll_seconds)
+        return DeviceLoop(
+            self.extra,
+            self.open_devices,
+            self.deliver_to,
+            shared,
+            context.journal,
+            self.poll_seconds,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointInputSettings(DeviceInputSettings):
+    """The keys of the inputs whose devices have named points."""
+
+    subdevices: str | None = None
+    """A regular expression, such as `'VAV-[0-9]+'`. Points whose names have the same match are a
+    device of their own, with the match as one more level of its name and topic."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            re.compile(self.subdevices or "")
+        except re.error as error:
+            raise ValueError(f"subdevices is no regular expression: {error}.") from None
+
+    def deliver_to(self, deliver: Deliver) -> Deliver:
+        return SubdeviceSplitter(self.subdevices, deliver) if self.subdevices else deliver

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 from sensegate_common.concurrency import until_one_ends
@@ -13,9 +14,10 @@ from sensegate_edge.core.alerts import ADDRESS_TOPIC
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.inputs import Intake
-from sensegate_edge.inputs.devices.device import Device, DeviceContext, read_within
+from sensegate_edge.inputs.devices.device import Deliver, Device, DeviceContext, read_within
 from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.polling import poll_forever
+from sensegate_edge.store.journal import Journal
 
 FAILURES_BEFORE_ALERT = 3  # reads in a row
 MAX_READ_SECONDS = 900  # for a read that hangs. Discovery of a slow controller can take minutes.
@@ -32,14 +34,16 @@ class DeviceLoop:
 
     name: str  # under which `status` shows that the input cannot be opened
     open_devices: Callable[[DeviceContext], AbstractAsyncContextManager[Sequence[Device]]]
+    deliver_to: Callable[[Deliver], Deliver]
     context: DeviceContext
+    journal: Journal
     poll_seconds: float
 
     async def run(self, intake: Intake) -> None:
         """Read the devices until cancelled."""
         async with AsyncExitStack() as stack:
             devices = await self._open(stack, intake)
-            readers = (_Reader(one, intake, self.context, self.poll_seconds) for one in devices)
+            readers = (_Reader(one, intake, self) for one in devices)
             await until_one_ends(*(reader.run() for reader in readers))
 
     async def _open(self, stack: AsyncExitStack, intake: Intake) -> Sequence[Device]:
@@ -57,11 +61,14 @@ class DeviceLoop:
 class _Reader:
     """Reads one device, and tells the agent when it stops or starts answering."""
 
-    def __init__(
-        self, device: Device, intake: Intake, context: DeviceContext, interval: float
-    ) -> None:
-        self._device, self._intake, self._now = device, intake, context.now
-        self._interval = interval
+    def __init__(self, device: Device, intake: Intake, loop: DeviceLoop) -> None:
+        self._device, self._intake, self._now = device, intake, loop.context.now
+        self._interval = interval = loop.poll_seconds
+        self._receiver, self._journal = loop.deliver_to(self._deliver), loop.journal
+        # This snapshot exists while the device has an alert under its name. After a restart that
+        # name is not known until it answers, and its address must not get a second alert.
+        self._snapshot = f"silent device/{device.address}"
+        self._has_named_alert = False
         self._status = status = intake.register(device.address)
         longest = min(max(_BACK_OFF_POLLS * interval, _MIN_BACK_OFF_SECONDS), _MAX_BACK_OFF_SECONDS)
         status.retry = Retry(status.retry.subject, min(interval, longest), longest)
@@ -75,6 +82,7 @@ class _Reader:
         self._refusal: str | None = None
 
     async def run(self) -> None:
+        self._intake.after_accepted(self._load_named_alert)
         try:
             await poll_forever(self._poll, self._interval, self._status.retry)
         finally:
@@ -86,7 +94,7 @@ class _Reader:
     async def _poll(self) -> float:
         await self._wait_for_capacity()
         try:
-            await read_within(MAX_READ_SECONDS, self._device, self._deliver)
+            await read_within(MAX_READ_SECONDS, self._device, self._receiver)
         except Exception:
             self._note_failure()
             await self._device.close()
@@ -122,16 +130,27 @@ class _Reader:
 
     def _note_failure(self) -> None:
         self._failures += 1
-        if self._failures == FAILURES_BEFORE_ALERT:
+        if self._failures == FAILURES_BEFORE_ALERT and not self._has_named_alert:
             [origin] = self._origins if len(self._origins) == 1 else [self._by_address]
             self._intake.note_availability(*origin, False)
             self._may_be_alerted = True
+            self._set_named_alert(origin != self._by_address)
+
+    def _load_named_alert(self) -> None:
+        self._has_named_alert = self._journal.load(self._snapshot) is not None
+
+    def _set_named_alert(self, is_open: bool) -> None:
+        if is_open != self._has_named_alert:
+            self._has_named_alert = is_open
+            data = b"true" if is_open else b""
+            self._intake.after_accepted(partial(self._journal.save, self._snapshot, data))
 
     def _note_success(self) -> None:
         if self._may_be_alerted:
             for origin in (self._by_address, *self._origins):
                 self._intake.note_availability(*origin, True)
             self._may_be_alerted = not self._origins
+        self._set_named_alert(False)
         refusal = self._refusal and f"its last answer was set aside: {self._refusal}"
         self._status.warning, self._status.has_answered = refusal or self._device.warning, True
         self._failures, self._refusal = 0, None

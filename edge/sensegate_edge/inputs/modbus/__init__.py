@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import ClassVar
 
 from sensegate_edge.inputs import Input
-from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings
+from sensegate_edge.inputs.devices import Device, DeviceContext, PointInputSettings
 from sensegate_edge.inputs.modbus.endpoint import Endpoint, Parity, parse_endpoint
 from sensegate_edge.inputs.modbus.register_table import Addressing, read_register_table
 from sensegate_edge.pipeline.context import AgentContext
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModbusInputSettings(DeviceInputSettings):
+class ModbusInputSettings(PointInputSettings):
     url: str
     """The server, as "tcp://192.0.2.10:502", or a serial port, as "/dev/ttyUSB0". For a serial
     server that passes RTU frames through, write "rtu+tcp://192.0.2.10:4001"."""

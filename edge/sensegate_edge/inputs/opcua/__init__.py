@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import ClassVar, Literal
 from urllib.parse import urlsplit
 
-from sensegate_edge.inputs.devices import Device, DeviceContext, DeviceInputSettings
+from sensegate_edge.inputs.devices import Device, DeviceContext, PointInputSettings
 
 CLIENT_IDENTITY_FILE = "opcua-client.pem"  # in the state folder: the agent's key and certificate
 _DEFAULT_PORT = 4840
 
 
 @dataclass(frozen=True, kw_only=True)
-class OpcUaInputSettings(DeviceInputSettings):
+class OpcUaInputSettings(PointInputSettings):
     """An `[[input]]` with `type = "opcua"`."""
 
     url: str

@@ -177,6 +177,19 @@ async def test_probe_finds_a_wrong_word_order_or_offset(tmp_path, start, low_fir
         assert f"Likely fix for the whole table: {fix} (Voltage = 231.47 V" in hint
 
 
+async def test_probe_does_not_take_the_next_phase_for_a_fix(tmp_path):
+    table = tmp_path / "one.csv"
+    table.write_text(
+        "name,table,address,type,word_order,scale,unit\nVoltage,input,0,float32,low first,1,V"
+    )
+    async with (
+        FakeServer(floats(INPUT, 0, 230.1, 230.2)) as server,
+        client(server.url, registers=table) as meter,
+    ):
+        (hint,) = await meter.device.hints()
+        assert 'whole table: word_order "high first" (Voltage = 230.1 V). Also plausible' in hint
+
+
 @pytest.mark.parametrize("elsewhere", [{}, {(HOLDING, at): 0 for at in range(40000, 40030)}])
 async def test_modicon_numbers_that_are_taken_for_addresses_give_no_readings(tmp_path, elsewhere):
     table = meter_table(tmp_path, 40011, table="holding")

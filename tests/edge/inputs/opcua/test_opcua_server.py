@@ -24,6 +24,7 @@ TEMPERATURE = "Plant/Boiler1/SupplyTemperature"
 VARIED = {
     "Varied/ParameterSet/Level": {"value": 40, "type": "Int16", "unit": "percent"},
     "Varied/Flow/Value": {"value": 1.5, "time": SOURCE_TIME},
+    "Varied/L2/Power": {"value": 2.0},
     "Varied/Motor": {"value": 0.0},
     "Varied/Motor/Amps": {"value": 3.0, "displayName": "Current"},
     "Varied/Pump": {"value": True, "type": "Boolean", "states": ["Stopped", "Running"]},
@@ -122,6 +123,7 @@ async def test_variables_are_described_as_the_server_describes_them(peer, read_o
     assert described["Plant/Boiler1/PT01"] == ("plc/Plant/Boiler1", "PT01", "Pressure", "bar")
     assert described["Plant/Meter/ActivePower"][3] == "kW"
     assert described["Varied/ParameterSet/Level"] == ("plc/Varied", "Level", None, "%")
+    assert described["Varied/L2/Power"][0] == "plc/Varied"
     assert described["Varied/Flow/Value"][1] == "Flow.Value"
     assert described["Varied/Motor/Amps"][:2] == ("plc/Varied", "Motor.Current")
     assert found.points["Varied/Pump"][1].states == ("Stopped", "Running")
