@@ -23,7 +23,7 @@ from sensegate_cloud.lab.studies.attributes.dataset import (
 from sensegate_cloud.lab.studies.attributes.metrics import scores
 from sensegate_models.attributes.model import BUNDLED_WEIGHTS, AttributeModel
 
-THRESHOLD = 0.7  # chosen on the messages of scripts/bench/field_attributes.py
+THRESHOLD = 0.65  # chosen on development messages, and on training vendors that were left out
 VENDOR_FOLDS = 4
 
 Trial = tuple[AttributeModel, Sequence[LabelledField]]  # a model, and fields that it has not seen
@@ -65,7 +65,7 @@ def score(title: str, trials: list[Trial], unlabelled: frozenset[str]) -> dict[s
 @click.command(help=__doc__)
 @click.argument("table", required=False, type=click.Path(exists=True, path_type=Path))
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default=BUNDLED_WEIGHTS)
-@click.option("--invented", default=600_000, type=click.IntRange(1000), help="Fields to invent.")
+@click.option("--invented", default=800_000, type=click.IntRange(1000), help="Fields to invent.")
 @click.option("--folds", is_flag=True, help="Score by leaving out training vendors and sources.")
 @click.option("--test", is_flag=True, help="Score on the table's test rows.")
 def main(table: Path | None, out: Path, invented: int, folds: bool, test: bool) -> None:

@@ -20,12 +20,12 @@ from sensegate_models.network import Network
 LABELS = tuple(STANDARD)
 
 _EMBEDDING_SIZE, _HIDDEN_UNITS = 64, 256
-_MIN_FEATURE_COUNT = 12  # times that a named feature must occur
+_NAMED_FEATURES = 10_400  # the commonest are kept, which fixes the size of the model
 _BATCH_SIZE = 512
 _LABEL_SMOOTHING = 0.02  # keeps the probabilities calibrated
 _EPOCHS = 5  # over the synthetic fields
-_FINE_TUNING_STEPS = 500
-_REAL_SHARE = 0.1  # of each batch, in tuning
+_FINE_TUNING_STEPS = 2500
+_REAL_SHARE = 0.15  # of each batch, in tuning
 # How often training drops a kind of feature, so that the model can do without it.
 _LETTER_DROPOUT, _SIBLING_DROPOUT, _FEATURE_DROPOUT = 0.5, 0.25, 0.04
 # Each step shrinks these embeddings by this much more, times the learning rate. Letters and
@@ -66,7 +66,7 @@ class AttributeTrainer:
         torch.manual_seed(0)
         named = [named_features(context) for context, _ in synthetic]
         counts = Counter(name for features in named for name in features)
-        kept = sorted(name for name, count in counts.items() if count >= _MIN_FEATURE_COUNT)
+        kept = sorted(name for name, _ in counts.most_common(_NAMED_FEATURES))
         self._rows = {name: row for row, name in enumerate(kept, LETTER_BUCKETS)}
         self._of_siblings = np.array(
             [False] * LETTER_BUCKETS + [name.startswith("beside ") for name in kept]

@@ -18,7 +18,7 @@ from sensegate_models.attributes.words import words
 
 Example = tuple[FieldContext, str]
 
-_KNOWN_FIELD_SHARE = 0.25
+_KNOWN_FIELD_SHARE = 0.27
 _ALL_DECIMAL_SHARE = 0.08  # of sources that send even whole numbers with a decimal point
 _PLAIN_FIELD_SHARE = 0.06
 _ROUNDED_SHARE = 0.05
@@ -110,6 +110,11 @@ class FieldGenerator:
         self._grammar = Grammar(self._random)
         self._speller = Speller(self._random, self._grammar)
         self._names = defaultdict[str, list[str]](list)  # so far, by label, to serve as siblings
+        labels = defaultdict[str, set[str]](set)
+        for label, context, _ in self._grammar.known_fields:
+            labels[context.name.lower()].add(label)
+        # Names such as `temp` and `current`, whose meaning differs between devices.
+        self._needs_siblings = {name for name in labels if len(labels[name]) > 1 and len(name) > 2}
 
     def examples(self, count: int) -> list[Example]:
         patterns = self._grammar.patterns
@@ -128,10 +133,13 @@ class FieldGenerator:
 
     def _known_field(self) -> Example:
         label, context, values = self._random.choice(self._grammar.known_fields)
-        count = self._random.randrange(min(len(context.siblings), 24))
+        most = min(len(context.siblings), 24)
+        count = self._random.randint(most // 3, most)
         siblings = self._random.sample(context.siblings, count)
+        if context.name.lower() in self._needs_siblings:
+            siblings = list(context.siblings)
         # Otherwise the model would recognise the device by its siblings, and ignore the name.
-        if len(context.name) > 3 and self._chance(0.6):
+        elif len(context.name) > 3 and self._chance(0.5):
             siblings = self._siblings(label)
         elif len(context.name) <= 2 and self._chance(0.3):  # elsewhere, it may be anything
             siblings = self._grammar.expand("SHORT WORD SHORT? SYSTEM? PLAIN? STATE?")
@@ -150,14 +158,16 @@ class FieldGenerator:
         ), label
 
     def _plain_field(self) -> Example:
-        """A field that is named exactly as its attribute, with any value and surroundings."""
+        """A field that is named as its attribute, with any value and surroundings."""
         label = self._random.choice(_PLAIN_NAMES)
         usual = self._grammar.usual[label]
         is_level = STANDARD[label].kind != "state" and self._chance(0.4)
         value = self._value("0:20 0:100 -20..200 20 25 50 70" if is_level else usual.values, 0.15)
-        parents = self._grammar.expand("ANYTHING? ANYTHING|NEUTRAL|HINT?")
+        parents = self._grammar.expand("ANYTHING? ANYTHING|NEUTRAL|HINT|RUNTIME?")
         siblings = self._siblings(self._random.choice(_PLAIN_NAMES))
-        name = self._speller.name([*label.split("_"), *self._grammar.expand("N?")])
+        name = self._speller.name(
+            [*self._grammar.expand("NOW?"), *label.split("_"), *self._grammar.expand("N|MEAN?")]
+        )
         name = name.replace("temperature", "temp") if self._chance(0.5) else name
         return FieldContext(name, value, tuple(parents), tuple(siblings)), label
 

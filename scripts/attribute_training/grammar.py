@@ -1,5 +1,6 @@
 """The grammar of synthetic field names: it reads the text files beside it, and expands them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,11 +8,22 @@ from random import Random
 from string import ascii_lowercase
 from typing import NamedTuple
 
+from scripts.attribute_training.product_messages import UNKNOWN, read_messages
 from scripts.attribute_training.values import unknown_word
 
 from sensegate_models.attributes.field_context import FieldContext
-from sensegate_models.attributes.lexicon import concepts
+from sensegate_models.attributes.lexicon import concepts, terms
+from sensegate_models.attributes.vocabulary import OTHER
 
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+# products.jsonl labels only measurements, so its `other` may be an id, a time or a state.
+_UNLABELLED = frozenset(
+    f"topic.{name}"
+    for name in (
+        *("id", "serial", "name", "model", "network", "location", "timestamp", "time", "when"),
+        *("occupancy", "people", "contact", "door", "open", "leak", "smoke", "running", "relay"),
+    )
+)
 _OPTIONAL_SHARE = 0.3
 _INVENTED_SHARE = 0.85  # of WORD; the rest are ordinary words that say nothing of a quantity
 
@@ -29,7 +41,7 @@ class Pattern(NamedTuple):
 
 
 class KnownField(NamedTuple):
-    """A field of a widespread device, from devices.txt."""
+    """A field of a widespread device, from devices.txt or products.jsonl."""
 
     label: str
     context: FieldContext  # without a value
@@ -51,7 +63,8 @@ class Grammar:
             self._concepts[concept] = [concept]
             self._concepts.setdefault(short, [concept])
             self._concepts[family].append(concept)
-        self.known_fields = list(self._known_fields())
+        # Widespread devices count double, beside the many single products.
+        self.known_fields = [*self._known_fields()] * 2 + [*_fields_of_products()]
 
     def expand(self, slots: str) -> list[str]:
         return [word for slot in slots.split() if (word := self._fill(slot))]
@@ -106,6 +119,21 @@ class Grammar:
                 usual = "1~9000" if label == "other" else self.usual[label].values
                 context = FieldContext(name, None, (*outer, *parents), names, unit=unit or None)
                 yield KnownField(label, context, values.replace(",", " ") or usual)
+
+
+def _fields_of_products() -> Iterator[KnownField]:
+    """The numeric fields of products.jsonl, each with its value and a range around it."""
+    for message in read_messages(Path(__file__).with_name("products.jsonl")):
+        for context, label, _ in message.fields:
+            text = str(context.value)
+            # A field named `value` has its name in a sibling, which only the interpreter finds.
+            if label == UNKNOWN or context.name.lower() == "value" or not _NUMBER.fullmatch(text):
+                continue
+            if label == OTHER and _UNLABELLED.intersection(one for _, one in terms(context.name)):
+                continue
+            low, high = sorted((float(text) * 0.6, float(text) * 1.3))
+            around = f"{low:.3f}..{high:.3f}" if "." in text else f"{low:.0f}:{high:.0f}"
+            yield KnownField(label, context._replace(value=None), f"{text} {around} {around}")
 
 
 def _lines(file_name: str) -> list[str]:

@@ -24,8 +24,11 @@ _MAX_TEXT_LENGTH = 60
 _QUANTITIES = ("topic.", "foreign.")
 _SIBLING_CONCEPTS = (
     *("topic.", "letter.", "setting.", "stat.mean", "about.mode"),
-    *("foreign.water", "foreign.actuator"),
+    *("foreign.water", "foreign.actuator", "place.grid", "place.solar", "place.cell", "place.duct"),
+    *("place.heat", "place.chip", "unit.watt", "foreign.host"),
 )
+_ABOVE_CONCEPTS = ("topic.", "setting.", "about.", "place.", "unit.")
+_MAX_CHANNEL_NUMBER = 12  # a larger number in a name is more often that of a register
 _INDEX = re.compile(r"\d{0,3}")  # a longer number may be an LwM2M object
 _NUMBER_AND_UNIT = re.compile(r"([-+]?\d{1,19}(?:[.,]\d+)?) ?([^\d\s:.,+-]\S{0,11})?")
 _TEXT_FORMS = re.compile(
@@ -60,7 +63,7 @@ def named_features(context: FieldContext) -> list[str]:
     # A last level of one word says what a message is. A longer one is more often a device's name.
     if not above and levels and len(terms(levels[-1])) == 1:
         features += _context_features("topic", levels[-1:], "")
-    features += _context_features("above", above, ("topic.", "setting.", "about.", "place."))
+    features += _context_features("above", above, _ABOVE_CONCEPTS)
     features += _context_features("path", levels, ("topic.", "place."))
     siblings = [name for name in context.siblings[:_MAX_SIBLINGS] if name != context.name]
     beside = _context_features("beside", siblings, _SIBLING_CONCEPTS)
@@ -97,6 +100,10 @@ def _name_features(name: str) -> tuple[str, ...]:
         *(f"head {concept}" for concept in quantities[-1:]),
         *(f"pair {one} {two}" for one, two in pairwise(concepts)),
     ]
+    # Unlike hash buckets, these never collide, so a name that training lacks gets no support.
+    features += [f"word {word}" for word, concept in found if concept == UNKNOWN]
+    if any(concept == NUMBER and int(word) > _MAX_CHANNEL_NUMBER for word, concept in found):
+        features.append("large number")
     if len(concepts) == 1:
         features.append(f"only {concepts[0]}")
     return tuple(dict.fromkeys(features))
