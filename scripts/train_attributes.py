@@ -23,7 +23,7 @@ from sensegate_cloud.lab.studies.attributes.dataset import (
 from sensegate_cloud.lab.studies.attributes.metrics import scores
 from sensegate_models.attributes.model import BUNDLED_WEIGHTS, AttributeModel
 
-THRESHOLD = 0.65  # chosen on development messages, and on training vendors that were left out
+THRESHOLD = 0.7  # chosen on development messages
 VENDOR_FOLDS = 4
 
 Trial = tuple[AttributeModel, Sequence[LabelledField]]  # a model, and fields that it has not seen

@@ -9,9 +9,9 @@ embedding for each feature, and passes the sum through one hidden layer.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sensegate_models.attributes.features import letter_features, named_features
+from sensegate_models.attributes.features import letter_features, named_features, word_feature
 from sensegate_models.attributes.field_context import FieldContext
-from sensegate_models.attributes.lexicon import terms
+from sensegate_models.attributes.lexicon import NUMBER, UNKNOWN, terms
 from sensegate_models.attributes.model import AttributeModel
 from sensegate_models.attributes.vocabulary import OTHER
 from sensegate_models.attributes.words import words
@@ -21,9 +21,13 @@ from sensegate_models.runtimes import Runtime
 __all__ = ["Classifier", "FieldContext", "Prediction", "words"]
 
 _MIN_RUNNER_UP_PROBABILITY = 0.02
-# If the two likeliest classes are one of these pairs, their summed probability is what counts.
-_RELATED_PAIRS = ({"voltage", "battery_voltage"}, {"temperature", "device_temperature"})
+# If the only doubt is between one of these pairs, the more general attribute is given.
+_GENERAL_OF = {
+    frozenset(("voltage", "battery_voltage")): "voltage",
+    frozenset(("temperature", "device_temperature")): "temperature",
+}
 _MIN_PAIR_PROBABILITY = 0.85
+_MIN_TO_OVERRULE_A_NAME = 0.85  # the probability of `other`, where a name spells an attribute
 _NOT_A_READING = {
     "setting": "marks a setting",
     "about": "marks a fact about a reading",
@@ -68,26 +72,58 @@ class Classifier:
             return []
         probabilities = self.predict_proba(fields)
         likeliest = probabilities.argsort(axis=1)[:, :-3:-1].tolist()
-        labels, predictions = self._model.labels, []
-        for field, probability, (best, second) in zip(
-            fields, probabilities, likeliest, strict=True
-        ):
-            sure = probability[best] >= self._model.threshold or (
-                {labels[best], labels[second]} in _RELATED_PAIRS
-                and probability[best] + probability[second] >= _MIN_PAIR_PROBABILITY
-            )
-            if best != self._other and not sure:
-                why = f"only {probability[best]:.0%} sure of {labels[best]}"
-                predictions.append(
-                    Prediction(OTHER, float(probability[self._other]), why, labels[best])
-                )
-                continue
-            why = _why_other(field) if best == self._other else _why_named(field)
-            runner_up = (
-                labels[second] if probability[second] >= _MIN_RUNNER_UP_PROBABILITY else None
-            )
-            predictions.append(Prediction(labels[best], float(probability[best]), why, runner_up))
-        return predictions
+        labels = self._model.labels
+        return [
+            self._decide(field, {labels[i]: float(row[i]) for i in (*top_two, self._other)})
+            for field, row, top_two in zip(fields, probabilities, likeliest, strict=True)
+        ]
+
+    def _decide(self, field: FieldContext, probability: dict[str, float]) -> Prediction:
+        """`probability` has the two likeliest labels, in order, and that of `other`."""
+        best, second, *_ = probability
+        if probability[best] < self._model.threshold or best == OTHER:
+            if chosen := _break_tie(field, best, second, probability):
+                best, second = chosen, second if chosen == best else best
+            elif best != OTHER:
+                why = f"only {probability[best]:.0%} sure of {best}"
+                return Prediction(OTHER, probability[OTHER], why, best)
+        if best != OTHER and (code := self._unknown_code(field)):
+            why = f"{code!r} is an unknown word, and a value alone is not enough"
+            return Prediction(OTHER, probability[OTHER], why, best)
+        why = _why_other(field) if best == OTHER else _why_named(field)
+        runner_up = second if probability[second] >= _MIN_RUNNER_UP_PROBABILITY else None
+        return Prediction(best, probability[best], why, runner_up)
+
+    def _unknown_code(self, field: FieldContext) -> str | None:
+        """The unknown word that ends a number's name, if no other word or unit gives a quantity.
+
+        The last word says what a field is. Those before it mostly say where it is.
+        """
+        if field.unit or not isinstance(field.value, int | float):
+            return None
+        named = [term for term in terms(field.name) if term.concept != NUMBER]
+        if not named or named[-1].concept != UNKNOWN:
+            return None
+        code = named[-1].word
+        if word_feature(code) in self._model.rows:  # training had it
+            return None
+        names = (field.name, *field.parents, field.topic.rpartition("/")[2])
+        concepts = (concept for name in names for _, concept in terms(name))
+        return None if any(one.startswith(("topic.", "unit.")) for one in concepts) else code
+
+
+def _break_tie(
+    field: FieldContext, best: str, second: str, probability: dict[str, float]
+) -> str | None:
+    """The attribute to give although the model is not sure of it, if there is one."""
+    pair = frozenset((best, second))
+    if pair in _GENERAL_OF and probability[best] + probability[second] >= _MIN_PAIR_PROBABILITY:
+        return _GENERAL_OF[pair]
+    # One word, such as `speed` or `power`, has many meanings. `wind_speed` has few.
+    spelt = "_".join(words(field.name))
+    if "_" in spelt and pair == {spelt, OTHER} and probability[OTHER] < _MIN_TO_OVERRULE_A_NAME:
+        return spelt
+    return None
 
 
 def _why_named(field: FieldContext) -> str:

@@ -83,6 +83,11 @@ def letter_features(name: str) -> list[int]:
     return [zlib.crc32(run.encode()) % LETTER_BUCKETS for run in runs]
 
 
+def word_feature(word: str) -> str:
+    """The feature of a word that the lexicon lacks."""
+    return f"word {word}"
+
+
 @lru_cache(maxsize=256)
 def _name_features(name: str) -> tuple[str, ...]:
     found = terms(name)
@@ -101,7 +106,7 @@ def _name_features(name: str) -> tuple[str, ...]:
         *(f"pair {one} {two}" for one, two in pairwise(concepts)),
     ]
     # Unlike hash buckets, these never collide, so a name that training lacks gets no support.
-    features += [f"word {word}" for word, concept in found if concept == UNKNOWN]
+    features += [word_feature(word) for word, concept in found if concept == UNKNOWN]
     if any(concept == NUMBER and int(word) > _MAX_CHANNEL_NUMBER for word, concept in found):
         features.append("large number")
     if len(concepts) == 1:

@@ -74,6 +74,28 @@ def test_a_first_value_that_says_nothing_does_not_hide_a_plain_name(classifier, 
     assert [prediction.attribute for prediction in predictions] == names
 
 
+@pytest.mark.parametrize("code", ["QXZ", "JWK", "ZUV"])
+@pytest.mark.parametrize("value", [21.5, 72.4])
+def test_a_value_alone_does_not_name_an_unknown_code(classifier, code, value):
+    field = FieldContext(f"OUTSIDE_4_T_{code}", value)
+    alone, with_unit, with_parent = classifier.classify(
+        [field, field._replace(unit="°F"), field._replace(parents=("temperatures",))]
+    )
+    assert alone.attribute == "other"
+    assert with_unit.attribute == with_parent.attribute == "temperature"
+
+
+@pytest.mark.parametrize("value", [0, 2, 5, 10])
+def test_a_whole_wind_speed_is_a_setting_only_beside_other_settings(classifier, value):
+    weather, air_conditioner = classifier.classify(
+        [
+            FieldContext("wind_speed", value, siblings=("temp", "humidity")),
+            FieldContext("wind_speed", value, siblings=("mode", "target_temperature", "power")),
+        ]
+    )
+    assert (weather.attribute, air_conditioner.attribute) == ("wind_speed", "other")
+
+
 def test_a_prediction_says_why(classifier):
     named, setting = classifier.classify(
         [FieldContext("Raumtemp", 21, unit="°C"), FieldContext("temp_limit", 21)]
