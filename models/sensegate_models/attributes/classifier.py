@@ -13,7 +13,7 @@ from sensegate_models.attributes.features import letter_features, named_features
 from sensegate_models.attributes.field_context import FieldContext
 from sensegate_models.attributes.lexicon import NUMBER, UNKNOWN, terms
 from sensegate_models.attributes.model import AttributeModel
-from sensegate_models.attributes.vocabulary import OTHER
+from sensegate_models.attributes.vocabulary import OTHER, SETPOINTS
 from sensegate_models.attributes.words import words
 from sensegate_models.network import Floats
 from sensegate_models.runtimes import Runtime
@@ -21,11 +21,16 @@ from sensegate_models.runtimes import Runtime
 __all__ = ["Classifier", "FieldContext", "Prediction", "words"]
 
 _MIN_RUNNER_UP_PROBABILITY = 0.02
-# If the only doubt is between one of these pairs, the more general attribute is given.
-_GENERAL_OF = {
-    frozenset(("voltage", "battery_voltage")): "voltage",
-    frozenset(("temperature", "device_temperature")): "temperature",
-}
+# A general attribute, a specific one, and the concepts in a name that mark the specific one.
+_RELATED_PAIRS = (
+    ("voltage", "battery_voltage", ("topic.battery", "topic.vbat", "place.cell")),
+    (
+        "temperature",
+        "device_temperature",
+        ("topic.battery", "topic.chiptemp", "place.cell", "place.chip", "place.inverter"),
+    ),
+    ("temperature", "temperature_setpoint", ("setting.target",)),
+)
 _MIN_PAIR_PROBABILITY = 0.85
 _MIN_TO_OVERRULE_A_NAME = 0.85  # the probability of `other`, where a name spells an attribute
 _NOT_A_READING = {
@@ -116,9 +121,13 @@ def _break_tie(
     field: FieldContext, best: str, second: str, probability: dict[str, float]
 ) -> str | None:
     """The attribute to give although the model is not sure of it, if there is one."""
-    pair = frozenset((best, second))
-    if pair in _GENERAL_OF and probability[best] + probability[second] >= _MIN_PAIR_PROBABILITY:
-        return _GENERAL_OF[pair]
+    pair = {best, second}
+    if probability[best] + probability[second] >= _MIN_PAIR_PROBABILITY:
+        for general, specific, marks in _RELATED_PAIRS:
+            if pair == {general, specific}:
+                if any(concept.startswith(marks) for _, concept in terms(field.name)):
+                    return specific
+                return None if specific in SETPOINTS else general  # a setpoint is no reading
     # One word, such as `speed` or `power`, has many meanings. `wind_speed` has few.
     spelt = "_".join(words(field.name))
     if "_" in spelt and pair == {spelt, OTHER} and probability[OTHER] < _MIN_TO_OVERRULE_A_NAME:
