@@ -51,7 +51,7 @@ class SubdeviceSplitter:
         for position, point in enumerate(whole.points):
             found = self._find(point.name)
             members[re.sub(r"[/+#]", "_", found[0]) if found else ""].append(position)
-        moved = {}
+        moved: _Positions = {}
         for name, positions in members.items():
             level, points = name and f"/{name}", tuple(whole.points[at] for at in positions)
             part = PointSet(whole.topic + level, whole.device + level, whole.origin, points)

@@ -56,7 +56,7 @@ def channels_of(aggregates: Mapping[Stream, Aggregate]) -> dict[Stream, str | No
             channels[stream] = sense.name
     for senses in currents.values():
         # Beside its phases, a device's own figure may be their sum or their mean.
-        has_phases = {sense.part for sense in senses.values()} >= _PHASES
+        has_phases = _has_three_phases([sense.part for sense in senses.values()])
         channels |= {
             one: sense.name
             for one, sense in senses.items()
@@ -160,9 +160,15 @@ def _disjoint(senses: Mapping[Stream, Sense]) -> list[Stream]:
     # Phases and tariffs each divide the whole, so only one of the two is used.
     if any(_has(part, "tariff") for part in parts):
         parts = [part for part in parts if _has(part, "tariff") or not _has(part, "phase")]
-    if _PHASES.issubset(parts):  # they cover the device, whatever it calls their total
+    if _has_three_phases(parts):  # they cover the device, whatever it calls their total
         parts = [part for part in parts if part in _PHASES]
     return [best[part] for part in parts]
+
+
+def _has_three_phases(parts: list[frozenset[str]]) -> bool:
+    """Beside another number or letter, as in outlets A to D, the first three are no phases."""
+    is_series = any(word.isdigit() or len(word) == 1 for part in parts for word in part)
+    return _PHASES.issubset(parts) and not is_series
 
 
 def _has(part: frozenset[str], prefix: str) -> bool:

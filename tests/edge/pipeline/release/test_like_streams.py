@@ -63,6 +63,8 @@ def released(devices, privacy="3134", rooms=1, doubtful=(), **settings):
         ),
         ({"1_0_21_8_0": (60, 1.5), "1_0_41_8_0": (30, 0.5)}, {}),
         ({"a": (60, 1.5), "b": (30, 0.5), "ab": (90, 2)}, {}),
+        ({name: (10 * at + 10, 0.5) for at, name in enumerate("abcd")}, {}),
+        ({f"line_{at}": (10 * at, 0.5) for at in (1, 2, 3, 4)}, {}),
         ({"today": (1, 2), "week": (20, 2)}, {}),
         ({"import": (700, 2), "export": (80, 0.5)}, {"energy__export": 0.5}),
         (
