@@ -70,7 +70,6 @@ async def test_an_air_handler(tmp_path):
         ("CHW-DT", "degF", 10.0),
         ("ZN-T", "degF", 68.0),
         ("AUX TEMP", "degF", 95.0),
-        ("CLG-MAXFLOW", "m3/h", 900.0),
         ("Runtime", "h", 1234.0),
     ]
     assert await figures(tmp_path, rows) == {
@@ -82,7 +81,6 @@ async def test_an_air_handler(tmp_path):
         "temperature supply_water": 70,
         "temperature": 20,
         "temperature device": 35,
-        "flow_rate maximum": 900,
     }
 
 

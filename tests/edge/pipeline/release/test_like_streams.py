@@ -222,3 +222,8 @@ def test_the_new_attributes_have_fitting_aggregates():
 def test_names_give_a_sense_from_the_fixed_list(attribute, channel, path, name):
     assert sense_of(attribute, channel, path).name == name
     assert name is None or name in SENSE_NAMES
+
+
+def test_a_vav_boxs_maximum_flow_is_not_its_flow():
+    box = {"flow_rate": 400, "flow_rate__clg_maxflow": 900}
+    assert released({"box": box}) == {"flow_rate": 400, "flow_rate__maximum": 900}
