@@ -98,7 +98,7 @@ class Scorer:
                 if layout.passed[index] is not UNKNOWN:
                     changes.append((index, UNKNOWN))
                 continue
-            value, checks = float(value), stream.checks  # Python is quickest with a single type
+            checks = stream.checks
             previous = checks.accepted
             if result := BAD_QUALITY if index in flagged else checks.check(value, time):
                 changes.append((index, stream.note_check(result, value, time, slot)))
