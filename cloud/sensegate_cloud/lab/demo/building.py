@@ -30,7 +30,7 @@ class ThermometerFault(NamedTuple):
 FAULTS = (
     ThermometerFault("101", "stuck", _LAST_DAY + 2 * HOUR),
     ThermometerFault("202", "unplugged", _LAST_DAY + 9 * HOUR),
-    ThermometerFault("303", "drifting", _LAST_DAY),
+    ThermometerFault("305", "drifting", _LAST_DAY),
 )
 
 KITCHEN = Place("Demo House", "2", "kitchen")
