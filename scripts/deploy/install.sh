@@ -87,6 +87,7 @@ make_venv() {
 }
 
 # Copies the config $2 to $3 with the service's state folder, if the agent in $1 accepts it.
+# The files that it reads by a relative path are copied into the folder `files` beside $3.
 prepare_config() {
     "$1/bin/python" -I - "$2" "$3" "$state" <<'PYTHON'
 import sys
@@ -103,16 +104,37 @@ except UserError as error:
     sys.exit(f"Error: {error}")
 if missing := {one.extra for one in config.input if not getattr(one, "has_libraries", True)}:
     sys.exit(f"Error: the config's inputs need these in --extras: {','.join(sorted(missing))}")
-places = config.places_file
 document = tomlkit.parse(source.read_text(encoding="utf-8-sig"))
 document["state_dir"] = str(state)
-if places and not Path(document["places_file"]).is_absolute():
-    target.with_name("checked.csv").write_bytes(places.read_bytes())
-    document["places_file"] = "places.csv"
-for number, table in enumerate(document.get("input", ()), 1):
-    if not (registers := Path(table.get("registers", "/"))).is_absolute():
-        table["registers"] = name = f"registers-{number}-{registers.name}"
-        target.with_name(name).write_bytes(config.input[number - 1].registers.read_bytes())
+
+
+def as_list(value):
+    return value if isinstance(value, list) else [value]
+
+
+def copied(written, name):
+    """Copy a file if its path is relative, and return the path for the installed config."""
+    if Path(written).expanduser().is_absolute():
+        return written
+    (copy := target.with_name("files") / name).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        copy.write_bytes((source.parent / written).read_bytes())
+    except OSError as error:
+        sys.exit(f"Error: {source} names {written}, which cannot be read: {error.strerror}")
+    return name
+
+
+if "places_file" in document:
+    document["places_file"] = copied(document["places_file"], "places.csv")
+if "profiles" in document:  # a profile's file name says which built-in one it extends
+    document["profiles"] = [
+        copied(path, f"profile-{number}/{Path(path).name}")
+        for number, path in enumerate(as_list(document["profiles"]), 1)
+    ]
+for kind in ("input", "output"):
+    for number, table in enumerate(as_list(document.get(kind, [])), 1):
+        for key in table.keys() & {"registers", "ca_file", "cert_file", "key_file"}:
+            table[key] = copied(table[key], f"{kind}-{number}/{key}{Path(table[key]).suffix}")
 target.write_text(tomlkit.dumps(document), encoding="utf-8")
 PYTHON
 }
@@ -124,16 +146,13 @@ write_config() {
         "$venv/bin/sensegate-edge" init --config "$source" ${broker:+--url "$broker"} \
             </dev/null 2>"$work/init.log" || { cat "$work/init.log" >&2 && exit 1; }
     fi
+    mkdir "$work/files"
     prepare_config "$venv" "$source" "$work/checked.toml"
     if [ -n "$given" ] || [ ! -f "$config" ]; then
         install -d -m 750 -g sensegate "$(dirname "$config")"
         install -m 600 -o sensegate -g sensegate --backup=simple "$work/checked.toml" "$config"
-        if [ -f "$work/checked.csv" ]; then
-            install -m 600 -o sensegate -g sensegate --backup=simple "$work/checked.csv" \
-                "$(dirname "$config")/places.csv"
-        fi
-        find "$work" -maxdepth 1 -name 'registers-*' -exec install -m 600 -o sensegate \
-            -g sensegate --backup=simple --target-directory "$(dirname "$config")" {} +
+        (cd "$work/files" && find . -type f -exec install -D -m 600 -o sensegate -g sensegate \
+            --backup=simple {} "$(dirname "$config")/{}" ';')
     fi
 }
 

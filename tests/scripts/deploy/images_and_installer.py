@@ -194,6 +194,26 @@ def test_the_script_sets_up_debians_mosquitto_only_when_told_to(container):
     assert machine.run("ls", "/etc/mosquitto/conf.d") == "README\n"
 
 
+def test_the_script_copies_the_files_that_a_config_names(container, tmp_path):
+    (tmp_path / "tls").mkdir()
+    new_certificate = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=broker"]
+    output_of(
+        "openssl", *new_certificate, "-keyout", tmp_path / "tls/key", "-out", tmp_path / "ca.pem"
+    )
+    (tmp_path / "rooms.csv").write_text("device,room\nlab,413")
+    (tmp_path / "tasmota.toml").write_text("replace = true")
+    (tmp_path / "site.toml").write_text(
+        'places_file = "rooms.csv"\nprofiles = "tasmota.toml"\n'
+        '[[output]]\ntype = "mqtt"\nurl = "mqtts://127.0.0.1:1"\ntopic = "a"\nprivacy = "4444"\n'
+        'ca_file = "ca.pem"\ncert_file = "ca.pem"\nkey_file = "tls/key"'
+    )
+    machine = container(BASE, f"{PROJECT}:/project:ro", f"{tmp_path}:/media:ro")
+    machine.run(INSTALL, "--config", "/media/site.toml")
+    machine.run("sensegate-edge", "check", "--offline")
+    private = machine.shell("find /etc/sensegate -type f -user sensegate -perm 600 -printf '%f '")
+    assert len(private.split()) == 6 and "tasmota.toml" in private
+
+
 def test_a_bundle_installs_on_a_clean_machine_with_no_network(container, tmp_path):
     maker = container(BASE, f"{PROJECT}:/project:ro", f"{tmp_path}:/media")
     maker.run(INSTALL, "bundle", "/media/sensegate.tar.gz", "--extras", EXTRAS)
