@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 import orjson
 
+from sensegate_common.commands import format_count
 from sensegate_common.errors import UserError
 from sensegate_edge.cli.options import config_option, json_option
 from sensegate_edge.config import load_config
@@ -37,10 +38,12 @@ def erase(
         click.echo(orjson.dumps(counts))
     elif any(counts.values()):
         click.echo(
-            "Erased {readings:,} readings of {devices:,} devices, {rejected:,} messages set aside, "
-            "{alerts:,} alerts, {aggregates:,} aggregates and {flows:,} flow records.".format(
-                **counts
-            )
+            f"Erased {format_count(counts['readings'], 'reading')} "
+            f"of {format_count(counts['devices'], 'device')}, "
+            f"{format_count(counts['rejected'], 'message')} set aside, "
+            f"{format_count(counts['alerts'], 'alert')}, "
+            f"{format_count(counts['aggregates'], 'aggregate')} "
+            f"and {format_count(counts['flows'], 'flow record')}."
         )
     else:
         click.echo("The gateway holds nothing by that name. Check its spelling.")

@@ -108,7 +108,7 @@ def test_preview_erase_and_alerts_as_a_user(tmp_path, mosquitto):
     assert not (tmp_path / "state").exists() and not (tmp_path / "out.jsonl").exists()
 
     edge("replay", recording, "--config", config)
-    assert "Erased 1 readings" in edge("erase", "--room", "r1", "--config", config).stdout
+    assert "Erased 1 reading of" in edge("erase", "--room", "r1", "--config", config).stdout
     with running_agent(config):
         done = edge("erase", "--device", "r2", "--device", "r1", "--json", "--config", config)
         assert json.loads(done.stdout)["readings"] == 1
