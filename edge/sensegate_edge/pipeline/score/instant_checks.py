@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sensegate_edge.core.readings import UNKNOWN, Field, Judgement
 from sensegate_edge.pipeline.score.jump_limits import HEATED, NO_SPIKES, jump_limits
-from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE, SpikeCheck
+from sensegate_edge.pipeline.score.spike_check import JUMP_REASONS, NOISE, SpikeCheck
 from sensegate_models.attributes.sentinels import (
     COUNTER_SENTINELS,
     SENTINELS,
@@ -141,7 +141,7 @@ class InstantChecks:
     def expected(self, failure: Judgement) -> tuple[float, float]:
         """The lowest and highest value that would have passed, for a reading that just failed."""
         spikes = self.spikes
-        is_jump = failure.reason in (SPIKE.reason, NOISE.reason)
+        is_jump = failure.reason in (*JUMP_REASONS, NOISE.reason)
         level = spikes.level if is_jump else self.accepted
         if level != level or failure.reason in (OUT_OF_RANGE.reason, BELOW_OUTDOOR_AIR.reason):
             return self.low, inf if failure.reason == BELOW_OUTDOOR_AIR.reason else self.high

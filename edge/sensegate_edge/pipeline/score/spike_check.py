@@ -20,6 +20,8 @@ SPIKE = Judgement(0.0, "untrusted", "spiking")
 NOISE = Judgement(0.0, "untrusted", "noisy")
 _JUMP = UNKNOWN._replace(provisional=True)
 _MARKED_JUMP = SPIKE._replace(provisional=True)
+_FROZEN_JUMP = _MARKED_JUMP._replace(reason="stuck")
+JUMP_REASONS = (_MARKED_JUMP.reason, _FROZEN_JUMP.reason)
 
 MIN_STEPS = 8  # before a stream's usual step is known; also the span of its moving average
 MIN_EARLY_STEPS = 3  # before any jump is found, if the unit is not known
@@ -268,10 +270,10 @@ class SpikeCheck:
         gradual = self.limits.gradual
         # After a real jump the readings go on varying. One that repeats may only be sent again.
         if gradual and not step:
-            if self.is_extreme and (self.held < MAX_HELD or self.limits.event_from(self.level)):
-                return _MARKED_JUMP
             if self.held < MAX_HELD:
-                return _JUMP
+                return _MARKED_JUMP if self.is_extreme else _JUMP
+            if self.is_extreme and self.limits.event_from(self.level):
+                return _FROZEN_JUMP
         # A glitch may last for two readings.
         stays = gradual and abs(value - self.level - self.jump) < abs(self.jump) / 3
         return _JUMP if self.held == 1 and (self.is_extreme or stays) else None

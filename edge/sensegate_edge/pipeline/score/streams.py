@@ -27,7 +27,7 @@ from sensegate_edge.pipeline.score.instant_checks import (
 )
 from sensegate_edge.pipeline.score.meters.meter import Meter
 from sensegate_edge.pipeline.score.meters.power import PowerCheck
-from sensegate_edge.pipeline.score.spike_check import NOISE, SPIKE
+from sensegate_edge.pipeline.score.spike_check import JUMP_REASONS, NOISE, SPIKE
 from sensegate_models.attributes.vocabulary import (
     DERIVED,
     SETPOINTS,
@@ -112,7 +112,7 @@ class Stream:
 
     def note_check(self, result: Judgement, value: float, time: float, slot: int) -> Judgement:
         """Take an instant check's result on a reading, and return the reading's verdict."""
-        is_other_check = self.failure_reason not in (SPIKE.reason, result.reason)
+        is_other_check = self.failure_reason not in (*JUMP_REASONS, result.reason)
         if self.held_failures and result.provisional and is_other_check:
             result = result._replace(settles="untrusted")  # it must not restore that one's readings
         if result.settles == "trusted" and self.held_failures:
@@ -167,8 +167,8 @@ class Stream:
             verdict, change, self.has_minor_fault = UNKNOWN, None, False
         elif verdict.verdict == "untrusted":
             change = self._count_suspect_window(verdict, now, sustained)
-        elif self.failures and self.failure_reason == SPIKE.reason:
-            change = self._count_suspect_window(SPIKE, now, sustained)
+        elif self.failures and self.failure_reason in JUMP_REASONS:
+            change = self._count_suspect_window(self.failure(), now, sustained)
         else:
             change = self._count_normal_window()
         self.judgement = self._next_judgement(verdict, sustained)

@@ -259,6 +259,14 @@ def test_a_broken_probe_is_not_accepted_however_long_it_lasts(level, noise):
     assert marked(judge("temperature", values)) == (list(range(24, 174)),) * 2
 
 
+def test_a_value_that_stays_frozen_after_a_leap_is_called_stuck():
+    scorer = new_scorer("numpy")
+    for index, value in enumerate([*calm(22, 0.05), *[122.15] * 60]):
+        [last] = feed(scorer, START + index * 600, temperature=value)
+    assert (last.verdict, last.reason) == ("untrusted", "stuck")
+    assert [alert.reason for alert in scorer.open_alerts()] == ["stuck"]
+
+
 def test_a_probe_that_is_broken_from_the_start_is_marked_and_a_kiln_is_not():
     assert marked(judge("temperature", [850.0] * 30 + calm(22, 0.05)))[0] == list(range(30))
     assert marked(judge("temperature", list(map(float, range(20, 1100, 10)))))[1] == []
