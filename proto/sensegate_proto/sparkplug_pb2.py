@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsensegate_proto/sparkplug.proto\x12\x13sensegate.sparkplug\"s\n\x07Payload\x12\x11\n\ttimestamp\x18\x01 \x01(\x04\x12,\n\x07metrics\x18\x02 \x03(\x0b\x32\x1b.sensegate.sparkplug.Metric\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12\x0c\n\x04uuid\x18\x04 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x05 \x01(\x0c\"\x8f\x03\n\x06Metric\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05\x61lias\x18\x02 \x01(\x04\x12\x11\n\ttimestamp\x18\x03 \x01(\x04\x12\x10\n\x08\x64\x61tatype\x18\x04 \x01(\r\x12\x0f\n\x07is_null\x18\x07 \x01(\x08\x12/\n\x08metadata\x18\x08 \x01(\x0b\x32\x1d.sensegate.sparkplug.MetaData\x12\x34\n\nproperties\x18\t \x01(\x0b\x32 .sensegate.sparkplug.PropertySet\x12\x13\n\tint_value\x18\n \x01(\rH\x00\x12\x14\n\nlong_value\x18\x0b \x01(\x04H\x00\x12\x15\n\x0b\x66loat_value\x18\x0c \x01(\x02H\x00\x12\x16\n\x0c\x64ouble_value\x18\r \x01(\x01H\x00\x12\x17\n\rboolean_value\x18\x0e \x01(\x08H\x00\x12\x16\n\x0cstring_value\x18\x0f \x01(\x0cH\x00\x12\x37\n\x0etemplate_value\x18\x12 \x01(\x0b\x32\x1d.sensegate.sparkplug.TemplateH\x00\x42\x07\n\x05value\"\x1f\n\x08MetaData\x12\x13\n\x0b\x64\x65scription\x18\x08 \x01(\x0c\"O\n\x0bPropertySet\x12\x0c\n\x04keys\x18\x01 \x03(\x0c\x12\x32\n\x06values\x18\x02 \x03(\x0b\x32\".sensegate.sparkplug.PropertyValue\"[\n\rPropertyValue\x12\x13\n\tint_value\x18\x03 \x01(\rH\x00\x12\x14\n\nlong_value\x18\x04 \x01(\x04H\x00\x12\x16\n\x0cstring_value\x18\x08 \x01(\x0cH\x00\x42\x07\n\x05value\"O\n\x08Template\x12,\n\x07metrics\x18\x02 \x03(\x0b\x32\x1b.sensegate.sparkplug.Metric\x12\x15\n\ris_definition\x18\x05 \x01(\x08')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsensegate_proto/sparkplug.proto\x12\x13sensegate.sparkplug\"s\n\x07Payload\x12\x11\n\ttimestamp\x18\x01 \x01(\x04\x12,\n\x07metrics\x18\x02 \x03(\x0b\x32\x1b.sensegate.sparkplug.Metric\x12\x0b\n\x03seq\x18\x03 \x01(\x04\x12\x0c\n\x04uuid\x18\x04 \x01(\x0c\x12\x0c\n\x04\x62ody\x18\x05 \x01(\x0c\"\xa6\x03\n\x06Metric\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\r\n\x05\x61lias\x18\x02 \x01(\x04\x12\x11\n\ttimestamp\x18\x03 \x01(\x04\x12\x10\n\x08\x64\x61tatype\x18\x04 \x01(\r\x12\x15\n\ris_historical\x18\x05 \x01(\x08\x12\x0f\n\x07is_null\x18\x07 \x01(\x08\x12/\n\x08metadata\x18\x08 \x01(\x0b\x32\x1d.sensegate.sparkplug.MetaData\x12\x34\n\nproperties\x18\t \x01(\x0b\x32 .sensegate.sparkplug.PropertySet\x12\x13\n\tint_value\x18\n \x01(\rH\x00\x12\x14\n\nlong_value\x18\x0b \x01(\x04H\x00\x12\x15\n\x0b\x66loat_value\x18\x0c \x01(\x02H\x00\x12\x16\n\x0c\x64ouble_value\x18\r \x01(\x01H\x00\x12\x17\n\rboolean_value\x18\x0e \x01(\x08H\x00\x12\x16\n\x0cstring_value\x18\x0f \x01(\x0cH\x00\x12\x37\n\x0etemplate_value\x18\x12 \x01(\x0b\x32\x1d.sensegate.sparkplug.TemplateH\x00\x42\x07\n\x05value\"\x1f\n\x08MetaData\x12\x13\n\x0b\x64\x65scription\x18\x08 \x01(\x0c\"O\n\x0bPropertySet\x12\x0c\n\x04keys\x18\x01 \x03(\x0c\x12\x32\n\x06values\x18\x02 \x03(\x0b\x32\".sensegate.sparkplug.PropertyValue\"[\n\rPropertyValue\x12\x13\n\tint_value\x18\x03 \x01(\rH\x00\x12\x14\n\nlong_value\x18\x04 \x01(\x04H\x00\x12\x16\n\x0cstring_value\x18\x08 \x01(\x0cH\x00\x42\x07\n\x05value\"O\n\x08Template\x12,\n\x07metrics\x18\x02 \x03(\x0b\x32\x1b.sensegate.sparkplug.Metric\x12\x15\n\ris_definition\x18\x05 \x01(\x08')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,13 +34,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PAYLOAD']._serialized_start=56
   _globals['_PAYLOAD']._serialized_end=171
   _globals['_METRIC']._serialized_start=174
-  _globals['_METRIC']._serialized_end=573
-  _globals['_METADATA']._serialized_start=575
-  _globals['_METADATA']._serialized_end=606
-  _globals['_PROPERTYSET']._serialized_start=608
-  _globals['_PROPERTYSET']._serialized_end=687
-  _globals['_PROPERTYVALUE']._serialized_start=689
-  _globals['_PROPERTYVALUE']._serialized_end=780
-  _globals['_TEMPLATE']._serialized_start=782
-  _globals['_TEMPLATE']._serialized_end=861
+  _globals['_METRIC']._serialized_end=596
+  _globals['_METADATA']._serialized_start=598
+  _globals['_METADATA']._serialized_end=629
+  _globals['_PROPERTYSET']._serialized_start=631
+  _globals['_PROPERTYSET']._serialized_end=710
+  _globals['_PROPERTYVALUE']._serialized_start=712
+  _globals['_PROPERTYVALUE']._serialized_end=803
+  _globals['_TEMPLATE']._serialized_start=805
+  _globals['_TEMPLATE']._serialized_end=884
 # @@protoc_insertion_point(module_scope)

@@ -61,6 +61,7 @@ class Metric(_message.Message):
     ALIAS_FIELD_NUMBER: _builtins.int
     TIMESTAMP_FIELD_NUMBER: _builtins.int
     DATATYPE_FIELD_NUMBER: _builtins.int
+    IS_HISTORICAL_FIELD_NUMBER: _builtins.int
     IS_NULL_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     PROPERTIES_FIELD_NUMBER: _builtins.int
@@ -75,6 +76,7 @@ class Metric(_message.Message):
     alias: _builtins.int
     timestamp: _builtins.int
     datatype: _builtins.int
+    is_historical: _builtins.bool
     is_null: _builtins.bool
     int_value: _builtins.int
     long_value: _builtins.int
@@ -95,6 +97,7 @@ class Metric(_message.Message):
         alias: _builtins.int | None = ...,
         timestamp: _builtins.int | None = ...,
         datatype: _builtins.int | None = ...,
+        is_historical: _builtins.bool | None = ...,
         is_null: _builtins.bool | None = ...,
         metadata: Global___MetaData | None = ...,
         properties: Global___PropertySet | None = ...,
@@ -106,9 +109,9 @@ class Metric(_message.Message):
         string_value: _builtins.bytes | None = ...,
         template_value: Global___Template | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["alias", b"alias", "boolean_value", b"boolean_value", "datatype", b"datatype", "double_value", b"double_value", "float_value", b"float_value", "int_value", b"int_value", "is_null", b"is_null", "long_value", b"long_value", "metadata", b"metadata", "name", b"name", "properties", b"properties", "string_value", b"string_value", "template_value", b"template_value", "timestamp", b"timestamp", "value", b"value"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alias", b"alias", "boolean_value", b"boolean_value", "datatype", b"datatype", "double_value", b"double_value", "float_value", b"float_value", "int_value", b"int_value", "is_historical", b"is_historical", "is_null", b"is_null", "long_value", b"long_value", "metadata", b"metadata", "name", b"name", "properties", b"properties", "string_value", b"string_value", "template_value", b"template_value", "timestamp", b"timestamp", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alias", b"alias", "boolean_value", b"boolean_value", "datatype", b"datatype", "double_value", b"double_value", "float_value", b"float_value", "int_value", b"int_value", "is_null", b"is_null", "long_value", b"long_value", "metadata", b"metadata", "name", b"name", "properties", b"properties", "string_value", b"string_value", "template_value", b"template_value", "timestamp", b"timestamp", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alias", b"alias", "boolean_value", b"boolean_value", "datatype", b"datatype", "double_value", b"double_value", "float_value", b"float_value", "int_value", b"int_value", "is_historical", b"is_historical", "is_null", b"is_null", "long_value", b"long_value", "metadata", b"metadata", "name", b"name", "properties", b"properties", "string_value", b"string_value", "template_value", b"template_value", "timestamp", b"timestamp", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_value: _TypeAlias = _typing.Literal["int_value", "long_value", "float_value", "double_value", "boolean_value", "string_value", "template_value"]  # noqa: Y015
     _WhichOneofArgType_value: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015

@@ -50,6 +50,8 @@ class PointUpdate:
     bad_quality: Sequence[int] = ()  # the indexes in `values` that the source flags as bad
     # Whether each value holds until the source sends another, as with a subscription.
     is_held: bool = False
+    # Whether meters make no readings. A repeated amount for an interval would be counted again.
+    omits_meters: bool = False
 
     def envelope(self) -> Message:
         """A message with the update's topic, arrival and device, and no payload."""

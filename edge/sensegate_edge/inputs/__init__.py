@@ -82,6 +82,12 @@ class Intake(Protocol):
     async def needs_birth(self, topic: Topic) -> bool:
         """Whether the last birth of a Sparkplug node or device may have been missed."""
 
+    async def resting_metrics(self, node: str) -> list[PointUpdate]:
+        """A Sparkplug node's values that hold, and have not come since the last call."""
+
+    def forget_metrics(self, node: str) -> None:
+        """Take none of the values that a Sparkplug node has sent so far to hold."""
+
     def count_excluded(self, topic: str) -> None:
         """Count a message that the input's `exclude` keeps out."""
 

@@ -25,10 +25,12 @@ from sensegate_edge.mqtt.echo_guard import EchoGuard
 from sensegate_edge.mqtt.input_warnings import InputWarnings
 from sensegate_edge.mqtt.rebirths import RebirthRequests
 from sensegate_edge.mqtt.redeliveries import Redeliveries
+from sensegate_edge.mqtt.resting_metrics import RestingMetrics
 from sensegate_edge.mqtt.retained_seen import RetainedSeen
 from sensegate_edge.mqtt.subscriptions import Subscriptions
 from sensegate_edge.pipeline.context import AgentContext
 from sensegate_edge.pipeline.interpret.sources.registry import may_describe
+from sensegate_edge.pipeline.interpret.sparkplug import NAMESPACE
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +112,7 @@ class MqttInput:
         if self._subscriptions.has_subscribed and not client.session_present:
             self._warnings.session_was_lost()
         self._redeliveries.on_connect(client.session_present)
+        self._resting = RestingMetrics(intake)
         acks = Acknowledger(client, intake.committed, intake.request_flush)
         backlog = Backlog(
             client,
@@ -145,6 +148,8 @@ class MqttInput:
                     taken.sent_after = _ANY_TIME
                 elif is_queued:
                     taken.sent_after = watermark.behind_since
+                if message.topic.startswith(NAMESPACE):
+                    self._resting.note(message.topic)
                 intake.accept(taken)
                 if self._rebirths and not is_queued:
                     await self._rebirths.consider(client, message.topic)
@@ -186,7 +191,7 @@ class MqttInput:
         return True
 
     async def _maintain(self, client: Client, backlog: Backlog) -> None:
-        """Subscribe, wait for the end of the backlog, and then save state from time to time."""
+        """Subscribe, wait for the end of the backlog, and then do the recurring work."""
         is_marking = client.session_present and client.has_subscription_ids
         granted = await self._subscriptions.renew(
             client, backlog.subscription_id if is_marking else None
@@ -199,6 +204,10 @@ class MqttInput:
         if is_marking:  # decoding an identifier with each message is needless from here on
             await client.subscribe(list(granted))
         await client.round_trip()  # so that the retained messages are in
+        accepted = [name for name, qos in granted.items() if qos is not None]
+        await until_one_ends(self._keep_saving(), self._resting.keep_repeating(client, accepted))
+
+    async def _keep_saving(self) -> None:
         while True:
             self._retained.save()
             await asyncio.sleep(_SAVE_SECONDS)

@@ -9,9 +9,9 @@ import pytest
 
 from sensegate_common.concurrency import until_one_ends
 from sensegate_common.errors import UserError
+from sensegate_edge.core.held_values import HeldValues
 from sensegate_edge.core.points import Point, PointSet, PointUpdate
 from sensegate_edge.inputs.devices import Device, PointInputSettings
-from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.excluding import ExcludingIntake
 from sensegate_edge.runtime.actions.status import current_troubles
 from sensegate_edge.runtime.health import find_faults, watch_health

@@ -11,11 +11,11 @@ from sensegate_common.concurrency import until_one_ends
 from sensegate_common.errors import UserError
 from sensegate_common.retry import Retry
 from sensegate_edge.core.alerts import ADDRESS_TOPIC
+from sensegate_edge.core.held_values import HeldValues
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import Message
 from sensegate_edge.inputs import Intake
 from sensegate_edge.inputs.devices.device import Deliver, Device, DeviceContext, read_within
-from sensegate_edge.inputs.devices.held_values import HeldValues
 from sensegate_edge.inputs.polling import poll_forever
 from sensegate_edge.store.journal import Journal
 

@@ -28,6 +28,7 @@ class PointBlock:
         stamped: Each point's last source time, with the value that it had then.
         proposed: The fields of the points that are stored, by position, as the plan has them.
         fields: The same, with channels that are distinct within the device.
+        meters: The positions of the points that are meters.
         restarted: The positions whose conversion has changed since their last reading.
     """
 
@@ -41,6 +42,7 @@ class PointBlock:
         self.converters: dict[int, Converter] = {}
         self.proposed: dict[int, Field] = {}
         self.fields: dict[int, Field] = {}
+        self.meters: set[int] = set()
         self.restarted: set[int] = set()
         self._single: dict[int, Layout] = {}
         self._layouts: dict[tuple[int, ...], Layout] = {}
@@ -62,6 +64,8 @@ class PointBlock:
             self.proposed[at] = field._replace(channel=channel, unit=unit)
             if is_inverted(point, attribute):
                 self.converters[at] = not_
+        kinds = {at: vocabulary[field.attribute].kind for at, field in self.proposed.items()}
+        self.meters = {at for at, kind in kinds.items() if kind == "meter"}
         return self.proposed != before
 
     def set_fields(self, fields: dict[int, Field]) -> None:

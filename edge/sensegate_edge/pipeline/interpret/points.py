@@ -51,6 +51,8 @@ class PointInterpreter:
             if has_new_fields:
                 _separate_streams(blocks)
             for number, values in received.items():
+                if update.omits_meters:
+                    values = {at: values[at] for at in values.keys() - blocks[number].meters}
                 samples += _samples(blocks[number], values, message)
         samples.sort(key=lambda sample: sample.time)
         return samples

@@ -1,5 +1,6 @@
 """Sparkplug B through a whole pipeline. The payloads are made by Eclipse Tahu's encoder."""
 
+import asyncio
 import gzip
 import json
 from base64 import b64decode
@@ -10,17 +11,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sensegate_common.concurrency import cancel_and_wait
 from sensegate_edge.cli.replay import replay
 from sensegate_edge.cli.translate import translate
 from sensegate_edge.config import load_config
 from sensegate_edge.core.clock import RecordedClock
 from sensegate_edge.core.readings import BadMessageError, Message
 from sensegate_edge.inputs.excluding import ExcludingIntake
+from sensegate_edge.inputs.mqtt import MqttInputSettings
+from sensegate_edge.mqtt import resting_metrics
 from sensegate_edge.pipeline.interpret.sparkplug import parse_topic, payloads
 from sensegate_edge.pipeline.interpret.sparkplug.reader import SparkplugReader
 from sensegate_edge.runtime.opening import open_agent
 from sensegate_proto.sparkplug_pb2 import Metric, Payload
 from support.commands import json_lines, read_lines, running_agent
+from support.mqtt_agent import until
 from support.node_peers import NodePeer
 from support.waiting import wait_for
 
@@ -88,6 +93,17 @@ class Site:
     def born(self, metrics=OVEN, number=3):
         self.send("NBIRTH", 0, session(number))
         return self.send("DBIRTH", 1, *metrics)
+
+    async def repeated(self):
+        """The readings of the values that rest for a whole interval from now."""
+        await self.agent.resting_metrics("Plant/Edge")
+        self.clock.advance(self.clock.now() + 60)
+        log = self.agent.pipeline.readings
+        head = log.head
+        for update in await self.agent.resting_metrics("Plant/Edge"):
+            self.agent.accept_points(update)
+        await self.agent.processed()
+        return readings(sample for group in log.since(head) for sample in group)
 
     def first_alias(self, seq):
         return readings(self.send("DDATA", seq, metric(None, 1, 50)))
@@ -303,6 +319,57 @@ def test_damaged_payloads_raise_only_bad_message_errors(steps):
         except BadMessageError:
             continue
         assert update is None or len(update.values) == len(update.positions)
+
+
+async def test_present_values_are_repeated_but_not_history_or_meters(site):
+    site.born([*OVEN, metric("Energy last hour", 3, 2, unit="kWh")])
+    site.send("DDATA", 2, metric(None, 1, 50))
+    site.send("DDATA", 3, metric(None, 1, 32, isHistorical=True))
+    assert await site.repeated() == [("temperature", 10), ("pressure", 1500)]
+    site.send("DDATA", 4, metric(None, 1, None))
+    assert await site.repeated() == [("pressure", 1500)]
+
+
+@pytest.mark.parametrize(
+    "doubt",
+    [
+        lambda site: site.send("NDEATH", None, session(3)),
+        lambda site: site.send("DDEATH", 2),
+        lambda site: site.send("NBIRTH", 0, session(4)),
+        lambda site: site.send("DDATA", 3, OVEN[0]),
+        lambda site: site.send("DDATA", 99, OVEN[0]),
+        lambda site: [site.send("DDATA", seq, OVEN[0]) for seq in (3, 2)],
+        lambda site: site.take("spBv1.0/Plant/DDATA/Edge/Oven", b"\xff"),
+    ],
+)
+async def test_values_that_may_have_changed_are_not_repeated(site, doubt):
+    site.born()
+    doubt(site)
+    assert await site.repeated() == []
+
+
+async def test_a_connection_repeats_only_what_it_brought_and_would_hear_the_death_of(
+    site, mosquitto, monkeypatch, caplog
+):
+    monkeypatch.setattr(resting_metrics, "REPEAT_SECONDS", 0.01)
+    caplog.set_level("INFO")
+    site.born()  # before this connection
+    repeated = []
+    monkeypatch.setattr(site.agent, "accept_points", repeated.append)
+    topics = "spBv1.0/Plant/#", "spBv1.0/Deaf/NBIRTH/#"
+    source = MqttInputSettings(url=mosquitto.url, topics=topics).open(site.agent.context)
+    task = asyncio.create_task(source.run(site.agent))
+    try:
+        await until(lambda: "listening" in caplog.text)
+        birth = Payload(seq=0, metrics=[Metric(name=b"Humidity", float_value=40)])
+        data = Payload(seq=2, metrics=[Metric(alias=1, float_value=50)])
+        messages = {"spBv1.0/Deaf/NBIRTH/Edge": birth, "spBv1.0/Plant/DDATA/Edge/Oven": data}
+        mosquitto.publish([(topic, one.SerializeToString()) for topic, one in messages.items()])
+        await until(lambda: len(repeated) > 3)
+        await site.agent.commit()
+    finally:
+        await cancel_and_wait([task])
+    assert {(one.point_set.device, *one.values) for one in repeated} == {("Plant/Edge/Oven", 50)}
 
 
 def test_a_recording_carries_payloads_in_base64(tahu, tmp_path, capfd):

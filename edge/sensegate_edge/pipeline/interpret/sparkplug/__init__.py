@@ -10,6 +10,7 @@ from sensegate_edge.core.readings import Message
 
 NAMESPACE = "spBv1.0/"
 SNAPSHOT = "sparkplug births"
+MAX_NODES = 10_000
 
 _match_topic = re.compile(
     r"spBv1\.0/([^/]+)/(?:N(BIRTH|DATA|DEATH)/([^/]+)|D(BIRTH|DATA|DEATH)/([^/]+)/([^/]+))"

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from sensegate_edge.core.held_values import HeldValues
 from sensegate_edge.core.points import Point, PointSet
 from sensegate_edge.pipeline.interpret.sparkplug import payloads, topic_of
 from sensegate_proto.sparkplug_pb2 import Metric
@@ -21,6 +22,7 @@ class Birth:
         is_current: Whether no later birth can have been missed.
         extensions: How often data has added metrics to it, or changed a unit.
         positions: In `point_set`, by name.
+        held: The values that are known to hold still. They are not stored.
     """
 
     def __init__(self, device: str, datatypes: dict[str, int], points: list[Point]) -> None:
@@ -29,6 +31,7 @@ class Birth:
         self.is_current = False
         self.is_online = True
         self.extensions = 0
+        self.held = HeldValues()
         self.positions = {point.path[1:]: position for position, point in enumerate(points)}
         self.point_set = PointSet(topic_of(device, "DATA"), device, "Sparkplug B", tuple(points))
 

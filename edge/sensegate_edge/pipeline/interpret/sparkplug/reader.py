@@ -6,6 +6,7 @@ the birth that defined it. A metric that has its name needs no birth.
 
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from zlib import crc32
 
 import orjson
@@ -14,14 +15,13 @@ from sensegate_edge.core.points import MAX_POINTS, MAX_POINTS_IN_ALL, PointUpdat
 from sensegate_edge.core.readings import BadMessageError, Message
 from sensegate_edge.pipeline.interpret.limits import MAX_TOPIC_LENGTH
 from sensegate_edge.pipeline.interpret.sources.availability import Notice
-from sensegate_edge.pipeline.interpret.sparkplug import SNAPSHOT, Topic, payloads
+from sensegate_edge.pipeline.interpret.sparkplug import MAX_NODES, SNAPSHOT, Topic, payloads
 from sensegate_edge.pipeline.interpret.sparkplug.births import SEQUENCE_NUMBERS, Birth, EdgeNode
 from sensegate_edge.store.journal import Journal
 from sensegate_proto.sparkplug_pb2 import Metric, Payload
 
 log = logging.getLogger(__name__)
 
-MAX_NODES = 10_000
 MAX_EXTENSIONS = 100  # of one birth, since each has all of its points planned again
 # After a longer stop, a sequence number that seems to follow on is too likely to be chance.
 MAX_STOP_SECONDS = 3600
@@ -48,6 +48,26 @@ class SparkplugReader:
 
     def read(self, topic: Topic, message: Message) -> PointUpdate | None:
         """The message's values. Raises BadMessageError if none can be read."""
+        try:
+            return self._read(topic, message)
+        except BadMessageError:
+            self.forget_values(topic.node)  # it may have changed any of them, or been a death
+            raise
+
+    def resting(self, node_name: str, now: float) -> list[PointUpdate]:
+        """The values of a node and its devices that hold, and have not come since the last call."""
+        node = self._nodes.get(node_name)
+        births = node.births.values() if node else ()
+        updates = (update for birth in births for update in birth.held.resting(lambda: now))
+        return [replace(update, omits_meters=True) for update in updates]
+
+    def forget_values(self, node_name: str) -> None:
+        """Stop repeating the values of a node and its devices, since they may have changed."""
+        if node := self._nodes.get(node_name):
+            for birth in node.births.values():
+                birth.held.clear()
+
+    def _read(self, topic: Topic, message: Message) -> PointUpdate | None:
         is_retained = message.sent_after == 0
         node = self._node(topic)
         if is_retained and (topic.kind != "BIRTH" or topic.device in node.births):
@@ -59,7 +79,10 @@ class SparkplugReader:
         if topic.kind == "BIRTH":  # before the decoding, which may fail
             self._outdate(self._births_under(topic, node))
         payload = payloads.decode(message.payload)
+        was_in_order = not node.awaited
         self._follow_sequence(topic, node, payload)
+        if node.awaited:
+            self.forget_values(topic.node)
         if topic.kind == "DEATH":
             self._note_death(topic, node, payload)
             return None
@@ -71,7 +94,11 @@ class SparkplugReader:
             birth, metrics = self._resolve(topic, node, payload, message)
         if topic.kind == "BIRTH" or not birth.is_online:
             self._announce(birth, is_online=True)
-        return _update(birth, metrics, payload.timestamp, message.arrival)
+        update = _update(birth, metrics, payload.timestamp, message.arrival)
+        is_in_order = not node.awaited and (was_in_order or topic.kind == "BIRTH")
+        if update and birth.is_current and is_in_order and not is_retained:
+            _hold(birth, metrics, update)
+        return update
 
     def skip(self, topic: Topic) -> None:
         """Count an excluded message, so that it leaves no gap in the sequence of its node."""
@@ -193,6 +220,7 @@ class SparkplugReader:
                 return self._replace(node, birth.extended(changed)), metrics
             self._on_set_aside(message, f"too many messages have had metrics of no birth. {_FIX}")
             metrics = [(name, one) for name, one in metrics if name not in changed]
+            birth.held.clear()
         return birth, metrics
 
     def _replace(self, node: EdgeNode, birth: Birth) -> Birth:
@@ -222,11 +250,20 @@ class SparkplugReader:
         for birth in births:
             self._has_new_births |= birth.is_current
             birth.aliases, birth.is_current = {}, False
+            birth.held.clear()
 
     def _announce(self, birth: Birth, is_online: bool) -> None:
         self._has_new_births |= birth.is_online != is_online
         birth.is_online, point_set = is_online, birth.point_set
         self._on_notice(Notice(point_set.device, is_online, point_set.topic, not birth.positions))
+
+
+def _hold(birth: Birth, metrics: list[tuple[str, Metric]], update: PointUpdate) -> None:
+    """Keep the present values among the metrics, whose update this is."""
+    present = [(name, one) for name, one in metrics if not one.is_historical]
+    held = update if len(present) == len(metrics) else _update(birth, present, 0, update.arrival)
+    if held:
+        birth.held.note(replace(held, is_held=True))
 
 
 def _update(
