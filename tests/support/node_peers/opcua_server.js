@@ -100,6 +100,7 @@ require("./serve")({
     const value = ua.standardUnits[unit];
     nodes[path].engineeringUnits.setValueFromSource({ dataType: "ExtensionObject", value });
   },
+  setState: (name) => server.engine.setServerState(ua.ServerState[name]),
   // The session still answers, and its subscriptions send nothing more.
   stall: () => subscriptions().forEach((one) => one._stop_timer()),
   // Every variable drifts a little, each with its own source time or all with one.

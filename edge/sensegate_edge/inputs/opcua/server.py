@@ -39,6 +39,7 @@ class OpcUaServer(Device):
                 self._connection = Connection(self._settings)
                 await self._connection.open(self._context.state_dir)
                 services = Services(self._connection.uaclient)
+                await _check_running(services)
                 await services.learn_limits()
                 found = await discover(services, self._settings.node, self._settings.server_name)
                 self._session = _Session(self._settings, self._context, services, found, deliver)
@@ -51,6 +52,17 @@ class OpcUaServer(Device):
         connection, self._connection, self._session = self._connection, None, None
         if connection:
             await connection.close()
+
+
+async def _check_running(services: Services) -> None:
+    """Raise ConnectionError if the server states that it is not running, so its values may be old.
+
+    Some small servers give no state, which is no fault.
+    """
+    [state] = await services.read_values([_SERVER_STATE])
+    if isinstance(state, int) and state != ua.ServerState.Running:
+        name = next((one.name for one in ua.ServerState if one == state), state)
+        raise ConnectionError(f"the server's state is {name}, not Running")
 
 
 class _Session:
@@ -91,7 +103,7 @@ class _Session:
     async def poll(self) -> bool:
         """Check the session, and read what is not subscribed to. False if it is outdated."""
         subscription = self._subscription
-        await self._services.read([_SERVER_STATE])
+        await _check_running(self._services)
         subscription.check()
         if subscription.is_outdated or await self._have_variables_changed():
             return False

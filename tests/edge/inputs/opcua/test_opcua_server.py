@@ -257,6 +257,18 @@ async def test_a_subscription_without_keep_alives_is_replaced(peer, reading, mon
     assert "the subscription's keep-alive messages have stopped" in reader.failures
 
 
+async def test_a_server_that_is_not_running_fails_each_read(peer, reading, read_once):
+    async with reading(node="Plant") as reader:
+        await reader.read()
+        peer.setState("Test")
+        try:
+            for read in (reader.read, read_once):
+                with pytest.raises(ConnectionError, match="state is Test, not Running"):
+                    await read()
+        finally:
+            peer.setState("Running")
+
+
 async def test_a_value_is_never_given_the_unit_that_it_had_before(peer, reading):
     async with reading(node="Plant") as reader:
         await reader.read_until(lambda: TEMPERATURE in reader.values)
