@@ -109,6 +109,8 @@ class DeviceAndTimeFinder:
                 devices.append(
                     (_DEVICE_RANKS["sensor"] - 0.5 if is_good_id else _DEVICE_RANKS[tag], tag, leaf)
                 )
+            elif depth == 1 and _is_senders_id(tag, leaf):
+                devices.append((len(_DEVICE_RANKS) + _DEVICE_RANKS[tag], tag, leaf))  # comes last
             if tag in _TIME_RANKS and (tag in keywords.TIMES or not depth):
                 source = TimeSource((leaf.index,), tag in keywords.UTC_TIMES, tag in keywords.TIMES)
                 if has_start or tag not in _STARTS:
@@ -210,6 +212,11 @@ def _is_device(tag: str, leaf: Node, depth: int) -> bool:
     return tag in keywords.DEVICES or not depth or (depth == 1 and tag.startswith("serial"))
 
 
+def _is_senders_id(tag: str, leaf: Node) -> bool:
+    """Whether it is like the address in {"sys": {"mac": ...}}, which names all that is beside."""
+    return tag in keywords.NEAR_DEVICES and _parent_tag(leaf) in keywords.SYSTEM_OBJECTS
+
+
 def _split_time(node: Node, is_sure: bool, depth: int, rank: int) -> list[_TimeCandidate]:
     found = find_parts(node)
     if not found:
@@ -228,7 +235,11 @@ def _is_interval(node: Node) -> bool:
 
 
 def _is_in_header(leaf: Node) -> bool:
-    return normalise_key(leaf.path.split("/")[-2]) in keywords.HEADS
+    return _parent_tag(leaf) in keywords.HEADS
+
+
+def _parent_tag(leaf: Node) -> str:
+    return normalise_key(leaf.path.split("/")[-2])
 
 
 def _is_time_of_reading(tag: str) -> bool:

@@ -112,6 +112,8 @@ NEAR_DEVICES = ordered(
 )
 VAGUE_DEVICES = ordered("sensor node station meter capteur estacion id")
 DEVICE_OBJECTS = unordered("device node station meter sensor slaveinformation thing")
+# Such an object describes the sender itself, and is no device beside it.
+SYSTEM_OBJECTS = unordered("sys system sysinfo systeminfo deviceinfo")
 UTC_TIMES = ordered("dateutc timeutc timestamputc datetimeutc utctime utc obstimeutc")
 TIMES = UTC_TIMES + ordered(
     "sourcetimestamp phenomenontime timestamp datetime time ts measuredat observedat dateobserved "

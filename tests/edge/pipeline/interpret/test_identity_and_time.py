@@ -45,6 +45,21 @@ def test_message_ids_and_component_indexes_are_no_devices(fields, topic, device)
     assert sample_of({**fields, "co2": 600}, topic).device == device
 
 
+@pytest.mark.parametrize(
+    ("fields", "devices"),
+    [
+        ({"sys": {"mac": "A8032AB10000", "uptime": 100, "ram_free": 1000}}, {"A8032AB10000"}),
+        ({"System": {"sn": "X-17", "uptime": 100}}, {"X-17"}),
+        ({"id": "hall", "sys": {"mac": "A8032AB10000", "uptime": 100}}, {"hall"}),
+        ({"probe": {"mac": "A8032AB10000", "co2": 600}}, {"plug", "A8032AB10000"}),
+    ],
+)
+def test_an_id_in_the_senders_system_object_names_the_whole_message(fields, devices):
+    document = {"switch:0": {"id": 0, "apower": 8.9}, "wifi": {"rssi": -60}} | fields
+    samples = new_interpreter().interpret(Message("plug", orjson.dumps(document), NOW))
+    assert {sample.device for sample in samples} == devices
+
+
 def devices_of(interpreter, messages):
     return [
         sample_of({"id": stated, "co2": value}, "t", interpreter, NOW + seconds).device
