@@ -29,6 +29,7 @@ _OUTWEIGHS_A_UNIT = (
     *("word.delta", "word.capacity", "word.tx", "about.code"),
     *("topic.id", "topic.serial", "topic.model"),
 )
+_BATTERY = ("topic.battery", "topic.vbat")
 _SETPOINT_OF = {quantity: setpoint for setpoint, quantity in SETPOINTS.items()}
 _CONFIG_KEYS = frozenset(("config", "configuration", "cfg", "settings", "setting"))
 # What a unit says when the name says nothing.
@@ -107,7 +108,7 @@ class AttributeSelector:
         ):
             if result.attribute != OTHER:
                 results[position] = result
-        predictions = iter(results)
+        predictions = map(_with_stated_voltage, contexts, results)
         return [
             prediction or _choose(field, [next(predictions) for _ in field.names or ("",)])
             for (field, _), prediction in zip(asked, known, strict=True)
@@ -169,6 +170,19 @@ def _in_plain_units(context: FieldContext) -> FieldContext | None:
     except ValueError:
         return None
     return context._replace(name=name, value=value, unit=plain) if plain != context.unit else None
+
+
+def _with_stated_voltage(context: FieldContext, prediction: Prediction) -> Prediction:
+    """Thousands look like a battery's millivolts, but not in a field that states volts."""
+    if prediction.attribute != "battery_voltage" or not isinstance(context.value, int | float):
+        return prediction
+    unit = parse_unit(context.unit or "")
+    if unit is None or unit.dimension != "voltage":
+        return prediction
+    is_possible = converter(unit.symbol, "V")(context.value) <= STANDARD["battery_voltage"].maximum
+    if is_possible or _first_word_of((context.name, *context.parents), _BATTERY):
+        return prediction
+    return Prediction("voltage", 0.85, "no battery has so many volts", prediction.attribute)
 
 
 def _first_word_of(names: Sequence[str], concepts: tuple[str, ...]) -> str | None:

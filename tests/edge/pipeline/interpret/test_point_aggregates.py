@@ -87,3 +87,16 @@ async def test_an_air_handler(tmp_path):
 @pytest.mark.parametrize(("name", "is_open"), [("xWindowClosed", 0), ("xWindowOpen", 1)])
 async def test_a_contact_is_true_when_open(tmp_path, name, is_open):
     assert list((await figures(tmp_path, [(name, None, True)], "4444")).values()) == [is_open]
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "expected"),
+    [
+        ("Voltage", "V", {"voltage": 23040}),
+        ("Voltage", "mV", {"battery_voltage": 23}),
+        ("Battery voltage", "V", {}),  # it is untrusted
+    ],
+)
+async def test_thousands_of_volts_are_no_battery_unless_named_so(tmp_path, name, unit, expected):
+    rows = [(name, unit, 23040), ("Temperature", "degC", 4.0)]
+    assert await figures(tmp_path, rows) == expected | {"temperature": 4}
