@@ -100,6 +100,9 @@ class Judgement(NamedTuple):
 UNKNOWN = Judgement(None, "unknown")
 
 
+MeterMode = Literal["rising", "net", "amounts"]
+
+
 class MeterTotal(NamedTuple):
     """A meter's reading, corrected for glitches, resets and rollovers. Aggregates use this.
 
@@ -112,7 +115,7 @@ class MeterTotal(NamedTuple):
 
     position: int
     value: float
-    mode: Literal["rising", "net", "amounts"]
+    mode: MeterMode
     origin: float
 
 
@@ -173,6 +176,8 @@ class Released:
     # The readings that an aggregate was made from. This is for `status`, and is never sent.
     # It is 0 for a meter's share of an outage.
     summarised: int | None = field(default=None, compare=False)
+    # By position, the mode of each meter that does not only rise. It is neither sent nor stored.
+    meter_modes: tuple[tuple[int, MeterMode], ...] = field(default=(), compare=False)
 
     def weight(self) -> int:
         """The number of incoming readings that this release accounts for."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from sensegate_edge.core.readings import Field, Released
+from sensegate_edge.core.readings import Field, MeterMode, Released
 from sensegate_edge.core.senses import Sense, sense_of
 from sensegate_edge.outputs import home_assistant_classes as classes
 from sensegate_edge.pipeline.interpret.sources.home_assistant import OWN_ID_PREFIX
@@ -47,7 +47,8 @@ class Discovery:
         device = {"identifiers": [_unique_id(owner)], "name": owner}
         if release.place.room:
             device["suggested_area"] = release.place.room
-        for field in release.layout.fields:
+        modes = dict(release.meter_modes)
+        for position, field in enumerate(release.layout.fields):
             attribute = self._attributes.get(field.attribute)
             if attribute is None or attribute.kind == "label":
                 continue
@@ -65,7 +66,7 @@ class Discovery:
             if is_binary:
                 config["device_class"] = classes.BINARY_SENSOR_CLASSES.get(attribute.name)
             else:
-                config |= _sensor_keys(field, attribute, release)
+                config |= _sensor_keys(field, attribute, release, modes.get(position, "rising"))
             payload = orjson.dumps({key: value for key, value in config.items() if value})
             yield f"{self._prefix}/{COMPONENTS[is_binary]}/{unique_id}/config", payload
 
@@ -86,7 +87,9 @@ def _value_template(field: Field, state: str) -> str:
     )
 
 
-def _sensor_keys(field: Field, attribute: Attribute, release: Released) -> dict[str, str | None]:
+def _sensor_keys(
+    field: Field, attribute: Attribute, release: Released, mode: MeterMode
+) -> dict[str, str | None]:
     unit = classes.spelling(field.unit or "")
     device_class: str | None = None
     state_class: str | None = "measurement"
@@ -96,17 +99,17 @@ def _sensor_keys(field: Field, attribute: Attribute, release: Released) -> dict[
         # With no device, one topic may carry several meters, and each drop would count as a reset.
         names = [field.attribute, field.channel, field.path, release.device]
         device_class = classes.meter_class(attribute.name, unit, names)
-        state_class = _meter_state_class(sense_of(attribute.name, field.channel))
+        state_class = _meter_state_class(sense_of(attribute.name, field.channel), mode)
     if device_class == "wind_direction":
         state_class = "measurement_angle"
     return {"device_class": device_class, "state_class": state_class, "unit_of_measurement": unit}
 
 
-def _meter_state_class(sense: Sense) -> str | None:
+def _meter_state_class(sense: Sense, mode: MeterMode) -> str | None:
     """Home Assistant takes a fall of a `total_increasing` sensor for a reset, and adds it all."""
-    if sense.statistic or sense.period in ("interval", "past"):
+    if sense.statistic or sense.period in ("interval", "past") or mode == "amounts":
         return None
-    return "total" if sense.name == "net" else "total_increasing"
+    return "total" if "net" in (sense.name, mode) else "total_increasing"
 
 
 def _literal(text: str) -> str:

@@ -9,11 +9,13 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from sensegate_common.retry import Retry
-from sensegate_edge.core.readings import Layout, Released
+from sensegate_edge.core.readings import Layout, MeterMode, Released
 from sensegate_edge.mqtt.latest_times import LatestTimes
 from sensegate_edge.mqtt.publisher import Outgoing, Publisher
 from sensegate_edge.mqtt.retained_topics import RetainedTopics
@@ -23,6 +25,11 @@ from sensegate_edge.store.journal import Journal
 _MAX_ANNOUNCED = 10_000
 _CHECK_SECONDS = 1
 _SAVE_TIMES_SECONDS = 300
+
+
+class _Announced(NamedTuple):
+    topics: list[str]  # of the discovery messages
+    meter_modes: dict[int, MeterMode]  # that they were made with, by position
 
 
 class BrokerState:
@@ -46,8 +53,8 @@ class BrokerState:
         self._retain, self._discovery = retain, discovery
         self._topics = RetainedTopics.of(journal, key)
         self._times = LatestTimes(journal, key)
-        # The discovery topics that were published on this connection, for each kind of message.
-        self._announced: LRUCache[tuple[str, Layout], list[str]] = LRUCache(_MAX_ANNOUNCED)
+        # What was published on this connection, for each kind of message.
+        self._announced: LRUCache[tuple[str, Layout], _Announced] = LRUCache(_MAX_ANNOUNCED)
         self._connection = 0
 
     def messages(self, topic: str, releases: Sequence[Released], body: bytes) -> Iterator[Outgoing]:
@@ -110,11 +117,16 @@ class BrokerState:
         if self._connection != self._publisher.connections:  # the broker may have lost them
             self._connection = self._publisher.connections
             self.forget_announcements()
-        announced = self._announced.get((topic, release.layout))
-        if announced is not None and all(one in self._topics for one in announced):
-            return
+        announced, modes = self._announced.get((topic, release.layout)), dict(release.meter_modes)
+        if announced:
+            modes = announced.meter_modes | modes  # a glitch has no mode, and changes none
+            if modes == announced.meter_modes and all(
+                one in self._topics for one in announced.topics
+            ):
+                return
+        release = replace(release, meter_modes=tuple(modes.items()))
         configs = dict(discovery.configs(topic, release, self._publisher.availability_topic))
-        self._announced[topic, release.layout] = list(configs)
+        self._announced[topic, release.layout] = _Announced(list(configs), modes)
         for config_topic, payload in configs.items():
             self._topics.add(config_topic, [(release.device, release.place)])
             yield Outgoing(config_topic, payload, retain=True)

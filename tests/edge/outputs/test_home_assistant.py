@@ -1,19 +1,29 @@
 """The entities that discovery messages describe, and the states that their templates give."""
 
 import json
+from dataclasses import replace
 
 import jinja2
 import pytest
 
 from sensegate_edge.core.clock import RecordedClock
-from sensegate_edge.core.readings import UNKNOWN, Field, Judgement, Place, Released, layout_of
+from sensegate_edge.core.readings import (
+    UNKNOWN,
+    Field,
+    Judgement,
+    Message,
+    Place,
+    Released,
+    layout_of,
+)
 from sensegate_edge.formats.encoders.json_format import encode
 from sensegate_edge.outputs import OutputContext
 from sensegate_edge.outputs.home_assistant import Discovery, mark_superseded
 from sensegate_edge.pipeline.delivery.output import Batch
 from sensegate_edge.runtime.opening import open_agent
 from sensegate_models.attributes.vocabulary import STANDARD
-from support.privacy import configured
+from support.mqtt_agent import agent_context, open_output
+from support.privacy import T0, Recipient, configured, gateway, output
 from support.waiting import wait_for
 
 
@@ -115,3 +125,22 @@ async def test_a_meter_does_not_fall_when_a_batch_is_sent_again_after_a_crash(tm
     states = [json.loads(payload) for _, payload in heard]
     shown = [state["readings"][0]["value"] for state in states if not state.get("superseded")]
     assert shown == [1, 5, 9, 9]
+
+
+@pytest.mark.parametrize("privacy", ["4444", "4443"])
+async def test_a_meter_that_proves_to_be_net_is_announced_again(tmp_path, mosquitto, privacy):
+    recipient = Recipient()
+    async with gateway(tmp_path, output(privacy), recipient) as agent:
+        for minute, watts in enumerate([600] * 3 + [-600] * 3):
+            kwh = 500 + 0.01 * min(minute, 4 - minute)
+            payload = json.dumps({"note": "a", "power_w": watts, "energy_kwh": kwh})
+            agent.context.clock.advance(now := T0 + 60 * minute)
+            agent.accept(Message("meter", payload.encode(), now))
+    releases = [*recipient.readings, replace(recipient.readings[-1], meter_modes=())]  # a glitch
+    with agent_context(tmp_path / "other") as context, mosquitto.listen("#") as heard:
+        async with open_output(context, mosquitto.url, home_assistant=True) as mqtt:
+            await mqtt.write(Batch("stream", 1, releases))
+        wait_for(lambda: sum(topic == "clean/meter" for topic, _ in heard) == len(releases))
+    configs = [json.loads(payload) for topic, payload in heard if topic.endswith("/config")]
+    classes = [one["state_class"] for one in configs if one["device_class"] == "energy"]
+    assert classes == ["total_increasing", "total"]

@@ -4,11 +4,19 @@ A sample is one device's readings at one instant, and its layout describes their
 a release, with only the names, fields and precision that may leave the gateway.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from sensegate_edge.core.readings import UNKNOWN, Judgement, Layout, Released, Sample, layout_of
+from sensegate_edge.core.readings import (
+    UNKNOWN,
+    Judgement,
+    Layout,
+    MeterMode,
+    Released,
+    Sample,
+    layout_of,
+)
 from sensegate_edge.pipeline.release.redactor import Redactor
 from sensegate_models.attributes.vocabulary import Kind
 from sensegate_models.privacy.buckets import MIN_BUCKET_SECONDS
@@ -44,6 +52,7 @@ class SampleRedactor:
                     s.time_replaced,
                     s.earliest is not None and s.time_unknown,
                     s.repeat,
+                    meter_modes=_meter_modes(s, range(len(s.values))) if s.totals else (),
                 )
                 for s in samples
             ]
@@ -72,6 +81,7 @@ class SampleRedactor:
             sample.time_replaced,
             sample.time_unknown,
             0 if device is None else sample.repeat,
+            meter_modes=_meter_modes(sample, (at for at, _ in columns)) if sample.totals else (),
         )
 
     def _make_projection(self, layout: Layout, named: bool) -> _Projection:
@@ -103,6 +113,12 @@ class SampleRedactor:
 
 def _judgements(sample: Sample) -> tuple[Judgement, ...]:
     return sample.judgements or (UNKNOWN,) * len(sample.values)
+
+
+def _meter_modes(sample: Sample, shown: Iterable[int]) -> tuple[tuple[int, MeterMode], ...]:
+    """`shown` has the positions in the sample of the release's values."""
+    modes = {total.position: total.mode for total in sample.totals if total.mode != "rising"}
+    return tuple((n, modes[at]) for n, at in enumerate(shown) if at in modes) if modes else ()
 
 
 def _as_it_is(judgement: Judgement) -> Judgement:
