@@ -10,6 +10,7 @@ from operator import not_
 
 from sensegate_edge.core.points import Point
 from sensegate_edge.core.readings import Field, Layout, Value
+from sensegate_edge.core.senses import sense_of
 from sensegate_edge.pipeline.interpret.conversion_plans import ConversionPlan
 from sensegate_edge.pipeline.interpret.field_conversion import Converter
 from sensegate_edge.pipeline.interpret.point_names import channel_of_point, is_inverted, record_of
@@ -29,6 +30,8 @@ class PointBlock:
         proposed: The fields of the points that are stored, by position, as the plan has them.
         fields: The same, with channels that are distinct within the device.
         meters: The positions of the points that are meters.
+        amounts: The last value of each meter that gives an amount for an interval of no stated
+            length.
         restarted: The positions whose conversion has changed since their last reading.
     """
 
@@ -43,6 +46,7 @@ class PointBlock:
         self.proposed: dict[int, Field] = {}
         self.fields: dict[int, Field] = {}
         self.meters: set[int] = set()
+        self.amounts: dict[int, Value] = {}
         self.restarted: set[int] = set()
         self._single: dict[int, Layout] = {}
         self._layouts: dict[tuple[int, ...], Layout] = {}
@@ -72,6 +76,12 @@ class PointBlock:
         """Take the final fields. Only the layouts that they change are dropped."""
         changed = {at for at, field in self.fields.items() if fields.get(at) != field}
         self.fields = fields
+        senses = {at: sense_of(fields[at].attribute, fields[at].channel) for at in self.meters}
+        self.amounts = {
+            at: self.amounts.get(at)
+            for at, sense in senses.items()
+            if sense.period == "interval" and not sense.seconds
+        }
         if changed:
             self._single = {at: one for at, one in self._single.items() if at not in changed}
             self._layouts = {at: one for at, one in self._layouts.items() if changed.isdisjoint(at)}

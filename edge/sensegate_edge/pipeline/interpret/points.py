@@ -135,6 +135,10 @@ def _samples(block: PointBlock, received: _Received, message: Message) -> Iterat
             # The same value and time again say that the value still holds, so it is of now.
             earlier, block.stamped[at] = block.stamped.get(at), (time, value)
             time = None if earlier == (time, value) else time
+        if at in block.amounts:
+            last, block.amounts[at] = block.amounts[at], value
+            if time is None and value and value == last:
+                continue  # the same amount, read again, would be summed again
         instants.setdefault(time, []).append(at)
     device, topic, arrival = message.device or "", message.topic, message.arrival
     converters = block.converters

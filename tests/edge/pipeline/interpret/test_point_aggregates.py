@@ -100,3 +100,15 @@ async def test_a_contact_is_true_when_open(tmp_path, name, is_open):
 async def test_thousands_of_volts_are_no_battery_unless_named_so(tmp_path, name, unit, expected):
     rows = [(name, unit, 23040), ("Temperature", "degC", 4.0)]
     assert await figures(tmp_path, rows) == expected | {"temperature": 4}
+
+
+async def test_an_amount_counts_once_however_often_it_is_polled(tmp_path):
+    point = Point("/0", "Consumption", unit="kWh", attribute="energy", channel="interval")
+    points, recipient = PointSet("bus/a", "a", "Modbus", (point,)), Recipient()
+    async with gateway(tmp_path, '[[place]]\nroom = "1"\n' + output("3134"), recipient) as agent:
+        for minute in range(120):
+            agent.context.clock.advance(now := T0 + 60 * minute)
+            agent.accept_points(PointUpdate(points, [(1.0, 2.0, 1.5, 0.5)[minute // 15 % 4]], now))
+        await agent.commit()
+        agent.pipeline.close_buckets()
+    assert recipient.readings[-1].values == [5.0]
