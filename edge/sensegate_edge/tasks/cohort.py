@@ -74,9 +74,9 @@ class Membership:
             for one in cohort.members
         ]
         self._stored = wire.StoredCohort(cohort=wire.Cohort(members=members))
+        self._state.set_status(f"trains in a cohort of {', '.join(one.name for one in members)}")
         await self._note_use()  # before anything is sent, so that a crash cannot undo it
         self._masks = masks
-        self._state.set_status(f"trains in a cohort of {', '.join(one.name for one in members)}")
         return wire.TrainingReply(**masks.seal(offered)._asdict())
 
     async def masked(self, summand: Summand, request: wire.TrainingRequest) -> wire.TrainingReply:
