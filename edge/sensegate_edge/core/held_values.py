@@ -24,7 +24,7 @@ class HeldValues:
         if not (update.is_held or update.point_set in self._sets):
             return
         held, fresh = self._sets.setdefault(update.point_set, ({}, set()))
-        positions = range(len(update.values)) if update.positions is None else update.positions
+        positions = update.value_positions()
         bad = set(update.bad_quality)
         for index, (position, value) in enumerate(zip(positions, update.values, strict=True)):
             if update.is_held or position in held:

@@ -53,6 +53,10 @@ class PointUpdate:
     # Whether meters make no readings. A repeated amount for an interval would be counted again.
     omits_meters: bool = False
 
+    def value_positions(self) -> Sequence[int]:
+        """The position in `points` of each value."""
+        return range(len(self.values)) if self.positions is None else self.positions
+
     def envelope(self) -> Message:
         """A message with the update's topic, arrival and device, and no payload."""
         return Message(self.point_set.topic, b"", self.arrival, self.point_set.device)

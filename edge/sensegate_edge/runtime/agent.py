@@ -118,7 +118,7 @@ class Agent:
         size = _BYTES_PER_POINT * len(points.values) if points else len(message.payload)
         is_long = size > _MAX_INLINE_BYTES or message.arrival >= self._long_work_due
         if is_long or self.worker.is_busy:
-            self.worker.call(partial(self._accept_slowly, message, on_refusal, points), is_long)
+            self.worker.call(partial(self._accept_in_worker, message, on_refusal, points), is_long)
             size = min(size, _MAX_UNCOMMITTED_BYTES // 2)  # one message does not stop every input
         elif (refusal := self.pipeline.accept(message, points)) and on_refusal:
             on_refusal(refusal)
@@ -133,7 +133,7 @@ class Agent:
             if self._needs_commit:
                 self.request_flush()
 
-    def _accept_slowly(
+    def _accept_in_worker(
         self, message: Message, on_refusal: OnRefusal, points: PointUpdate | None
     ) -> None:
         if (refusal := self.pipeline.accept(message, points)) and on_refusal:

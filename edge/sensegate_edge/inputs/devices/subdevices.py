@@ -28,7 +28,7 @@ class SubdeviceSplitter:
         if item.point_set not in self._positions:
             self._positions[item.point_set] = self._split(item.point_set)
         moved, bad = self._positions[item.point_set], set(item.bad_quality)
-        positions = range(len(item.values)) if item.positions is None else item.positions
+        positions = item.value_positions()
         indexes: dict[PointSet, list[int]] = defaultdict(list)
         for index, position in enumerate(positions):
             indexes[moved[position][0]].append(index)

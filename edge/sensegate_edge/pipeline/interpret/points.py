@@ -100,7 +100,7 @@ class PointInterpreter:
 
 def _by_block(update: PointUpdate) -> Iterator[dict[int, _Received]]:
     """The values that are not missing. A second value of one point starts another round."""
-    positions = range(len(update.values)) if update.positions is None else update.positions
+    positions = update.value_positions()
     bad, received = set(update.bad_quality), dict[int, _Received]()
     rows = zip(positions, update.values, update.times or repeat(None), strict=False)
     for index, (position, value, time) in enumerate(rows):
