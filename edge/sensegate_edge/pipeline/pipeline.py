@@ -11,9 +11,8 @@ commits the journal.
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from sensegate_edge.core.points import PointUpdate
 from sensegate_edge.core.readings import NOWHERE, BadMessageError, Matches, Message, Place, Sample
@@ -33,6 +32,7 @@ from sensegate_edge.pipeline.interpret.sources.availability import Notice
 from sensegate_edge.pipeline.latest_readings import LatestReadings
 from sensegate_edge.pipeline.mappings import CloudMappings
 from sensegate_edge.pipeline.places import Places, binding_limits
+from sensegate_edge.pipeline.point_readers import PointReaders
 from sensegate_edge.pipeline.rejects import Rejects
 from sensegate_edge.pipeline.release.snapshots import without_open_buckets
 from sensegate_edge.pipeline.retention import Retention
@@ -45,10 +45,6 @@ from sensegate_edge.pipeline.timing.timekeeper import Timekeeper
 from sensegate_edge.store.counters import Skipped, Totals
 from sensegate_edge.store.names import READINGS_LOG
 from sensegate_edge.store.records import SAMPLES
-
-if TYPE_CHECKING:  # an agent that reads no devices does not load these
-    from sensegate_edge.pipeline.interpret.points import PointInterpreter
-    from sensegate_edge.pipeline.interpret.sparkplug.reader import SparkplugReader
 
 log = logging.getLogger(__name__)
 
@@ -84,10 +80,7 @@ class Pipeline:
         self._profiles, self._skipped = settings.loaded_profiles, journal.counters.get(Skipped)
         self._notices: list[Notice] = []
         self.interpreter = self._new_interpreter()
-        self._points: PointInterpreter | None = None
-        self._sparkplug: SparkplugReader | None = None
-        if journal.snapshot_names(sparkplug.SNAPSHOT):
-            self.open_sparkplug()
+        self.points = PointReaders(context, self.interpreter, self.rejects, self._notices.append)
         self.retention = Retention(journal)
         earlier = previous.timing if previous else None
         self.timing: Timekeeper = Timekeeper(context, self.readings, earlier)
@@ -190,11 +183,7 @@ class Pipeline:
         self.raise_due_alerts(now)
 
     def _interpret_points(self, update: PointUpdate, message: Message) -> list[Sample]:
-        if self._points is None:
-            from sensegate_edge.pipeline.interpret.points import PointInterpreter
-
-            self._points = PointInterpreter(self.interpreter, self._context.vocabulary)
-        samples = self._points.interpret(update, message)
+        samples = self.points.interpret(update, message)
         self.timing.settle(message, samples)
         if len(samples) > 1:  # only the newest source time tells how far the device's clock is off
             self.timing.settle(message, [one for one in samples if one.has_own_time][-1:])
@@ -209,21 +198,10 @@ class Pipeline:
         """Count a message that an input's `exclude` keeps out."""
         self.totals.messages += 1
         self.count_skipped("excluded")
-        if self._sparkplug and (parts := sparkplug.parse_topic(topic)):
-            self._sparkplug.skip(parts)
-
-    def open_sparkplug(self) -> "SparkplugReader":
-        """The reader of Sparkplug B, which is loaded at its first use."""
-        if self._sparkplug is None:
-            from sensegate_edge.pipeline.interpret.sparkplug.reader import SparkplugReader
-
-            set_aside = partial(self.rejects.add_message, is_message=False)
-            self._sparkplug = SparkplugReader(self._notices.append, set_aside)
-            self._sparkplug.restore(self._journal, self._context.clock.now())
-        return self._sparkplug
+        self.points.note_excluded(topic)
 
     def _interpret_sparkplug(self, topic: sparkplug.Topic, message: Message) -> list[Sample]:
-        if not (update := self.open_sparkplug().read(topic, message)):
+        if not (update := self.points.open_sparkplug().read(topic, message)):
             return []
         envelope = replace(message, topic=update.point_set.topic, device=update.point_set.device)
         return self._interpret_points(update, envelope)
@@ -359,8 +337,7 @@ class Pipeline:
                 runner.save()
         if self.interpreter.sources.needs_saving(everything):
             self._journal.save("sources", self.interpreter.sources.snapshot())
-        if self._sparkplug:
-            self._sparkplug.save(self._journal, self._context.clock.now(), everything)
+        self.points.save(everything)
         # After a crash, an older conversion would come back without its stream starting afresh.
         if everything or self.interpreter.unsaved:
             self._journal.save("interpreter", self.interpreter.snapshot())
@@ -385,8 +362,7 @@ class Pipeline:
             runner.stage.erase(matches)
         self.alerts.erase(matches)
         self.interpreter.sources.erase(lambda device, topic: matches(device, topic, NOWHERE))
-        if self._sparkplug:
-            self._sparkplug.erase(lambda device, topic: matches(device, topic, NOWHERE))
+        self.points.erase(lambda device, topic: matches(device, topic, NOWHERE))
         self._forget(matches)
 
     def forget_devices(self, should_forget: Callable[[str], bool]) -> None:
@@ -411,7 +387,7 @@ class Pipeline:
         self.interpreter.restore(earlier.snapshot())
         self.interpreter.sources.restore(earlier.sources.snapshot())
         self.interpreter.sources.unsaved = True
-        self._points = None
+        self.points.use_interpreter(self.interpreter)
 
     def _forget_expired_devices(self) -> None:
         """Forget devices that have been silent for `max_days`. Open buckets keep their sums."""
@@ -421,8 +397,7 @@ class Pipeline:
             return device not in heard
 
         self.forget_devices(lambda device: device not in heard)
-        if self._sparkplug:
-            self._sparkplug.erase(lambda device, topic: device not in heard)
+        self.points.erase(lambda device, topic: device not in heard)
         for runner in self.runners:
             runner.stage.forget_meters(is_silent)
         self._forget(is_silent)

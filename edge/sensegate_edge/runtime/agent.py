@@ -159,16 +159,16 @@ class Agent:
     async def needs_birth(self, topic: Topic) -> bool:
         """Whether the last birth of a Sparkplug node or device may have been missed."""
         await self.worker.idle()
-        return self.pipeline.open_sparkplug().needs_birth(topic)
+        return self.pipeline.points.open_sparkplug().needs_birth(topic)
 
     async def resting_metrics(self, node: str) -> list[PointUpdate]:
         """A Sparkplug node's values that hold, and have not come since the last call."""
         await self.worker.idle()
-        return self.pipeline.open_sparkplug().resting(node, self.context.clock.now())
+        return self.pipeline.points.open_sparkplug().resting(node, self.context.clock.now())
 
     def forget_metrics(self, node: str) -> None:
         """Take none of the values that a Sparkplug node has sent so far to hold."""
-        self.worker.call(lambda: self.pipeline.open_sparkplug().forget_values(node))
+        self.worker.call(lambda: self.pipeline.points.open_sparkplug().forget_values(node))
 
     def count_excluded(self, topic: str) -> None:
         """Count a message that an input's `exclude` keeps out."""
